@@ -1,0 +1,30 @@
+"""The base of every group of settings."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is not one of `known`, and which was probably meant."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
+        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
+    return f"unknown {kind} {name!r}; " + (f"choose from {', '.join(choices)}" if choices else "it takes none")
+
+
+class Options(BaseModel):
+    """Settings that cannot change once made, and that refuse a key they do not know."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_nearest_key(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+        return given

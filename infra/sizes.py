@@ -1,0 +1,33 @@
+"""Sizes in bytes, as people write them."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+KB, MB, GB, TB = 10**3, 10**6, 10**9, 10**12
+
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def parse_size(value: object) -> object:
+    """Read `700KB`, `1.5G` or `4GiB`; anything but text is left for pydantic to judge."""
+    if isinstance(value, bool):
+        raise ValueError("expected a size such as 128MB or 4GiB")
+    if not isinstance(value, str):
+        return value
+    if not (match := _SIZE.fullmatch(value.strip())):
+        raise ValueError("expected a size such as 128MB or 4GiB")
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return round(float(number) * (1024 if binary else 1000) ** power)
+
+
+def format_size(size: float) -> str:
+    for name, unit in (("TB", TB), ("GB", GB), ("MB", MB), ("KB", KB)):
+        if size >= unit:
+            return f"{size / unit:.{2 if size < 10 * unit else 0}f}".removesuffix(".00") + name
+    return f"{size:.0f}B"
+
+
+Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size, json_schema_input_type=int | str)]

@@ -1,0 +1,221 @@
+"""Files by absolute path or URI. Every access goes through fsspec, so local disks and S3 share one path."""
+
+import contextlib
+import errno
+import hashlib
+import io
+import os
+import re
+import stat
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import fsspec
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from .errors import InputError
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_BLOCK = 8 << 20
+_PASSING = {errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET}
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same call may well succeed a moment later."""
+    return isinstance(error, ConnectionError | TimeoutError) or (
+        isinstance(error, OSError) and error.errno in _PASSING
+    )
+
+
+_patiently = retry(
+    retry=retry_if_exception(is_passing),
+    wait=wait_random_exponential(0.2, max=10),
+    stop=stop_after_attempt(6),
+    reraise=True,
+)
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    uri: str
+    size: int
+    fingerprint: str  # changes when the content does
+    modified: float
+
+
+def is_local(uri: str) -> bool:
+    return not _SCHEME.match(uri)
+
+
+def absolute(location: str) -> str:
+    """The one spelling of a location: an absolute path, or a URI without a trailing slash."""
+    location = location.removeprefix("file://")
+    if not (scheme := _SCHEME.match(location)):
+        return os.path.abspath(os.path.expanduser(location))
+    if scheme[1] != "s3":
+        raise InputError(f"{scheme[0]} locations are not supported; give a local path or an s3:// URI.")
+    return location.rstrip("/")
+
+
+def join(base: str, *names: str) -> str:
+    return "/".join([base.rstrip("/"), *names])
+
+
+def filesystem(uri: str) -> fsspec.AbstractFileSystem:
+    if is_local(uri):
+        return fsspec.filesystem("file", auto_mkdir=True)
+    return fsspec.filesystem("s3", use_listings_cache=False, default_block_size=_BLOCK)
+
+
+def _describe(uri: str, details: dict[str, Any]) -> FileInfo:
+    if is_local(uri):
+        # fsspec rounds the time to a float, which can miss a rewrite within the same microsecond.
+        status = os.stat(uri)
+        return FileInfo(uri, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime)
+    tag = details["ETag"].strip('"')
+    return FileInfo(uri, details["size"], f"{details['size']}-{tag}", details["LastModified"].timestamp())
+
+
+@_patiently
+def info(uri: str) -> FileInfo | None:
+    """The file at `uri`, or None when there is nothing there, or something other than a file."""
+    try:
+        if is_local(uri):
+            return _describe(uri, {}) if stat.S_ISREG(os.stat(uri).st_mode) else None
+        details = filesystem(uri).info(uri)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return _describe(uri, details) if details["type"] == "file" else None
+
+
+@_patiently
+def is_folder(uri: str) -> bool:
+    return bool(filesystem(uri).isdir(uri))
+
+
+@_patiently
+def names(folder: str) -> list[str]:
+    """The sorted names directly inside a folder; none when it does not exist."""
+    try:
+        paths = filesystem(folder).ls(folder, detail=False)
+    except FileNotFoundError:
+        return []
+    return sorted({path.rsplit("/", 1)[-1] for path in paths} - {""})
+
+
+@_patiently
+def open_read(uri: str) -> BinaryIO:
+    if is_local(uri):
+        # fsspec's local wrapper only slows the real file down, and hides `readinto` from type checks.
+        return open(uri, "rb")
+    return filesystem(uri).open(uri, "rb")
+
+
+@_patiently
+def read_bytes(uri: str, start: int | None = None, stop: int | None = None) -> bytes:
+    return filesystem(uri).cat_file(uri, start=start, end=stop)
+
+
+def read_blocks(uri: str) -> Iterator[bytes]:
+    with open_read(uri) as file:
+        while block := file.read(1 << 20):
+            yield block
+
+
+def checksum(uri: str, progress: Callable[[int], None] = lambda size: None) -> str:
+    digest = hashlib.sha256()
+    for block in read_blocks(uri):
+        digest.update(block)
+        progress(len(block))
+    return f"sha256:{digest.hexdigest()}"
+
+
+class Sink(io.RawIOBase):
+    """A new file that knows the size and checksum of what was written to it."""
+
+    def __init__(self, uri: str, durable: bool = False) -> None:
+        self.uri = uri
+        self.size = 0
+        self._durable = durable and is_local(uri)
+        self._digest = hashlib.sha256()
+        self._file: Any = None
+        self._file = filesystem(uri).open(uri, "wb")
+
+    @property
+    def checksum(self) -> str:
+        return f"sha256:{self._digest.hexdigest()}"
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.size
+
+    def write(self, data: Any) -> int:
+        size = memoryview(data).nbytes
+        self._file.write(data)
+        self._digest.update(data)
+        self.size += size
+        return size
+
+    def close(self) -> None:
+        if self.closed or self._file is None:
+            return
+        super().close()
+        with self._file:
+            if self._durable:
+                self._file.flush()
+                os.fsync(self._file.fileno())
+
+
+@_patiently
+def write_bytes(uri: str, data: bytes, scratch: str | None = None) -> None:
+    """Replace a file in one step. Locally it is built in the folder `scratch`, by default its own."""
+    if not is_local(uri):
+        filesystem(uri).pipe_file(uri, data)
+        return
+    partial = join(scratch or os.path.dirname(uri), f".{uuid.uuid4().hex}.partial")
+    try:
+        with Sink(partial, durable=True) as sink:
+            sink.write(data)
+        move(partial, uri)
+    finally:
+        remove(partial)
+
+
+@_patiently
+def move(origin: str, target: str) -> None:
+    """Move a file so that `target` appears whole or not at all."""
+    if is_local(origin) and is_local(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        try:
+            os.replace(origin, target)
+            return
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+    if is_local(target):
+        partial = join(os.path.dirname(target), f".{os.path.basename(target)}.partial")
+        with Sink(partial, durable=True) as sink:
+            for block in read_blocks(origin):
+                sink.write(block)
+        os.replace(partial, target)
+    elif is_local(origin):
+        filesystem(target).put_file(origin, target)
+    else:
+        filesystem(target).cp_file(origin, target)
+    remove(origin)
+
+
+@_patiently
+def remove(uri: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        filesystem(uri).rm_file(uri)
+
+
+@_patiently
+def remove_folder(uri: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        filesystem(uri).rm(uri, recursive=True)

@@ -1,0 +1,1 @@
+"""What one stage does to one shard."""
