@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 
 EXCERPT_CHARACTERS = 200
-EXCERPT_BYTES = 4 * EXCERPT_CHARACTERS
 
 # No JSON text starts with this byte, so a staged rejection cannot be taken for a record.
 _MARK = b"\x00"
@@ -18,7 +17,11 @@ class Rejection:
 
 def excerpt(raw: bytes | str) -> str:
     """The start of a record, for a person to know it by. It can always be encoded as UTF-8."""
-    head = raw[:EXCERPT_CHARACTERS].encode(errors="replace") if isinstance(raw, str) else raw[:EXCERPT_BYTES]
+    head = (
+        raw[:EXCERPT_CHARACTERS].encode(errors="replace")
+        if isinstance(raw, str)
+        else raw[: 4 * EXCERPT_CHARACTERS]
+    )
     return str(head, "utf-8", "replace")[:EXCERPT_CHARACTERS]
 
 

@@ -1,0 +1,108 @@
+"""The text and the id of a record, as the steps see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..infra.errors import InputError
+from ..infra.formats import json_codec
+from ..infra.formats.rejection import Rejection, excerpt
+from . import chats
+from .fields import columns_of, locate, value_at
+from .text_names import CHATS, SETUP, choose, role_of
+
+
+@dataclass(slots=True)
+class Text:
+    whole: str  # what `exact` compares
+    body: str  # what every other step sees: no system prompts, no tool lists
+
+
+@dataclass(frozen=True)
+class TextFields:
+    names: tuple[str, ...]
+    # Read too in the records that have them, so that a field which first appears late is not overlooked.
+    optional: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " + ".join(self.names)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The top-level names to read. A source need not have them all."""
+        paths = (*self.names, *self.optional)
+        return tuple(dict.fromkeys(column for path in paths for column in columns_of(path)))
+
+    def extract(self, record: dict[str, Any]) -> Text | Rejection:
+        if not self.optional and len(self.names) == 1 and type(text := record.get(self.names[0])) is str:
+            return Text(text, text)
+        values = {name: _read(record, name) for name in (*self.names, *self.optional)}
+        if not any(isinstance(values[name], str | list) for name in self.names):
+            return self._rejection(record)
+        filled = {name: value for name, value in values.items() if value not in (None, "", [])}
+        if len(self.names) == 1 and isinstance(text := values[self.names[0]], str) and len(filled) <= 1:
+            return Text(text, text)
+        try:
+            return _compose(filled)
+        except RecursionError:
+            return Rejection("nested too deeply to compare", "")
+
+    def _rejection(self, record: dict[str, Any]) -> Rejection:
+        states = (
+            f"{name} is {json_codec.kind_of(value_at(record, name)) if locate(record, name) else 'missing'}"
+            for name in self.names
+        )
+        return Rejection(excerpt("no text: " + ", ".join(states)), excerpt(json_codec.encode(record)))
+
+
+def _read(record: dict[str, Any], name: str) -> Any:
+    value = value_at(record, name) if "." in name else record.get(name)
+    if isinstance(value, bytes):
+        # Some Parquet writers store text without marking it as such.
+        try:
+            value = value.decode()
+        except UnicodeDecodeError:
+            return value
+    if isinstance(value, str) and name.lower() in (*CHATS, "tools", "functions"):
+        return value if (chat := chats.from_cell(value)) is None else chat
+    return value
+
+
+def _compose(values: dict[str, Any]) -> Text:
+    """The text of a chat or of several fields. Its `whole` is JSON, so that no boundary is in doubt."""
+    setup: list[Any] = []
+    identities: list[Any] = []
+    spoken: list[chats.Slot] = []
+    for name, value in values.items():
+        role = role_of(name)
+        if name.lower() in SETUP and len(values) > 1:
+            setup.append([role, chats.canonical(value), {}])
+        elif isinstance(value, list):
+            turns = chats.turns(value)
+            said = [turn.identity for turn in turns]
+            identities += said if role == "chat" else [[role, said]]
+            spoken += [slot for turn in turns if not turn.is_setup for slot in turn.slots]
+        else:
+            identities.append([role, chats.canonical(value)])
+            spoken += chats.slots(values, name)
+    body = "\n".join(str(chats.canonical(holder[key])) for holder, key in spoken)
+    # The first character keeps this apart from a plain text that happens to spell the same JSON.
+    return Text("\x00" + json_codec.encode(setup + identities), body)
+
+
+def find_fields(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> TextFields:
+    """Decide from a source's first records where its text is. `wanted` is the user's own choice."""
+    try:
+        return TextFields(*choose(sample, wanted))
+    except LookupError as error:
+        raise InputError(f"{uri}: {json_codec.escape_surrogates(error.args[0])}") from None
+
+
+def record_id(record: dict[str, Any], id_field: str) -> str | None:
+    """The id as text that UTF-8 can hold; None when it is missing or null."""
+    value = value_at(record, id_field) if "." in id_field else record.get(id_field)
+    if type(value) is str:
+        return value if value.isascii() else json_codec.escape_surrogates(value)
+    if type(value) is int:
+        return str(value)
+    return None if value is None else json_codec.encode(value).strip('"')
