@@ -1,0 +1,1 @@
+"""File formats: recognising sources, staging them, reading them by range and writing records."""

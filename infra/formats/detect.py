@@ -1,0 +1,163 @@
+"""Recognising a source from its first bytes and, where those leave doubt, its name."""
+
+import contextlib
+import re
+from dataclasses import dataclass, replace
+
+from ..errors import DamagedSource, InputError
+from ..storage import FileInfo
+from . import csv_layout, json_layout, streams, table_layout
+from .csv_layout import CsvLayout
+from .encoding import guess_encoding, is_surely_utf8, marked_encoding, to_utf8
+from .json_layout import JsonLayout
+from .options import FormatName, ReadOptions
+
+_HEAD = 1 << 16
+_LONG_HEAD = 4 << 20
+_LAYERS = 3
+
+_SUFFIXES: dict[FormatName, str] = {
+    "jsonl": "jsonl|ndjson|jsonlines|jl|ldjson",
+    "json": "json",
+    "csv": "csv|tsv|tab|psv",
+    "wet": "wet",
+    "parquet": "parquet|parq|pq",
+    "arrow": "arrows?|feather|ipc",
+}
+_PACKED = r"(\.(gz|gzip|bgz|zst|zstd|bz2|bzip2|xz))*$"
+_CODE_OR_SETTINGS = re.compile(
+    r"\.(py|ipynb|sh|bat|ps1|js|css|sql|ya?ml|toml|ini|cfg|conf|log|html?|xml|svg|rtf|cff|bib)" + _PACKED,
+    re.IGNORECASE,
+)
+_UNSUPPORTED = {
+    "a spreadsheet or an office document; save it as CSV or text": (
+        rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/|mimetype)"
+    ),
+    "an archive of files; unpack it": rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|.{257}ustar(\0|  \0)",
+    "compressed with LZ4; use gzip, zstd, bzip2 or xz": rb"\x04\x22\x4d\x18",
+    "a PDF; extract its text": rb"%PDF-\d",
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+
+
+class NotData(InputError):
+    """A file is in none of the supported formats."""
+
+    def __init__(self, uri: str, reason: str) -> None:
+        super().__init__(uri, reason)
+        self.uri = uri
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.uri} cannot be read as data: it is {self.reason}."
+
+
+@dataclass(frozen=True)
+class Format:
+    """All that reading a source depends on, besides the options."""
+
+    name: FormatName
+    direct: bool = False  # it can be entered in the middle as it is, with no staging
+    compression: tuple[str, ...] = ()  # the outermost layer first
+    encoding: str = "utf-8"
+    guessed: bool = False  # nothing vouches for the encoding but the look of the head
+    lone_cr: bool = False  # lines end in CR alone
+    json: JsonLayout | None = None
+    csv: CsvLayout | None = None
+
+    @property
+    def tabular(self) -> bool:
+        return self.name in ("parquet", "arrow")
+
+
+def detect(file: FileInfo, options: ReadOptions) -> Format:
+    """Raises NotData for a foreign file, InputError for an ambiguous one and DamagedSource for damage."""
+    uri = file.uri
+    compression: tuple[str, ...] = ()
+    head = _read_head(uri, compression, _HEAD)
+    while len(compression) < _LAYERS and (layer := streams.compression_of(head)):
+        compression += (layer,)
+        head = _read_head(uri, compression, _HEAD)
+    if not head:
+        return Format("jsonl", not compression, compression)
+    claimed = options.format or _claimed_by_name(uri)
+    if table := table_layout.table_format(head):
+        return Format(table, not compression and table_layout.is_modest(file, head), compression)
+    for reason, magic in _UNSUPPORTED.items():
+        if re.match(magic, head, re.DOTALL):
+            if _claimed_by_name(uri):
+                raise InputError(f"Despite its name, {uri} is {reason}.")
+            raise NotData(uri, reason)
+    if head.startswith(b"version https://git-lfs."):
+        raise InputError(f"{uri} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
+    if not options.format and _CODE_OR_SETTINGS.search(uri):
+        raise NotData(uri, "code, markup, a log or settings; --set read.format=text would read it as text")
+    # Very long records leave too few lines in a short head to judge by.
+    if len(head) >= _HEAD and head.count(b"\n") < 3:
+        head = _read_head(uri, compression, _LONG_HEAD)
+    return replace(_detect_text(uri, head, claimed, options, not compression), compression=compression)
+
+
+def _detect_text(
+    uri: str, head: bytes, claimed: FormatName | None, options: ReadOptions, plain: bool
+) -> Format:
+    encoding = marked_encoding(head)
+    if not encoding and options.encoding:
+        encoding = "utf-8" if is_surely_utf8(head) else options.encoding
+    text = b"".join(to_utf8(uri, iter([head]), encoding or "utf-8")).decode(errors="replace")
+    lone_cr = text.count("\r") > 2 * text.count("\n")
+    lines = text.replace("\r", "\n") if lone_cr else text
+    name = options.format if options.format in ("csv", "text") else _name(uri, lines, claimed, options)
+    found = Format(name, encoding=encoding or "utf-8", lone_cr=lone_cr)
+    if name in ("csv", "text"):
+        _check_is_text(uri, text, claimed if claimed != "text" else None)
+        if not encoding:
+            found = replace(found, encoding=guess_encoding(uri, head), guessed=True)
+        return replace(found, csv=csv_layout.find_layout(uri, text, options)) if name == "csv" else found
+    if name == "wet":
+        return found
+    named_lines = claimed == "jsonl"
+    if options.format != "jsonl" and (
+        layout := json_layout.find_layout(uri, lines, named_lines, options.records_key)
+    ):
+        return replace(found, name="json", json=layout)
+    return replace(found, name="jsonl", direct=plain and found.encoding == "utf-8" and not lone_cr)
+
+
+def _name(uri: str, text: str, claimed: FormatName | None, options: ReadOptions) -> FormatName:
+    if not text.strip() or json_layout.looks_like_json(text):
+        return "json"
+    if re.match(r"\s*WARC/\d\.\d+\r?\n", text):
+        kinds = set(re.findall(r"^WARC-Type: *(\w+)", text, re.MULTILINE | re.IGNORECASE))
+        if kinds - {"warcinfo"} and "conversion" not in kinds:
+            raise NotData(uri, "a WARC or WAT file, with no extracted text; use the crawl's WET files")
+        return "wet"
+    if claimed and re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
+        raise DamagedSource(uri, "it holds a web page, as a failed download does")
+    if claimed in ("json", "jsonl"):
+        if not re.search(r"^\s?[\[{]", text, re.MULTILINE):
+            _check_is_text(uri, text, claimed)
+        return "csv" if not options.format and csv_layout.looks_like_table(text) else "json"
+    if claimed == "csv" or csv_layout.looks_like_table(text):
+        return "csv"
+    if claimed:
+        raise DamagedSource(uri, f"it does not begin as {claimed} files do")
+    return "text"
+
+
+def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
+    sample = text[:_HEAD]
+    if len(_CONTROL.findall(sample)) > 1 + len(sample) // 50:
+        if claimed:
+            raise DamagedSource(uri, f"it holds binary data, not {claimed}")
+        raise NotData(uri, "a binary file in no supported format")
+
+
+def _claimed_by_name(uri: str) -> FormatName | None:
+    claims = (n for n, ends in _SUFFIXES.items() if re.search(rf"\.({ends}){_PACKED}", uri, re.IGNORECASE))
+    return next(claims, None)
+
+
+def _read_head(uri: str, compression: tuple[str, ...], size: int) -> bytes:
+    with contextlib.closing(streams.read_blocks(uri, compression, size=_HEAD)) as blocks:
+        return streams.as_file(blocks).read(size)
