@@ -52,7 +52,8 @@ def tables() -> Tables:
         if parts != c or c.casefold() != c or combining(c)
     }
     normal = {c: normalize("NFKC", c) for c in decomposed}
-    return Tables(*_folds(codes[in_words], normal), _contexts(decomposed, normal))
+    folds, expansions = _folds(codes[in_words], normal)
+    return Tables(folds, expansions, _contexts(decomposed, normal))
 
 
 def _folds(letters: NDArray[np.uint32], normal: dict[str, str]) -> tuple[NDArray[np.uint32], ...]:

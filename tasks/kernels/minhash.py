@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from .words import Bytes, Hashes, Offsets, word_blocks
+from .words import BLOCK_WORDS, Bytes, Hashes, Offsets, word_blocks
 
 HASHES = 256
 SHINGLE_WORDS = 5
@@ -38,17 +38,15 @@ _GROUP = 8
 def sign(data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
     """A row of HASHES lanes for each text, all zero if and only if it has under MIN_WORDS words.
 
-    Besides the result, needs only what `word_blocks` does, however long a text is.
+    Needs a few MB besides the result, however long a text is.
     """
     signatures = np.zeros((max(len(offsets) - 1, 0), HASHES), np.uint16)
     lowest = np.full(HASHES, _HIGHEST, np.uint32)
-    carried, done = np.empty(0, np.uint64), 0
-    for block, block_ends in word_blocks(data, offsets):
-        hashes, ends = np.concatenate((carried, block)), block_ends + len(carried)
-        shingles = np.empty(len(hashes) + _GROUP, np.uint32)
+    shingles = np.empty(MIN_WORDS + BLOCK_WORDS, np.uint32)
+    done = 0
+    # The overlap bridges blocks and shows that a text is long enough. A repeated shingle changes no minimum.
+    for hashes, ends in word_blocks(data, offsets, overlap=MIN_WORDS):
         _sign_block(hashes, ends, shingles, lowest, signatures[done:])
-        # Enough words to bridge the blocks and to show that the text is long; a repeat changes no minimum.
-        carried = hashes[ends[-1] if len(ends) else 0 :][-MIN_WORDS:]
         done += len(ends)
     return signatures
 
@@ -75,9 +73,9 @@ def _sign_block(
         total = (total ^ total >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
         shingles[place] = total >> np.uint64(32) | np.uint64(1)
 
-    start = 0
+    start = np.int64(0)
     for text in range(len(ends) + 1):
-        end = ends[text] if text < len(ends) else len(hashes)
+        end = ends[text] if text < len(ends) else np.int64(len(hashes))
         if end - start >= MIN_WORDS:
             _lower(lowest, shingles, start, end - SHINGLE_WORDS + 1)
             if text < len(ends):
@@ -85,7 +83,7 @@ def _sign_block(
         start = end
 
 
-@njit(cache=True, nogil=True)
+@njit
 def _lower(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int, stop: int) -> None:
     # The last group is filled up with repeats.
     last = stop - 1
@@ -104,7 +102,7 @@ def _lower(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int,
             )
 
 
-@njit(cache=True, nogil=True)
+@njit
 def _store(lowest: NDArray[np.uint32], signatures: NDArray[np.uint16], text: int) -> None:
     """Writes a text's row, with no lane zero, and resets `lowest` for the next text."""
     for lane in range(HASHES):

@@ -2,8 +2,8 @@
 and in scripts written without spaces, each character.
 
 A batch of texts is `data`, their UTF-8 back to back, and `offsets`: text i is data[offsets[i]:offsets[i+1]].
-`compose` settles the few places where normalising depends on a neighbour. After it, a table gives each
-character's folded form on its own, so a text can be entered anywhere.
+A first pass finds the few places where normalising depends on a neighbour, and has Python normalise those.
+After it a table gives each character's folded form on its own, so a text can be entered anywhere.
 
 A word's hash starts at 0 and becomes `(hash + code point) * BASE`, modulo 2**64, with each folded character.
 Its low bits are not mixed.
@@ -16,19 +16,30 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from .characters import ALONE, CLASS_BITS, CODE_POINTS, END, JOINS, KIND_BITS, LETTER, SEVERAL, TAKES, tables
+from .characters import (
+    ALONE,
+    CLASS_BITS,
+    CODE_POINTS,
+    END,
+    GAP,
+    JOINS,
+    KIND_BITS,
+    LETTER,
+    SEVERAL,
+    TAKES,
+    tables,
+)
 
 BASE = np.uint64(0x9E3779B97F4A7C15)
 
 # Small enough for a block's hashes to stay in the processor's cache.
 _BLOCK_BYTES = 1 << 17
-# The squared katakana for "kilometre" is six words in three bytes.
-_MOST_WORDS_PER_BYTE = 2
-# Where one place needs composing, more tend to follow, and they can share a call.
-_SPAN_BYTES = 256
-# Sorting a pile of marks takes quadratic time, so one that is taller than any language needs is cut.
-_LONGEST_SPAN_BYTES = 1024
-_STRIDE_BYTES = 64
+# Sorting a pile of marks takes quadratic time, so one far taller than any language needs is cut up.
+_PILE_BYTES = 1024
+# Places this close are normalised in one call.
+_NEAR_BYTES = 64
+# A block may run on to the end of a pile, and the squared katakana for "kilometre" is 6 words in 3 bytes.
+BLOCK_WORDS = 2 * (_BLOCK_BYTES + 2 * _PILE_BYTES)
 
 _KIND_MASK = (1 << KIND_BITS) - 1
 _CLASS_MASK = (1 << CLASS_BITS) - 1
@@ -42,71 +53,70 @@ def word_hashes(data: Bytes, offsets: Offsets) -> tuple[Hashes, Offsets]:
     """The hash of every word, and offsets into the hashes by text. Peaks at 16 bytes a word."""
     hashes, word_offsets, count = [np.empty(0, np.uint64)], [np.zeros(1, np.int64)], 0
     for block, ends in word_blocks(data, offsets):
-        hashes.append(block)
+        hashes.append(block.copy())
         word_offsets.append(ends + count)
         count += len(block)
     return np.concatenate(hashes), np.concatenate(word_offsets)
 
 
-def word_blocks(data: Bytes, offsets: Offsets) -> Iterator[tuple[Hashes, Offsets]]:
-    """Word hashes a block at a time, each with the places in it at which texts end.
+def word_blocks(data: Bytes, offsets: Offsets, overlap: int = 0) -> Iterator[tuple[Hashes, Offsets]]:
+    """At most BLOCK_WORDS new word hashes at a time, with the places among them at which texts end.
 
-    Words after the last end belong to a text that goes on in the next block. Needs a few MB,
-    and a copy of the batch if `compose` changes it.
+    Words after the last end belong to a text that goes on: the next block starts by repeating its last
+    `overlap` words, and overwrites this one. Needs a few MB, however long a text is.
     """
-    data, offsets = compose(data, offsets)
     folds, expansions, _ = tables()
-    scratch = np.empty((_BLOCK_BYTES + 8) * _MOST_WORDS_PER_BYTE, np.uint64)
-    unfinished = np.zeros(2, np.uint64)
-    position, ends = int(offsets[0]), offsets[1:]
-    while len(ends):
-        stop = position + _BLOCK_BYTES
-        word_ends = np.empty(np.searchsorted(ends, stop, "right"), np.int64)
-        position, count = _hash_words(
-            data, position, stop, ends, folds, expansions, unfinished, scratch, word_ends
-        )
-        ends = ends[len(word_ends) :]
-        yield scratch[:count].copy(), word_ends
+    hashes = np.empty(overlap + BLOCK_WORDS, np.uint64)
+    unfinished, count = np.zeros(2, np.uint64), 0
+    for block, ends in _composed_blocks(data, offsets):
+        count = _hash_words(block, ends, folds, expansions, unfinished, hashes, count)
+        going_on = hashes[max(ends[-1] if len(ends) else 0, count - overlap) : count].copy()
+        yield hashes[:count], ends
+        count = len(going_on)
+        hashes[:count] = going_on
 
 
-def compose(data: Bytes, offsets: Offsets) -> tuple[Bytes, Offsets]:
-    """An equivalent batch, in which NFKC of each character in turn is NFKC of the text."""
+def _composed_blocks(data: Bytes, offsets: Offsets) -> Iterator[tuple[Bytes, Offsets]]:
+    """Blocks in which NFKC of each character in turn is NFKC of the text, and where texts end in them."""
     data, offsets = _frozen(data, np.uint8), _frozen(offsets, np.int64)
     if not len(offsets) or offsets[0] < 0 or offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
-        raise ValueError(f"Expected one offset more than texts, ascending, from 0 to at most {len(data)}.")
+        raise ValueError(f"Expected one more offset than texts, in ascending order from 0 to {len(data)}.")
 
-    contexts = tables().contexts
-    composed, source = bytearray(), data.data
-    growth = np.zeros(len(offsets), np.int64)
-    text, copied = 0, int(offsets[0])
-    while True:
-        text, start, stop = _next_span(data, offsets, text, copied, contexts)
-        if start == stop:
-            break
-        span = str(source[start:stop], "utf-8", "surrogatepass")
-        normal = unicodedata.normalize("NFKC", span).encode("utf-8", "surrogatepass")
-        composed += source[copied:start]
-        composed += normal
-        growth[text + 1] += len(normal) - (stop - start)
+    spans = np.empty((_BLOCK_BYTES, 2), np.int64)
+    start, ends = int(offsets[0]), offsets[1:]
+    while len(ends):
+        stop, found = _find_spans(data, start, ends, tables().contexts, spans)
+        texts = ends.searchsorted(stop, "right")
+        block = data[start:stop], ends[:texts] - start
+        yield _normalised(*block, spans[:found] - start) if found else block
+        start, ends = stop, ends[texts:]
+
+
+def _normalised(data: Bytes, ends: Offsets, spans: NDArray[np.int64]) -> tuple[Bytes, Offsets]:
+    source, result = data.tobytes(), bytearray()
+    copied, growth = 0, [0]
+    for start, stop in spans.tolist():
+        span = source[start:stop].decode("utf-8", "surrogatepass")
+        result += source[copied:start]
+        result += unicodedata.normalize("NFKC", span).encode("utf-8", "surrogatepass")
         copied = stop
-    if not composed:
-        return data, offsets
-    composed += source[copied : offsets[-1]]
-    return _frozen(composed, np.uint8), _frozen(offsets - offsets[0] + growth.cumsum(), np.int64)
+        growth.append(len(result) - stop)
+    result += source[copied:]
+    return _frozen(result, np.uint8), ends + np.array(growth)[spans[:, 1].searchsorted(ends, "right")]
 
 
 def _frozen(values: np.ndarray | bytearray, dtype: type) -> np.ndarray:
     """Numba compiles anew for each layout and for writable arrays, so the kernels get only one kind."""
-    view = np.require(values, dtype, ["C", "A"]).view()
+    view: np.ndarray = np.require(values, dtype, ["C", "A"]).view()
     view.flags.writeable = False
     return view
 
 
-@njit(cache=True, nogil=True)
+@njit
 def _decode(data: Bytes, position: int, end: int) -> tuple[int, int]:
     """The code point at `position` and the position after it. Stays in bounds whatever the bytes are."""
     at = np.uint64(position)
-    lead = np.int64(data[at])
+    lead = int(np.int64(data[at]))
     if lead < 0x80:
         return lead, position + 1
     if lead < 0xC0 or position + 2 > end:
@@ -125,49 +135,56 @@ def _decode(data: Bytes, position: int, end: int) -> tuple[int, int]:
     return min(code, CODE_POINTS - 1), position + 4
 
 
-@njit(cache=True, nogil=True)
-def _next_span(
-    data: Bytes, offsets: Offsets, text: int, position: int, contexts: NDArray[np.uint32]
-) -> tuple[int, int, int]:
-    """The text, start and stop of the next bytes that may compose or be reordered; empty if none do."""
-    while text + 1 < len(offsets):
-        end = offsets[text + 1]
-        start, last_class, takes = position, 0, False
-        while position < end:
-            stop = min(position + _STRIDE_BYTES, end)
-            bits = np.uint8(0)
-            for at in range(np.uint64(position), np.uint64(stop)):
-                bits = np.uint8(bits | data[at])
-            if bits < 0x80:
-                position = stop - 1
-            while position < stop:
-                code, after = _decode(data, position, end)
-                context = contexts[np.uint64(code)]
-                first_class = context & _CLASS_MASK
-                if not context & (JOINS | _CLASS_MASK):
-                    start = position
-                elif 0 < first_class < last_class or (takes and context & JOINS):
-                    return text, start, _span_stop(data, position, end, contexts)
-                takes = (context & TAKES != 0) | (takes & (first_class != 0))
-                last_class = context >> CLASS_BITS & _CLASS_MASK
-                position = after
-        text += 1
-    return text, position, position
+@njit
+def _eight_ascii(data: Bytes, position: int) -> bool:
+    bits = 0
+    for step in range(8):
+        bits |= data[np.uint64(position + step)]
+    return bits < 0x80
 
 
 @njit(cache=True, nogil=True)
-def _span_stop(data: Bytes, start: int, end: int, contexts: NDArray[np.uint32]) -> int:
-    """A place well after `start` whose character depends on nothing before it."""
-    position = start
-    while position < min(start + _LONGEST_SPAN_BYTES, end):
-        code, after = _decode(data, position, end)
-        if position >= start + _SPAN_BYTES and not contexts[code] & (JOINS | _CLASS_MASK):
+def _find_spans(
+    data: Bytes, position: int, ends: Offsets, contexts: NDArray[np.uint32], spans: NDArray[np.int64]
+) -> tuple[int, int]:
+    """Lists the ranges of one block that may compose or be reordered. Returns its stop, and their count.
+
+    A cluster is a character and those after it that may depend on it. Blocks and spans hold whole clusters.
+    """
+    stop, count = position + _BLOCK_BYTES, 0
+    for end in ends:
+        if position >= stop:
             break
-        position = after
-    return position
+        cluster = barrier = position
+        last_class, takes, changes = 0, False, False
+        while position < end:
+            if data[np.uint64(position)] < 0x80:
+                # Of a run of ASCII, only the last character can be what another depends on.
+                while position + 8 < min(end, stop) and _eight_ascii(data, position + 1):
+                    position += 8
+            code, after = _decode(data, position, end)
+            context = int(np.int64(contexts[np.uint64(code)]))
+            first_class = context & _CLASS_MASK
+            depends = context & (JOINS | _CLASS_MASK)
+            if not depends or position - cluster >= _PILE_BYTES:
+                if position >= stop:
+                    return position, count
+                cluster, takes, changes = position, False, False
+                if depends:
+                    barrier = position
+            elif changes or 0 < first_class < last_class or (takes and context & JOINS):
+                if not count or spans[count - 1, 1] <= max(barrier, cluster - _NEAR_BYTES):
+                    spans[count, 0] = cluster
+                    count += 1
+                spans[count - 1, 1] = after
+                changes = True
+            takes |= context & TAKES != 0
+            last_class = context >> CLASS_BITS & _CLASS_MASK
+            position = after
+    return position, count
 
 
-@njit(cache=True, nogil=True)
+@njit
 def _take(
     fold: int, word: np.uint64, inside: np.uint64, hashes: Hashes, count: np.uint64
 ) -> tuple[np.uint64, np.uint64, np.uint64]:
@@ -181,28 +198,29 @@ def _take(
 @njit(cache=True, nogil=True)
 def _hash_words(
     data: Bytes,
-    position: int,
-    stop: int,
     ends: Offsets,
     folds: NDArray[np.uint32],
     expansions: NDArray[np.uint32],
     unfinished: Hashes,
     hashes: Hashes,
-    word_ends: Offsets,
-) -> tuple[int, int]:
-    """Hashes the characters that start before `stop`. Returns the next position and the count of words."""
-    word, inside, count = unfinished[0], unfinished[1], np.uint64(0)
-    for text in range(min(len(word_ends) + 1, len(ends))):
-        end = ends[text]
-        limit = min(end, stop)
-        while position < limit:
+    first: int,
+) -> np.int64:
+    """Fills `hashes` from `first` and returns how far, turning `ends` from bytes into words.
+
+    A word that the block leaves open waits in `unfinished`.
+    """
+    word, inside, count = unfinished[0], unfinished[1], np.uint64(first)
+    position = np.int64(0)
+    for text in range(len(ends) + 1):
+        end = ends[text] if text < len(ends) else len(data)
+        while position < end:
             lead = data[np.uint64(position)]
             if lead < 0x80:
                 word, inside, count = _take(folds[lead], word, inside, hashes, count)
                 position += 1
                 continue
             code, position = _decode(data, position, end)
-            fold, place = folds[np.uint64(code)], -1
+            fold, place = folds[np.uint64(code)], np.int64(-1)
             if fold & _KIND_MASK == SEVERAL:
                 place = np.int64(fold >> KIND_BITS)
                 fold = expansions[place]
@@ -215,8 +233,8 @@ def _hash_words(
                     break
                 place += 1
                 fold = expansions[place]
-        if text < len(word_ends):
-            word, inside, count = _take(folds[0], word, inside, hashes, count)
-            word_ends[text] = count
+        if text < len(ends):
+            word, inside, count = _take(np.uint32(GAP), word, inside, hashes, count)
+            ends[text] = count
     unfinished[0], unfinished[1] = word, inside
-    return position, np.int64(count)
+    return np.int64(count)

@@ -1,0 +1,196 @@
+import random
+import unicodedata
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from shardwise.tasks.kernels import words
+from shardwise.tasks.kernels.words import word_blocks, word_hashes
+
+BLOCK = words._BLOCK_BYTES
+UNSPACED = [(0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF)]
+UNSPACED += [(0x20000, 0x3FFFF)]
+
+
+def span(first, last):
+    return "".join(map(chr, range(first, last + 1)))
+
+
+SCRIPTS = {
+    "ascii": span(0, 0x7F),
+    "latin": span(0xA0, 0x17F) + span(0x1E90, 0x1EFF) + span(0xFB00, 0xFB06),
+    "accents": "aeouAEOUcsé<=ậơ" * 6 + span(0x300, 0x36F),
+    "greek": span(0x384, 0x3CE) + span(0x1F70, 0x1FFF) + "\u0301\u0308\u0313\u0342\u0344\u0345" * 9,
+    "cyrillic": span(0x400, 0x45F) + "\u0301\u0306\u0308" * 5,
+    "hebrew": span(0x5B0, 0x5EA) + span(0xFB1D, 0xFB4F),
+    "arabic": span(0x621, 0x669) + span(0xFDF0, 0xFDFD) + span(0xFE70, 0xFE90),
+    "devanagari": span(0x900, 0x97F) + "नर\u093c\u094d" * 9,
+    "bengali and tamil": span(0x995, 0x9DF) + span(0xB92, 0xBD7) + "\u09c7\u09be\u0bc6\u0bbe" * 9,
+    "kannada and sinhala": "ಕක\u0cbf\u0cc2\u0cc6\u0cca\u0ccd\u0cd5\u0dca\u0dcf\u0dd9\u0ddc",
+    "thai and lao": span(0xE01, 0xEDD),
+    "tibetan": span(0xF40, 0xF84),
+    "myanmar and khmer": span(0x1020, 0x104F) + span(0x17B0, 0x17E0),
+    "hangul": "가각한글" * 9
+    + span(0x1100, 0x1112)
+    + span(0x1161, 0x1175)
+    + span(0x11A7, 0x11C2)
+    + "ㅋㅠㄳ㉮",
+    "japanese": span(0x3000, 0x30FF) + "日本語\u3099\u309a" * 9,
+    "half and full width": span(0xFF01, 0xFFDC) + "ﾞﾟカハ" * 20,
+    "compatibility": span(0x2150, 0x2189) + span(0x3280, 0x33FF) + span(0xF900, 0xF920),
+    "astral": "😀\ufe0f\u200d𝐀𝟗𐐀𠀀\U0002f800\U00011099\U000110ba\U0001d15e\U0001d165\U000e0100\ud800\udfff",
+}
+
+
+def reference(text):
+    pieces = []
+    for character in unicodedata.normalize("NFKC", text).casefold():
+        if any(first <= ord(character) <= last for first, last in UNSPACED):
+            pieces.append(f" {character} ")
+        elif character.isalnum() or unicodedata.category(character).startswith("M"):
+            pieces.append(character)
+        else:
+            pieces.append(" ")
+    return "".join(pieces).split()
+
+
+@cache
+def hashed(word):
+    value = 0
+    for character in word:
+        value = (value + ord(character)) * int(words.BASE) % 2**64
+    return value
+
+
+def expected(texts):
+    return [list(map(hashed, reference(text))) for text in texts]
+
+
+def by_text(data, offsets):
+    hashes, word_offsets = word_hashes(data, offsets)
+    return [hashes[start:stop].tolist() for start, stop in pairwise(word_offsets)]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("It's 3.14, snake_case!", "it s 3 14 snake case"),
+        ("Straße STRASSE ẞ", "strasse strasse ss"),
+        ("ΟΔΟΣ οδος", "οδοσ οδοσ"),
+        ("ﬁne Ｆｕｌｌ１ ½", "fine full1 1 2"),
+        ("cafe\u0301 café", "café café"),
+        ("a\u0302\u0323 â\u0323", "ậ ậ"),
+        ("a=\u0338b", "a b"),
+        ("हिन्दी भाषा।", "हिन्दी भाषा"),
+        ("مَرْحَبًا، ﻻ", "مَرْحَبًا لا"),
+        ("\u1112\u1161\u11ab글 말", "한글 말"),
+        ("ｶﾞｷabc漢字。", "ガ キ abc 漢 字"),
+        ("น้ำ", "น \u0e49 \u0e4d า"),
+        ("a\ud83db😀c", "a b c"),
+        ("", ""),
+    ],
+)
+def test_words_of_known_texts(pack, text, found):
+    assert by_text(*pack([text])) == [list(map(hashed, found.split()))]
+
+
+@pytest.mark.parametrize("script", [*SCRIPTS, "mixed"])
+def test_random_texts_match_the_reference(pack, script):
+    rng = random.Random(script)
+    alphabet = [*SCRIPTS.get(script, "".join(SCRIPTS.values())), " ", "a", "a long run of ASCII text"]
+    texts = ["".join(rng.choices(alphabet, k=rng.choice([0, 1, 2, 5, 20, 90]))) for _ in range(300)]
+    assert by_text(*pack(texts)) == expected(texts)
+
+
+def test_every_assigned_character_matches_the_reference(pack):
+    characters = [c for c in span(0, 0x10FFFF) if unicodedata.category(c) not in ("Cn", "Co")]
+    texts = ["x".join(characters[start : start + 50]) for start in range(0, len(characters), 50)]
+    assert by_text(*pack(texts)) == expected(texts)
+
+
+def test_every_decomposed_character_has_the_words_of_its_composed_form(pack):
+    composed = [c for c in span(0, 0x1FFFF) if not unicodedata.is_normalized("NFKD", c)]
+    decomposed = [unicodedata.normalize("NFKD", c) for c in composed]
+    assert by_text(*pack(decomposed)) == by_text(*pack(composed))
+
+
+def test_a_mark_does_not_join_the_text_before(pack):
+    texts = ["e", "\u0301", "ｶ", "", "ﾞ", "e\u0301", "e\u0301"]
+    assert by_text(*pack(texts)) == expected(texts)
+
+
+def test_a_block_may_end_anywhere(pack):
+    texts = ["plain and long enough e\u0323\u0302 ｶﾞ漢㌖𐐀ß", "", "\u1112\u1161\u11ab word"]
+    wanted = expected(texts)
+    for room in range(pack(texts)[1][-1] + 2):
+        assert by_text(*pack([" " * (BLOCK - room), *texts]))[1:] == wanted
+
+
+def test_a_word_may_be_longer_than_a_block(pack):
+    texts = ["é" * BLOCK + " end"]
+    assert by_text(*pack(texts)) == [[hashed("é" * BLOCK), hashed("end")]]
+
+
+def test_blocks_repeat_the_overlap_of_an_unfinished_text(pack):
+    batch = pack(["one two", " ".join(map(str, range(30_000)))])
+    (first, first_ends), (second, second_ends) = [(h.copy(), e) for h, e in word_blocks(*batch, overlap=3)]
+    assert (first_ends.tolist(), second_ends.tolist()) == ([2], [len(second)])
+    assert second[:3].tolist() == first[-3:].tolist()
+    assert [*first, *second[3:]] == word_hashes(*batch)[0].tolist()
+
+
+def test_no_character_overfills_a_block(pack):
+    data, offsets = pack(c for c in span(0, 0x1FFFF) if not unicodedata.is_normalized("NFKC", c))
+    words_per_byte = np.diff(word_hashes(data, offsets)[1]) / np.diff(offsets)
+    assert words_per_byte.max() == 2
+    assert len(word_hashes(*pack(["㌖" * BLOCK]))[0]) == 6 * BLOCK
+
+
+def test_a_huge_pile_of_marks_is_normalised_in_pieces_wherever_it_lies(pack, monkeypatch):
+    lengths = []
+    normalize = unicodedata.normalize
+    monkeypatch.setattr(unicodedata, "normalize", lambda f, s: lengths.append(len(s)) or normalize(f, s))
+    pile = "e\u0301 a" + "\u0301\u0323" * 50_000 + " b"
+    first, *others = [by_text(*pack([" " * shift, pile]))[1] for shift in (0, 333, BLOCK - 3)]
+    assert len(first) == 3
+    assert others == [first, first]
+    assert max(lengths) < 1000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Größere Übungen für Anfänger…",
+        "Tiếng Việt có nhiều dấu",
+        "中文，全角（标点）。",
+        "がぎぐ、パソコン１２３",
+        "한국어 문장 ㅋㅋ",
+        "ज़्यादा लड़कियाँ हिन्दी पढ़ती हैं",
+        "বাংলা ভাষা কোথায়",
+        "தமிழ்நாடு போனான்",
+        "น้ำที่นี่ผู้ใหญ่",
+        "اللُّغَةُ العربية",
+        "❤️ 👍🏽",
+    ],
+)
+def test_ordinary_text_never_leaves_compiled_code(pack, monkeypatch, text):
+    monkeypatch.delattr(words, "_normalised")
+    assert by_text(*pack([text])) == expected([text])
+
+
+def test_offsets_may_cover_part_of_the_data(pack):
+    data, offsets = pack(["skipped", "e\u0301 b", "c", "skipped"])
+    assert by_text(data, offsets[1:-1].astype(np.int32)) == expected(["é b", "c"])
+
+
+def test_a_character_cut_short_does_not_reach_into_the_next_text():
+    data = np.frombuffer(b"a\xf0\x9f" + b"bc\xe6" + b"d\xc3", np.uint8)
+    assert by_text(data, np.array([0, 3, 6, 8])) == expected(["a", "bc", "d"])
+
+
+@pytest.mark.parametrize("offsets", [[], [0, 4], [-1, 2], [0, 2, 1]])
+def test_offsets_outside_the_data_are_refused(pack, offsets):
+    with pytest.raises(ValueError, match="ascending order from 0 to 3"):
+        word_hashes(pack(["abc"])[0], np.array(offsets, np.int64))
