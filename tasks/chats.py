@@ -17,6 +17,7 @@ _WORDLESS_KEYS = frozenset(
     | {"image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url", "url"}
 )
 _ARGUMENT_KEYS = frozenset({"arguments", "args", "input"})
+_DEEPEST_CELL = 100
 
 # Where one value sits: `holder[key]` reads it, and assigning there rewrites the record in place.
 Slot = tuple[Any, str | int]
@@ -49,6 +50,8 @@ def slots(holder: Any, key: str | int, in_arguments: bool = False) -> Iterator[S
 
 def canonical(value: Any) -> Any:
     """A value without what a trip through Parquet changes: null keys, key order, 1 as 1.0."""
+    if type(value) is str:
+        return value
     if isinstance(value, dict):
         return {key: canonical(value[key]) for key in sorted(value) if value[key] is not None}
     if isinstance(value, list):
@@ -67,13 +70,23 @@ def _content(value: Any) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 
+def _role(given: Any) -> str:
+    role = "" if given is None else str(canonical(given)).lower()
+    return _SAME_ROLE.get(role, role)
+
+
 def _turn(chat: list[Any], index: int) -> Turn:
     message = chat[index]
     if not isinstance(message, dict):
         return Turn("", ["", canonical(message), {}], list(slots(chat, index)))
+    if len(message) == 2:
+        # Nearly every turn is a role and a string, and needs none of the care below.
+        role_key, key = message
+        if role_key in _ROLE_KEYS and key in _CONTENT_KEYS and type(message[key]) is str:
+            role = _role(message[role_key])
+            return Turn(role, [role, message[key], {}], [(message, key)])
     rest = {key: value for key, value in canonical(message).items() if value != []}
-    role = next((str(rest.pop(key)).lower() for key in _ROLE_KEYS if key in rest), "")
-    role = _SAME_ROLE.get(role, role)
+    role = _role(next((rest.pop(key) for key in _ROLE_KEYS if key in rest), None))
     # A turn of an unknown shape is read whole: ignoring it would make different chats look alike.
     spoken = [key for key in _SPOKEN_KEYS if key in rest] or list(rest)
     content = next((_content(rest.pop(key)) for key in _CONTENT_KEYS if key in rest), "")
@@ -94,6 +107,6 @@ def from_cell(cell: str) -> list[Any] | None:
             chat = json_codec.decode(json_codec.encode(parse(cell)))
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             continue
-        if isinstance(chat, list) and not json_codec.nested_deeper([chat], 100):
+        if isinstance(chat, list) and not json_codec.nested_deeper([chat], _DEEPEST_CELL):
             return chat
     return None

@@ -19,6 +19,7 @@ ANSWERS = ("output", "response", "completion", "solution", "answer", "answers", 
 PREFERENCES = ("chosen", "rejected")
 SETUP = ("tools", "functions", "system", "system_prompt")
 
+_EXCHANGE = (*ASKS, *DETAILS, *ANSWERS, *PREFERENCES)
 _ROLES = {
     **dict.fromkeys(CHATS, "chat"),
     **dict.fromkeys(ASKS, "ask"),
@@ -35,6 +36,11 @@ Choice = tuple[tuple[str, ...], tuple[str, ...]]  # the fields with the text, an
 def role_of(name: str) -> str:
     """One word for names that mean the same, so that `output` in one source equals `response` in another."""
     return _ROLES.get(name.lower(), name.lower())
+
+
+def reading_order(name: str) -> int:
+    """Sorts a request before its details, and those before its answers."""
+    return next((n for n, word in enumerate(_EXCHANGE) if word == name.strip().lower()), -1)
 
 
 def choose(sample: Sample, wanted: Sequence[str]) -> Choice:

@@ -1,5 +1,6 @@
 """The text and the id of a record, as the steps see them."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from ..infra.formats import json_codec
 from ..infra.formats.rejection import Rejection, excerpt
 from . import chats
 from .fields import columns_of, locate, value_at
-from .text_names import CHATS, SETUP, choose, role_of
+from .text_names import CHATS, SETUP, choose, reading_order, role_of
 
 
 @dataclass(slots=True)
@@ -30,17 +31,22 @@ class TextFields:
     @property
     def columns(self) -> tuple[str, ...]:
         """The top-level names to read. A source need not have them all."""
-        paths = (*self.names, *self.optional)
-        return tuple(dict.fromkeys(column for path in paths for column in columns_of(path)))
+        return tuple(dict.fromkeys(column for path in self._paths for column in columns_of(path)))
+
+    @functools.cached_property
+    def _paths(self) -> Sequence[str]:
+        # A record's text must not depend on which of its fields the sample happened to show.
+        return sorted((*self.names, *self.optional), key=reading_order) if self.optional else self.names
 
     def extract(self, record: dict[str, Any]) -> Text | Rejection:
         if not self.optional and len(self.names) == 1 and type(text := record.get(self.names[0])) is str:
             return Text(text, text)
-        values = {name: _read(record, name) for name in (*self.names, *self.optional)}
+        values = {name: _read(record, name) for name in self._paths}
         if not any(isinstance(values[name], str | list) for name in self.names):
             return self._rejection(record)
         filled = {name: value for name, value in values.items() if value not in (None, "", [])}
-        if len(self.names) == 1 and isinstance(text := values[self.names[0]], str) and len(filled) <= 1:
+        text = values[self.names[0]]
+        if len(self.names) == 1 and isinstance(text, str) and filled.keys() <= set(self.names):
             return Text(text, text)
         try:
             return _compose(filled)
@@ -75,7 +81,7 @@ def _compose(values: dict[str, Any]) -> Text:
     spoken: list[chats.Slot] = []
     for name, value in values.items():
         role = role_of(name)
-        if name.lower() in SETUP and len(values) > 1:
+        if name.lower() in SETUP:
             setup.append([role, chats.canonical(value), {}])
         elif isinstance(value, list):
             turns = chats.turns(value)

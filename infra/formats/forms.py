@@ -127,7 +127,7 @@ def _integer_flags(low: int, high: int) -> int:
 def _scalar_flags(values: list[Any], kinds: set[type]) -> int:
     found = 0
     for kind in kinds:
-        alike = values if len(kinds) == 1 else [value for value in values if type(value) is kind]
+        alike: list[Any] = [value for value in values if type(value) is kind]
         if kind is str:
             found |= _string_flags(alike)
         elif kind is int:

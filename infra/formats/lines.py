@@ -200,6 +200,7 @@ class LineReader:
                 position += size
                 del block  # a long line need not stay in memory twice while the caller works on it
                 yield Batch(records, starts + offset, stops + offset, numbers, seen, size)
+                del records  # nor need two batches be held while the next is parsed
 
     def _parse(self, view: memoryview, starts: Places, stops: Places, refusal: str | None) -> list[Any]:
         longest, deepest = self.options.max_record_size, self.options.max_depth

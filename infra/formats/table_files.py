@@ -12,7 +12,7 @@ from .. import storage
 from .table_layout import reporting_damage, table_format
 
 _BUFFER = 1 << 20
-_SAMPLE_ROWS = 64
+_SAMPLE_ROWS = 32
 _MOST_ROWS = 1 << 16
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
 # Under these encodings a string may take next to no room in the file, however long it is.
@@ -67,8 +67,12 @@ class Parquet:
     def _group_size(self, group: int, names: list[str] | None) -> int:
         size = self._stored_size(group)
         if any(c.physical_type == "BYTE_ARRAY" and _SHARING & set(c.encodings) for c in self._chunks(group)):
-            sample = next(self._read(group, names, _SAMPLE_ROWS))
-            size = max(size, size_of(sample) * self.group_rows[group] // sample.num_rows)
+            sizes: list[int] = []
+            for sample in self._read(group, names, 1):  # one at a time, for any of them may be huge
+                sizes.append(size_of(sample))
+                if len(sizes) == _SAMPLE_ROWS or sum(sizes) > _BUFFER:
+                    break
+            size = max(size, sum(sizes) * self.group_rows[group] // max(1, len(sizes)))
         return size
 
 

@@ -98,8 +98,7 @@ def _cut(row: int, batch: pa.RecordBatch, size: int, limit: int) -> Iterator[tup
 
 
 def _take(batch: pa.RecordBatch, indices: Places) -> pa.RecordBatch:
-    if len(indices) == batch.num_rows:
-        return batch
+    """A copy, since a slice would keep its whole group in memory."""
     try:
         return batch.take(indices)
     except pa.ArrowNotImplementedError:

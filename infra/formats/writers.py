@@ -8,7 +8,7 @@ import functools
 import io
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeAlias, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,7 +25,7 @@ FRAME_BYTES = 1 << 20
 ROW_GROUP_BYTES = 16 << 20
 _PIECES = 1024  # small batches cost far more memory than their rows do
 
-Chunk = bytes | pa.RecordBatch
+Chunk: TypeAlias = bytes | pa.RecordBatch
 
 _COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
     "jsonl.gz": functools.partial(igzip.compress, compresslevel=2, mtime=0),
@@ -91,7 +91,8 @@ class TableWriter:
                 [_gather(records, field, self._schema) for field in self._schema], schema=self._schema
             )
         self._pending.append(table)
-        self._size += sum(map(size_of, table.to_batches()))
+        # A few rows can keep a large dictionary or buffer alive.
+        self._size += max(sum(map(size_of, table.to_batches())), table.get_total_buffer_size())
         if self._size >= ROW_GROUP_BYTES or len(self._pending) >= _PIECES:
             self.finish()
 
@@ -102,6 +103,9 @@ class TableWriter:
 
 
 def _array(values: list[Any], field: pa.Field) -> pa.Array:
+    if all(value is None for value in values):
+        # The column may come from another source, with a type that cannot be built from Python values.
+        return pa.nulls(len(values), field.type)
     if columns.is_json(field):
         values = [None if value is None else json_codec.encode(value) for value in values]
     return pa.array(values, field.type)
