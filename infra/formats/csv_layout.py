@@ -7,11 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import InputError
 from .field_names import names_text
 from .options import Quoting, ReadOptions
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 NO_SEPARATOR = "\udfff"  # for a single column: decoded text never holds it
 
@@ -30,7 +33,7 @@ class CsvLayout:
     padded: bool = False  # a space follows each separator
     lines_above: int = 0  # before the header, or before the first row if there is none
 
-    def reader(self, lines: Iterable[str]) -> Iterator[list[str]]:
+    def reader(self, lines: Iterable[str]) -> "Reader":
         csv.field_size_limit(2**31 - 1)
         if self.quoting == "backslash":
             # The module's own escape character would also eat the backslash of C:\temp.
@@ -113,10 +116,9 @@ def find_layout(uri: str, head: str, options: ReadOptions) -> CsvLayout:
             f"{uri} seems to have no header: line {header.line + 1} holds data. Name its columns, as in "
             f"--set read.columns=[id,text], or insist with --set read.header_line={header.line + 1}."
         )
-    if not given and all(len(reading.header.cells) == 1 for reading in readings if reading.header == header):
+    if not given and all(len(r.header.cells) <= 1 for r in readings if r.header.line == header.line):
         # Spreadsheets leave the commas of a single column unquoted where their separator is another.
-        alone = all(reading.header == header for reading in readings if reading.header.line == header.line)
-        return replace(layout, separator=NO_SEPARATOR) if alone else layout
+        return replace(layout, separator=NO_SEPARATOR)
     return layout
 
 
@@ -149,28 +151,26 @@ def _readings(head: str, separators: str, options: ReadOptions) -> Iterator[_Rea
 
 def _rows(lines: list[str], start: int, layout: CsvLayout) -> Iterator[_Row]:
     """The rows that are not blank."""
-    left = iter(lines[start:])
-    reader = layout.reader(left)
-    while line := left.__length_hint__():  # type: ignore[attr-defined]
+    reader = layout.reader(lines[start:])
+    while (line := start + reader.line_num) < len(lines):
         try:
             if without_empty_end(cells := next(reader)):
-                yield _Row(len(lines) - line, cells)
+                yield _Row(line, cells)
         except csv.Error:
-            yield _Row(len(lines) - line, [])
+            yield _Row(line, [])
 
 
 def _find_quoting(lines: list[str], start: int, separator: str) -> Quoting:
     """The usual doubled quotes, unless they fail where another convention does not."""
     if not any('"' in line for line in lines):
         return "double"
-    # The sample may end inside a quoted cell, so a fault in its last row proves nothing.
-    *rows, last = [*_rows(lines, start, CsvLayout(separator))] or [_Row(0, [])]
+    rows = list(_rows(lines, start, CsvLayout(separator)))
     if any('\\"' in line for line in lines):
         escaped = [*_rows(lines, start, CsvLayout(separator, "backslash"))]
-        faults = sum(not row.cells for row in [*rows, last])
-        if faults and all(row.cells for row in escaped[: len(escaped) - (faults > 1)]):
+        if sum(not row.cells for row in rows) > sum(not row.cells for row in escaped):
             return "backslash"
-    if separator == "\t" and not all(row.cells for row in rows):
+    # The sample may end inside a quoted cell, so a fault in its last row proves nothing.
+    if separator == "\t" and not all(row.cells for row in rows[:-1]):
         widths = {line.count("\t") for line in lines[start:-1] if line.strip()}
         if len(widths) == 1:
             return "none"
@@ -186,7 +186,9 @@ def _find_header(rows: list[_Row]) -> int:
         if row.names_text and (index <= widest or (row.is_names and _heads_prose(row, rows[index + 1 :]))):
             better = index < widest and top[widest].names_text and top[widest].is_names
             return widest if better else index
-    return widest if top[widest].is_names else 0
+    # Sentences in a single column split evenly too, but with a space after each comma.
+    prose = any(cell.startswith(" ") for cell in top[widest].cells)
+    return widest if top[widest].is_names and not prose else 0
 
 
 def _heads_prose(row: _Row, below: list[_Row]) -> bool:

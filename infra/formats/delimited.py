@@ -65,7 +65,7 @@ def _column_names(header: Sequence[str]) -> list[str]:
 
 def _repeats(header: list[str], cells: list[str]) -> bool:
     """Files that were joined repeat their header, and its byte-order mark."""
-    return len(header) > 1 and cells[-1] == header[-1] and cells[1:] == header[1:] and header[0] in cells[0]
+    return len(header) > 1 and cells[1:] == header[1:] and cells[0].strip('\ufeff"') == header[0]
 
 
 def _recover(lines: "_Lines", layout: CsvLayout, width: int) -> list[str] | None:

@@ -20,6 +20,7 @@ _SUFFIXES: dict[FormatName, str] = {
     "jsonl": "jsonl|ndjson|jsonlines|jl|ldjson",
     "json": "json",
     "csv": "csv|tsv|tab|psv",
+    "text": "txt|text",
     "wet": "wet",
     "parquet": "parquet|parq|pq",
     "arrow": "arrows?|feather|ipc",
@@ -110,7 +111,7 @@ def _detect_text(
     name = options.format if options.format in ("csv", "text") else _name(uri, lines, claimed, options)
     found = Format(name, encoding=encoding or "utf-8", lone_cr=lone_cr)
     if name in ("csv", "text"):
-        _check_is_text(uri, text, claimed if claimed != "text" else None)
+        _check_is_text(uri, text, claimed)
         if not encoding:
             found = replace(found, encoding=guess_encoding(uri, head), guessed=True)
         return replace(found, csv=csv_layout.find_layout(uri, text, options)) if name == "csv" else found
@@ -132,7 +133,7 @@ def _name(uri: str, text: str, claimed: FormatName | None, options: ReadOptions)
         if kinds - {"warcinfo"} and "conversion" not in kinds:
             raise NotData(uri, "a WARC or WAT file, with no extracted text; use the crawl's WET files")
         return "wet"
-    if claimed and re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
+    if claimed not in (None, "text") and re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise DamagedSource(uri, "it holds a web page, as a failed download does")
     if claimed in ("json", "jsonl"):
         if not re.search(r"^\s?[\[{]", text, re.MULTILINE):
@@ -140,7 +141,7 @@ def _name(uri: str, text: str, claimed: FormatName | None, options: ReadOptions)
         return "csv" if not options.format and csv_layout.looks_like_table(text) else "json"
     if claimed == "csv" or csv_layout.looks_like_table(text):
         return "csv"
-    if claimed:
+    if claimed not in (None, "text"):
         raise DamagedSource(uri, f"it does not begin as {claimed} files do")
     return "text"
 

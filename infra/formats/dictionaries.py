@@ -80,5 +80,7 @@ def own_bytes(array: pa.Array) -> int:
 def _shares(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind) or kind in (pa.string_view(), pa.binary_view()):
         return True
-    nested = isinstance(kind, pa.StructType | pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    nested = isinstance(
+        kind, pa.StructType | pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType
+    )
     return nested and any(_shares(kind.field(i).type) for i in range(kind.num_fields))

@@ -23,7 +23,8 @@ _SURELY_UTF8 = re.compile(
 # Read as Windows-1252, other code pages give whole words of accents, or symbols and capitals inside words.
 _NOT_WESTERN = re.compile(
     rb"[\xc0-\xff][\x80-\xff]{3,}|(?:[\x81-\x83][\x40-\xfc]){2,}"
-    rb"|(?<=[a-z])[\x81-\x84\x86-\x8b\x8d-\x90\x9d\x9f\xa1-\xac\xb1\xb3\xb6\xb9\xbc-\xbf\xc0-\xd6](?=[a-z])"
+    rb"|(?<=[A-Za-z])[\x81-\x84\x86-\x8b\x8d-\x90\x9d\x9f\xa1-\xac\xb1\xb3\xb6\xb9\xbc-\xbf](?=[a-z])"
+    rb"|(?<=[a-z])[\xc0-\xd6](?=[a-z])"
 )
 _ASCII = bytes(range(128))
 
@@ -34,8 +35,11 @@ def marked_encoding(head: bytes) -> str | None:
     """The encoding that a byte-order mark names, or that the zero bytes of UTF-16 give away."""
     if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
         return marked
-    even, odd = head[0:4096:2].count(0), head[1:4096:2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), min(len(head), 4096) // 100):
+    head = head[:4096]
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    # Other scripts have few zero bytes, but then they cannot pass for UTF-8 with a stray NUL.
+    foreign = max(even, odd) > 2 and (_invalid_bytes(head) or re.search(rb"[\x01-\x08\x0e]", head))
+    if max(even, odd) > max(4 * min(even, odd), len(head) // (400 if foreign else 8)):
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 
@@ -47,9 +51,9 @@ def is_surely_utf8(data: bytes) -> bool:
 
 def guess_encoding(uri: str, data: bytes) -> str:
     """UTF-8 or Windows-1252, for the formats that spreadsheets and editors write in either."""
-    if data.isascii():
-        return UNDECIDED
-    if not _invalid_bytes(data) or is_surely_utf8(data):
+    if not _invalid_bytes(data):
+        return UNDECIDED if data.decode(errors="ignore").isascii() else "utf-8"
+    if is_surely_utf8(data):
         return "utf-8"
     odd = sum(map(len, _NOT_WESTERN.findall(data)))
     if odd > 1 and 5 * odd > len(data.translate(None, _ASCII)):
@@ -108,6 +112,8 @@ def _transcode(uri: str, blocks: Iterator[bytes], encoding: str, guessed: bool) 
         if guessed and encoding == UNDECIDED and not block.isascii():
             block += next(blocks, b"")  # the evidence may have only just begun
             encoding = guess_encoding(uri, block)
+            if encoding == UNDECIDED:  # the file ends with half of a UTF-8 character, or with a whole "é"
+                encoding = "cp1252"
         elif guessed and encoding == "cp1252" and is_surely_utf8(block):
             raise InputError(
                 f"{uri} mixes Windows-1252 with UTF-8. Save it in one encoding, or reject the records "

@@ -9,7 +9,7 @@ from ..errors import InputError
 from .field_names import names_text
 
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_TOKEN = re.compile(rf'({_STRING})\s*:(?=(\s*\[\s*\{{)?)|"[^"\\]*(?:\\.[^"\\]*)*"?|[][{{}}]')
+_TOKEN = re.compile(rf"({_STRING}?)(\s*:(?=(\s*\[\s*\{{)?))?|[][{{}}]")  # the head may end in a string
 _OPENS_RECORDS = re.compile(rf"\s*(\[\s*)?\{{\s*{_STRING}\s*:")
 _OPENS_ARRAY = re.compile(r'\s*\[\s*([]["{]|$|(-?\d+|null)\s*[],])')
 
@@ -35,18 +35,24 @@ def find_layout(uri: str, head: str, named_lines: bool, records_key: str | None)
     first_is_whole = len(lines) > 1 and _is_json(lines[0])
     if _OPENS_ARRAY.match(head):
         return None if named_lines and first_is_whole else JsonLayout(arrays=True)
-    if first_is_whole or not lines[0].lstrip().startswith("{"):
+    if first_is_whole:
+        return None
+    if not lines[0].lstrip().startswith("{"):
+        if any(line.rstrip() in ("[", "{") or line.startswith('[{"') for line in lines[1:3]):
+            raise InputError(f"{uri} has {lines[0].strip()[:60]!r} above its JSON. Remove what is not JSON.")
         return None
     keys = _keys_of_record_arrays(head)
     if records_key is not None and keys is not None:
         return JsonLayout(arrays=True, key=records_key)
-    # A line of a pretty-printed object cannot open another object after one that is left open.
-    one_line = len(lines) == 1 or (lines[1].startswith("{") and _OPENS_RECORDS.match(lines[0]))
+    # Either the only line so far, or a broken line of JSON Lines with the next record below it.
+    one_line = len(lines) == 1 or (
+        lines[1].startswith("{") and (named_lines or lines[0].rstrip()[-1] not in "[,:")
+    )
     if keys and not (named_lines and one_line):
         if len(keys) > 1:
             raise several_arrays(uri, keys)
         return JsonLayout(arrays=True, key=keys[0])
-    return None if one_line else JsonLayout(arrays=False)
+    return None if one_line and not (len(lines) == 1 and _runs_on(lines[0])) else JsonLayout(arrays=False)
 
 
 def several_arrays(uri: str, keys: list[str]) -> InputError:
@@ -68,6 +74,15 @@ def _is_json(line: str) -> bool:
     return True
 
 
+def _runs_on(line: str) -> bool:
+    """Whether a whole object is followed by another on the same line."""
+    try:
+        _, end = json.JSONDecoder(parse_int=float).raw_decode(line := line.lstrip())
+    except (ValueError, RecursionError):
+        return False
+    return line[end:].lstrip(" ,").startswith("{")
+
+
 def _has_record_lines(lines: list[str]) -> bool:
     """Two whole objects on successive lines, with no comma between, occur in no other layout."""
     whole = (line.lstrip().startswith('{"') and _is_json(line) for line in lines)
@@ -79,11 +94,11 @@ def _keys_of_record_arrays(head: str) -> list[str] | None:
     keys = []
     depth = 0
     for token in _TOKEN.finditer(head):
-        if token[1] and depth == 1:
+        if token[2] and depth == 1:
             key = json.loads(token[1]) if _is_json(token[1]) else token[1]
             if names_text(key):
                 return None
-            if token[2]:
+            if token[3]:
                 keys.append(key)
         elif token[0] in "[{":
             depth += 1

@@ -69,7 +69,9 @@ def _rows_per_read(rows: int, size: int) -> int:
 def _parquet_pieces(uri: str, file: IO[bytes]) -> _Pieces:
     with reporting_damage(uri):
         # Without a buffer size, or with pre-buffering, each column of a row group is read whole.
-        source = pq.ParquetFile(file, buffer_size=BLOCK // 4, pre_buffer=False)
+        source = pq.ParquetFile(
+            file, buffer_size=BLOCK // 4, pre_buffer=False, page_checksum_verification=True
+        )
         yield pa.RecordBatch.from_pylist([], source.schema_arrow), 0
         done, total = 0, source.metadata.num_rows
         for index in range(source.num_row_groups):
@@ -95,7 +97,9 @@ def _arrow_pieces(uri: str, file: IO[bytes]) -> _Pieces:
             size = batch.get_total_buffer_size()
             rows = _rows_per_read(batch.num_rows, size)
             for start in range(0, batch.num_rows, rows):
-                yield batch.slice(start, rows), min(1, (done + size * start / batch.num_rows) / len(mapping))
+                piece = batch.slice(start, rows)
+                piece.validate(full=True)  # the bytes are used as they lie, so a wrong offset would crash
+                yield piece, min(1, (done + size * start / batch.num_rows) / len(mapping))
                 mapping.madvise(mmap.MADV_DONTNEED)  # mapped pages count against the budget
             done += size
         if not is_file and (source.tell() < len(mapping) or mapping[-8:] != b"\xff" * 4 + b"\0" * 4):

@@ -82,7 +82,7 @@ def _decompress(uri: str, layer: str, blocks: Iterator[bytes], size: int) -> Ite
             yield from _members(_DECOMPRESSORS[layer], blocks, size)
     except EOFError:
         raise DamagedSource(uri, f"its {layer} data is cut short") from None
-    except (OSError, isal_zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
+    except (OSError, isal_zlib.IsalError, zstd.ZstdError, lzma.LZMAError) as error:  # type: ignore[misc]
         if not is_corruption(error):
             raise
         raise DamagedSource(uri, f"its {layer} data is corrupt ({error})") from None
