@@ -200,7 +200,7 @@ def _split_glob(uri: str) -> tuple[str, list[str]]:
     raise InputError(f"The input {uri} does not exist. Check the path.")
 
 
-@storage._patiently
+@storage.patiently
 def _list_folder(folder: str) -> list[_Entry]:
     try:
         listed = storage.filesystem(folder).ls(folder, detail=True)
@@ -213,7 +213,7 @@ def _list_folder(folder: str) -> list[_Entry]:
             entries.append(_Entry(details["name"], info, not info and os.path.isdir(details["name"])))
         elif (uri := f"s3://{details['name']}").rstrip("/") != folder:  # else a marker of the folder itself
             is_folder = details["type"] == "directory"
-            info = None if is_folder else storage._describe(uri, details)
+            info = None if is_folder else storage.describe(uri, details)
             entries.append(_Entry(uri.rstrip("/"), info, is_folder))
     return [entry for entry in entries if entry.uri != folder]
 

@@ -12,7 +12,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     choices = list(known)
     if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
-    return f"unknown {kind} {name!r}; " + (f"choose from {', '.join(choices)}" if choices else "it takes none")
+    return f"unknown {kind} {name!r}; " + (
+        f"choose from {', '.join(choices)}" if choices else "it takes none"
+    )
 
 
 class Options(BaseModel):

@@ -29,7 +29,7 @@ def is_passing(error: BaseException) -> bool:
     )
 
 
-_patiently = retry(
+patiently = retry(
     retry=retry_if_exception(is_passing),
     wait=wait_random_exponential(0.2, max=10),
     stop=stop_after_attempt(6),
@@ -69,7 +69,7 @@ def filesystem(uri: str) -> fsspec.AbstractFileSystem:
     return fsspec.filesystem("s3", use_listings_cache=False, default_block_size=_BLOCK)
 
 
-def _describe(uri: str, details: dict[str, Any]) -> FileInfo:
+def describe(uri: str, details: dict[str, Any]) -> FileInfo:
     if is_local(uri):
         # fsspec rounds the time to a float, which can miss a rewrite within the same microsecond.
         status = os.stat(uri)
@@ -78,24 +78,24 @@ def _describe(uri: str, details: dict[str, Any]) -> FileInfo:
     return FileInfo(uri, details["size"], f"{details['size']}-{tag}", details["LastModified"].timestamp())
 
 
-@_patiently
+@patiently
 def info(uri: str) -> FileInfo | None:
     """The file at `uri`, or None when there is nothing there, or something other than a file."""
     try:
         if is_local(uri):
-            return _describe(uri, {}) if stat.S_ISREG(os.stat(uri).st_mode) else None
+            return describe(uri, {}) if stat.S_ISREG(os.stat(uri).st_mode) else None
         details = filesystem(uri).info(uri)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return _describe(uri, details) if details["type"] == "file" else None
+    return describe(uri, details) if details["type"] == "file" else None
 
 
-@_patiently
+@patiently
 def is_folder(uri: str) -> bool:
     return bool(filesystem(uri).isdir(uri))
 
 
-@_patiently
+@patiently
 def names(folder: str) -> list[str]:
     """The sorted names directly inside a folder; none when it does not exist."""
     try:
@@ -105,7 +105,7 @@ def names(folder: str) -> list[str]:
     return sorted({path.rsplit("/", 1)[-1] for path in paths} - {""})
 
 
-@_patiently
+@patiently
 def open_read(uri: str) -> BinaryIO:
     if is_local(uri):
         # fsspec's local wrapper only slows the real file down, and hides `readinto` from type checks.
@@ -113,9 +113,24 @@ def open_read(uri: str) -> BinaryIO:
     return filesystem(uri).open(uri, "rb")
 
 
-@_patiently
+@patiently
 def read_bytes(uri: str, start: int | None = None, stop: int | None = None) -> bytes:
     return filesystem(uri).cat_file(uri, start=start, end=stop)
+
+
+@patiently
+def read_ranges(uri: str, starts: list[int], stops: list[int]) -> list[bytes]:
+    """Byte ranges that the file is known to hold."""
+    if is_local(uri):
+        # fsspec would open the file once for each range.
+        with open(uri, "rb", buffering=0) as file:
+            handle = file.fileno()
+            found = [os.pread(handle, stop - start, start) for start, stop in zip(starts, stops, strict=True)]
+    else:
+        found = filesystem(uri).cat_ranges([uri] * len(starts), starts, stops, on_error="raise")
+    if sum(map(len, found)) != sum(stops) - sum(starts):
+        raise OSError(f"{uri} is shorter than it was written")
+    return found
 
 
 def read_blocks(uri: str) -> Iterator[bytes]:
@@ -170,7 +185,7 @@ class Sink(io.RawIOBase):
                 os.fsync(self._file.fileno())
 
 
-@_patiently
+@patiently
 def write_bytes(uri: str, data: bytes, scratch: str | None = None) -> None:
     """Replace a file in one step. Locally it is built in the folder `scratch`, by default its own."""
     if not is_local(uri):
@@ -185,7 +200,7 @@ def write_bytes(uri: str, data: bytes, scratch: str | None = None) -> None:
         remove(partial)
 
 
-@_patiently
+@patiently
 def move(origin: str, target: str) -> None:
     """Move a file so that `target` appears whole or not at all."""
     if is_local(origin) and is_local(target):
@@ -209,13 +224,13 @@ def move(origin: str, target: str) -> None:
     remove(origin)
 
 
-@_patiently
+@patiently
 def remove(uri: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         filesystem(uri).rm_file(uri)
 
 
-@_patiently
+@patiently
 def remove_folder(uri: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         filesystem(uri).rm(uri, recursive=True)
