@@ -1,0 +1,1 @@
+"""The state database: runs, sources, shards and attempts."""

@@ -1,0 +1,66 @@
+"""Reading back what runs did, for `shardwise status`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from .tables import attempts, runs, shards, sources
+
+Rows = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class History:
+    """The latest run, with the unfinished runs that it resumed."""
+
+    runs: Rows
+    sources: Any  # count, size
+    stages: Rows  # stage, status, shards, size
+    usage: Rows  # stage, seconds, peak_memory
+    troubles: Rows  # attempts that died or failed, and shards that were split
+
+
+def read_history(engine: sa.Engine, owner: str) -> History | None:
+    with engine.connect() as db:
+        known = db.execute(sa.select(runs).where(runs.c.output == owner).order_by(runs.c.id)).all()
+        if not known:
+            return None
+        first = max((n + 1 for n, run in enumerate(known[:-1]) if run.status == "finished"), default=0)
+        ours = shards.c.run_id.in_([run.id for run in known[first:]])
+        size = sa.func.coalesce(sa.func.sum(sources.c.size), 0)
+        listed = sa.select(sa.func.count(), size).where(sources.c.run_id == known[-1].id)
+        stages = (
+            sa.select(shards.c.stage, shards.c.status, sa.func.count(), sa.func.sum(shards.c.size))
+            .where(ours)
+            .group_by(shards.c.stage, shards.c.status)
+            .order_by(sa.func.min(shards.c.id))
+        )
+        usage = (
+            sa.select(
+                shards.c.stage,
+                sa.func.sum(attempts.c.ended - attempts.c.started),
+                sa.func.max(attempts.c.peak_memory),
+            )
+            .join_from(shards, attempts)
+            .where(ours)
+            .group_by(shards.c.stage)
+        )
+        bad_attempt = (attempts.c.shard_id == shards.c.id) & attempts.c.outcome.in_(["died", "failed"])
+        troubles = (
+            sa.select(
+                *(shards.c[name] for name in ("id", "stage", "label", "size", "status", "given_up")),
+                attempts.c.outcome,
+                attempts.c.cause,
+                attempts.c.peak_memory,
+            )
+            .outerjoin_from(shards, attempts, bad_attempt)
+            .where(ours, attempts.c.id.is_not(None) | (shards.c.status == "split"))
+            .order_by(shards.c.id, attempts.c.id)
+        )
+        return History(
+            known[first:],
+            db.execute(listed).one(),
+            *(db.execute(query).all() for query in (stages, usage, troubles)),
+        )
