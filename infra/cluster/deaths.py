@@ -1,0 +1,74 @@
+"""Why a worker or its task died."""
+
+import contextlib
+import os
+import signal
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from distributed import Client, Nanny
+
+_EXITS = "shardwise-worker-exit"
+_MEMORY_KILLS = "worker-restart-memory"
+# How torch on CUDA, torch on RMM, torch on the CPU and the C library say it without a MemoryError.
+_OUT_OF_MEMORY = ("out of memory", "bad_alloc", "can't allocate memory", "cannot allocate memory")
+
+
+@dataclass(frozen=True)
+class Death:
+    kind: Literal["memory", "timeout", "crash"]
+    cause: str
+    peak_memory: int | None = None
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error, or one that it wraps, means that host or device memory ran out."""
+    for _ in range(10):
+        if error is None:
+            break
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+            return True
+        if isinstance(error, RuntimeError | OSError) and any(
+            phrase in str(error).lower() for phrase in _OUT_OF_MEMORY
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+class ReportingNanny(Nanny):
+    """Tells the scheduler how its worker ended, which Dask only writes to a log."""
+
+    async def _on_worker_exit(self, exitcode: int) -> None:
+        self.log_event(_EXITS, {"worker": self.worker_address, "status": exitcode})
+        await super()._on_worker_exit(exitcode)
+
+
+def kill_worker(dask_worker: Nanny) -> None:
+    """Run on a nanny, which then starts a fresh worker. Dask's own restart waits for a hung task."""
+    if dask_worker.pid:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(dask_worker.pid, signal.SIGKILL)
+
+
+def inquire(client: Client, worker: str, last_seen_memory: int | None) -> Death:
+    for _ in range(40):  # the nanny's word can arrive just after the scheduler's
+        for _, event in client.get_events(_MEMORY_KILLS):
+            if event["worker"] == worker:
+                return Death("memory", "out of memory (stopped at the worker's limit)", event["rss"])
+        for _, event in client.get_events(_EXITS):
+            if event["worker"] == worker:
+                return Death("crash", _describe(event["status"]), last_seen_memory)
+        time.sleep(0.05)
+    return Death("crash", "the worker vanished", last_seen_memory)
+
+
+def _describe(status: int) -> str:
+    if status >= 0:
+        return f"the worker exited with status {status}"
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        name = f"signal {-status}"
+    return "segmentation fault (SIGSEGV)" if name == "SIGSEGV" else f"killed by {name}"

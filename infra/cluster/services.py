@@ -1,0 +1,159 @@
+"""Start the Prefect server and the Dask cluster that a run needs, unless it is given them.
+
+Both start before the driver imports Prefect, so that the three slow starts overlap.
+"""
+
+import contextlib
+import http.client
+import os
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..budget import Budget
+from ..errors import ShardwiseError
+from .sidecar import Sidecar, sidecar
+
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+}
+_WORKER_ENVIRONMENT = {
+    **dict.fromkeys(
+        [
+            "OMP_NUM_THREADS",
+            "MKL_NUM_THREADS",
+            "OPENBLAS_NUM_THREADS",
+            "NUMBA_NUM_THREADS",
+            "RAYON_NUM_THREADS",
+        ],
+        "1",
+    ),
+    # Freed memory must go back to the system, but not for every batch: Dask's own setting would
+    # turn each large allocation into fresh page faults.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
+
+
+@dataclass(frozen=True)
+class Services:
+    scheduler: str
+    sidecars: list[Sidecar]
+
+    def check(self) -> None:
+        for process in self.sidecars:
+            process.check()
+
+
+@contextlib.contextmanager
+def start_services(budget: Budget, scheduler: str | None, preload: str, verbose: bool) -> Iterator[Services]:
+    """Inside this block, flows reach a Prefect server. Local workers import `preload` before they fork."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_environment(_NO_TELEMETRY))
+        server, port = (None, 0) if _configured_api() else _start_server(stack, verbose)
+        settings = _private_settings(server, port) if server else {}
+        if server:
+            direct = ",".join(
+                filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+            )
+            stack.enter_context(_environment({"no_proxy": direct}))
+        cluster = None
+        if scheduler is None:
+            arguments = [budget.workers, budget.worker_memory, preload]
+            environment = os.environ | settings | _WORKER_ENVIRONMENT
+            cluster = stack.enter_context(
+                sidecar("Dask cluster", f"{__package__}.dask_host", arguments, environment, verbose)
+            )
+
+        from . import prefect_api
+
+        stack.enter_context(prefect_api.settings(settings))
+        if server:
+            server.wait_until(lambda: _answers(port))
+        else:
+            prefect_api.require_server()
+        if cluster:
+            cluster.wait_until((cluster.folder / "address").exists)
+            scheduler = (cluster.folder / "address").read_text()
+        assert scheduler is not None
+        services = Services(scheduler, [process for process in (server, cluster) if process])
+        try:
+            yield services
+        except Exception as error:
+            if not isinstance(error, ShardwiseError):
+                services.check()  # a dead service explains whatever followed from it
+            raise
+        finally:
+            if server is None or server.process.poll() is None:
+                prefect_api.flush()
+
+
+def _configured_api() -> bool:
+    if os.environ.get("PREFECT_API_URL"):
+        return True
+    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+    files = [os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml", "prefect.toml", ".env"]
+    if "prefect" not in sys.modules and not any(map(os.path.exists, files)):
+        return False
+    from prefect.settings import get_current_settings
+
+    return bool(get_current_settings().api.url)
+
+
+def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, int]:
+    # Bound here, so that the address is known at once and nobody else can take it meanwhile.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        server = sidecar(
+            "private Prefect server",
+            f"{__package__}.prefect_host",
+            [listener.fileno()],
+            environment | _NO_TELEMETRY,
+            verbose,
+            pass_fds=[listener.fileno()],
+        )
+        return stack.enter_context(server), listener.getsockname()[1]
+
+
+def _private_settings(server: Sidecar, port: int) -> dict[str, str]:
+    import certifi
+
+    # Every task builds SSL contexts, even for plain HTTP, and a full bundle makes that 40% of its cost.
+    end = "-----END CERTIFICATE-----\n"
+    (certificate := server.folder / "one.pem").write_text(certifi.contents().partition(end)[0] + end)
+    return {
+        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_API_SSL_CERT_FILE": str(certificate),
+        "PREFECT_LOGGING_TO_API_ENABLED": "false",
+        "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
+    }
+
+
+def _answers(port: int) -> bool:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=2)) as connection:
+        try:
+            connection.request("GET", "/api/health")
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+
+@contextlib.contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
