@@ -1,0 +1,100 @@
+"""Band keys, signature comparison and the keep-first rule. None allocates more than its result."""
+
+import numpy as np
+from numba import njit
+
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@njit(cache=True, nogil=True)
+def band_keys(signatures: np.ndarray, wanted: np.ndarray, bands: int, rows: int) -> np.ndarray:
+    """A 64-bit key for each band of each wanted signature: `rows` adjacent lanes, and the band's number."""
+    keys = np.empty((len(wanted), bands), np.uint64)
+    for n in range(len(wanted)):
+        signature = signatures[wanted[n]]
+        for band in range(bands):
+            key = np.uint64(band + 1) * _MULTIPLIER
+            for lane in range(band * rows, (band + 1) * rows):
+                key = (key ^ np.uint64(signature[lane])) * _MULTIPLIER
+                key ^= key >> np.uint64(29)
+            keys[n, band] = key * _MULTIPLIER
+    return keys
+
+
+@njit(cache=True, nogil=True)
+def _agreeing(a: np.ndarray, b: np.ndarray) -> int:
+    count = np.uint16(0)
+    for lane in range(len(a)):
+        count = np.uint16(count + np.uint16(a[lane] == b[lane]))
+    return int(count)
+
+
+@njit(cache=True, nogil=True)
+def agreeing(signatures: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In how many lanes each pair of rows agrees."""
+    counts = np.empty(len(left), np.int32)
+    for n in range(len(left)):
+        counts[n] = _agreeing(signatures[left[n]], signatures[right[n]])
+    return counts
+
+
+@njit(cache=True, nogil=True)
+def keep_first(
+    records: np.ndarray,
+    others: np.ndarray,
+    scores: np.ndarray,
+    seats: np.ndarray,
+    own: np.ndarray,
+    signatures: np.ndarray,
+    seated: np.ndarray,
+    seated_signatures: np.ndarray,
+    least: int,
+    removed: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Walk links sorted by record, and return the records removed, their twins and their scores.
+
+    A link with no `seats` names in `others` an earlier record that is known to be similar, by `scores`.
+    Any other link names the first of that many seats of a crowded bucket. A seat holds a kept member
+    (`seated` is its index plus one, or zero when free), to be compared with `signatures[own]`.
+    Kept records take free seats, and removed ones set their bit in `removed`.
+    """
+    found = np.empty((len(records), 2), np.int64)
+    found_scores = np.empty(len(records), np.float32)
+    count = first = 0
+    while first < len(records):
+        record, twin, score = records[first], records[first], np.float32(0)
+        last = first
+        while last < len(records) and records[last] == record:
+            other = others[last]
+            if not seats[last] and other < twin and not removed[other >> 3] & (1 << (other & 7)):
+                twin, score = other, scores[last]
+            for seat in range(other, other + seats[last]):
+                if not 0 < seated[seat] <= twin:
+                    break
+                lanes = _agreeing(signatures[own[last]], seated_signatures[seat])
+                if lanes >= least:
+                    twin, score = seated[seat] - 1, np.float32(lanes / signatures.shape[1])
+            last += 1
+        if twin < record:
+            removed[record >> 3] |= 1 << (record & 7)
+            found[count, 0], found[count, 1], found_scores[count] = record, twin, score
+            count += 1
+        else:
+            for link in range(first, last):
+                for seat in range(others[link], others[link] + seats[link]):
+                    if not seated[seat]:
+                        seated[seat] = record + 1
+                        for lane in range(signatures.shape[1]):
+                            seated_signatures[seat, lane] = signatures[own[link], lane]
+                        break
+        first = last
+    return found[:count, 0], found[:count, 1], found_scores[:count]
+
+
+def warm() -> None:
+    """Compile these kernels for the arrays that matching passes, or load them from Numba's cache."""
+    signatures, none = np.zeros((0, 8), np.uint16), np.zeros(0, np.int64)
+    band_keys(np.frombuffer(b"", np.uint16).reshape(0, 8), none, 1, 1)
+    agreeing(signatures, none, none)
+    scores, seats = np.zeros(0, np.float32), np.zeros(0, np.int32)
+    keep_first(none, none, scores, seats, none, signatures, none, signatures, 1, np.zeros(0, np.uint8))

@@ -1,0 +1,44 @@
+"""The `band` stage: the band keys of a range of records, sorted."""
+
+import functools
+
+import numpy as np
+
+from ...infra.shards import Extent, Facts, Job, Stage
+from ..kernels.matching import band_keys
+from .files import ENTRY, Match
+
+
+def band_stage(match: Match) -> Stage:
+    size = len(match.corpus) * match.step.banding().bands * ENTRY.itemsize
+    return Stage(
+        f"{match.step.name}-band",
+        [Extent(match.key, "records", len(match.corpus), size)],
+        functools.partial(_band, match),
+        largest_shard=match.array_bytes,
+    )
+
+
+def _band(match: Match, job: Job) -> list[Facts]:
+    (span,) = job.spans
+    banding, signatures = match.step.banding(), match.corpus.signatures(match.step)
+    at_once = max(1, job.batch_bytes // signatures.dtype.itemsize)
+    present = np.ones(span.stop - span.start, bool)
+    for duplicates in match.earlier:
+        present[duplicates.between(span.start, span.stop)["record"] - span.start] = False
+    batches = []
+    for first in range(span.start, span.stop, at_once):
+        batch = signatures.read(first, min(first + at_once, span.stop))
+        wanted = present[first - span.start :][: len(batch)]
+        wanted &= batch.view(np.uint64).any(axis=1)
+        batches.append(band_keys(batch, np.flatnonzero(wanted), banding.bands, banding.rows))
+        job.progress(len(batch) * banding.bands * ENTRY.itemsize)
+    keys = np.concatenate(batches).ravel()
+    del batches
+    order = np.argsort(keys)
+    entries = np.empty(len(keys), ENTRY)
+    entries["key"] = keys[order]
+    entries["record"] = (np.flatnonzero(present) + span.start)[order // banding.bands]
+    with job.create("entries") as sink:
+        sink.write(entries.view(np.uint8))
+    return [{}]

@@ -1,0 +1,105 @@
+"""The `bucket` stage: for one range of keys, link each record to those that it may duplicate."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...infra.columns import Column, groups, runs
+from ...infra.shards import Extent, Facts, Job, Stage
+from ..kernels.matching import agreeing
+from .band import band_stage
+from .files import ENTRY, LINK, SEATS, SMALL, Match, column
+
+_SPACE_BITS = 32  # shards are ranges of the keys' leading bits
+
+
+def bucket_stage(match: Match) -> Stage:
+    return Stage(
+        f"{match.step.name}-bucket",
+        [Extent(match.key, "keys", 1 << _SPACE_BITS, match.size)],
+        functools.partial(_bucket, match),
+        batch_bytes=match.array_bytes // 2,
+        largest_shard=match.array_bytes,
+        needs=lambda spans: band_stage(match),
+    )
+
+
+def _bucket(match: Match, job: Job) -> list[Facts]:
+    keys, records, sizes = _shared_keys(job)
+    small = sizes <= SMALL
+    with job.create("pairs") as sink:
+        pairs = _verify(match, records[np.repeat(small, sizes)], sizes[small], job)
+        sink.write(pairs.view(np.uint8))
+    crowded, seats = keys[~small], np.minimum(sizes[~small], SEATS)
+    first_seats = np.cumsum(seats) - seats
+    with job.create("members") as sink:
+        # The band shards are in input order, so sorting each one's members sorts them all.
+        for entries in _entries(job) if len(crowded) else ():
+            bucket = np.searchsorted(crowded, entries["key"]).clip(max=len(crowded) - 1)
+            members = np.flatnonzero(crowded[bucket] == entries["key"])
+            members = members[np.argsort(entries["record"][members])]
+            links = np.zeros(len(members), LINK)
+            links["record"] = entries["record"][members]
+            links["other"], links["seats"] = first_seats[bucket[members]], seats[bucket[members]]
+            sink.write(links.view(np.uint8))
+    return [{"seats": int(seats.sum())}]
+
+
+def _entries(job: Job) -> Iterator[np.ndarray]:
+    """What each band shard holds of this job's keys."""
+    (span,) = job.spans
+    shift = 64 - _SPACE_BITS
+    for piece in job.given:
+        yield column(piece, "entries", ENTRY).between("key", span.start << shift, span.stop << shift)
+        job.progress(0)
+
+
+def _shared_keys(job: Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The keys that several records have, those records grouped by key, and the size of each group."""
+    trimmed = []
+    for entries in _entries(job):
+        # Enough of a crowded bucket to know that it is one. This is what bounds memory for any bucket size.
+        excess = SEATS + np.flatnonzero(entries["key"][SEATS:] == entries["key"][:-SEATS])
+        trimmed.append(np.delete(entries, excess) if len(excess) else entries)
+    keys = np.concatenate([entries["key"] for entries in trimmed])
+    records = np.concatenate([entries["record"] for entries in trimmed])
+    del trimmed
+    order = np.argsort(keys)
+    keys = keys[order]
+    bounds = runs(keys)
+    sizes = np.diff(bounds)
+    shared = sizes > 1
+    return keys[bounds[:-1][shared]], records[order[np.repeat(shared, sizes)]], sizes[shared]
+
+
+def _verify(match: Match, records: np.ndarray, sizes: np.ndarray, job: Job) -> np.ndarray:
+    """The similar pairs inside small buckets, sorted by their later record."""
+    signatures = match.corpus.signatures(match.step)
+    bucket = np.repeat(np.arange(len(sizes)), sizes)
+    at_once = max(SMALL, job.batch_bytes // (signatures.dtype.itemsize + SMALL * LINK.itemsize))
+    found = [np.zeros(0, LINK)]
+    for _, part in groups((np.cumsum(sizes) // at_once)[bucket]):
+        found.append(_similar_pairs(signatures, records[part], bucket[part], match.step.banding().least))
+        job.progress(job.spans[0].size * (part.stop - part.start) // len(records))
+    pairs = np.concatenate(found)
+    return pairs[np.argsort(pairs["record"])]
+
+
+def _similar_pairs(signatures: Column, records: np.ndarray, bucket: np.ndarray, least: int) -> np.ndarray:
+    distinct, row = np.unique(records, return_inverse=True)
+    candidates = []
+    for distance in range(1, SMALL):
+        together = bucket[distance:] == bucket[:-distance]
+        a, b = row[distance:][together], row[:-distance][together]
+        candidates.append(np.maximum(a, b) * len(distinct) + np.minimum(a, b))
+    # Close copies meet in many bands.
+    numbered = np.sort(np.concatenate(candidates))
+    later, earlier = np.divmod(numbered[runs(numbered)[:-1]], len(distinct))
+    taken = signatures.take(distinct)
+    lanes = agreeing(taken, later, earlier)
+    similar = lanes >= least
+    pairs = np.zeros(np.count_nonzero(similar), LINK)
+    pairs["record"], pairs["other"] = distinct[later[similar]], distinct[earlier[similar]]
+    pairs["score"] = lanes[similar] / taken.shape[1]
+    return pairs

@@ -1,0 +1,155 @@
+"""The `scan` stage: read each byte once, run the per-record steps, and store what later stages need."""
+
+import contextlib
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..infra.errors import InputError
+from ..infra.formats.batch import Batch
+from ..infra.formats.rejection import Rejection, excerpt
+from ..infra.formats.shapes import Shape
+from ..infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
+from .corpus import RECORD, Fate
+from .sources import Readers, Source, guarded, unpack_stage
+from .steps.base import MatchStep, RecordStep, Removal
+from .texts import Text, find_fields, record_id
+
+# Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
+_RECORDS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Scan:
+    record_steps: Sequence[RecordStep]
+    match_steps: Sequence[MatchStep]
+    text_fields: Sequence[str]
+    id_field: str
+    with_shape: bool  # Parquet output needs one schema for all records
+
+    def __call__(self, job: Job) -> list[Facts]:
+        with contextlib.ExitStack() as stack:
+            scanner = _Scanner(self, job, stack)
+            return [guarded(span, scanner.scan) for span in job.spans]
+
+
+def scan_stage(sources: Sequence[Source], scan: Scan, identities: Sequence[object]) -> Stage:
+    """`identities` are those of the record steps. Match options are no part of the cache key."""
+    settings = cache_key(
+        identities,
+        [step.signing() for step in scan.match_steps],
+        scan.text_fields,
+        scan.id_field,
+        scan.with_shape,
+    )
+    extents = [
+        Extent(cache_key(source.key, source.fields, settings), source.uri, source.length, source.size, source)
+        for source in sources
+    ]
+    return Stage(
+        "scan", extents, scan, needs=unpack_stage, cut=_between_records, lasting=True, may_give_up=True
+    )
+
+
+def _between_records(span: Span, copies: Sequence[Piece]) -> int | None:
+    return Readers(copies).open(span.extent.subject).midpoint(span.start, span.stop)
+
+
+class _Scanner:
+    """Writes one shard's files: `records`, the `ids` and `notes` that they point into, and signatures."""
+
+    def __init__(self, scan: Scan, job: Job, stack: contextlib.ExitStack) -> None:
+        self._scan, self._job = scan, job
+        self._readers = Readers(job.given)
+        names = ["records", "ids", "notes", *(step.name for step in scan.match_steps)]
+        self._sinks = {name: stack.enter_context(job.create(name)) for name in names}
+        self._judges = {} if job.give_up else {step.name: step.judge() for step in scan.record_steps}
+        self._rows = 0
+
+    def scan(self, span: Span) -> Facts:
+        source: Source = span.extent.subject
+        job, reader = self._job, self._readers.open(source)
+        if job.give_up:
+            batches = reader.read_unparsed(span.start, span.stop, job.give_up)
+        else:
+            id_columns = [self._scan.id_field, self._scan.id_field.partition(".")[0]]
+            columns = [*source.fields.columns, *id_columns] if source.fields else None
+            batches = reader.read(span.start, span.stop, job.batch_bytes, columns)
+        facts: Facts = {"first_row": self._rows, "lines": 0, "rejected": 0, "seconds": Counter()}
+        shape = Shape()
+        for batch in batches:
+            for first in range(0, len(batch.records), _RECORDS_AT_ONCE):
+                part = slice(first, first + _RECORDS_AT_ONCE)
+                kept = self._scan_part(source, batch, part, facts)
+                if self._scan.with_shape and not source.format.tabular:
+                    shape.add(kept)
+            facts["lines"] = batch.seen
+            job.progress(batch.size)
+        if self._scan.with_shape:
+            facts["shape"] = (
+                Shape.of_table(self._readers.locate(source)) if source.format.tabular else shape
+            ).dump()
+        return facts | {"records": self._rows - facts["first_row"], "given_up": job.give_up}
+
+    def _scan_part(self, source: Source, batch: Batch, part: slice, facts: Facts) -> list[Any]:
+        records: list[Any] = batch.records[part]
+        rows = np.zeros(len(records), RECORD)
+        rows["start"], rows["stop"], rows["number"] = (
+            batch.starts[part],
+            batch.stops[part],
+            batch.numbers[part],
+        )
+        extract = source.fields.extract if source.fields else self._extract_unsurveyed
+        found = [record if type(record) is Rejection else extract(record) for record in records]
+        notes = {n: asdict(text) for n, text in enumerate(found) if type(text) is Rejection}
+        rows["fate"][list(notes)] = Fate.REJECTED
+        if notes:
+            facts["rejected"] += len(notes)
+            facts.setdefault("first_rejected", [int(rows["number"][min(notes)]), notes[min(notes)]["reason"]])
+        alive = np.flatnonzero(rows["fate"] == Fate.ALIVE).tolist()
+        texts: list[Any] = [found[n] for n in alive] if notes else found
+
+        for name, judge in self._judges.items():
+            started = time.perf_counter()
+            removals: Sequence[Removal | None] = judge([text.body for text in texts]) if texts else []
+            facts["seconds"][name] += time.perf_counter() - started
+            for n, removal in zip(alive, removals, strict=True):
+                if removal:
+                    rows["fate"][n], notes[n] = Fate.REMOVED, {"step": name, **asdict(removal)}
+            alive = [n for n in alive if n not in notes]
+            texts = [found[n] for n in alive]
+
+        for step in self._scan.match_steps:
+            signatures = step.sign(texts) if texts else np.zeros((0, step.lanes), np.uint16)
+            if notes:
+                signed, signatures = signatures, np.zeros((len(rows), step.lanes), np.uint16)
+                signatures[alive] = signed
+            self._sinks[step.name].write(signatures)
+
+        field = self._scan.id_field
+        ids = [None if type(record) is Rejection else record_id(record, field) for record in records]
+        rows["has_id"] = [id is not None for id in ids]
+        self._append("ids", rows, slice(None), [id.encode() if id else b"" for id in ids])
+        noted = sorted(notes)
+        self._append("notes", rows, noted, [json.dumps(notes[n]).encode() for n in noted])
+        self._sinks["records"].write(rows.view(np.uint8))
+        self._rows += len(rows)
+        return [records[n] for n in alive] if notes else records
+
+    def _append(self, file: str, rows: np.ndarray, which: slice | list[int], values: list[bytes]) -> None:
+        sizes = np.fromiter(map(len, values), np.int64, len(values))
+        rows[f"{file}_start"][which] = self._sinks[file].size + np.cumsum(sizes) - sizes
+        rows[f"{file}_size"][which] = sizes
+        self._sinks[file].write(b"".join(values))
+
+    def _extract_unsurveyed(self, record: dict[str, Any]) -> Text | Rejection:
+        """For a source whose first records were too large or too broken to show where its text is."""
+        try:
+            return find_fields("no text", [record], self._scan.text_fields).extract(record)
+        except InputError as error:
+            return Rejection(excerpt(str(error)), "")

@@ -1,0 +1,48 @@
+"""The `fuzzy` step: Jaccard similarity of word 5-grams, estimated by MinHash."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from .base import Banding, MatchStep
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..texts import Text
+
+# A pair exactly at the threshold shares a given band this often, and some band at least this often.
+_BAND_CHANCE = 0.17
+_RECALL = 0.94
+
+
+class Fuzzy(MatchStep):
+    """Remove records that share most of their word 5-grams with an earlier one."""
+
+    name = "fuzzy"
+    reason = "near duplicate"
+    lanes = 256
+
+    threshold: float = Field(0.8, ge=0.2, le=1, description="The Jaccard similarity that makes a duplicate.")
+
+    def signing(self) -> str:
+        from ..kernels import minhash
+
+        return f"{self.name} {minhash.VERSION}"
+
+    def sign(self, texts: Sequence["Text"]) -> "np.ndarray":
+        import numpy as np
+
+        from ..kernels import minhash
+
+        encoded = [text.body.encode("utf-8", "surrogatepass") for text in texts]
+        return minhash.sign(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
+
+    def banding(self) -> Banding:
+        similarity = min(self.threshold, 0.999)
+        # Two lanes are the fewest that keep unrelated records out of each other's buckets.
+        rows = min(16, max(2, round(math.log(_BAND_CHANCE) / math.log(similarity))))
+        bands = math.ceil(math.log(1 - _RECALL) / math.log(1 - similarity**rows))
+        return Banding(min(bands, self.lanes // rows), rows, math.ceil(self.threshold * self.lanes))
