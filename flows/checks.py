@@ -1,0 +1,68 @@
+"""What the flow looks at between stages, to warn or to stop."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+
+from ..infra import storage
+from ..infra.errors import InputError, ShardwiseError
+from ..infra.shards import Piece
+from ..infra.sizes import format_size
+from ..tasks.corpus import RECORD, Corpus
+from ..tasks.match.files import ENTRY
+from ..tasks.sources import DAMAGED, Source
+from ..tasks.steps.base import MatchStep
+from .run import Run
+
+# However small the input, this many bad lines do not fail it, unless none are allowed at all.
+_FEW_REJECTED = 20
+
+
+def undamaged(run: Run, pieces: Sequence[Piece]) -> list[Piece]:
+    """Leave out every source of which some part proved damaged, and note it in the plan."""
+    for piece in pieces:
+        if DAMAGED in piece.facts:
+            run.plan.damaged[piece.span.extent.subject.uri] = piece.facts[DAMAGED]
+    return [piece for piece in pieces if piece.span.extent.subject.uri not in run.plan.damaged]
+
+
+def announce(run: Run, sources: Sequence[Source], steps: Sequence[MatchStep]) -> None:
+    """Say which fields were taken as the text, and whether the disk looks too small."""
+    choices = Counter(str(source.fields) for source in sources if source.fields)
+    for fields, count in choices.most_common(10):
+        run.observer.note(f"text: {fields}" + (f" (in {count:,} of the sources)" if len(choices) > 1 else ""))
+
+    published = (
+        {(entry.uri, entry.fingerprint) for entry in run.output.manifest.sources}
+        if run.output.manifest
+        else ()
+    )
+    per_record = RECORD.itemsize + sum(
+        2 * step.lanes + step.banding().bands * ENTRY.itemsize for step in steps
+    )
+    needed = sum(
+        source.size * (1 + per_record / source.record_size)
+        for source in sources
+        if source.record_size and (source.uri, source.file.fingerprint) not in published
+    )
+    if storage.is_local(run.output.work) and storage.is_folder(run.output.work):
+        free = shutil.disk_usage(run.output.work).free
+        if needed > free:
+            run.observer.warn(
+                f"this run may need {format_size(needed)} of disk under {run.output.work}, "
+                f"where {format_size(free)} is free; see --work-dir"
+            )
+
+
+def limit_rejections(corpus: Corpus, share: float) -> None:
+    rejected, read = corpus.rejected, len(corpus)
+    if rejected <= share * read:
+        return
+    if rejected == read:
+        raise InputError(f"All {read:,} records were rejected. The first: {corpus.first_rejected}.")
+    if rejected > _FEW_REJECTED or not share:
+        raise ShardwiseError(
+            f"{rejected:,} of {read:,} records were rejected, so nothing was published. The first: "
+            f"{corpus.first_rejected}. Mend the input, or allow more than {share:.0%} "
+            "with --set read.max_rejected=1."
+        )

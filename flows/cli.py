@@ -1,0 +1,139 @@
+"""The `shardwise` command. Each command imports its own work, so that the others answer at once."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from ..infra.errors import ShardwiseError
+from .terminal import say, show_summary, watching
+
+app = typer.Typer(
+    help="Curate text for training language models, inside a memory budget.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Folder = Annotated[str, typer.Argument(metavar="OUT", help="An output folder.")]
+StateDb = Annotated[str | None, _option("URL", "The state database. Default: SQLite in OUT.")]
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="INPUT...", help="Files, folders or globs; local or s3://.")
+    ] = None,
+    output: Annotated[str | None, _option("OUT", "The output folder.", "--output", "-o")] = None,
+    steps: Annotated[str | None, _option("A,B", "The steps to run. Default: exact,fuzzy.")] = None,
+    recipe: Annotated[str | None, _option("NAME|FILE", "A built-in recipe, or a YAML file.")] = None,
+    assignments: Annotated[
+        list[str] | None, _option("STEP.OPTION=VALUE", "Set an option; repeatable. VALUE is YAML.", "--set")
+    ] = None,
+    text_field: Annotated[
+        list[str] | None, _option("F", "Where the text is; repeatable. Default: detected.")
+    ] = None,
+    id_field: Annotated[str | None, _option("F", "The field that names a record. Default: id.")] = None,
+    output_format: Annotated[
+        str | None,
+        _option("FORMAT", "jsonl, jsonl.gz, jsonl.zst or parquet. Default: parquet if all inputs are."),
+    ] = None,
+    memory: Annotated[
+        str | None, _option("SIZE", "The budget of all processes. Default: 75% of free.")
+    ] = None,
+    workers: Annotated[int | None, _option("N", "Default: from the budget, the cores and the input.")] = None,
+    shard_size: Annotated[str | None, _option("SIZE", "Work in one task. Default: from the input.")] = None,
+    task_timeout: Annotated[
+        float | None, _option("SECONDS", "Kill a task idle this long. Default: 300.")
+    ] = None,
+    device: Annotated[str | None, _option("auto|cpu", "Where kernels run.")] = None,
+    scheduler: Annotated[str | None, _option("ADDRESS", "Use an existing Dask cluster.")] = None,
+    state_db: StateDb = None,
+    work_dir: Annotated[str | None, _option("DIR", "Where cached work goes. Default: in OUT.")] = None,
+    forget_missing: Annotated[
+        bool, typer.Option("--forget-missing", help="Drop known sources that are no longer inputs.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show Prefect's and Dask's logs.")] = False,
+) -> None:
+    """Curate INPUT into OUT. The same command resumes a run, or takes in what is new."""
+    from .recipe import Recipe
+    from .recipe_file import build_recipe
+
+    flags = {
+        name: value
+        for name, value in context.params.items()
+        if name in Recipe.model_fields and value is not None and value is not False and value not in ((), [])
+    }
+    settings = build_recipe(recipe, flags, assignments or [])
+
+    from .run import execute
+
+    if not verbose:
+        _silence_libraries()
+    try:
+        with watching(verbose) as observer:
+            manifest = execute(settings, observer, verbose)
+    except KeyboardInterrupt:
+        raise ShardwiseError("Stopped. Finished work is kept: the same command resumes.") from None
+    show_summary(manifest, settings.output)
+
+
+@app.command()
+def status(output: Folder, state_db: StateDb = None) -> None:
+    """Show the latest run: its stages, shards, splits and deaths."""
+    from .status import show_status
+
+    show_status(output, state_db)
+
+
+@app.command()
+def why(
+    output: Folder, id: Annotated[str, typer.Argument(metavar="ID", help="An id, or SOURCE:RECORD.")]
+) -> None:
+    """Show what became of a record, beside its twin."""
+    from .why import show_why
+
+    show_why(output, id)
+
+
+@app.command()
+def verify(output: Folder) -> None:
+    """Check the files against the manifest."""
+    from .verify import show_verification
+
+    show_verification(output)
+
+
+def _silence_libraries() -> None:
+    # Only the console: a Prefect server still gets the run's logs.
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+    for name in ("distributed", "tornado", "asyncio"):
+        logging.getLogger(name).disabled = True
+    os.environ["DASK_LOGGING__DISTRIBUTED"] = "critical"
+    warnings.simplefilter("ignore")
+
+
+def main() -> None:
+    for name in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(name) is signal.SIG_DFL:  # not under nohup
+            signal.signal(name, signal.default_int_handler)
+    try:
+        app()
+    except ShardwiseError as error:
+        say(f"error: {error}", "red", stderr=True)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        say(f"error: {error}", "red", stderr=True)
+        sys.exit(1)

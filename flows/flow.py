@@ -1,0 +1,74 @@
+"""The Prefect flow: which stages run, in what order."""
+
+import contextlib
+import contextvars
+from typing import Any
+
+from prefect import Flow
+
+from ..infra.cluster.pool import Pool
+from ..infra.cluster.runner import Runner
+from ..infra.cluster.services import Services
+from ..infra.manifest import Manifest
+from ..tasks.corpus import Corpus
+from ..tasks.match.files import Duplicates, Match
+from ..tasks.match.settle import settle_stage
+from ..tasks.scan import Scan, scan_stage
+from ..tasks.sources import Source
+from ..tasks.steps.base import MatchStep, RecordStep
+from ..tasks.survey import survey_stage, surveyed
+from ..tasks.write import common_schema, write_stage
+from . import checks
+from .loop import ShardLoop
+from .publish import publish
+from .run import Run
+
+# Not a parameter, since a flow's parameters travel with every one of its tasks.
+_current: contextvars.ContextVar[tuple[Run, Services]] = contextvars.ContextVar("run")
+
+
+def run_flow(run: Run, services: Services) -> Manifest:
+    runner: Any = Runner(address=services.scheduler)
+    curate = Flow(_curate, name="shardwise", task_runner=runner, persist_result=False)
+    token = _current.set((run, services))
+    try:
+        return curate(run.output.uri)
+    finally:
+        _current.reset(token)
+
+
+def _curate(output: str) -> Manifest:
+    run, services = _current.get()
+    with contextlib.closing(Pool(run.recipe.task_timeout, services.check)) as pool:
+        return run_stages(run, pool)
+
+
+def run_stages(run: Run, pool: Pool) -> Manifest:
+    loop = ShardLoop(pool, run.ledger, run.output, run.budget, run.observer)
+    recipe, plan = run.recipe, run.plan
+    record_steps = [step for step in recipe.steps.chosen() if isinstance(step, RecordStep)]
+    match_steps = [step for step in recipe.steps.chosen() if isinstance(step, MatchStep)]
+    format = plan.output_format(recipe.output_format)
+    loop.cache.sweep()
+
+    sources = [
+        Source(file, plan.formats[file.uri], recipe.read) for file in plan.files if file.uri in plan.formats
+    ]
+    sources = [
+        surveyed(piece) for piece in checks.undamaged(run, loop.run(survey_stage(sources, recipe.text_field)))
+    ]
+    checks.announce(run, sources, match_steps)
+
+    scan = Scan(record_steps, match_steps, recipe.text_field, recipe.id_field, with_shape=format == "parquet")
+    scanned = checks.undamaged(run, loop.run(scan_stage(sources, scan, plan.identities)))
+    corpus = Corpus([source for source in sources if source.uri not in plan.damaged], scanned)
+    checks.limit_rejections(corpus, recipe.read.max_rejected)
+
+    duplicates: list[Duplicates] = []
+    for step in match_steps if len(corpus) else []:
+        (settled,) = loop.run(settle_stage(Match(step, corpus, list(duplicates), run.budget.array_bytes)))
+        duplicates.append(Duplicates(step, settled))
+
+    schema = common_schema(scanned) if scan.with_shape else None
+    written = loop.run(write_stage(corpus, duplicates, format, schema))
+    return publish(run, loop, corpus, duplicates, written)

@@ -1,0 +1,4 @@
+# Remove exact and near duplicates, and change nothing else.
+steps:
+  exact:
+  fuzzy: {threshold: 0.8}

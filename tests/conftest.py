@@ -1,0 +1,40 @@
+"""Heavy imports stay inside fixtures, so that the kernel tests run where only NumPy and Numba exist."""
+
+import os
+import tempfile
+
+import pytest
+
+_HOME = tempfile.TemporaryDirectory(prefix="shardwise-tests-")
+for _name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[_name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_HOME=_HOME.name,
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    XDG_STATE_HOME=_HOME.name,
+)
+
+
+def pytest_unconfigure():
+    _HOME.cleanup()
+
+
+@pytest.fixture(scope="session")
+def prefect_url(tmp_path_factory):
+    """One real Prefect server for all end-to-end tests."""
+    from processes import prefect_server
+
+    with prefect_server(tmp_path_factory.mktemp("prefect")) as url:
+        yield url
+
+
+@pytest.fixture
+def shardwise(prefect_url, tmp_path):
+    """The real command, run in `tmp_path` against the shared Prefect server."""
+    from processes import Command
+
+    return Command(tmp_path, prefect_url)

@@ -1,0 +1,43 @@
+"""The real stages, loop, cache and state, with tasks run in this process: a whole run takes a moment."""
+
+from shardwise.flows import Recipe
+from shardwise.flows.flow import run_stages
+from shardwise.flows.observer import Observer
+from shardwise.flows.run import open_run
+from shardwise.infra.cluster.pool import Ending
+from shardwise.infra.errors import ShardwiseError
+
+
+class InlinePool:
+    """`interfere(order)` may return an outcome, such as a Death, to stand in for running that order."""
+
+    def __init__(self, interfere=None, workers=1):
+        self.bytes_done = {}
+        self.orders = []
+        self._interfere = interfere or (lambda order: None)
+        self._workers = [f"worker-{n}" for n in range(workers)]
+        self._waiting = []
+
+    def idle_workers(self):
+        return self._workers[len(self._waiting) :]
+
+    def submit(self, worker, order):
+        self.orders.append(order)
+        self._waiting.append(order)
+
+    def wait(self):
+        order = self._waiting.pop(0)
+        try:
+            outcome = self._interfere(order) or order.carry_out(lambda size: None)
+        except ShardwiseError as error:
+            outcome = error
+        return [Ending(order, outcome)]
+
+    def ran(self, stage):
+        return [order for order in self.orders if order.name.split()[0] == stage]
+
+
+def curate(inputs, output, pool=None, observer=None, **settings):
+    recipe = Recipe(inputs=inputs, output=output, **{"memory": "2GB", **settings})
+    with open_run(recipe, observer or Observer()) as run:
+        return run_stages(run, pool or InlinePool())

@@ -1,0 +1,88 @@
+"""Real processes for end-to-end tests."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+@contextlib.contextmanager
+def prefect_server(home):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/api"
+    command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
+    environment = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
+
+    def answers():
+        assert server.poll() is None, (home / "log").read_text()
+        with contextlib.suppress(httpx.HTTPError):
+            return httpx.get(f"{url}/health", trust_env=False).is_success
+
+    with open(home / "log", "wb") as log:
+        server = subprocess.Popen([*command, "--no-ui"], env=environment, stdout=log, stderr=log)
+    try:
+        wait_for(answers, 300)
+        yield url
+    finally:
+        for process in [*psutil.Process(server.pid).children(recursive=True), server]:
+            process.kill()
+        server.wait()
+
+
+class Command:
+    """`shardwise`, able to import tests/plugins.py. With no `prefect_url` it starts a private server."""
+
+    def __init__(self, folder, prefect_url=None):
+        self.folder = folder
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+        self.environment = os.environ | {"PYTHONPATH": path}
+        if prefect_url:
+            self.environment["PREFECT_API_URL"] = prefect_url
+
+    def start(self, *arguments, **options):
+        return subprocess.Popen(
+            [Path(sys.executable).with_name("shardwise"), *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+
+    def __call__(self, *arguments, status=0, **options):
+        """Run to the end, check the exit status, and return all that was printed."""
+        with self.start(*arguments, **options) as process:
+            try:
+                printed, _ = process.communicate(timeout=600)
+            finally:
+                process.kill()
+        assert process.returncode == status, printed
+        assert "Traceback" not in printed, printed
+        return printed
