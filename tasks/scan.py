@@ -3,7 +3,6 @@
 import contextlib
 import json
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -80,7 +79,8 @@ class _Scanner:
             id_columns = [self._scan.id_field, self._scan.id_field.partition(".")[0]]
             columns = [*source.fields.columns, *id_columns] if source.fields else None
             batches = reader.read(span.start, span.stop, job.batch_bytes, columns)
-        facts: Facts = {"first_row": self._rows, "lines": 0, "rejected": 0, "seconds": Counter()}
+        seconds = dict.fromkeys(self._judges, 0.0)
+        facts: Facts = {"first_row": self._rows, "lines": 0, "rejected": 0, "seconds": seconds}
         shape = Shape()
         for batch in batches:
             for first in range(0, len(batch.records), _RECORDS_AT_ONCE):

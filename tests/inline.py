@@ -11,12 +11,13 @@ from shardwise.infra.errors import ShardwiseError
 class InlinePool:
     """`interfere(order)` may return an outcome, such as a Death, to stand in for running that order."""
 
-    def __init__(self, interfere=None, workers=1):
+    def __init__(self, interfere=None, workers=1, peak_memory=None):
         self.bytes_done = {}
         self.orders = []
         self._interfere = interfere or (lambda order: None)
         self._workers = [f"worker-{n}" for n in range(workers)]
         self._waiting = []
+        self._peak_memory = peak_memory
 
     def idle_workers(self):
         return self._workers[len(self._waiting) :]
@@ -31,7 +32,7 @@ class InlinePool:
             outcome = self._interfere(order) or order.carry_out(lambda size: None)
         except ShardwiseError as error:
             outcome = error
-        return [Ending(order, outcome)]
+        return [Ending(order, outcome, self._peak_memory)]
 
     def ran(self, stage):
         return [order for order in self.orders if order.name.split()[0] == stage]

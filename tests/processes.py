@@ -6,10 +6,10 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import httpx
 import psutil
+from usage import SHARDWISE, environment
 
 
 def wait_for(condition, seconds=120):
@@ -25,19 +25,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
 @contextlib.contextmanager
 def prefect_server(home):
     port = free_port()
     url = f"http://127.0.0.1:{port}/api"
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    environment = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
+    settings = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
 
     def answers():
         assert server.poll() is None, (home / "log").read_text()
@@ -45,7 +38,7 @@ def prefect_server(home):
             return httpx.get(f"{url}/health", trust_env=False).is_success
 
     with open(home / "log", "wb") as log:
-        server = subprocess.Popen([*command, "--no-ui"], env=environment, stdout=log, stderr=log)
+        server = subprocess.Popen([*command, "--no-ui"], env=settings, stdout=log, stderr=log)
     try:
         wait_for(answers, 300)
         yield url
@@ -56,18 +49,17 @@ def prefect_server(home):
 
 
 class Command:
-    """`shardwise`, able to import tests/plugins.py. With no `prefect_url` it starts a private server."""
+    """`shardwise`, able to import benchmarks/hazards.py. With no `prefect_url` it starts a private server."""
 
     def __init__(self, folder, prefect_url=None):
         self.folder = folder
-        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-        self.environment = os.environ | {"PYTHONPATH": path}
+        self.environment = environment()
         if prefect_url:
             self.environment["PREFECT_API_URL"] = prefect_url
 
     def start(self, *arguments, **options):
         return subprocess.Popen(
-            [Path(sys.executable).with_name("shardwise"), *map(str, arguments)],
+            [SHARDWISE, *map(str, arguments)],
             cwd=self.folder,
             env=self.environment,
             stdout=subprocess.PIPE,
