@@ -31,11 +31,12 @@ class Budget:
     workers: int
     worker_memory: int
     shard_size: int | None = None  # set by the user
+    resident: int = 0  # what the steps' libraries and models take of each worker's memory
 
     @property
     def array_bytes(self) -> int:
         """The largest array that a task may sort; sorting and grouping take several copies."""
-        return min(max(self.worker_memory - _IDLE_WORKER, 64 * MB) // 8, 256 * MB)
+        return min(max(self.worker_memory - _IDLE_WORKER - self.resident, 64 * MB) // 8, 256 * MB)
 
     def shard_bytes(self, total: int, largest: int | None = None) -> int:
         """The shard size for `total` bytes of work: equal shards, as many for each worker."""
@@ -46,13 +47,15 @@ class Budget:
         return min(largest, max(_SMALLEST_SHARD, math.ceil(total / (rounds * self.workers))))
 
 
-def floor(workers: int) -> int:
-    return _FIXED + workers * (_SMALLEST_WORKER + _OVERSHOOT)
+def floor(workers: int, resident: int = 0) -> int:
+    return _FIXED + workers * (_SMALLEST_WORKER + resident + _OVERSHOOT)
 
 
-def plan_budget(memory: int | None, workers: int | None, shard_size: int | None, input_size: int) -> Budget:
+def plan_budget(
+    memory: int | None, workers: int | None, shard_size: int | None, input_size: int, resident: int = 0
+) -> Budget:
     total = memory or int(0.75 * free_memory())
-    if total < (least := floor(workers or 1)):
+    if total < (least := floor(workers or 1, resident)):
         which = "The memory budget" if memory else "The default memory budget, 75% of what is free,"
         raise InputError(
             f"{which} is {format_size(total)}, below the floor of {format_size(least)} for "
@@ -63,10 +66,10 @@ def plan_budget(memory: int | None, workers: int | None, shard_size: int | None,
             )
         )
     if workers is None:
-        affordable = (total - _FIXED) // (_ROOMY_WORKER + _OVERSHOOT)
+        affordable = (total - _FIXED) // (_ROOMY_WORKER + resident + _OVERSHOOT)
         useful = math.ceil(input_size / (shard_size or _SMALLEST_SHARD))
         workers = max(1, min(usable_cores(), affordable, useful))
-    return Budget(total, workers, (total - _FIXED) // workers - _OVERSHOOT, shard_size)
+    return Budget(total, workers, (total - _FIXED) // workers - _OVERSHOOT, shard_size, resident)
 
 
 def free_memory(root: Path = Path("/")) -> int:

@@ -100,6 +100,7 @@ class Job:
     given: Sequence[Piece] = ()  # the results of the stage that this one needs
     give_up: str | None = None  # set for a lone record that keeps killing its worker: how it does
     progress: Callable[[int], None] = lambda size: None
+    device: str = "cpu"  # "cuda" on a worker that has a GPU
     files: dict[str, Stored] = field(default_factory=dict)
 
     @contextlib.contextmanager
@@ -130,3 +131,4 @@ class Stage:
     lasting: bool = False  # results outlive publishing
     fused: bool = False  # a shard's spans share their files so that none can be reused without the others
     may_give_up: bool = False
+    prefers_gpu: bool = False

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 class Step(Options):
     name: ClassVar[str]
 
+    def resident(self) -> int:
+        """About how many bytes its libraries and models take in each worker, before any work."""
+        return 0
+
 
 @dataclass(frozen=True)
 class Removal:
