@@ -1,19 +1,29 @@
 """The `survey` stage: how long each source is, and which of its fields hold the text."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from ..infra.errors import InputError
+from ..infra.formats.batch import Batch
 from ..infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
 from ..infra.sizes import MB
 from .sources import Readers, Source, guarded, unpack_stage
+from .text_names import NoText
 from .texts import TextFields, find_fields
 
 _SAMPLE_RECORDS = 1000
 _SAMPLE_BYTES = 4 * MB
 # A larger record is left out of the sample, since only the scan can give up on one that kills its worker.
 _LARGEST_SAMPLED = 4 * MB
+# Fixed, so that the choice of fields cannot depend on the budget.
+_BATCH_BYTES = 1 << 18
+_FURTHER_SAMPLES = 50
+
+Sample = list[dict[str, Any]]
 
 
 def survey_stage(sources: Sequence[Source], wanted: Sequence[str]) -> Stage:
@@ -38,17 +48,36 @@ def _survey(wanted: Sequence[str], job: Job) -> list[Facts]:
         source: Source = span.extent.subject
         reader = readers.open(source, largest_record=_LARGEST_SAMPLED)
         length, size = reader.extent()
-        sample: list[dict[str, Any]] = []
-        records = read = 0
-        # The batch size is fixed, so that the choice of fields cannot depend on the budget.
-        for batch in reader.read(0, length, 1 << 18):
-            sample += [record for record in batch.records if isinstance(record, dict)]
-            records, read = records + len(batch.records), read + batch.size
-            job.progress(0)
-            if len(sample) >= _SAMPLE_RECORDS or read >= _SAMPLE_BYTES:
-                break
+        samples = _samples(reader.read(0, length, _BATCH_BYTES), job)
+        sample, record_size = next(samples)
+        fields = _fields(source.uri, sample, (later for later, _ in samples), wanted) if sample else None
         job.progress(span.size)
-        fields = asdict(find_fields(source.uri, sample[:_SAMPLE_RECORDS], wanted)) if sample else None
-        return {"length": length, "size": size, "record_size": read / max(records, 1), "fields": fields}
+        return {"length": length, "size": size, "record_size": record_size, "fields": fields}
 
     return [guarded(span, survey) for span in job.spans]
+
+
+def _samples(batches: Iterable[Batch], job: Job) -> Iterator[tuple[Sample, float]]:
+    """Successive samples, at least one, each with the mean size of its records."""
+    sample: Sample = []
+    records = read = 0
+    for batch in batches:
+        sample += [record for record in batch.records if isinstance(record, dict)]
+        records, read = records + len(batch.records), read + batch.size
+        job.progress(0)
+        if len(sample) >= _SAMPLE_RECORDS or read >= _SAMPLE_BYTES:
+            yield sample, read / max(records, 1)
+            sample, records, read = [], 0, 0
+    yield sample, read / max(records, 1)
+
+
+def _fields(uri: str, first: Sample, further: Iterator[Sample], wanted: Sequence[str]) -> Facts:
+    try:
+        return asdict(find_fields(uri, first[:_SAMPLE_RECORDS], wanted))
+    except InputError as error:
+        # A sorted export can begin with all its empty rows.
+        if isinstance(error.__context__, NoText):
+            for sample in filter(None, itertools.islice(itertools.chain([first], further), _FURTHER_SAMPLES)):
+                with contextlib.suppress(InputError):
+                    return asdict(find_fields(uri, sample, wanted))
+        raise

@@ -33,6 +33,10 @@ Sample = Sequence[dict[str, Any]]
 Choice = tuple[tuple[str, ...], tuple[str, ...]]  # the fields with the text, and optional further ones
 
 
+class NoText(LookupError):
+    """These records hold no text, though later ones might."""
+
+
 def role_of(name: str) -> str:
     """One word for names that mean the same, so that `output` in one source equals `response` in another."""
     return _ROLES.get(name.lower(), name.lower())
@@ -63,7 +67,8 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
         return common[0]
     rivals = " or in ".join(" + ".join(names) for names, _ in common)
     problem = f"the text could be in {rivals}" if common else "no field with a usual name holds text"
-    raise LookupError(f"{problem}. {_listing(sample)} Name the right one with --text-field.")
+    error = LookupError if common else NoText
+    raise error(f"{problem}. {_listing(sample)} Name the right one with --text-field.")
 
 
 def _is_text(value: Any) -> bool:
@@ -106,7 +111,7 @@ def _check(sample: Sample, wanted: tuple[str, ...]) -> Choice:
             paths = {name.lower(): name for name in _kinds(sample)}
             nearest = difflib.get_close_matches(path.lower(), paths, n=1)
             hint = f"; did you mean {paths[nearest[0]]!r}?" if nearest else "."
-            raise LookupError(f"--text-field {path} is not in its first records{hint} {_listing(sample)}")
+            raise NoText(f"--text-field {path} is not in its first records{hint} {_listing(sample)}")
     values = [value for path in wanted for record in sample if (value := value_at(record, path)) is not None]
     if values and not any(map(_is_text, values)):
         raise LookupError(f"--text-field {' + '.join(wanted)} holds no text. {_listing(sample)}")
