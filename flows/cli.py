@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..infra.collector import collect_less_often
 from ..infra.errors import ShardwiseError
 from .terminal import say, show_summary, watching
 
@@ -126,6 +127,7 @@ def _silence_libraries() -> None:
 
 
 def main() -> None:
+    collect_less_often()
     for name in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(name) is signal.SIG_DFL:  # not under nohup
             signal.signal(name, signal.default_int_handler)

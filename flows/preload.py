@@ -2,10 +2,21 @@
 
 import gc
 
-from ..tasks.kernels import matching, minhash
-from . import flow  # noqa: F401
+from ..infra.collector import collect_less_often
 
-minhash.warm()
-matching.warm()
+
+def _load() -> None:
+    import pyarrow as pa
+
+    from ..tasks.kernels import matching, minhash
+    from . import flow  # noqa: F401
+
+    minhash.warm()
+    matching.warm()
+    pa.array([0])  # imports pandas, where that is installed
+
+
+collect_less_often()
+_load()
 # Collections would otherwise write to every shared object, and so copy its page into each worker.
 gc.freeze()

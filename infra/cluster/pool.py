@@ -1,5 +1,6 @@
 """The driver's side: one task on each live worker, and an honest account of how each ended."""
 
+import asyncio
 import contextlib
 import threading
 import time
@@ -170,7 +171,8 @@ class Pool:
     def _flush(self, workers: list[str]) -> None:
         if workers:
             with contextlib.suppress(OSError, KeyError):
-                self._client.run(prefect_api.flush, workers=workers, on_error="ignore")
+                # On the worker's event loop itself, Prefect would not wait for the sending.
+                self._client.run(asyncio.to_thread, prefect_api.flush, workers=workers, on_error="ignore")
 
     def _replace(self, worker: str) -> None:
         if nanny := self._workers.get(worker, {}).get("nanny"):

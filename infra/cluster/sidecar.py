@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..collector import collect_less_often
 from ..errors import ShardwiseError
 
 _START_TIMEOUT = 600  # generous, as a first start compiles kernels on a machine that may be busy
@@ -79,6 +80,7 @@ def sidecar(
 def attach() -> tuple[Path, list[str]]:
     """In a sidecar: return its folder and arguments, and end its whole group once the driver is gone."""
     folder, *arguments = sys.argv[1:]
+    collect_less_often()
 
     def watch() -> None:
         os.read(0, 1)  # nothing is ever written, so this returns when the driver's end of the pipe closes
