@@ -1,0 +1,58 @@
+"""Start-up beside an empty Prefect flow, the commands that should answer at once, and a second worker."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from usage import SHARDWISE
+
+EMPTY_FLOW = "from prefect import flow; flow(lambda: None, name='empty')()"
+
+
+def seconds(*command: object, status: int = 0) -> float:
+    started = time.monotonic()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode != status:
+        sys.exit(done.stderr)
+    return time.monotonic() - started
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, nargs="?", help="to run with one worker and with two")
+    corpus = parser.parse_args().corpus
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(
+            PREFECT_HOME=f"{folder}/prefect",
+            PREFECT_SERVER_ALLOW_EPHEMERAL_MODE="true",
+            PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS="120",
+            PREFECT_SERVER_ANALYTICS_ENABLED="false",
+            DO_NOT_TRACK="1",
+        )
+        (two := Path(folder, "two.jsonl")).write_text('{"text": "a"}\n{"text": "b"}\n')
+        rounds = [
+            (
+                seconds(sys.executable, "-c", EMPTY_FLOW),
+                seconds(SHARDWISE, "run", two, "-o", f"{folder}/{n}"),
+                seconds(SHARDWISE, "--help"),
+                seconds(SHARDWISE, "status", f"{folder}/{n}"),
+                seconds(SHARDWISE, "run", two, "-o", folder, "--set", "fuzzy.treshold=1", status=2),
+            )
+            for n in range(4)
+        ]
+        # The first round pays for Prefect's migrations and for compiling.
+        medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+        names = ["an empty Prefect flow", "a two-record run", "--help", "status", "a mistyped option"]
+        for name, median in zip(names, medians, strict=True):
+            print(f"{name}: {median:.2f} s", flush=True)
+    if corpus:
+        beyond = []
+        for workers in (1, 2):
+            with tempfile.TemporaryDirectory() as out:
+                beyond.append(seconds(SHARDWISE, "run", corpus, "-o", out, "--workers", workers) - medians[1])
+        print(f"beyond start-up: {beyond[0]:.1f} s with one worker, {beyond[1]:.1f} s with two")
