@@ -2,7 +2,7 @@
 
 import enum
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from ..infra.columns import Column, Rows, gather, groups
 from ..infra.formats.ranges import Reader
 from ..infra.shards import Piece, cache_key
 from .sources import Source
+from .splice import load_edits, splice
 from .steps.base import MatchStep
 
 
@@ -33,9 +34,11 @@ RECORD = np.dtype(
         ("stop", "<i8"),
         ("number", "<i8"),  # its line or row, counted from the start of its span
         ("ids_start", "<i8"),
-        ("notes_start", "<i8"),
+        ("notes_start", "<i8"),  # why it was rejected or removed; of a living record, what steps changed
         ("ids_size", "<u4"),
         ("notes_size", "<u4"),
+        ("characters", "<u4"),  # of its text, as it was read
+        ("cause", "<u4"),  # a hash of the step and the reason, if it is not alive
         ("has_id", "?"),
         ("fate", "u1"),
     ]
@@ -58,6 +61,8 @@ class Corpus:
         self.rejected = 0
         self.first_rejected: str | None = None
         self.seconds: Counter[str] = Counter()
+        self.tallies: dict[str, dict[str, int]] = {}  # by step
+        counted: dict[str, Counter[str]] = defaultdict(Counter)
         self._parts: list[Rows] = []
         places = []
         position = {source.uri: n for n, source in enumerate(sources)}
@@ -77,6 +82,11 @@ class Corpus:
             tally.lines += facts["lines"]
             self.rejected += facts["rejected"]
             self.seconds.update(facts["seconds"])
+            self.tallies |= facts["summaries"]
+            for step, counts in facts["tallies"].items():
+                counted[step].update(counts)
+        for step, total in counted.items():
+            self.tallies[step] = self.tallies.get(step, {}) | dict(sorted(total.items()))
         self._part_bounds = np.cumsum([0, *(part.count for part in self._parts)])
         self._part_places = np.array(places, np.int64).reshape(-1, 2)
         self.bounds = np.cumsum([0, *(tally.records for tally in tallies)])  # each source's first record
@@ -118,7 +128,26 @@ class Corpus:
         self, reader: Reader, records: np.ndarray, rows: np.ndarray, batch_bytes: int
     ) -> Iterator[bytes | pa.RecordBatch]:
         """These records of one source, as the scan left them."""
-        return reader.fetch(rows["start"], rows["stop"], batch_bytes)
+        chunks = reader.fetch(rows["start"], rows["stop"], batch_bytes)
+        edited = (rows["notes_size"] > 0) & (rows["fate"] == Fate.ALIVE)
+        return self._edited(chunks, records, rows, edited) if edited.any() else chunks
+
+    def _edited(
+        self,
+        chunks: Iterator[bytes | pa.RecordBatch],
+        records: np.ndarray,
+        rows: np.ndarray,
+        edited: np.ndarray,
+    ) -> Iterator[bytes | pa.RecordBatch]:
+        first = 0
+        for chunk in chunks:
+            count = chunk.count(b"\n") if isinstance(chunk, bytes) else chunk.num_rows
+            if len(within := np.flatnonzero(edited[first : first + count])):
+                blobs = self._blobs("notes", records[first + within], rows[first + within])
+                edits = (load_edits(memoryview(blob.as_buffer())) for array in blobs for blob in array)
+                chunk = splice(chunk, dict(zip(within.tolist(), edits, strict=True)))
+            first += count
+            yield chunk
 
     def _blobs(self, file: str, records: np.ndarray, rows: np.ndarray) -> Iterator[pa.Array]:
         for part, place in groups(self._part_of(records)):

@@ -5,16 +5,27 @@ from typing import Any
 
 from .chats import Slot
 
+Path = tuple[str | int, ...]  # the keys and indices that lead to a value
+
 
 def locate(holder: Any, path: str) -> Slot | None:
-    """Where the field is, if it is there. A key may itself hold dots, and a number indexes a list."""
+    """Where the field is, if it is there."""
+    if not (keys := keys_to(holder, path)):
+        return None
+    for key in keys[:-1]:
+        holder = holder[key]
+    return holder, keys[-1]
+
+
+def keys_to(holder: Any, path: str) -> Path:
+    """Empty if the field is not there. A key may itself hold dots, and a number indexes a list."""
     if (key := _key(holder, path)) is not None:
-        return holder, key
+        return (key,)
     for head in _heads(path):
         key = _key(holder, head)
-        if key is not None and (slot := locate(holder[key], path[len(head) + 1 :])):
-            return slot
-    return None
+        if key is not None and (keys := keys_to(holder[key], path[len(head) + 1 :])):
+            return key, *keys
+    return ()
 
 
 def value_at(record: dict[str, Any], path: str) -> Any:

@@ -2,22 +2,24 @@
 
 import contextlib
 import json
-import time
+import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..infra.errors import InputError
 from ..infra.formats.batch import Batch
-from ..infra.formats.rejection import Rejection, excerpt
+from ..infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
 from ..infra.formats.shapes import Shape
 from ..infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
 from .corpus import RECORD, Fate
+from .judging import Draft, Judges
 from .sources import Readers, Source, guarded, unpack_stage
-from .steps.base import MatchStep, RecordStep, Removal
-from .texts import Text, find_fields, record_id
+from .splice import dump_edits
+from .steps.base import MatchStep, RecordStep, redacted
+from .texts import Text, TextFields, find_fields, record_id
 
 # Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
 _RECORDS_AT_ONCE = 8192
@@ -67,7 +69,7 @@ class _Scanner:
         self._readers = Readers(job.given)
         names = ["records", "ids", "notes", *(step.name for step in scan.match_steps)]
         self._sinks = {name: stack.enter_context(job.create(name)) for name in names}
-        self._judges = {} if job.give_up else {step.name: step.judge() for step in scan.record_steps}
+        self._judges = Judges([] if job.give_up else scan.record_steps)
         self._rows = 0
 
     def scan(self, span: Span) -> Facts:
@@ -79,8 +81,7 @@ class _Scanner:
             id_columns = [self._scan.id_field, self._scan.id_field.partition(".")[0]]
             columns = [*source.fields.columns, *id_columns] if source.fields else None
             batches = reader.read(span.start, span.stop, job.batch_bytes, columns)
-        seconds = dict.fromkeys(self._judges, 0.0)
-        facts: Facts = {"first_row": self._rows, "lines": 0, "rejected": 0, "seconds": seconds}
+        facts: Facts = {"first_row": self._rows, "lines": 0, "rejected": 0, **self._judges.new_facts()}
         shape = Shape()
         for batch in batches:
             for first in range(0, len(batch.records), _RECORDS_AT_ONCE):
@@ -105,38 +106,55 @@ class _Scanner:
             batch.numbers[part],
         )
         extract = source.fields.extract if source.fields else self._extract_unsurveyed
-        found = [record if type(record) is Rejection else extract(record) for record in records]
-        notes = {n: asdict(text) for n, text in enumerate(found) if type(text) is Rejection}
-        rows["fate"][list(notes)] = Fate.REJECTED
-        if notes:
-            facts["rejected"] += len(notes)
-            facts.setdefault("first_rejected", [int(rows["number"][min(notes)]), notes[min(notes)]["reason"]])
+        found: list[Any] = [record if type(record) is Rejection else extract(record) for record in records]
+        notes: dict[int, bytes] = {}
+
+        def settle(n: int, fate: Fate, cause: str, **note: object) -> None:
+            rows["fate"][n], rows["cause"][n] = fate, zlib.crc32(cause.encode(errors="replace"))
+            notes[n] = json.dumps(note).encode()
+
+        for n in [n for n, text in enumerate(found) if type(text) is Rejection]:
+            steps, reason, head = self._scan.record_steps, found[n].reason, found[n].excerpt
+            reason, head = redacted(steps, reason), redacted(steps, head, len(head) >= EXCERPT_CHARACTERS)
+            settle(n, Fate.REJECTED, reason, reason=reason, excerpt=head)
+            facts["rejected"] += 1
+            facts.setdefault("first_rejected", [int(rows["number"][n]), reason])
         alive = np.flatnonzero(rows["fate"] == Fate.ALIVE).tolist()
         texts: list[Any] = [found[n] for n in alive] if notes else found
+        # Taken first, since a step may edit the field that names the record.
+        field = self._scan.id_field
+        ids = [None if type(record) is Rejection else record_id(record, field) for record in records]
+        rows["characters"][alive if notes else slice(None)] = [len(text.body) for text in texts]
 
-        for name, judge in self._judges.items():
-            started = time.perf_counter()
-            removals: Sequence[Removal | None] = judge([text.body for text in texts]) if texts else []
-            facts["seconds"][name] += time.perf_counter() - started
-            for n, removal in zip(alive, removals, strict=True):
-                if removal:
-                    rows["fate"][n], notes[n] = Fate.REMOVED, {"step": name, **asdict(removal)}
-            alive = [n for n in alive if n not in notes]
-            texts = [found[n] for n in alive]
+        if self._judges:
+            drafts = {
+                n: Draft(records[n], source.fields or self._fields(records[n]), found[n]) for n in alive
+            }
+            del found, texts  # or a long text would be held both as it was and as it is
+            self._judges.run(list(drafts.values()), facts)
+            for n, draft in drafts.items():
+                if draft.removal:
+                    name, removal = draft.removal
+                    reason = f"{removal.reason} {removal.detail}".rstrip()
+                    settle(
+                        n, Fate.REMOVED, name + removal.reason, step=name, reason=reason, score=removal.score
+                    )
+                elif draft.edits:
+                    notes[n] = dump_edits(draft.edits)
+            alive = [n for n in alive if not drafts[n].removal]
+            texts = [drafts[n].text for n in alive]
 
         for step in self._scan.match_steps:
             signatures = step.sign(texts) if texts else np.zeros((0, step.lanes), np.uint16)
-            if notes:
+            if len(alive) < len(rows):
                 signed, signatures = signatures, np.zeros((len(rows), step.lanes), np.uint16)
                 signatures[alive] = signed
             self._sinks[step.name].write(signatures)
 
-        field = self._scan.id_field
-        ids = [None if type(record) is Rejection else record_id(record, field) for record in records]
         rows["has_id"] = [id is not None for id in ids]
         self._append("ids", rows, slice(None), [id.encode() if id else b"" for id in ids])
         noted = sorted(notes)
-        self._append("notes", rows, noted, [json.dumps(notes[n]).encode() for n in noted])
+        self._append("notes", rows, noted, [notes[n] for n in noted])
         self._sinks["records"].write(rows.view(np.uint8))
         self._rows += len(rows)
         return [records[n] for n in alive] if notes else records
@@ -147,9 +165,12 @@ class _Scanner:
         rows[f"{file}_size"][which] = sizes
         self._sinks[file].write(b"".join(values))
 
+    def _fields(self, record: dict[str, Any]) -> TextFields:
+        return find_fields("no text", [record], self._scan.text_fields)
+
     def _extract_unsurveyed(self, record: dict[str, Any]) -> Text | Rejection:
         """For a source whose first records were too large or too broken to show where its text is."""
         try:
-            return find_fields("no text", [record], self._scan.text_fields).extract(record)
+            return self._fields(record).extract(record)
         except InputError as error:
             return Rejection(excerpt(str(error)), "")

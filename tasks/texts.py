@@ -1,7 +1,7 @@
 """The text and the id of a record, as the steps see them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..infra.errors import InputError
 from ..infra.formats import json_codec
 from ..infra.formats.rejection import Rejection, excerpt
 from . import chats
-from .fields import columns_of, locate, value_at
+from .fields import Path, columns_of, keys_to, locate, value_at
 from .text_names import CHATS, SETUP, choose, reading_order, role_of
 
 
@@ -17,6 +17,11 @@ from .text_names import CHATS, SETUP, choose, reading_order, role_of
 class Text:
     whole: str  # what `exact` compares
     body: str  # what every other step sees: no system prompts, no tool lists
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one string of the record, rather than a chat or several fields."""
+        return self.whole is self.body
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,30 @@ class TextFields:
         except RecursionError:
             return Rejection("nested too deeply to compare", "")
 
+    def rewrite(self, record: dict[str, Any], edit: Callable[[str], str]) -> dict[Path, str]:
+        """Pass every string in these fields through `edit`, in place. Returns those that changed."""
+        changed: dict[Path, str] = {}
+        for name in self._paths:
+            if not (slot := locate(record, name)):
+                continue
+            (holder, key), value, path = slot, _read(record, name), keys_to(record, name)
+            if isinstance(value, list) and value is not holder[key]:  # a chat that a string spells out
+                if _rewrite([value], 0, (), edit):
+                    holder[key] = changed[path] = json_codec.encode(value)
+            else:
+                changed |= _rewrite(holder, key, path, edit)
+        return changed
+
+    def strings(self, record: dict[str, Any]) -> list[str]:
+        found: list[str] = []
+
+        def note(text: str) -> str:
+            found.append(text)
+            return text
+
+        self.rewrite(record, note)
+        return found
+
     def _rejection(self, record: dict[str, Any]) -> Rejection:
         states = (
             f"{name} is {json_codec.kind_of(value_at(record, name)) if locate(record, name) else 'missing'}"
@@ -61,14 +90,27 @@ class TextFields:
         return Rejection(excerpt("no text: " + ", ".join(states)), excerpt(json_codec.encode(record)))
 
 
+def _rewrite(holder: Any, key: str | int, path: Path, edit: Callable[[str], str]) -> dict[Path, str]:
+    value, changed = _decoded(holder[key]), {}
+    if isinstance(value, str):
+        if (new := edit(value)) != value:
+            holder[key] = changed[path] = new
+    elif isinstance(value, dict | list):
+        for inner in value if isinstance(value, dict) else range(len(value)):
+            changed |= _rewrite(value, inner, (*path, inner), edit)
+    return changed
+
+
+def _decoded(value: Any) -> Any:
+    """Some Parquet writers store text without marking it as such."""
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return value
+
+
 def _read(record: dict[str, Any], name: str) -> Any:
-    value = value_at(record, name) if "." in name else record.get(name)
-    if isinstance(value, bytes):
-        # Some Parquet writers store text without marking it as such.
-        try:
-            value = value.decode()
-        except UnicodeDecodeError:
-            return value
+    value = _decoded(value_at(record, name) if "." in name else record.get(name))
     if isinstance(value, str) and name.lower() in (*CHATS, "tools", "functions"):
         return value if (chat := chats.from_cell(value)) is None else chat
     return value

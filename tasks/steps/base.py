@@ -1,6 +1,7 @@
-"""The two kinds of step: those that judge a record alone, and those that match it with earlier ones."""
+"""The kinds of step: those that judge or edit a record alone, and those that match it with earlier ones."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
@@ -23,23 +24,55 @@ class Step(Options):
 
 @dataclass(frozen=True)
 class Removal:
-    reason: str
+    reason: str  # one of a few, by which the report groups records
     score: float | None = None
+    detail: str = ""  # follows the reason in the audit
 
 
-Judge = Callable[[list[str]], Sequence[Removal | None]]
+Tally = Counter[str]  # whatever a step wants counted in the manifest
+Verdict = Removal | str | None  # None keeps the text, and a string takes its place
+Judge = Callable[[list[str], Tally], Sequence[Verdict]]
+Editor = Callable[[str, Tally], str]
 
 
 class RecordStep(Step):
     """A step that runs inside the scan."""
 
     def identity(self) -> object:
-        """All that its verdicts depend on. Called once, before any work, so it may refuse bad options."""
+        """All that its results depend on. Called once, before any work, so it may refuse bad options."""
         return self
+
+    def summary(self) -> dict[str, int]:
+        """Called on a worker: counts for the manifest that do not add up over records."""
+        return {}
+
+
+class FilterStep(RecordStep):
+    """A step that judges a record by its text. It can replace only a text that is a single string."""
+
+    reads_setup: ClassVar[bool] = False  # its texts include system prompts and tool lists
 
     @abstractmethod
     def judge(self) -> Judge:
-        """Called on a worker: a function that gives each text of a batch a removal, or None to keep it."""
+        """Called on a worker: a function that gives each text of a batch a verdict."""
+
+
+class EditStep(RecordStep):
+    """A step that rewrites each string of a record's text: every turn, system prompt and tool call."""
+
+    @abstractmethod
+    def editor(self) -> Editor: ...
+
+    def redact(self, excerpt: str, cut: bool) -> str:
+        """Text that the scan did not edit, made fit to be shown. `cut`: it may end in the middle of a word."""
+        return self.editor()(excerpt, Counter())
+
+
+def redacted(steps: Sequence[Step], excerpt: str, cut: bool = False) -> str:
+    for step in steps:
+        if isinstance(step, EditStep):
+            excerpt = step.redact(excerpt, cut)
+    return excerpt
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from ...infra.errors import InputError
-from .base import Judge, RecordStep, Removal
+from .base import FilterStep, Judge, Removal, Tally
 
 
-class Custom(RecordStep):
+class Custom(FilterStep):
     """Keep the records for which your function returns true."""
 
     name = "custom"
@@ -63,7 +63,7 @@ class Custom(RecordStep):
             raise InputError(f"custom.function: {self.function} is not a function.")
         removal = Removal(f"refused by {self.function}")
 
-        def judge(texts: list[str]) -> list[Removal | None]:
+        def judge(texts: list[str], tally: Tally) -> list[Removal | None]:
             return [None if keep else removal for keep in self._verdicts(function(list(texts)), len(texts))]
 
         return judge
