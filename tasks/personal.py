@@ -1,0 +1,155 @@
+"""Where a text holds e-mail addresses, public IP addresses and secret keys.
+
+A text may itself be JSON, as the arguments of a tool call are. So no span holds a quote or half an escape,
+and an escape such as backslash-n counts as a gap. Every pattern is bounded or never steps back, and starts
+with a literal or a small class, so that the time is linear and mostly spent in a fast search.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable, Iterator
+
+VERSION = 1
+
+Span = tuple[int, int]
+
+_LETTER = "A-Za-zÀ-ÖØ-öø-ɏА-я"
+_DOMAIN = re.compile(rf"@(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}([{_LETTER}]{{2,24}}+)")
+# Matched on reversed text. An apostrophe is taken only as in O'Brien, since most are quotes.
+_MAILBOX = re.compile(rf"(?:[{_LETTER}0-9._%+-]|'(?=[OoDd](?![A-Za-z]))){{1,64}}")
+_ESCAPE = re.compile(r"u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[bfnrt]")
+_PACKAGE_VERSION = re.compile(r"@v?\d+\.\d")
+# As in icon@2x.png and getty@tty1.service.
+_FILE_ENDINGS = re.compile("png|jpe?g|gif|svg|webp|m?js|json|css|html|txt|ya?ml|service|socket|timer", re.I)
+
+_IPV4 = re.compile(r"[0-9](?<![0-9]{2})(?<![0-9]\.[0-9])[0-9]{0,2}(?:\.[0-9]{1,3}){3}(?!\.?[0-9])")
+# Every public IPv6 address starts with 2 or 3.
+_IPV6 = re.compile(r"[23](?<![0-9][23])[0-9a-fA-F]{3}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]{0,31}+(?![A-Za-z0-9])")
+_VERSION_BEFORE = re.compile(
+    r"(?:(?:version|\b(?:v|ver|rev|revision|release|build|firmware|kernel|section|chapter|clause))s?"
+    r"""(?: is| number)?[\s\\"':=.]{0,8}|§ ?|[a-z][=<>~]=|\b(?:chrome|edg|firefox|safari|opr|version)/"""
+    r"|(?<!\\)[a-z])\Z",
+    re.I,
+)
+_VERSION_AFTER = re.compile(
+    r"[-.+~_]?(?:alpha|beta|rc\d|dev\d|post\d|final|tar\b|tgz|zip\b|jar\b|exe\b)", re.I
+)
+_ABOUT_VERSIONS = re.compile(r"version|upgrad|updat|releas|install|patch", re.I)
+_ABOUT_NETWORKS = re.compile(
+    r"(?<![a-z])(?:ip|ipv4|ips|dns|ping|ssh|inet|src|dst|nat)(?![a-z])"
+    r"|addr|server|host|gateway|proxy|resolver|connect|route|client|login|//\d|\d:\d\d|@\d",
+    re.I,
+)
+_RESOLVERS = ("8.8.8.8", "8.8.4.4", "9.9.9.9")
+
+
+def _key(prefix: str, rest: str, before: str = "[A-Za-z0-9]") -> tuple[str, re.Pattern[str]]:
+    start = re.escape(prefix)
+    return prefix, re.compile(rf"({start}(?:(?<!{before}{start})|(?<=\\[nrt]{start})){rest})", re.ASCII)
+
+
+_KEYS = [
+    *(_key(prefix, r"[A-Z0-9]{16}\b") for prefix in ("AKIA", "ASIA")),  # AWS
+    _key("AIza", r"[\w-]{35,}+"),  # Google
+    _key("gh", r"[pousr]_[A-Za-z0-9]{30,}+"),
+    _key("github_pat_", r"\w{22,}+"),
+    _key("glpat-", r"[\w-]{20,}+"),
+    _key("hf_", r"[A-Za-z0-9]{30,}+"),
+    _key("npm_", r"[A-Za-z0-9]{36,}+"),
+    _key("pypi-AgE", r"[\w-]{40,}+"),
+    _key("xox", r"[abeprs]-[\w-]{10,}+"),  # Slack
+    *(_key(prefix, r"(?:live|test)_[A-Za-z0-9]{16,}+") for prefix in ("sk_", "rk_")),  # Stripe
+    _key("SG.", r"[\w-]{22}\.[\w-]{43}"),  # SendGrid
+    # OpenAI and Anthropic. The long run tells a key from words joined by hyphens.
+    _key("sk-", r"(?=[\w-]{0,80}?[A-Za-z0-9]{16})[\w-]{20,}+"),
+    _key("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+", before=r"[\w-]"),  # a JSON Web Token
+    ("://", re.compile(r"""://[^\s/:@"'\\]{0,64}+:([^\s/@"'\\<$]{1,128}+)@""")),  # a password in a URL
+    (
+        "PRIVATE KEY",
+        re.compile(
+            r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+            r"(?:(?:\s|\\{1,4}[nr])*+(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]{1,80}+"
+            r"|(?:[A-Za-z0-9+/=]|\\/){16,}+|[A-Za-z0-9+/=]++(?=(?:\s|\\{1,4}[nr]){1,8}+(?:=\S{4}\s+)?-----END)))*+"
+            r"(?:(?:\s|\\{1,4}[nr])*+-----END [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?)"
+        ),
+    ),
+]
+# A value with no telling prefix, after a word that says what it is.
+_ASSIGNED = re.compile(
+    r"""(?:(?:(?:api|access|secret|private)[_ -]?key|secret|token|password)[\\"']{0,3} ?[:=] ?[\\"']{0,3}"""
+    r"|bearer )(?=[\w/+-]{0,64}?[0-9])(?=[\w/+-]{0,64}?[a-z])([\w/+-]{20,}+=*+)",
+    re.ASCII | re.IGNORECASE,
+)
+_ASSIGNED_WORDS = re.compile(rb"key|secret|token|password|bearer ")
+
+
+def _secrets(text: str) -> Iterator[Span]:
+    if len(text) < 8:
+        return
+    spans = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
+    # Searching without regard to case is slow, so it is done only near the words, found in one byte a letter.
+    lowered, reached = text.encode("ascii", "replace").lower(), 0
+    for word in _ASSIGNED_WORDS.finditer(lowered):
+        for start in range(max(reached, word.start() - 8), word.start() + 1):
+            if found := _ASSIGNED.match(text, start):
+                spans.append(found.span(1))
+                reached = found.end()
+                break
+    yield from sorted(spans)
+
+
+def _emails(text: str) -> Iterator[Span]:
+    reached = 0
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        mailbox = _MAILBOX.match(text[max(reached, at - 64) : at][::-1])
+        if not mailbox or _FILE_ENDINGS.fullmatch(domain[1]) or _PACKAGE_VERSION.match(domain[0]):
+            continue
+        start = at - mailbox.end()
+        if text[start - 1 : start] == "\\" and (escape := _ESCAPE.match(text, start, at)):
+            start = min(escape.end(), at)
+        while start < at and text[start] in ".-+%":
+            start += 1
+        if start < at and text[start:at] != "git":  # git@host is a repository's address
+            reached = domain.end()
+            yield start, reached
+
+
+def _addresses(text: str) -> Iterator[Span]:
+    spans = [
+        found.span() for found in _IPV4.finditer(text) if _is_public(found[0]) and not _is_version(found)
+    ]
+    for found in _IPV6.finditer(text) if ":" in text else ():
+        address = found[0] if found[0].endswith("::") else found[0].removesuffix(":")
+        # A Python slice such as [2000::2] is spelled like an address.
+        if len(address) > 9 and _is_public(address):
+            spans.append((found.start(), found.start() + len(address)))
+    yield from sorted(spans)
+
+
+def _is_public(text: str) -> bool:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return address.is_global and not address.is_multicast
+
+
+def _is_version(found: re.Match[str]) -> bool:
+    """Four small numbers are a version or a section unless the words nearby speak of networks."""
+    start, stop = found.span()
+    before, after = found.string[max(0, start - 40) : start], found.string[stop : stop + 24]
+    if _VERSION_BEFORE.search(before) or _VERSION_AFTER.match(after):
+        return True
+    numbers = list(map(int, found[0].split(".")))
+    if max(numbers[:2]) > 20 or max(numbers) > 99 or found[0] in _RESOLVERS:
+        return False
+    return bool(_ABOUT_VERSIONS.search(before)) or not _ABOUT_NETWORKS.search(before + found[0] + after)
+
+
+# In this order, since a password in a URL looks like the start of an e-mail address.
+FINDERS: dict[str, tuple[Callable[[str], Iterator[Span]], str, str]] = {
+    "secret": (_secrets, "secret keys", "<SECRET_KEY>"),
+    "email": (_emails, "e-mail addresses", "<EMAIL>"),
+    "ip": (_addresses, "IP addresses", "<IP_ADDRESS>"),
+}

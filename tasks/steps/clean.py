@@ -1,0 +1,77 @@
+"""The `clean` step: mojibake and control characters."""
+
+import functools
+import importlib.metadata
+import re
+
+from .base import EditStep, Editor, Tally
+
+# All but tab, line feed, form feed and carriage return; and the byte-order mark.
+_CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufeff]")
+_ASCII_CONTROLS = bytes([*range(9), 11, *range(14, 32), 127])
+_BORDER = re.compile(r"[!-~]")
+# ftfy is slow, so it sees only the line around a suspect, and of a long line only this much on either side.
+_REACH = 1000
+
+
+class Clean(EditStep):
+    """Repair mojibake and remove control characters. Quotes, widths, entities and spacing stay."""
+
+    name = "clean"
+
+    def identity(self) -> object:
+        return self, importlib.metadata.version("ftfy")
+
+    def editor(self) -> Editor:
+        _suspect()
+        return _clean
+
+
+def _clean(text: str, tally: Tally) -> str:
+    if text.isascii():
+        if len(text.encode().translate(None, _ASCII_CONTROLS)) == len(text):
+            return text
+    elif (repaired := _repair(text)) is not text:
+        tally["texts with mojibake"] += 1
+        text = repaired
+    if not _CONTROL.search(text):
+        return text
+    from ftfy.fixes import remove_terminal_escapes
+
+    tally["texts with control characters"] += 1
+    # Word processors write a vertical tab for a line break: without it two words would join.
+    return _CONTROL.sub("", remove_terminal_escapes(text).replace("\v", "\n"))
+
+
+@functools.cache
+def _suspect() -> re.Pattern[str]:
+    """What all mojibake holds: the first two bytes of a UTF-8 sequence as some code page shows them."""
+    from ftfy.chardata import CHARMAP_ENCODINGS
+
+    def shown(codes: range) -> str:
+        characters = {character for page in CHARMAP_ENCODINGS for character in bytes(codes).decode(page)}
+        return re.escape("".join(sorted(characters)))
+
+    first, second = shown(range(0xC2, 0xF5)), shown(range(0x80, 0xC0))
+    # Also Windows-1252 read as Latin-1, and a second byte that went from a no-break space to a space.
+    return re.compile(f"[{first}\x80-\x9f](?:[{second}]|(?<=[\x80-\x9f])|(?<=[ÂÃ]) )")
+
+
+def _repair(text: str) -> str:
+    """Returns the same object if there is nothing to repair."""
+    search, pieces, copied, seen = _suspect().search, [], 0, 0
+    while suspect := search(text, seen):
+        import ftfy
+
+        at = suspect.start()
+        start = max(seen, at - _REACH)
+        start = text.rfind("\n", start, at) + 1 or start
+        if (seen := text.find("\n", at, at + _REACH)) < 0:
+            border = _BORDER.search(text, at + _REACH, at + 64 * _REACH)
+            seen = border.start() if border else min(len(text), at + 64 * _REACH)
+        line = text[start:seen]
+        # Where bytes were lost there is nothing to restore, and guessing would destroy the rest.
+        if (fixed := ftfy.fix_encoding(line, replace_lossy_sequences=False)) != line:
+            pieces += text[copied:start], fixed
+            copied = seen
+    return "".join([*pieces, text[copied:]]) if pieces else text
