@@ -6,15 +6,25 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer, model_vali
 
 from ...infra.options import Options, unknown
 from .base import Step
+from .clean import Clean
 from .custom import Custom
+from .decontaminate import Decontaminate
 from .exact import Exact
 from .fuzzy import Fuzzy
+from .language import Language
+from .pii import Pii
+from .quality import Quality
 
 
 class Steps(Options):
     """The steps to run. They always run in this order."""
 
+    clean: Clean | None = None
+    language: Language | None = None
+    quality: Quality | None = None
     custom: Custom | None = None
+    pii: Pii | None = None
+    decontaminate: Decontaminate | None = None
     exact: Exact | None = None
     fuzzy: Fuzzy | None = None
 
