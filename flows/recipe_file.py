@@ -55,8 +55,18 @@ def build_recipe(name: str | None, flags: Mapping[str, Any], assignments: Sequen
         raise InputError("\n".join(_explain(problem) for problem in error.errors()[:10])) from None
 
 
+def built_in_text(name: str) -> str:
+    if name not in (built_in := _built_in()):
+        raise InputError(unknown("recipe", name, built_in))
+    return built_in[name].read_text()
+
+
+def _built_in() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(_BUILT_IN.glob("*.yaml"))}
+
+
 def _read(name: str) -> dict[str, Any]:
-    built_in = {file.stem: file for file in _BUILT_IN.glob("*.yaml")}
+    built_in = _built_in()
     path = built_in.get(name, Path(name).expanduser())
     try:
         with open(path, "rb") as file:

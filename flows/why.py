@@ -17,7 +17,9 @@ from ..infra.formats.lookup import record_at
 from ..infra.formats.options import ReadOptions
 from ..infra.formats.writers import read_records
 from ..infra.manifest import FileEntry, published_manifest
-from ..tasks.texts import Text, find_fields
+from ..tasks.excerpts import text_to_show
+from ..tasks.steps import Steps
+from ..tasks.steps.base import Step
 from .terminal import say, show_table
 
 _SHOWN_CHARACTERS = 600
@@ -44,6 +46,11 @@ class _Audit:
     def __init__(self, location: str) -> None:
         self.uri = storage.absolute(location)
         self.manifest = published_manifest(self.uri)
+        # Sources still hold what the run masked.
+        steps = {
+            name: given for name, given in self.manifest.recipe["steps"].items() if name in ("clean", "pii")
+        }
+        self._editing: list[Step] = Steps.model_validate(steps).chosen()
 
     def query(self, text: str) -> _Query:
         name, _, number = text.rpartition(":")
@@ -85,11 +92,7 @@ class _Audit:
         return self._text(record_at(file, ReadOptions.model_validate(self.manifest.recipe["read"]), record))
 
     def _text(self, record: Row) -> str:
-        try:
-            found = find_fields("", [record], self.manifest.recipe["text_field"]).extract(record)
-        except InputError:
-            found = None
-        text = found.body if isinstance(found, Text) else json.dumps(record, ensure_ascii=False, default=str)
+        text = text_to_show(record, self.manifest.recipe["text_field"], self._editing)
         more = len(text) - _SHOWN_CHARACTERS
         return text[:_SHOWN_CHARACTERS] + (f"... ({more:,} more characters)" if more > 0 else "")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..infra.errors import DamagedSource, InputError
+from ..infra.formats import json_codec
 from ..infra.formats.detect import NotData, detect
 from ..infra.formats.options import ReadOptions
 from ..infra.formats.rejection import Rejection
@@ -51,7 +52,8 @@ def read_items(source: Source, wanted: Sequence[str]) -> Iterator[Item]:
         fields = TextFields(find_fields(source.uri, sample, present or wanted).names)
         for number, record in itertools.chain(head, records):
             id = record_id(record, "id")
-            yield Item(f"{source.uri}:{number}" + (f" ({id[:100]})" if id else ""), fields.strings(record))
+            name = f"{json_codec.escape_surrogates(source.uri)}:{number}" + (f" ({id[:100]})" if id else "")
+            yield Item(name, fields.strings(record))
     except (InputError, DamagedSource) as error:
         raise _refusal(error) from None
 

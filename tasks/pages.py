@@ -10,8 +10,8 @@ from .steps.quality_rules import C4, ENGLISH, SPACES, FineWeb, Measures
 _MEASURED = 1 << 21
 # One character of such a script says as much as several letters, and such texts often quote English.
 _UNSPACED_SHARE = 0.15
-# English prose has a stop word in every six tokens, and no other language has this many.
-_PLAINLY_ENGLISH = 0.08
+# English prose has a stop word in about every eight tokens, and no other language has this many.
+_PLAINLY_ENGLISH = 0.05
 _SURELY_FOREIGN = 0.5
 
 

@@ -135,10 +135,7 @@ class _Scanner:
             for n, draft in drafts.items():
                 if draft.removal:
                     name, removal = draft.removal
-                    reason = f"{removal.reason} {removal.detail}".rstrip()
-                    settle(
-                        n, Fate.REMOVED, name + removal.reason, step=name, reason=reason, score=removal.score
-                    )
+                    settle(n, Fate.REMOVED, name + removal.reason, step=name, **removal.as_note())
                 elif draft.edits:
                     notes[n] = dump_edits(draft.edits)
             alive = [n for n in alive if not drafts[n].removal]

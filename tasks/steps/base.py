@@ -28,6 +28,10 @@ class Removal:
     score: float | None = None
     detail: str = ""  # follows the reason in the audit
 
+    def as_note(self) -> dict[str, object]:
+        detailed = {"reason": f"{self.reason} {self.detail}", "kind": self.reason} if self.detail else {}
+        return {"reason": self.reason, "score": self.score} | detailed
+
 
 Tally = Counter[str]  # whatever a step wants counted in the manifest
 Verdict = Removal | str | None  # None keeps the text, and a string takes its place

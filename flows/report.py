@@ -1,0 +1,78 @@
+"""Writing report.html, and the warnings that it repeats."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..infra import storage
+from ..infra.errors import ShardwiseError
+from ..infra.manifest import Manifest
+from ..infra.shards import Extent, Span
+from ..infra.state import database
+from ..infra.state.history import read_history
+from ..tasks.corpus import Corpus
+from ..tasks.digest import FILE, Digest
+from ..tasks.match.files import Duplicates
+from ..tasks.sources import unpack_stage
+from ..tasks.steps.decontaminate import UNCHECKED
+from .loop import ShardLoop
+from .report_page import render
+from .run import Run
+
+NAME = "report.html"
+
+_FEW_RECORDS = 1 << 16
+_SOURCES_NAMED = 5
+
+
+def make_digest(
+    run: Run, loop: ShardLoop, corpus: Corpus, duplicates: Sequence[Duplicates], kept: int
+) -> Any:
+    """None if it cannot be had: a finished corpus must not go unpublished for want of examples."""
+    if kept == len(corpus) <= _FEW_RECORDS:  # no text is to be read, so this is not worth a task
+        return Digest(corpus, duplicates, [], []).gather()
+    spans = [Span(Extent(source.key, source.uri, 1, source.size, source), 0, 1) for source in corpus.sources]
+    work = Digest(corpus, duplicates, run.recipe.steps.chosen(), loop.cache.find(unpack_stage(spans)))
+    try:
+        (piece,) = loop.run(work.stage())
+    except ShardwiseError as error:
+        run.observer.warn(f"{NAME} has no examples or histograms: {error}")
+        return None
+    return json.loads(storage.read_bytes(piece.uri(FILE)))
+
+
+def write_report(run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]], digest: Any) -> None:
+    """`fates` counts each source's records as kept, as rejected, or under the step that removed them."""
+    warnings = [*_heavy_losses(fates), *_unchecked_items(manifest)]
+    for warning in warnings:
+        run.observer.warn(warning)
+    with database.connect(run.output, run.recipe.state_db) as engine:
+        history = read_history(engine, database.owner(run.output, run.recipe.state_db))
+    page = render(manifest, fates, warnings, digest, history)
+    storage.write_bytes(storage.join(run.output.uri, NAME), page.encode(), scratch=run.output.local)
+
+
+def _heavy_losses(fates: Mapping[str, Counter[str]]) -> list[str]:
+    heavy = [(uri, counts) for uri, counts in fates.items() if 2 * counts["kept"] < counts.total()]
+    heavy.sort(key=lambda source: source[1]["kept"] - source[1].total())
+    warnings = []
+    for uri, counts in heavy[:_SOURCES_NAMED]:
+        lost = counts - Counter(kept=counts["kept"])
+        ((cause, most),) = lost.most_common(1)
+        warnings.append(
+            f"{uri} lost {lost.total():,} of its {counts.total():,} records "
+            f"({lost.total() / counts.total():.0%}); {most:,} were "
+            + (cause if cause == "rejected" else f"removed by {cause}")
+        )
+    if len(heavy) > _SOURCES_NAMED:
+        warnings.append(f"{len(heavy) - _SOURCES_NAMED:,} more sources lost most of their records")
+    return warnings
+
+
+def _unchecked_items(manifest: Manifest) -> list[str]:
+    return [
+        f"decontaminate left out {count:,} of {step.tally['items']:,} {UNCHECKED}"
+        for step in manifest.steps
+        if (count := step.tally.get(UNCHECKED))
+    ]
