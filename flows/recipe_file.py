@@ -1,5 +1,6 @@
 """Making a recipe out of a YAML file, flags and `--set`, with errors that a person can act on."""
 
+import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -39,7 +40,9 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.number_or_text)
 
 
-def build_recipe(name: str | None, flags: Mapping[str, Any], assignments: Sequence[str] = ()) -> Recipe:
+def build_recipe(
+    name: str | None, flags: Mapping[str, Any], assignments: Sequence[str] = (), needs_output: bool = True
+) -> Recipe:
     """Flags override the recipe, and assignments override both."""
     settings = _read(name) if name else {}
     steps = spelled_out(settings.get("steps", Recipe.model_fields["steps"].default.model_dump()))
@@ -49,6 +52,8 @@ def build_recipe(name: str | None, flags: Mapping[str, Any], assignments: Sequen
     settings = {**settings, **flags, "steps": steps}
     for assignment in assignments:
         _assign(settings, assignment)
+    if not needs_output:
+        settings.setdefault("output", os.devnull)
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:

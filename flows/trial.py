@@ -4,18 +4,19 @@ import math
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter, ValidationError
 
 from ..infra.budget import plan_budget
 from ..infra.errors import InputError
 from ..infra.formats.options import ReadOptions
 from ..infra.manifest import Manifest
 from ..infra.output import Output
-from ..infra.sizes import MB, format_size
+from ..infra.sizes import MB, Size, format_size
 from ..infra.state import database
 from ..infra.state.history import read_history
 from ..tasks.sampling import Sample, draw
@@ -23,8 +24,10 @@ from ..tasks.sources import Source
 from ..tasks.steps.base import RecordStep
 from .plan import Plan, make_plan
 from .recipe import Recipe
-from .terminal import say, show_table
+from .run import execute
+from .terminal import say, show_table, watching
 
+_SIZE, _LARGEST = 8 * MB, 1000 * MB
 _MOST_SOURCES = 2000
 _STREAMED = 128 * MB  # of all the sources that must be read from their start
 
@@ -41,7 +44,7 @@ class Forecast:
     report: Path
 
 
-def run_trial(recipe: Recipe, size: int, execute: Callable[[Recipe], Manifest]) -> Forecast:
+def run_trial(recipe: Recipe, size: int, run: Callable[[Recipe], Manifest]) -> Forecast:
     """Only lists and reads the recipe's inputs. Of its own folder, it leaves just the report."""
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
     resident = sum(step.resident() for step in recipe.steps.chosen())
@@ -58,7 +61,7 @@ def run_trial(recipe: Recipe, size: int, execute: Callable[[Recipe], Manifest]) 
             "read": ReadOptions.model_validate({"max_rejected": 1, "max_depth": recipe.read.max_depth}),
             **dict.fromkeys(["scheduler", "state_db", "work_dir", "shard_size", "workers"]),
         }
-        manifest = execute(recipe.model_copy(update=own))
+        manifest = run(recipe.model_copy(update=own))
         fates = _fates(manifest, out, weights)
         fates["rejected"] += sum(sample.rejected * sample.weight * stride for sample in samples)
         scale = sum(s.size * weights[s.uri] for s in manifest.sources) / sum(s.size for s in manifest.sources)
@@ -130,8 +133,18 @@ def _work_bytes(out: Path) -> int:
     return sum(file.stat().st_size for file in files if not file.parent.name.startswith("report"))
 
 
-def show_forecast(forecast: Forecast, matching: Sequence[str]) -> None:
-    """`matching` names the steps that compare records with each other."""
+def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
+    try:
+        wanted = TypeAdapter(Size).validate_python(size or _SIZE)
+    except ValidationError:
+        wanted = 0
+    if not 0 < wanted <= _LARGEST:
+        raise InputError(
+            f"--trial-size needs a size such as 8MB, up to {format_size(_LARGEST)}, not {size!r}."
+        )
+    with watching(verbose) as observer:
+        forecast = run_trial(recipe, wanted, lambda sampled: execute(sampled, observer, verbose))
+    matching = [step.name for step in recipe.steps.chosen() if step.name in ("exact", "fuzzy", "semantic")]
     read = sum(forecast.fates.values())
     whole = round(read) == forecast.sampled
     rows: list[tuple[object, ...]] = [("read", round(read), "")]

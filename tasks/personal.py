@@ -83,9 +83,15 @@ _ASSIGNED = re.compile(
 _ASSIGNED_WORDS = re.compile(rb"key|secret|token|password|bearer ")
 
 
+_SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)
+
+
+def is_harmless(text: str) -> bool:
+    """A quick answer for most turns of a chat, where starting each search would cost more than running it."""
+    return len(text) < 256 and not _SUSPECT.search(text)
+
+
 def _secrets(text: str) -> Iterator[Span]:
-    if len(text) < 8:
-        return
     spans = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
     # Searching without regard to case is slow, so it is done only near the words, found in one byte a letter.
     lowered, reached = text.encode("ascii", "replace").lower(), 0

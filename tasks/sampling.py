@@ -1,5 +1,6 @@
 """A small sample of a source, for a trial."""
 
+import itertools
 import math
 import os
 import time
@@ -85,7 +86,11 @@ def _places(batch: Batch) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def _store(file: Path, chunks: Iterator[bytes | pa.RecordBatch], tabular: bool) -> None:
-    if tabular:
-        pq.write_table(pa.Table.from_batches(chunks), os.fspath(file))
-    else:
-        file.write_bytes(b"".join(chunks))
+    if not tabular:
+        with file.open("wb") as sink:
+            sink.writelines(chunks)
+        return
+    first: pa.RecordBatch = next(chunks)
+    with pq.ParquetWriter(os.fspath(file), first.schema) as writer:
+        for batch in itertools.chain([first], chunks):
+            writer.write_batch(batch)
