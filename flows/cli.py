@@ -66,6 +66,10 @@ def run(
     forget_missing: Annotated[
         bool, typer.Option("--forget-missing", help="Drop known sources that are no longer inputs.")
     ] = False,
+    trial: Annotated[
+        bool, typer.Option("--trial", help="Run on a sample, show what to expect, and leave OUT alone.")
+    ] = False,
+    trial_size: Annotated[str | None, _option("SIZE", "The sample of a trial. Default: 8MB.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show Prefect's and Dask's logs.")] = False,
 ) -> None:
     """Curate INPUT into OUT. The same command resumes a run, or takes in what is new."""
@@ -77,18 +81,31 @@ def run(
         for name, value in context.params.items()
         if name in Recipe.model_fields and value is not None and value is not False and value not in ((), [])
     }
-    settings = build_recipe(recipe, flags, assignments or [])
+    trial = trial or trial_size is not None
+    settings = build_recipe(recipe, flags, assignments or [], needs_output=not trial)
 
     from .run import execute
 
     if not verbose:
         _silence_libraries()
+    if trial:
+        from .trial import show_trial
+
+        return show_trial(settings, trial_size, verbose)
     try:
         with watching(verbose) as observer:
             manifest = execute(settings, observer, verbose)
     except KeyboardInterrupt:
         raise ShardwiseError("Stopped. Finished work is kept: the same command resumes.") from None
-    show_summary(manifest, settings.output)
+    return show_summary(manifest, settings.output)
+
+
+@app.command("recipe")
+def print_recipe(name: Annotated[str, typer.Argument(metavar="NAME", help="dedup, web or chat.")]) -> None:
+    """Print a built-in recipe, to copy and change."""
+    from .recipe_file import built_in_text
+
+    sys.stdout.write(built_in_text(name))
 
 
 @app.command()

@@ -19,6 +19,7 @@ from ..infra.shards import Piece
 from ..tasks.corpus import Corpus
 from ..tasks.match.files import Duplicates
 from .loop import ShardLoop
+from .report import make_digest, write_report
 from .run import Run
 
 
@@ -43,6 +44,7 @@ def publish(
     if (counts := _counts(total)).read != len(corpus):
         raise AssertionError(f"{len(corpus)} records were read, but {counts.read} are accounted for")
 
+    digest = make_digest(run, loop, corpus, duplicates, counts.kept)
     plan = run.plan
     fields = {source.uri: str(source.fields) for source in corpus.sources if source.fields}
     capped = {found.step.name: found.piece.facts["capped"] for found in duplicates}
@@ -56,6 +58,7 @@ def publish(
                 removed=total[name],
                 seconds=corpus.seconds.get(name),
                 capped_buckets=capped.get(name),
+                tally=corpus.tallies.get(name, {}),
             )
             for name in (step.name for step in run.recipe.steps.chosen())
         ],
@@ -80,6 +83,7 @@ def publish(
         skipped=[SkippedEntry(uri=uri, reason=reason) for uri, reason in plan.skipped.items()],
         **files,
     )
+    write_report(run, manifest, by_source, digest)
     run.output.publish(manifest, built)
     loop.cache.prune()
     for uri, cause in plan.damaged.items():

@@ -11,6 +11,8 @@ from ..infra.state import database
 from ..infra.state.history import History, read_history
 from .terminal import say, show_table
 
+STAGE_HEADINGS = ["stage", "shards done", "left", "splits", "deaths", "work", "task seconds", "peak memory"]
+
 
 def show_status(location: str, state_db: str | None) -> None:
     output, history = Output(location), None
@@ -45,7 +47,7 @@ def _show_run(history: History, output: Output) -> None:
         say(run.error, "red")
 
 
-def _show_stages(history: History) -> None:
+def stage_rows(history: History) -> list[tuple[object, ...]]:
     shards: dict[str, Counter[str]] = defaultdict(Counter)
     done = Counter[str]()
     for stage, status, count, size in history.stages:
@@ -56,7 +58,7 @@ def _show_stages(history: History) -> None:
         stage: (f"{seconds or 0:.1f}", format_size(peak) if peak else "")
         for stage, seconds, peak in history.usage
     }
-    rows = [
+    return [
         (
             stage,
             count["done"],
@@ -68,10 +70,12 @@ def _show_stages(history: History) -> None:
         )
         for stage, count in shards.items()
     ]
+
+
+def _show_stages(history: History) -> None:
     say("")
-    if rows:
-        headings = ["stage", "shards done", "left", "splits", "deaths", "work", "task seconds", "peak memory"]
-        show_table(headings, rows, right=range(1, 8))
+    if rows := stage_rows(history):
+        show_table(STAGE_HEADINGS, rows, right=range(1, 8))
     else:
         say(
             "No shard has run."

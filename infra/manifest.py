@@ -40,6 +40,7 @@ class StepEntry(BaseModel):
     removed: int = 0
     seconds: float | None = None  # for steps that run inside the scan
     capped_buckets: int | None = None  # for matching steps
+    tally: dict[str, int] = Field(default_factory=dict)  # records changed, rules skipped and the like
 
 
 class FileEntry(BaseModel):
