@@ -29,7 +29,8 @@ class _Head(io.RawIOBase):
         self.taken = self._before = 0
 
     def took(self, size: int) -> None:
-        self._before, self.taken = self.taken, self.taken + size
+        if size:
+            self._before, self.taken = self.taken, self.taken + size
 
     def write(self, data: Any) -> int:
         block = bytes(data)

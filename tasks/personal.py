@@ -1,8 +1,7 @@
 """Where a text holds e-mail addresses, public IP addresses and secret keys.
 
-A text may itself be JSON, as the arguments of a tool call are. So no span holds a quote or half an escape,
-and an escape such as backslash-n counts as a gap. Every pattern is bounded or never steps back, and starts
-with a literal or a small class, so that the time is linear and mostly spent in a fast search.
+Every pattern is bounded or never steps back, and starts with a literal or a small class, so that the time is
+linear and mostly spent in a fast search.
 """
 
 import ipaddress
@@ -17,7 +16,7 @@ _LETTER = "A-Za-zÀ-ÖØ-öø-ɏА-я"
 _DOMAIN = re.compile(rf"@(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}([{_LETTER}]{{2,24}}+)")
 # Matched on reversed text. An apostrophe is taken only as in O'Brien, since most are quotes.
 _MAILBOX = re.compile(rf"(?:[{_LETTER}0-9._%+-]|'(?=[OoDd](?![A-Za-z]))){{1,64}}")
-_ESCAPE = re.compile(r"u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[bfnrt]")
+_ESCAPE = re.compile(r'\\\\*+(?:u([0-9a-fA-F]{4})|([bfnrt])|(["/]))?')
 _PACKAGE_VERSION = re.compile(r"@v?\d+\.\d")
 # As in icon@2x.png and getty@tty1.service.
 _FILE_ENDINGS = re.compile("png|jpe?g|gif|svg|webp|m?js|json|css|html|txt|ya?ml|service|socket|timer", re.I)
@@ -27,8 +26,8 @@ _IPV4 = re.compile(r"[0-9](?<![0-9]{2})(?<![0-9]\.[0-9])[0-9]{0,2}(?:\.[0-9]{1,3
 _IPV6 = re.compile(r"[23](?<![0-9][23])[0-9a-fA-F]{3}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]{0,31}+(?![A-Za-z0-9])")
 _VERSION_BEFORE = re.compile(
     r"(?:(?:version|\b(?:v|ver|rev|revision|release|build|firmware|kernel|section|chapter|clause))s?"
-    r"""(?: is| number)?[\s\\"':=.]{0,8}|§ ?|[a-z][=<>~]=|\b(?:chrome|edg|firefox|safari|opr|version)/"""
-    r"|(?<!\\)[a-z])\Z",
+    r"""(?: is| number)?[\s"':=.]{0,12}|§ ?|[a-z][=<>~]=|\b(?:chrome|edg|firefox|safari|opr|version)/"""
+    r"|[a-z])\Z",
     re.I,
 )
 _VERSION_AFTER = re.compile(
@@ -45,7 +44,7 @@ _RESOLVERS = ("8.8.8.8", "8.8.4.4", "9.9.9.9")
 
 def _key(prefix: str, rest: str, before: str = "[A-Za-z0-9]") -> tuple[str, re.Pattern[str]]:
     start = re.escape(prefix)
-    return prefix, re.compile(rf"({start}(?:(?<!{before}{start})|(?<=\\[nrt]{start})){rest})", re.ASCII)
+    return prefix, re.compile(rf"({start}(?<!{before}{start}){rest})", re.ASCII)
 
 
 _KEYS = [
@@ -63,20 +62,20 @@ _KEYS = [
     # OpenAI and Anthropic. The long run tells a key from words joined by hyphens.
     _key("sk-", r"(?=[\w-]{0,80}?[A-Za-z0-9]{16})[\w-]{20,}+"),
     _key("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+", before=r"[\w-]"),  # a JSON Web Token
-    ("://", re.compile(r"""://[^\s/:@"'\\]{0,64}+:([^\s/@"'\\<$]{1,128}+)@""")),  # a password in a URL
+    ("://", re.compile(r"""://++[^\s/:@"'\\]{0,64}+:([^\s/@"'\\<$]{1,128}+)@""")),  # a password in a URL
     (
         "PRIVATE KEY",
         re.compile(
             r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-            r"(?:(?:\s|\\{1,4}[nr])*+(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]{1,80}+"
-            r"|(?:[A-Za-z0-9+/=]|\\/){16,}+|[A-Za-z0-9+/=]++(?=(?:\s|\\{1,4}[nr]){1,8}+(?:=\S{4}\s+)?-----END)))*+"
-            r"(?:(?:\s|\\{1,4}[nr])*+-----END [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?)"
+            r"(?:\s*+(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]{1,80}+|[A-Za-z0-9+/=]{16,}+"
+            r"|[A-Za-z0-9+/=]++(?=\s{1,32}+(?:=\S{4}\s{1,32})?-----END)))*+"
+            r"(?:\s*+-----END [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?)"
         ),
     ),
 ]
 # A value with no telling prefix, after a word that says what it is.
 _ASSIGNED = re.compile(
-    r"""(?:(?:(?:api|access|secret|private)[_ -]?key|secret|token|password)[\\"']{0,3} ?[:=] ?[\\"']{0,3}"""
+    r"""(?:(?:(?:api|access|secret|private)[_ -]?key|secret|token|password)["']{0,8} ?[:=] ?["']{0,8}"""
     r"|bearer )(?=[\w/+-]{0,64}?[0-9])(?=[\w/+-]{0,64}?[a-z])([\w/+-]{20,}+=*+)",
     re.ASCII | re.IGNORECASE,
 )
@@ -86,22 +85,44 @@ _ASSIGNED_WORDS = re.compile(rb"key|secret|token|password|bearer ")
 _SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)
 
 
+def spans(find: Callable[[str], Iterator[Span]], text: str) -> Iterator[Span]:
+    """What `find` finds, in order and without overlap.
+
+    A text may itself be JSON, as the arguments of a tool call are. So it is searched with each escape filled
+    with the character that it stands for, and no span holds half an escape.
+    """
+    seen, reached = _ESCAPE.sub(_filled, text) if "\\" in text else text, 0
+    for start, stop in find(seen):
+        while start > reached and text[start - 1] != seen[start - 1] == seen[start]:
+            start -= 1
+        while stop < len(text) and text[stop] != seen[stop] == seen[stop - 1]:
+            stop += 1
+        if stop > reached:
+            yield max(start, reached), stop
+            reached = stop
+
+
+def _filled(escape: re.Match[str]) -> str:
+    code, gap, mark = escape.groups()
+    return (chr(int(code, 16)) if code else "\n" if gap else mark or "\\") * len(escape[0])
+
+
 def is_harmless(text: str) -> bool:
     """A quick answer for most turns of a chat, where starting each search would cost more than running it."""
     return len(text) < 256 and not _SUSPECT.search(text)
 
 
 def _secrets(text: str) -> Iterator[Span]:
-    spans = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
+    keys = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
     # Searching without regard to case is slow, so it is done only near the words, found in one byte a letter.
     lowered, reached = text.encode("ascii", "replace").lower(), 0
     for word in _ASSIGNED_WORDS.finditer(lowered):
         for start in range(max(reached, word.start() - 8), word.start() + 1):
             if found := _ASSIGNED.match(text, start):
-                spans.append(found.span(1))
+                keys.append(found.span(1))
                 reached = found.end()
                 break
-    yield from sorted(spans)
+    yield from sorted(keys)
 
 
 def _emails(text: str) -> Iterator[Span]:
@@ -112,8 +133,6 @@ def _emails(text: str) -> Iterator[Span]:
         if not mailbox or _FILE_ENDINGS.fullmatch(domain[1]) or _PACKAGE_VERSION.match(domain[0]):
             continue
         start = at - mailbox.end()
-        if text[start - 1 : start] == "\\" and (escape := _ESCAPE.match(text, start, at)):
-            start = min(escape.end(), at)
         while start < at and text[start] in ".-+%":
             start += 1
         if start < at and text[start:at] != "git":  # git@host is a repository's address
@@ -122,15 +141,15 @@ def _emails(text: str) -> Iterator[Span]:
 
 
 def _addresses(text: str) -> Iterator[Span]:
-    spans = [
+    addresses = [
         found.span() for found in _IPV4.finditer(text) if _is_public(found[0]) and not _is_version(found)
     ]
     for found in _IPV6.finditer(text) if ":" in text else ():
         address = found[0] if found[0].endswith("::") else found[0].removesuffix(":")
         # A Python slice such as [2000::2] is spelled like an address.
         if len(address) > 9 and _is_public(address):
-            spans.append((found.start(), found.start() + len(address)))
-    yield from sorted(spans)
+            addresses.append((found.start(), found.start() + len(address)))
+    yield from sorted(addresses)
 
 
 def _is_public(text: str) -> bool:

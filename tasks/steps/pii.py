@@ -26,19 +26,17 @@ class Pii(EditStep):
         return self, VERSION
 
     def editor(self) -> Editor:
-        from ..personal import FINDERS, is_harmless
+        from ..personal import FINDERS, is_harmless, spans
 
         finders = [finder for kind, finder in FINDERS.items() if kind in self.kinds]
 
         def mask(text: str, tally: Tally) -> str:
             for find, label, placeholder in () if is_harmless(text) else finders:
                 pieces, copied = [], 0
-                for start, stop in find(text):
-                    if stop > copied:
-                        if start >= copied:
-                            pieces += text[copied:start], placeholder
-                            tally[label] += 1
-                        copied = stop
+                for start, stop in spans(find, text):
+                    pieces += text[copied:start], placeholder
+                    tally[label] += 1
+                    copied = stop
                 if pieces:
                     text = "".join([*pieces, text[copied:]])
             return text
