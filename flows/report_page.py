@@ -74,7 +74,12 @@ def _funnel(manifest: Manifest) -> Html:
     losses = [("rejected", manifest.counts.rejected, {})] if manifest.counts.rejected else []
     for name, lost, tally in losses + [(step.name, step.removed, step.tally) for step in manifest.steps]:
         left -= lost
-        notes = tag("small", "; ".join(f"{count:,} {what}" for what, count in tally.items()))
+        notes = tag(
+            "small",
+            "; ".join(
+                f"{count:,} {what}" for what, count in sorted(tally.items(), key=lambda t: t[0] != "changed")
+            ),
+        )
         rows.append([name, bar(read, kept=left, removed=lost), left, lost, _share(lost, read), notes])
     return table(["", "", "left", "lost", "of all", ""], rows, right=[2, 3, 4])
 
@@ -120,7 +125,7 @@ def _from_digest(digest: dict[str, Any], short: Shorten) -> list[Html | None]:
         ),
         _section(
             "Examples for each reason",
-            [_cause(cause, short, n < 1) for n, cause in enumerate(digest["causes"])],
+            [_cause(cause, short, len(digest["causes"]) < 3) for cause in digest["causes"]],
             tag("p", others) if digest["other_causes"] else None,
         ),
         _section(

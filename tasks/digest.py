@@ -125,7 +125,8 @@ class _Walk:
             if name != "exact":
                 bins = np.clip((choices["score"] * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
                 self.scores[name] = self.scores.get(name, 0) + np.bincount(bins, minlength=SCORE_BINS)
-                choices["rank"] = choices["rank"] // 2 * 2 + choices["score"]
+                # By score, with ties left to chance so that they do not all come from the first source.
+                choices["rank"] = choices["rank"] // 2 * 2 + choices["score"] + choices["rank"] % 1 * 1e-9
                 _keep_least(self.weakest, name, choices, _PAIRS)
         bins = (2 * np.log2(np.maximum(rows["characters"], 1))).astype(np.int64).clip(0, LENGTH_BINS - 1)
         self.lengths[0] += np.bincount(bins[~lost], minlength=LENGTH_BINS)

@@ -69,7 +69,7 @@ class Excerpts:
         wanted = np.flatnonzero(small & (rows["fate"] != Fate.REJECTED))
         for n, part in groups(corpus.source_of(records[wanted])):
             source, places = corpus.sources[n], wanted[part]
-            read = self._read(source, rows[places]) if self.at_hand[n] else None
+            read = self._read(source, records[places], rows[places]) if self.at_hand[n] else None
             for place in places.tolist():
                 if record := next(read, None) if read else self._stream(source, shown[place]["record"]):
                     text = text_to_show(record, source.fields or (), self._steps)
@@ -77,8 +77,8 @@ class Excerpts:
                 self._progress(0)
         return dict(zip(records.tolist(), shown, strict=True))
 
-    def _read(self, source: Source, rows: np.ndarray) -> Iterator[dict[str, Any]]:
-        for chunk in self._readers.open(source).fetch(rows["start"], rows["stop"], MB):
+    def _read(self, source: Source, records: np.ndarray, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+        for chunk in self._corpus.fetch(self._readers.open(source), records, rows, MB):
             if isinstance(chunk, bytes):
                 yield from map(json_codec.decode, chunk.split(b"\n")[:-1])
             else:
@@ -125,4 +125,5 @@ def differences(first: str | None, second: str | None) -> list[tuple[str, str]] 
 def _ends(text: str, tail: int) -> str:
     if len(text) <= _CONTEXT + tail + 20:
         return text
-    return f"{text[:_CONTEXT]} […] {text[len(text) - tail :]}"
+    start, end = text[:_CONTEXT], text[len(text) - tail :]
+    return f"{start.rpartition(' ')[0] or start} […] {end.partition(' ')[2] or end}"

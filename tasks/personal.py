@@ -23,7 +23,9 @@ _FILE_ENDINGS = re.compile("png|jpe?g|gif|svg|webp|m?js|json|css|html|txt|ya?ml|
 
 _IPV4 = re.compile(r"[0-9](?<![0-9]{2})(?<![0-9]\.[0-9])[0-9]{0,2}(?:\.[0-9]{1,3}){3}(?!\.?[0-9])")
 # Every public IPv6 address starts with 2 or 3.
-_IPV6 = re.compile(r"[23](?<![0-9][23])[0-9a-fA-F]{3}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]{0,31}+(?![A-Za-z0-9])")
+_IPV6 = re.compile(
+    r"[23](?<![0-9][23])(?<![0-9a-fA-F]{4}:[23])(?<!::[23])[0-9a-fA-F]{3}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]{0,31}+(?![A-Za-z0-9])"
+)
 _VERSION_BEFORE = re.compile(
     r"(?:(?:version|\b(?:v|ver|rev|revision|release|build|firmware|kernel|section|chapter|clause))s?"
     r"""(?: is| number)?[\s"':=.]{0,12}|§ ?|[a-z][=<>~]=|\b(?:chrome|edg|firefox|safari|opr|version)/"""
@@ -33,6 +35,7 @@ _VERSION_BEFORE = re.compile(
 _VERSION_AFTER = re.compile(
     r"[-.+~_]?(?:alpha|beta|rc\d|dev\d|post\d|final|tar\b|tgz|zip\b|jar\b|exe\b)", re.I
 )
+_HEADING = re.compile(r"\.[ \xa0]\S")
 _ABOUT_VERSIONS = re.compile(r"version|upgrad|updat|releas|install|patch", re.I)
 _ABOUT_NETWORKS = re.compile(
     r"(?<![a-z])(?:ip|ipv4|ips|dns|ping|ssh|inet|src|dst|nat)(?![a-z])"
@@ -167,6 +170,8 @@ def _is_version(found: re.Match[str]) -> bool:
     if _VERSION_BEFORE.search(before) or _VERSION_AFTER.match(after):
         return True
     numbers = list(map(int, found[0].split(".")))
+    if max(numbers[1:]) < 40 and not before.rpartition("\n")[2].strip(" #*") and _HEADING.match(after):
+        return True
     if max(numbers[:2]) > 20 or max(numbers) > 99 or found[0] in _RESOLVERS:
         return False
     return bool(_ABOUT_VERSIONS.search(before)) or not _ABOUT_NETWORKS.search(before + found[0] + after)

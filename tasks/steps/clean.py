@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import re
+from collections.abc import Iterator
 
 from .base import EditStep, Editor, Tally
 
@@ -12,6 +13,7 @@ _ASCII_CONTROLS = bytes([*range(9), 11, *range(14, 32), 127])
 _BORDER = re.compile(r"[!-~]")
 # ftfy is slow, so it sees only the line around a suspect, and of a long line only this much on either side.
 _REACH = 1000
+_AT_ONCE = 1 << 20
 
 
 class Clean(EditStep):
@@ -28,6 +30,30 @@ class Clean(EditStep):
 
 
 def _clean(text: str, tally: Tally) -> str:
+    if len(text) <= _AT_ONCE:
+        return _clean_part(text, tally)
+    # Appended part by part, which Python does in place, a huge text is held twice rather than four times.
+    cleaned, changed, found = "", False, Tally()
+    for start, stop in _parts(text):
+        part = _clean_part(text[start:stop], found)
+        if found and not changed:
+            cleaned, changed = text[:start], True
+        if changed:
+            cleaned += part
+    tally.update(found.keys())
+    return cleaned if changed else text
+
+
+def _parts(text: str) -> Iterator[tuple[int, int]]:
+    start = 0
+    while (limit := start + _AT_ONCE) < len(text):
+        stop = text.rfind("\n", start, limit) + 1 or text.rfind(" ", start, limit) + 1 or limit
+        yield start, stop
+        start = stop
+    yield start, len(text)
+
+
+def _clean_part(text: str, tally: Tally) -> str:
     if text.isascii():
         if len(text.encode().translate(None, _ASCII_CONTROLS)) == len(text):
             return text

@@ -72,6 +72,7 @@ class Decontaminate(FilterStep):
 
     def judge(self) -> Judge:
         evidence = _evidence(self, self._sources())
+        evidence.search([""])  # loads the kernel, which would otherwise count as the first batch's time
 
         def judge(texts: list[str], tally: Tally) -> list[Verdict]:
             return [

@@ -1,6 +1,6 @@
 """The `quality` step: length bounds, and the heuristics of Gopher, C4 and FineWeb."""
 
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import Field, field_validator, model_validator
 
@@ -8,7 +8,10 @@ from ...infra.options import unknown
 from ...infra.sizes import MB
 from .. import languages
 from .base import FilterStep, Judge, Removal, Tally, Verdict
-from .quality_rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition
+from .quality_rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition, Measures
+
+if TYPE_CHECKING:
+    from ..pages import Page
 
 RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 
@@ -59,10 +62,13 @@ class Quality(FilterStep):
 
     def judge(self) -> Judge:
         if self.rules:
+            from ..pages import Page
+
             # Loads the kernels and the model, which would otherwise count as the first batch's time.
-            self._by_rules(
-                " ".join(f"Dies ist der Satz Nummer {chr(97 + n) * 3}." for n in range(20)), Tally()
-            )
+            page = Page("Grüße aus Wien.")
+            page.breaks()
+            for name in self.rules:
+                list(self._measure(name, page, spaced=True)[1])
         return lambda texts, tally: [self._by_length(text) or self._by_rules(text, tally) for text in texts]
 
     def _by_length(self, text: str) -> Removal | None:
@@ -81,13 +87,16 @@ class Quality(FilterStep):
         page = Page(text)
         tally.update(broken := page.breaks())
         for name in self.rules:
-            if name == "c4":
-                kept, measures = page.c4(self.c4, spaced=SPACES not in broken)
-                page = Page(kept) if self.c4.rewrite and kept != text else page
-            elif name == "fineweb":
-                measures = page.fineweb(self.fineweb)
-            else:
-                measures = page.repetition() if name == "gopher_repetition" else page.quality()
+            kept, measures = self._measure(name, page, spaced=SPACES not in broken)
             if removal := getattr(self, name).first_failure(measures, broken):
                 return removal
+            if self.c4.rewrite and kept != page.text:
+                page = Page(kept)
         return None if page.text is text else page.text
+
+    def _measure(self, rules: RuleSet, page: "Page", spaced: bool) -> tuple[str, Measures]:
+        if rules == "c4":
+            return page.c4(self.c4, spaced)
+        if rules == "fineweb":
+            return page.text, page.fineweb(self.fineweb)
+        return page.text, page.repetition() if rules == "gopher_repetition" else page.quality()

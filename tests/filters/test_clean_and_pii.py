@@ -33,6 +33,12 @@ def test_a_long_line_is_repaired_throughout():
     assert clean("Привет café, ".encode().decode("latin-1") * 500) == "Привет café, " * 500
 
 
+def test_a_huge_text_is_cleaned_in_parts_and_counted_once():
+    filler, tally = "sound text\n" * 120_000, Counter()
+    assert Clean().editor()(f"{filler}cafÃ©\x00{filler}cafÃ©", tally) == f"{filler}café{filler}café"
+    assert tally == {"texts with mojibake": 1, "texts with control characters": 1}
+
+
 def test_control_characters_go():
     assert clean("\ufeffa\x00b\x07 \x1b[31mred\x1b[0m\x7f\vc\td\f") == "ab red\nc\td\f"
     assert clean("it\x92s \ud800") == "it’s \ud800"
@@ -88,10 +94,11 @@ def test_what_the_surroundings_give_away(text, expected):
 @pytest.mark.parametrize(
     "text",
     [
-        "127.0.0.1 10.0.0.1 192.168.1.20 255.255.255.0 224.0.0.251 ::1 fe80::1 2001:db8::1 999.1.1.1",
+        "127.0.0.1 10.0.0.1 192.168.1.20 255.255.255.0 224.0.0.251 ::1 fe80::1 fd00:2345:1::abcd 2001:db8::1 999.1.1.1",
         'version 93.184.216.34, v1.2.3.4, "version": "41.2.3.4", pkg==23.1.0.2, Chrome/120.0.0.0',
         "Python 3.11.7.1 and 1.2.3.4; 1.3.6.1.4.1.311; 44.1.2.3-beta",
         "4.2.1.3 Scope",
+        "On the server.\n43.6.4.2. Loops",
         "Upgrade the server to 2.4.1.3",
         "icon@2x.png react@18.2.0-rc.one git@github.com:a/b @app.route a @ b.T",
         "task-management-and-scheduling-tools sk-learn-is-a-library-of-models 2019:12:30 x[2000::2]",
