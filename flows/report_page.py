@@ -32,10 +32,11 @@ def render(
     digest: Any,
     history: History | None,
 ) -> str:
-    folder = os.path.commonprefix([source.uri for source in manifest.sources]).rpartition("/")[0] + "/"
+    paths = [source.uri.split("/")[:-1] for source in manifest.sources]
+    folder = "/".join(os.path.commonprefix(paths))  # noqa: RUF071
 
     def short(text: str) -> str:
-        return text.removeprefix(folder if len(folder) > 1 else "")[:500]
+        return text.removeprefix(folder and f"{folder}/")[:500]
 
     counts, size = manifest.counts, format_size(sum(source.size for source in manifest.sources))
     sources = f"{len(manifest.sources):,} source{'s' * (len(manifest.sources) != 1)}"
@@ -71,7 +72,9 @@ def _share(part: int, whole: int) -> str:
 def _funnel(manifest: Manifest) -> Html:
     read = left = manifest.counts.read
     rows: list[list[object]] = [["read", bar(read, kept=read), read, "", "", ""]]
-    losses = [("rejected", manifest.counts.rejected, {})] if manifest.counts.rejected else []
+    losses: list[tuple[str, int, dict[str, int]]] = (
+        [("rejected", manifest.counts.rejected, {})] if manifest.counts.rejected else []
+    )
     for name, lost, tally in losses + [(step.name, step.removed, step.tally) for step in manifest.steps]:
         left -= lost
         notes = tag(
@@ -180,7 +183,7 @@ def _stages(manifest: Manifest, history: History | None) -> list[Html | None]:
     return [
         tag(
             "p",
-            f"The latest run took {run.seconds:,.0f} s{budget}, and scanned {format_size(run.bytes_scanned)}. "
+            f"The latest run took {run.seconds:,.0f} s{budget}, scanning {format_size(run.bytes_scanned)}. "
             "Work that it found in the cache is not listed.",
         ),
         table(STAGE_HEADINGS, rows, right=range(1, len(STAGE_HEADINGS))) if rows else None,

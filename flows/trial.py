@@ -82,7 +82,7 @@ def run_trial(recipe: Recipe, size: int, run: Callable[[Recipe], Manifest]) -> F
 
 
 def _draw(plan: Plan, recipe: Recipe, folder: Path, size: int) -> tuple[list[Sample], float]:
-    """Half of the sample is shared equally, so that a small source shows too. Also: sources for each drawn."""
+    """Also how many sources each stands for. Half of `size` is shared equally, so that small ones show."""
     readable = [file for file in plan.files if file.uri in plan.formats]
     files = readable[:: math.ceil(len(readable) / _MOST_SOURCES) or 1]
     total, samples = sum(file.size for file in files) or 1, []
@@ -163,15 +163,11 @@ def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
         else f"{forecast.seconds:.0f} s"
     )
     say(f"\nTime: roughly {time} with {forecast.workers} worker{'s' * (forecast.workers != 1)}.")
-    say(
-        f"Disk: {format_size(forecast.output_bytes)} of output, and {format_size(forecast.work_bytes)} of work."
-    )
+    say(f"Disk: {format_size(forecast.output_bytes)} of output, {format_size(forecast.work_bytes)} of work.")
     if matching and not whole:
         say(
             "A sample seldom holds both of two twins, so the whole input has more duplicates than this shows."
         )
     if forecast.from_heads:
-        say(
-            f"{forecast.from_heads:,} of the sources can only be read in order, and were sampled near the start."
-        )
+        say(f"{forecast.from_heads:,} of the sources must be read in order, so only the start was sampled.")
     say(f"Nothing was published. The sample's report: {forecast.report}")

@@ -106,7 +106,8 @@ class _Walk:
         self.counts: Counter[int | str] = Counter()
         self.examples: dict[Any, np.ndarray] = {}
         self.weakest: dict[Any, np.ndarray] = {}
-        self.twins, self._copies = np.empty(0, np.int64), np.empty(0)
+        self.twins: np.ndarray = np.empty(0, np.int64)
+        self._copies: np.ndarray = np.empty(0)
 
     def add(self, start: int, rows: np.ndarray, duplicates: Sequence[Duplicates]) -> None:
         lost = rows["fate"] != Fate.ALIVE

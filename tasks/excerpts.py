@@ -1,4 +1,4 @@
-"""The few records that a person is shown: their text, masked as the recipe masks it, and their differences."""
+"""The few records that a person is shown: their text, masked as in the run, and their differences."""
 
 import difflib
 import os
@@ -101,7 +101,7 @@ def differences(first: str | None, second: str | None) -> list[tuple[str, str]] 
     if first is None or second is None:
         return None
     # Comparing takes quadratic time, so it is spent where the texts start to differ.
-    skipped = max(0, len(os.path.commonprefix([first, second])) - 2 * _CONTEXT)
+    skipped = max(0, len(os.path.commonprefix([first, second])) - 2 * _CONTEXT)  # noqa: RUF071
     a, b = (_WORD.findall(text, skipped, skipped + 20 * _COMPARED_WORDS) for text in (first, second))
     more = (
         max(len(a), len(b)) > _COMPARED_WORDS or max(len(first), len(second)) > skipped + 20 * _COMPARED_WORDS

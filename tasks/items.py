@@ -24,7 +24,8 @@ class Item(NamedTuple):
 
 
 def list_benchmarks(locations: Sequence[str]) -> list[Source]:
-    sources, options = [], ReadOptions.model_validate({})
+    sources: list[Source] = []
+    options = ReadOptions.model_validate({})
     for location in locations:
         before = len(sources)
         try:

@@ -90,7 +90,7 @@ def _sentences(table: Traits, line: Codes) -> int:
 def keep_lines(
     table: Traits, codes: Codes, rules: int, least_words: int, longest_word: int, enough: int
 ) -> tuple[Codes, int, int]:
-    """The lines that stay; their sentences, counted until there are `enough`; the rule that drops the page."""
+    """The lines that stay; their sentences, counted up to `enough`; the rule that drops the page."""
     kept, size, sentences, after = np.empty(len(codes) + 1, np.uint32), 0, 0, 0
     while after < len(codes):
         at = after

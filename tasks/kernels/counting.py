@@ -19,7 +19,7 @@ def count_words(tokens: Tokens, hashes: Hashes) -> tuple[int, int, int, int, int
             words, characters = words + 1, characters + tokens[at, STOP] - tokens[at, START]
         lettered += tokens[at, ANY] & LETTER != 0
         for n in range(len(_STOP_WORDS)):
-            same = np.int64(hashes[at] == _STOP_WORDS[n])
+            same = int(hashes[at] == _STOP_WORDS[n])
             stops, seen = stops + same, seen | same << n
     for n in range(len(_STOP_WORDS)):
         distinct += seen >> n & 1

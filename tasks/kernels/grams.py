@@ -1,4 +1,4 @@
-"""Hashes of short runs of words, and the search for known ones. Nothing here needs memory beyond its result."""
+"""Hashes of short runs of words, and the search for known ones. Only the results need memory."""
 
 import numpy as np
 from numba import njit
@@ -48,7 +48,7 @@ def first_known(
             if not sieve[gram >> np.uint64(32) & mask]:
                 continue
             for after in range(at + SHORTEST, min(at + LONGEST, end) + 1):
-                place = min(np.searchsorted(known, gram), len(known) - 1)
+                place = np.searchsorted(known[:-1], gram)
                 if known[place] == gram and (found[text] < 0 or (shared[found[text]] and not shared[place])):
                     found[text] = place
                 gram = _extended(gram, words[min(after, end - 1)])

@@ -37,7 +37,7 @@ def _joined(first: np.uint64, second: np.uint64) -> np.uint64:
 
 @njit(cache=True, nogil=True)
 def repeated_parts(table: Traits, codes: Codes, breaks: int) -> tuple[int, int, int]:
-    """Cut at `breaks` line feeds or more in a row: the parts that are not blank, the repeats, their length."""
+    """Cut at `breaks` line feeds or more in a row: the non-blank parts, the repeats, their length."""
     feeds = 1
     for code in codes:
         feeds += code == 10

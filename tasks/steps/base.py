@@ -30,7 +30,7 @@ class Removal:
 
     def as_note(self) -> dict[str, object]:
         detailed = {"reason": f"{self.reason} {self.detail}", "kind": self.reason} if self.detail else {}
-        return {"reason": self.reason, "score": self.score} | detailed
+        return {"reason": self.reason, "score": self.score, **detailed}
 
 
 Tally = Counter[str]  # whatever a step wants counted in the manifest
@@ -68,7 +68,7 @@ class EditStep(RecordStep):
     def editor(self) -> Editor: ...
 
     def redact(self, excerpt: str, cut: bool) -> str:
-        """Text that the scan did not edit, made fit to be shown. `cut`: it may end in the middle of a word."""
+        """Text that the scan did not edit, made fit to be shown. `cut`: it may end inside a word."""
         return self.editor()(excerpt, Counter())
 
 

@@ -5,7 +5,7 @@ import importlib.metadata
 import re
 from collections.abc import Iterator
 
-from .base import EditStep, Editor, Tally
+from .base import Editor, EditStep, Tally
 
 # All but tab, line feed, form feed and carriage return; and the byte-order mark.
 _CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufeff]")
@@ -85,7 +85,8 @@ def _suspect() -> re.Pattern[str]:
 
 def _repair(text: str) -> str:
     """Returns the same object if there is nothing to repair."""
-    search, pieces, copied, seen = _suspect().search, [], 0, 0
+    pieces: list[str] = []
+    search, copied, seen = _suspect().search, 0, 0
     while suspect := search(text, seen):
         import ftfy
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from .base import EditStep, Editor, Tally
+from .base import Editor, EditStep, Tally
 
 Kind = Literal["secret", "email", "ip"]
 
@@ -32,7 +32,8 @@ class Pii(EditStep):
 
         def mask(text: str, tally: Tally) -> str:
             for find, label, placeholder in () if is_harmless(text) else finders:
-                pieces, copied = [], 0
+                pieces: list[str] = []
+                copied = 0
                 for start, stop in spans(find, text):
                     pieces += text[copied:start], placeholder
                     tally[label] += 1

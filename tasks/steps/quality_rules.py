@@ -1,4 +1,4 @@
-"""The four sets of quality rules. An option named `min_X` or `max_X` bounds the measure X; null turns it off."""
+"""The four sets of quality rules. An option `min_X` or `max_X` bounds the measure X; null turns it off."""
 
 import functools
 import math

@@ -15,7 +15,10 @@ def mask(text):
     return Pii().editor()(text, Counter())
 
 
-SOUND = "こんにちは、世界！（ＡＢＣ）ｶﾞ „Gruß“ – ﬁn &amp; <b>\r\n    if x:\n\t\treturn ‘é’ e\u0301 👩‍👩‍👧 می‌خواهم «Всё…» NÃO"
+SOUND = (
+    "こんにちは、世界！（ＡＢＣ）ｶﾞ „Gruß“ – ﬁn &amp; <b>"
+    "\r\n    if x:\n\t\treturn ‘é’ e\u0301 👩‍👩‍👧 می‌خواهم «Всё…» NÃO"
+)
 
 
 def test_only_the_mojibake_changes():
@@ -94,7 +97,8 @@ def test_what_the_surroundings_give_away(text, expected):
 @pytest.mark.parametrize(
     "text",
     [
-        "127.0.0.1 10.0.0.1 192.168.1.20 255.255.255.0 224.0.0.251 ::1 fe80::1 fd00:2345:1::abcd 2001:db8::1 999.1.1.1",
+        "127.0.0.1 10.0.0.1 192.168.1.20 255.255.255.0 224.0.0.251 999.1.1.1",
+        "::1 fe80::1 fd00:2345:1::abcd 2001:db8::1",
         'version 93.184.216.34, v1.2.3.4, "version": "41.2.3.4", pkg==23.1.0.2, Chrome/120.0.0.0',
         "Python 3.11.7.1 and 1.2.3.4; 1.3.6.1.4.1.311; 44.1.2.3-beta",
         "4.2.1.3 Scope",

@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 import random
 import textwrap
@@ -140,16 +141,13 @@ def test_gsm8k():
     files = [str(corpora.SHARED / f"data/{name}.jsonl.zst") for name in names]
     test, train, pages = (list(read_records(file)) for file in files)
     judge = Decontaminate(against=files[0], field="question").judge()
-    planted = [
-        f"{page[:1000]}\n{textwrap.fill(item['question'].swapcase(), 50, break_long_words=False)}\n{page[1000:]}"
-        for n, item in enumerate(test)
-        for page in [pages[n % len(pages)]["text"]]
-    ]
+    wrapped = [textwrap.fill(item["question"].swapcase(), 50, break_long_words=False) for item in test]
+    hosts = itertools.cycle(page["text"] for page in pages)
+    planted = [f"{page[:1000]}\n{text}\n{page[1000:]}" for text, page in zip(wrapped, hosts, strict=False)]
     found = [removal and removal.detail.split(" ")[0] for removal in judge(planted, Counter())]
     assert found == [f"{files[0]}:{n + 1}" for n in range(len(test))]
     flagged = [
         sum(map(bool, judge([record["text"] for record in data], Counter()))) for data in (train, pages)
     ]
-    print("flagged:", flagged)
     assert flagged[0] <= 15
     assert flagged[1] == 0

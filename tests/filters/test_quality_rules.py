@@ -17,15 +17,15 @@ from shardwise.tasks.steps.quality_rules import ENGLISH, SPACES
 
 ARTICLE = (
     "The harbour was quiet when the first boats came back with their catch. Fishermen sorted the nets on the "
-    "pier, and gulls circled above them. By noon the market had filled with people who wanted to buy something "
-    "fresh. A cook from the old hotel argued about the price of crabs. Later that evening rain swept across the "
-    "bay, so everyone hurried home to have supper. Only one lamp still burned in the office of the pilot."
+    "pier, and gulls circled above them. By noon the market had filled with people who wanted to buy "
+    "something fresh. A cook from the old hotel argued about the price of crabs. Later that evening rain "
+    "swept across the bay, so everyone hurried home to have supper. Only one lamp still burned in the office."
 )
 FOREIGN = {
     "de": "Der Hafen war ruhig, als die ersten Boote mit ihrem Fang zurückkamen. Die Fischer sortierten ihre "
-    "Netze auf der Mole, während Möwen über ihnen kreisten. Gegen Mittag füllte sich der Markt mit Menschen, die "
-    "etwas Frisches kaufen wollten. Ein Koch aus dem alten Hotel stritt über den Preis der Krabben. Am Abend zog "
-    "Regen über die Bucht, und alle eilten nach Hause. Nur im Büro des Lotsen brannte noch eine Lampe.",
+    "Netze auf der Mole, während Möwen über ihnen kreisten. Gegen Mittag füllte sich der Markt mit "
+    "Menschen, die etwas Frisches kaufen wollten. Ein Koch aus dem Hotel stritt über den Preis der Krabben. "
+    "Am Abend zog Regen über die Bucht, und alle eilten nach Hause. Nur im Büro brannte noch eine Lampe.",
     "zh": "第一批渔船带着收获回来的时候，港口还很安静。渔民们在码头上整理渔网，海鸥在头顶盘旋。\n"
     "到了中午，市场里挤满了想买新鲜海产的人。傍晚大雨扫过海湾，大家都赶回家吃晚饭。",
     "th": "ท่าเรือเงียบสงบเมื่อเรือลำแรกกลับมาพร้อมปลาที่จับได้ ชาวประมงคัดแยกอวนอยู่บนสะพาน\n"
@@ -117,7 +117,8 @@ def test_length_bounds():
 
 
 def test_tokens_are_those_of_an_english_tokenizer():
-    text = 'Dr. Lee didn\'t pay $5.50 (or 10%) for "well-known" U.S. maps... see https://a.org/b-c, and/or 3-4km.'
+    text = 'Dr. Lee didn\'t pay $5.50 (or 10%) for "well-known" U.S. maps... see https://a.org/b-c,'
+    text += " and/or 3-4km."
     expected = (
         'Dr. Lee did n\'t pay $ 5.50 ( or 10 % ) for " well - known " U.S. maps ... see https://a.org/b-c ,'
     )

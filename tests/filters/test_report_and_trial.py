@@ -175,8 +175,8 @@ def test_the_chat_recipe_keeps_a_short_answer(tmp_path):
 
 def test_steps_load_nothing_until_they_run():
     heavy = "{'numba', 'ftfy', 'fasttext', 'shardwise.tasks.personal'}"
-    code = f"import sys, shardwise.tasks.steps; sys.exit(str({heavy} & set(sys.modules)).removeprefix('set()') or 0)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    code = f"import sys, shardwise.tasks.steps; print(*{heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 
 
 def inline(recipe):

@@ -21,7 +21,8 @@ def masked(value):
 
 
 def test_a_changed_line_keeps_its_other_bytes(tmp_path):
-    line = '{ "n":18446744073709551621,  "f": 2.0, "e":"\\u00e9", "t\\u0065xt" : "to %s", "x": NaN, "m": {"text": "%s"} }'
+    line = '{ "n":18446744073709551621,  "f": 2.0, "e":"\\u00e9", "t\\u0065xt" : "to %s",'
+    line += ' "x": NaN, "m": {"text": "%s"} }'
     untouched = '{"text":  "caf\\u00e9"}'
     (source := tmp_path / "in.jsonl").write_text(f"{untouched}\r\n\n{line % (MAIL, MAIL)}")
     curate(source, tmp_path / "out", steps="pii")
