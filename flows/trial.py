@@ -143,6 +143,7 @@ def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
             f"--trial-size needs a size such as 8MB, up to {format_size(_LARGEST)}, not {size!r}."
         )
     with watching(verbose) as observer:
+        observer.note("A trial: until the forecast, all figures and file names are those of the sample.")
         forecast = run_trial(recipe, wanted, lambda sampled: execute(sampled, observer, verbose))
     matching = [step.name for step in recipe.steps.chosen() if step.name in ("exact", "fuzzy", "semantic")]
     read = sum(forecast.fates.values())
@@ -150,7 +151,7 @@ def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
     rows: list[tuple[object, ...]] = [("read", round(read), "")]
     for fate, count in forecast.fates.items():
         label = fate if fate in ("kept", "rejected") else f"removed by {fate}"
-        bound = " or more" if fate in matching else " or fewer" if fate == "kept" and matching else ""
+        bound = " (at least)" if fate in matching else " (at most)" if fate == "kept" and matching else ""
         rows.append((label + bound * (not whole), round(count), f"{count / (read or 1):.1%}"))
     say(f"\nFrom a sample of {forecast.sampled:,} records, expect about:")
     show_table(["", "records", "share"], rows, [1, 2])
