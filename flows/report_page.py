@@ -53,7 +53,11 @@ def render(
         _from_digest(digest, short) if digest else None,
         _section("Stages", _stages(manifest, history)),
         _section(
-            "Steps", tag("pre", yaml.safe_dump(manifest.recipe["steps"], default_flow_style=None)[:20_000])
+            "Steps",
+            tag(
+                "pre",
+                yaml.safe_dump(manifest.recipe["steps"], default_flow_style=None, sort_keys=False)[:20_000],
+            ),
         ),
     ]
     style = Html(Path(__file__).with_name("report.css").read_text())

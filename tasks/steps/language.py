@@ -53,5 +53,5 @@ class Language(FilterStep):
         if confidence >= self.min_confidence and (best in self.keep or confidence > found[best]):
             return None
         if best in self.keep:
-            return Removal("language.min_confidence", confidence)
-        return Removal(f"language is {best}", found[best])
+            return Removal("min_confidence", confidence)
+        return Removal("unwanted language", found[best], detail=best)

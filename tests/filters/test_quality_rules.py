@@ -175,10 +175,10 @@ def test_verdicts_agree_with_datatrove(rules):
 def test_language_keeps_what_is_asked_for():
     texts = [ARTICLE, ARTICLE.upper(), *FOREIGN.values(), "12 + 34", "", f"{ARTICLE}\ud800"]
     found = Language(keep=["en", "zh"]).judge()(texts, Counter())
-    reasons = [removal and removal.reason for removal in found]
-    assert reasons == [None, None, "language is de", None, "language is th", "no letters", "no letters", None]
+    reasons = [removal and (removal.detail or removal.reason) for removal in found]
+    assert reasons == [None, None, "de", None, "th", "no letters", "no letters", None]
     assert found[2].score > 0.9
-    assert Language(min_confidence=1).judge()([ARTICLE], Counter())[0].reason == "language.min_confidence"
+    assert Language(min_confidence=1).judge()([ARTICLE], Counter())[0].reason == "min_confidence"
 
 
 def test_a_long_page_is_not_judged_by_its_start():
