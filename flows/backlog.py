@@ -96,8 +96,8 @@ class Backlog:
             if self._tries[shard.id] > _TRIES_UNSPLIT and death.kind == "memory":
                 raise ShardwiseError(
                     f"{self._stage.name} needs more than the {format_size(self._budget.worker_memory)} that "
-                    f"a worker has, for {shard}. Run again with fewer --workers, or with --memory "
-                    f"{format_size(2 * self._budget.memory)} or more."
+                    f"a worker has, for {shard}: {death.cause}. Run again with fewer --workers, or with "
+                    f"--memory {format_size(2 * self._budget.memory)} or more."
                 )
             shard.halvings += death.kind == "memory"
         elif self._tries[shard.id] >= _TRIES_ALONE[death.kind]:

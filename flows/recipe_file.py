@@ -92,11 +92,19 @@ def _parse(content: str | bytes, origin: str) -> Any:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line} is not valid YAML: {error.problem}.") from None
+        raise InputError(f"{origin}{line} is not valid YAML: {error.problem}.{_hint(content)}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (RecursionError, ValueError) as error:
         raise InputError(f"{origin} is not valid YAML: {error}.") from None
+
+
+def _hint(content: str | bytes) -> str:
+    """YAML's own message does not name what cannot be seen."""
+    text = content if isinstance(content, str) else content.decode(errors="ignore")
+    if "\N{NO-BREAK SPACE}" in text:
+        return " It holds no-break spaces: retype them as plain ones."
+    return " Indent with spaces, not tabs." if "\t" in text else ""
 
 
 def _assign(settings: dict[str, Any], assignment: str) -> None:

@@ -48,7 +48,8 @@ def test_a_recipe_saved_on_windows_is_the_same(tmp_path, encoding):
     [
         (RECIPE.replace("memory", "memroy"), "did you mean 'memory'"),
         (RECIPE + "memory: 1GB\n", "line 7 is not valid YAML: 'memory' is given twice"),
-        (RECIPE.replace("  exact", "\texact"), "line 5"),
+        (RECIPE.replace("  exact", "\texact"), "line 5.*not tabs"),
+        (RECIPE.replace(": 16", ":\xa016"), "no-break spaces"),
         (RECIPE.replace("0.85", "high"), "fuzzy.threshold"),
         (RECIPE.encode("cp1252"), "Save it as UTF-8"),
         ("- exact\n", "must hold settings"),
