@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..infra import audit
+from ..infra.formats import offsets
 from ..infra.formats.options import OutputFormat
 from ..infra.formats.writers import open_writer
 from ..infra.output import published_name
@@ -24,9 +25,10 @@ class Parts(contextlib.ExitStack):
     ) -> None:
         """The files are named after the shard's first `source` and `record`."""
         super().__init__()
-        self._job, self._start = job, (source, record)
+        self._job, self._start, self._format, self._schema = job, (source, record), format, schema
         self._kinds: dict[str, tuple[str, Callable[[Any], contextlib.AbstractContextManager[Any]]]] = {
-            "data": (format, lambda sink: open_writer(format, sink, schema)),
+            "data": (format, self._data_writer),
+            "offsets": (offsets.SUFFIX, contextlib.nullcontext),
             "index": (audit.PLACES_SUFFIX, lambda sink: _AuditTable(sink, audit.PLACES)),
             "removed": ("parquet", lambda sink: _AuditTable(sink, audit.REMOVED)),
             "rejected": ("jsonl", contextlib.nullcontext),
@@ -41,14 +43,22 @@ class Parts(contextlib.ExitStack):
         self._records[folder] += records
 
     @contextlib.contextmanager
-    def _open(self, folder: str) -> Iterator[Any]:
-        suffix, writer = self._kinds[folder]
-        with self._job.create(folder, durable=True) as sink, writer(sink) as opened:
+    def _open(self, name: str, beside: tuple[str, str] | None = None) -> Iterator[Any]:
+        """`beside`: for a file that describes another, its folder and that other's name."""
+        (suffix, writer), (folder, counted) = self._kinds[name], beside or (name, name)
+        with self._job.create(name, durable=True) as sink, writer(sink) as opened:
             yield opened
         path = f"{folder}/{published_name(*self._start, sink.checksum, suffix)}"
-        self._job.files[folder] = replace(
-            self._job.files[folder], published=path, records=self._records[folder]
-        )
+        self._job.files[name] = replace(self._job.files[name], published=path, records=self._records[counted])
+
+    @contextlib.contextmanager
+    def _data_writer(self, sink: Any) -> Iterator[Any]:
+        tabular = self._format == "parquet"
+        with (
+            contextlib.nullcontext() if tabular else self._open("offsets", ("index", "data")) as index,
+            open_writer(self._format, sink, self._schema, index) as writer,
+        ):
+            yield writer
 
 
 class _AuditTable(contextlib.AbstractContextManager["_AuditTable"]):

@@ -57,7 +57,7 @@ class TableReader:
         for row, piece, _ in self._pieces(bounds, batch_bytes, None):
             if len(wanted := within(row, row + piece.num_rows)):
                 fetched += len(wanted)
-                yield _take(piece, wanted - row)
+                yield take(piece, wanted - row)
         if fetched < len(starts):
             raise ShardwiseError(f"{self.uri} lost rows during the run. Run again once it is complete.")
 
@@ -97,7 +97,7 @@ def _cut(row: int, batch: pa.RecordBatch, size: int, limit: int) -> Iterator[tup
     yield from _cut(row + half, right, size - share, limit)
 
 
-def _take(batch: pa.RecordBatch, indices: Places) -> pa.RecordBatch:
+def take(batch: pa.RecordBatch, indices: Places) -> pa.RecordBatch:
     """A copy, since a slice would keep its whole group in memory."""
     try:
         return batch.take(indices)

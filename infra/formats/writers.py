@@ -15,14 +15,18 @@ import pyarrow.parquet as pq
 from isal import igzip
 
 from .. import storage
-from . import columns, json_codec, streams
+from . import columns, json_codec, offsets, streams
 from .options import OutputFormat
 from .streams import zstd
 from .table_files import size_of
 from .tables import TableReader
 
-FRAME_BYTES = 1 << 20
-ROW_GROUP_BYTES = 16 << 20
+# To read one record, the loader expands its whole frame or row group.
+FRAME_BYTES = 1 << 16
+ROW_GROUP_BYTES = 1 << 20
+# Each column of each row group has an entry in the footer, so wide tables get larger groups.
+_NARROW, _WIDE = 16, 256
+_READ_BYTES = 1 << 20
 _PIECES = 1024  # small batches cost far more memory than their rows do
 
 Chunk: TypeAlias = bytes | pa.RecordBatch
@@ -40,18 +44,21 @@ def _as_lines(chunk: Chunk) -> bytes:
 
 
 class LineWriter:
-    def __init__(self, sink: BinaryIO) -> None:
-        self._sink = sink
+    def __init__(self, sink: BinaryIO, index: BinaryIO | None) -> None:
+        self._sink, self._index = sink, index
 
     def write(self, chunk: Chunk) -> None:
-        self._sink.write(_as_lines(chunk))
+        lines = _as_lines(chunk)
+        if self._index:
+            self._index.write(offsets.of_lines(lines, self._sink.tell()))
+        self._sink.write(lines)
 
 
 class FrameWriter:
     """Compresses whole lines in frames that stand alone. Each ends with the line that fills it."""
 
-    def __init__(self, sink: BinaryIO, compress: Callable[[Any], bytes]) -> None:
-        self._sink = sink
+    def __init__(self, sink: BinaryIO, index: BinaryIO | None, compress: Callable[[Any], bytes]) -> None:
+        self._sink, self._index = sink, index
         self._compress = compress
         self._pending = bytearray()
         self._empty = True
@@ -71,7 +78,10 @@ class FrameWriter:
             self._flush()
 
     def _flush(self) -> None:
-        self._sink.write(self._compress(self._pending))
+        frame = self._compress(self._pending)
+        if self._index:
+            self._index.write(offsets.of_frame(self._pending, self._sink.tell(), len(frame)))
+        self._sink.write(frame)
         self._pending, self._empty = bytearray(), False
 
 
@@ -81,6 +91,7 @@ class TableWriter:
         self._schema = schema
         self._pending: list[pa.Table] = []
         self._size = 0
+        self._group_bytes = ROW_GROUP_BYTES * min(max(len(schema), _NARROW), _WIDE) // _NARROW
 
     def write(self, chunk: Chunk) -> None:
         if isinstance(chunk, pa.RecordBatch):
@@ -93,12 +104,14 @@ class TableWriter:
         self._pending.append(table)
         # A few rows can keep a large dictionary or buffer alive.
         self._size += max(sum(map(size_of, table.to_batches())), table.get_total_buffer_size())
-        if self._size >= ROW_GROUP_BYTES or len(self._pending) >= _PIECES:
+        if self._size >= self._group_bytes or len(self._pending) >= _PIECES:
             self.finish()
 
     def finish(self) -> None:
         if sum(map(len, self._pending)):
-            self._file.write_table(pa.concat_tables(self._pending))
+            table = pa.concat_tables(self._pending)
+            groups = max(1, sum(map(size_of, table.to_batches())) // self._group_bytes)
+            self._file.write_table(table, -(-len(table) // groups))
         self._pending, self._size = [], 0
 
 
@@ -140,17 +153,20 @@ def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
 
 @contextlib.contextmanager
 def open_writer(
-    format: OutputFormat, sink: BinaryIO, schema: pa.Schema | None
+    format: OutputFormat, sink: BinaryIO, schema: pa.Schema | None, index: BinaryIO | None = None
 ) -> Iterator[LineWriter | FrameWriter | TableWriter]:
-    """Write to `sink`, which stays open. Parquet needs the schema of a Shape that has seen every record."""
+    """Write to `sink`, which stays open. Parquet needs the schema of a Shape that has seen every record.
+
+    The other formats write their records' offsets to `index`.
+    """
     if format == "jsonl":
-        yield LineWriter(sink)
+        yield LineWriter(sink, index)
     elif format == "parquet":
         with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as file:
             yield (tables := TableWriter(file, schema))
             tables.finish()
     else:
-        yield (frames := FrameWriter(sink, _COMPRESSORS[format]))
+        yield (frames := FrameWriter(sink, index, _COMPRESSORS[format]))
         frames.finish()
 
 
@@ -158,7 +174,7 @@ def read_records(uri: str) -> Iterator[dict[str, Any]]:
     """The records of an output file. From Parquet, a field that a record lacked comes back as None."""
     head = storage.read_bytes(uri, 0, 8)
     if head.startswith(b"PAR1"):
-        for batch in TableReader(uri).read(0, sys.maxsize, FRAME_BYTES):
+        for batch in TableReader(uri).read(0, sys.maxsize, _READ_BYTES):
             yield from cast(list[dict[str, Any]], batch.records)
     else:
         layers = [layer] if (layer := streams.compression_of(head)) else []
