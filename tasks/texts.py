@@ -43,6 +43,10 @@ class TextFields:
         # A record's text must not depend on which of its fields the sample happened to show.
         return sorted((*self.names, *self.optional), key=reading_order) if self.optional else self.names
 
+    def values(self, record: dict[str, Any]) -> dict[str, Any]:
+        """The fields that the record fills, in reading order."""
+        return {name: value for name in self._paths if (value := _read(record, name)) not in (None, "", [])}
+
     def extract(self, record: dict[str, Any]) -> Text | Rejection:
         if not self.optional and len(self.names) == 1 and type(text := record.get(self.names[0])) is str:
             return Text(text, text)
