@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from ..infra import storage
+from ..infra.audit import PLACES_SUFFIX
 from ..infra.errors import ShardwiseError
+from ..infra.formats import offsets
 from ..infra.manifest import Manifest, published_manifest
 from ..infra.output import Output
 from ..infra.sizes import format_size
@@ -42,5 +44,12 @@ def problems(output: Output, manifest: Manifest) -> Iterator[str]:
     for folder, count in (("data", counts.kept), ("removed", counts.removed), ("rejected", counts.rejected)):
         if (listed := sum(entry.records for entry in getattr(manifest, folder))) != count:
             yield f"manifest.json counts {count:,} records for {folder}/, but its files list {listed:,}"
+    records = [entry.records for entry in manifest.data]
+    suffixes = [PLACES_SUFFIX]
+    suffixes += [] if manifest.output_format == "parquet" else [offsets.SUFFIX]
+    suffixes += ["bin", "idx"] if manifest.tokenizer else []
+    for suffix in suffixes:
+        if [entry.records for entry in manifest.beside_data(suffix)] != records:
+            yield f"manifest.json does not list a .{suffix} file that matches each data file"
     if counts.read != counts.kept + counts.removed + counts.rejected:
         yield "manifest.json has counts that do not add up"

@@ -1,0 +1,81 @@
+"""The two generations of the `tokenizers` library behind one face: no padding, no truncation, one thread."""
+
+import contextlib
+import itertools
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# From this many ids a text on, copying them as an array is quicker than as a list.
+_WORTH_AN_ARRAY = 48
+
+
+def without_surrogates(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+class Adapter:
+    def __init__(self, definition: str) -> None:
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        import tokenizers
+
+        library: Any = tokenizers
+        tokenizer = library.Tokenizer.from_str(definition)
+        self._compiled = hasattr(tokenizer, "compile")
+        if self._compiled:
+            library.set_max_threads(1)
+            tokenizer.padding = tokenizer.truncation = None
+            tokenizer = tokenizer.compile()
+        else:
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+        self._tokenizer = tokenizer
+
+    def encode_batch(self, texts: list[str], markup: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """All ids back to back, with none added, and how many each text has.
+
+        Only with `markup` does a text that spells a special token get that token's id.
+        """
+        try:
+            encodings = self._encode(texts, markup)
+        except (TypeError, UnicodeError):  # rare, so not worth a search of every text
+            encodings = self._encode(list(map(without_surrogates, texts)), markup)
+        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
+        total = int(lengths.sum())
+        if self._compiled and total > _WORTH_AN_ARRAY * len(texts):
+            arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+            return np.concatenate(arrays, dtype=np.int32, casting="unsafe"), lengths
+        ids = itertools.chain.from_iterable([encoding.ids for encoding in encodings])
+        return np.fromiter(ids, np.int32, total), lengths
+
+    def encode(self, text: str, markup: bool = False) -> np.ndarray:
+        return self.encode_batch([text], markup)[0]
+
+    def id_of(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)
+
+    def surroundings(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer adds before a text, and after it."""
+        added = self._tokenizer.encode("").ids
+        if not added:
+            return [], []
+        # Any token will do to see where the text goes, and a model may have no id for an unknown one.
+        for probe in itertools.chain("a", filter(None, map(self._tokenizer.id_to_token, range(1000)))):
+            with contextlib.suppress(Exception):
+                bare = self._tokenizer.encode(probe, add_special_tokens=False).ids
+                whole = self._tokenizer.encode(probe).ids
+                places = [n for n in range(len(added) + 1) if added[:n] + bare + added[n:] == whole]
+                if len(places) == 1:
+                    return added[: places[0]], added[places[0] :]
+        raise ValueError("its post-processor does more than add tokens around a text")
+
+    def _encode(self, texts: list[str], markup: bool) -> list[Any]:
+        if self._compiled:
+            return self._tokenizer.encode_batch(
+                texts, add_special_tokens=False, encode_special_tokens=not markup
+            )
+        self._tokenizer.encode_special_tokens = not markup
+        return self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
