@@ -1,0 +1,141 @@
+"""BART's denoising objective."""
+
+import copy
+from typing import Self
+
+import numpy as np
+
+from .dataset import Dataset, whole_number
+from .permutation import keys
+from .tokens import Tokens, Windows
+
+
+class Denoising(Dataset[dict[str, np.ndarray]]):
+    """Item i is `{"source": noised ids, "target": clean ids}`. Its noise follows from seed, epoch and i.
+
+    The noise comes in the order of the ratios below. Special tokens are never masked, deleted or made up.
+    """
+
+    def __init__(
+        self,
+        windows: Windows | Tokens,
+        mask_id: int,
+        seed: int = 0,
+        *,
+        permute_ratio: float = 1.0,
+        mask_ratio: float = 0.3,
+        span_length: float = 3.5,
+        random_ratio: float = 0.1,
+        delete_ratio: float = 0.0,
+        insert_ratio: float = 0.0,
+        rotate_ratio: float = 0.0,
+    ) -> None:
+        if not isinstance(windows, Windows | Tokens):
+            raise TypeError(f"Denoising takes Windows or Tokens, not a {type(windows).__name__}")
+        self._ratios = {
+            "permute": permute_ratio,
+            "mask": mask_ratio,
+            "random": random_ratio,
+            "delete": delete_ratio,
+            "insert": insert_ratio,
+            "rotate": rotate_ratio,
+        }
+        for name, ratio in self._ratios.items():
+            if not 0 <= ratio <= 1:
+                raise ValueError(f"{name}_ratio must be from 0 to 1, not {ratio!r}")
+        if not 0.1 <= span_length <= 1e6:
+            raise ValueError(f"span_length must be from 0.1 to 1,000,000, not {span_length!r}")
+        self.tokenizer, self.epoch = windows.tokenizer, 0
+        self._windows, self._span_length = windows, span_length
+        self._mask_id, self._seed = whole_number("mask_id", mask_id, 0), whole_number("seed", seed, 0)
+        self._special = np.union1d(self.tokenizer.special_ids, [self._mask_id])
+        self._sentence_ends = np.union1d(self.tokenizer.sentence_end_ids, [self.tokenizer.eos_id])
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def at_epoch(self, epoch: int) -> Self:
+        """The same items with another epoch's noise. `Mixture` calls this by itself."""
+        other = copy.copy(self)
+        other.epoch = whole_number("epoch", epoch, 0)
+        return other
+
+    def _read(self, indices: np.ndarray) -> list[dict[str, np.ndarray]]:
+        items = []
+        for index, target in zip(indices.tolist(), self._windows._read(indices), strict=True):
+            chance = np.random.default_rng(int(keys(self._seed, self.epoch, index)[0]))
+            items.append({"source": self._noise(target, chance), "target": target})
+        return items
+
+    def _noise(self, target: np.ndarray, chance: np.random.Generator) -> np.ndarray:
+        # A BOS that opens the sample and an EOS that closes it stay where they are.
+        stop = len(target) - int(target[-1] == self.tokenizer.eos_id)
+        start = int(stop > 0 and target[0] != self.tokenizer.eos_id and _among(target[:1], self._special)[0])
+        ids = target[start:stop]
+        for name, noise in (
+            ("permute", self._permute),
+            ("mask", self._infill),
+            ("delete", self._delete),
+            ("insert", self._insert),
+            ("rotate", self._rotate),
+        ):
+            if self._ratios[name] and len(ids):
+                ids = noise(ids, self._ratios[name], chance)
+        return np.concatenate([target[:start], ids, target[stop:]])
+
+    def _permute(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+        ends = _among(ids, self._sentence_ends)
+        opens = ends[:-1] & (~ends[1:] | (ids[:-1] == self.tokenizer.eos_id))
+        sentence = np.concatenate([[0], np.cumsum(opens)])
+        places = np.arange(sentence[-1] + 1)
+        moved = chance.choice(places, _share(len(places), ratio, chance), replace=False)
+        places[np.sort(moved)] = moved
+        return ids[np.argsort(places[sentence], kind="stable")]
+
+    def _infill(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+        """Spans never overlap, so just `ratio` of the ordinary ids go. An empty span only adds a mask."""
+        ordinary = np.flatnonzero(~_among(ids, self._special))
+        if not (masked := _share(len(ordinary), ratio, chance)):
+            return ids
+        lengths = np.empty(0, np.int64)
+        while lengths.sum() < masked:
+            lengths = np.append(
+                lengths, chance.poisson(self._span_length, int(masked / self._span_length) + 8)
+            )
+        lengths = lengths[: np.searchsorted(np.cumsum(lengths), masked) + 1]
+        lengths[-1] -= lengths.sum() - masked
+        chance.shuffle(lengths)
+        # Each span takes a gap between the ids that stay: one of its own, where there are enough.
+        gaps = len(ordinary) - masked + 1
+        stay_before = np.sort(chance.choice(gaps, len(lengths), replace=len(lengths) > gaps))
+        gone = ordinary[np.repeat(stay_before, lengths) + np.arange(masked)]
+        starts = np.append(ordinary, len(ids))[stay_before + np.cumsum(lengths) - lengths]
+        places = starts - np.searchsorted(gone, starts)
+        return np.insert(np.delete(ids, gone), places, self._masks(len(places), chance))
+
+    def _delete(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+        ordinary = np.flatnonzero(~_among(ids, self._special))
+        return np.delete(ids, chance.choice(ordinary, _share(len(ordinary), ratio, chance), replace=False))
+
+    def _insert(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+        count = _share(len(ids), ratio, chance)
+        return np.insert(ids, chance.integers(0, len(ids) + 1, count), self._masks(count, chance))
+
+    def _rotate(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+        return np.roll(ids, chance.integers(len(ids))) if chance.random() < ratio else ids
+
+    def _masks(self, count: int, chance: np.random.Generator) -> np.ndarray:
+        """Masks, of which some are random ordinary ids instead."""
+        special = self._special[self._special < self.tokenizer.vocab_size]
+        ranks = chance.integers(max(1, self.tokenizer.vocab_size - len(special)), size=count)
+        random = ranks + np.searchsorted(special - np.arange(len(special)), ranks, "right")
+        return np.where(chance.random(count) < self._ratios["random"], random, self._mask_id)
+
+
+def _among(ids: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    return ascending.take(np.searchsorted(ascending, ids), mode="clip") == ids
+
+
+def _share(count: int, ratio: float, chance: np.random.Generator) -> int:
+    """Rounded by chance, so that short samples get their share too."""
+    return min(count, int(count * ratio + chance.random()))

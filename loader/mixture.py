@@ -1,0 +1,126 @@
+"""Batches that each come from one of many data sets, as a pure function of the step."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from .dataset import whole_number
+from .denoising import Denoising
+from .permutation import keys, permute
+from .records import Records
+
+
+# Not a named tuple, which PyTorch's DataLoader would take apart to convert every item.
+@dataclass(frozen=True, eq=False)
+class Batch:
+    source: str
+    indices: np.ndarray
+    items: list[Any]
+
+
+class Mixture:
+    """`mixture[step]` is this rank's `Batch`. Iterating gives the first epoch, and steps go on past it.
+
+    A data set is anything with a length and items; a path stands for its `Records`.
+    """
+
+    def __init__(
+        self,
+        datasets: Mapping[str, Any],
+        batch_size: int,
+        weights: Mapping[str, float] | None = None,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._world_size = whole_number("world_size", world_size, 1)
+        self._seed, self._rank = whole_number("seed", seed, 0), whole_number("rank", rank, 0)
+        if rank >= world_size:
+            raise ValueError(f"rank must be below world_size, which is {world_size}, not {rank}")
+        if not datasets:
+            raise ValueError("a Mixture needs at least one data set")
+        shares = None if weights is None else _shares(weights, datasets)
+        # Ranks must agree however each built its mapping, and a seed must vary the turns that weights give.
+        names = [name for name in datasets if shares is None or shares[name]]
+        self._names = sorted(names, key=lambda name: int(keys(self._seed, str(name))[0]))
+        self._datasets = [
+            Records(given) if isinstance(given := datasets[name], str | os.PathLike) else given
+            for name in self._names
+        ]
+        self._sizes = [len(dataset) for dataset in self._datasets]
+        needed = self._batch_size * self._world_size
+        for name, size in zip(self._names, self._sizes, strict=True):
+            if size < needed:
+                raise ValueError(
+                    f"data set {name!r} has {size:,} items, but one step takes {needed:,} "
+                    "(batch_size times world_size). Lower batch_size, or leave the data set out."
+                )
+        self._steps = [size // needed for size in self._sizes]
+        self._first_steps = np.cumsum([0, *self._steps])
+        self._shares = shares and [0, *itertools.accumulate(shares[name] for name in self._names)]
+
+    def __len__(self) -> int:
+        return int(self._first_steps[-1])
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, step: int) -> Batch:
+        if step < 0:
+            raise IndexError(f"steps count from 0 and have no end, so there is no step {step}")
+        step = whole_number("step", step, 0)
+        n, turn = self._by_weight(step, self._shares) if self._shares else self._by_size(step)
+        name, dataset = self._names[n], self._datasets[n]
+        epoch, batch = divmod(turn, self._steps[n])
+        first = (batch * self._world_size + self._rank) * self._batch_size
+        positions = np.arange(first, first + self._batch_size)
+        indices = permute(positions, self._sizes[n], self._seed, epoch, str(name))
+        if isinstance(dataset, Denoising):
+            dataset = dataset.at_epoch(dataset.epoch + epoch)
+        if hasattr(dataset, "__getitems__"):
+            return Batch(name, indices, dataset.__getitems__(indices.tolist()))
+        return Batch(name, indices, [dataset[index] for index in indices.tolist()])
+
+    def _by_size(self, step: int) -> tuple[int, int]:
+        """A data set and one of its turns, such that an epoch has each of its batches once."""
+        epoch, position = divmod(step, len(self))
+        slot = int(permute(np.array([position]), len(self), self._seed, epoch)[0])
+        n = int(np.searchsorted(self._first_steps, slot, "right")) - 1
+        return n, epoch * self._steps[n] + slot - int(self._first_steps[n])
+
+    def _by_weight(self, step: int, shares: list[Any]) -> tuple[int, int]:
+        """A data set and how many turns it has had, with no walk through the earlier steps.
+
+        The sets are halved until one is left, and each time the steps are dealt evenly between the halves.
+        """
+        low, high = 0, len(self._names)
+        while high - low > 1:
+            middle = (low + high) // 2
+            share = (shares[middle] - shares[low]) / (shares[high] - shares[low])
+            phase = Fraction(int(keys(self._seed, low, high)[0]), 1 << 64)
+            dealt = math.floor(step * share + phase)
+            if math.floor((step + 1) * share + phase) > dealt:
+                high, step = middle, dealt
+            else:
+                low, step = middle, step - dealt
+        return low, step
+
+
+def _shares(weights: Mapping[str, float], datasets: Mapping[str, Any]) -> dict[str, Fraction]:
+    if odd := sorted(map(repr, weights.keys() ^ datasets.keys())):
+        raise ValueError(
+            f"weights must name each data set and nothing else; they differ in {', '.join(odd[:5])}"
+        )
+    for name, weight in weights.items():
+        if not 0 <= weight < math.inf:
+            raise ValueError(f"the weight of {name!r} must be a finite number of 0 or more, not {weight!r}")
+    if not any(weights.values()):
+        raise ValueError("at least one weight must be above 0")
+    return {name: Fraction(float(weight)) for name, weight in weights.items()}

@@ -1,0 +1,40 @@
+"""Rows of a Parquet data file. A data file's name changes with its content, so what is cached stays true."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..infra import storage
+from ..infra.formats import columns
+from ..infra.formats.tables import take
+from .dataset import by_file
+
+
+@functools.lru_cache(maxsize=4)
+def _footer(uri: str) -> tuple[pq.FileMetaData, np.ndarray]:
+    with storage.open_read(uri) as file:
+        footer = pq.read_metadata(file)
+    return footer, np.cumsum([0, *(footer.row_group(n).num_rows for n in range(footer.num_row_groups))])
+
+
+@functools.lru_cache(maxsize=1)  # for those who read one record after another
+def _row_group(uri: str, group: int) -> list[pa.RecordBatch]:
+    with storage.open_read(uri) as file:
+        table = pq.ParquetFile(
+            file, metadata=_footer(uri)[0], pre_buffer=False, page_checksum_verification=True
+        )
+        # Without threads, which a forked worker would wait for in vain.
+        return table.read_row_group(group, use_threads=False).to_batches()
+
+
+def take_rows(uri: str, numbers: np.ndarray) -> list[dict[str, Any]]:
+    """`numbers` are ascending. Memory: the result and one row group."""
+    records = []
+    for group, rows in by_file(_footer(uri)[1], numbers):
+        batches = _row_group(uri, group)
+        for batch, wanted in by_file(np.cumsum([0, *map(len, batches)]), rows):
+            records += columns.rows(take(batches[batch], wanted))
+    return records
