@@ -11,6 +11,10 @@ FORBIDDEN = {
     "tasks": ["shardwise.flows", *ORCHESTRATION],
     "tasks/kernels": ["shardwise", "dask"],
     "infra": ["shardwise.flows", "shardwise.tasks", *ORCHESTRATION],
+    "loader": [
+        *("shardwise.flows", "shardwise.tasks", "shardwise.infra.cluster", "shardwise.infra.state"),
+        *(*ORCHESTRATION, "dask", "numba", "torch"),
+    ],
 }
 ALLOWED = {"tasks/kernels": ["shardwise.tasks.kernels"], "infra/cluster": ORCHESTRATION}
 

@@ -134,6 +134,18 @@ def verify(output: Folder) -> None:
     show_verification(output)
 
 
+@app.command()
+def export(
+    output: Folder,
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The path before .bin and .idx.")],
+    to: Annotated[str, _option("megatron|fairseq", "The trainer that will read them.")],
+) -> None:
+    """Join the token files into DEST.bin and DEST.idx."""
+    from .export import export_tokens
+
+    say(export_tokens(output, destination, to))
+
+
 def _silence_libraries() -> None:
     # Only the console: a Prefect server still gets the run's logs.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"

@@ -17,6 +17,7 @@ from ..tasks.scan import Scan, scan_stage
 from ..tasks.sources import Source
 from ..tasks.steps.base import MatchStep, RecordStep
 from ..tasks.survey import survey_stage, surveyed
+from ..tasks.tokenize.stages import tokens_stage
 from ..tasks.write import common_schema, write_stage
 from . import checks
 from .loop import ShardLoop
@@ -71,4 +72,6 @@ def run_stages(run: Run, pool: Pool) -> Manifest:
 
     schema = common_schema(scanned) if scan.with_shape else None
     written = loop.run(write_stage(corpus, duplicates, format, schema))
-    return publish(run, loop, corpus, duplicates, written)
+    tokenizing = plan.tokenizer and tokens_stage(plan.tokenizer, written, run.output.uri, recipe.text_field)
+    tokenized = loop.run(tokenizing) if tokenizing else []
+    return publish(run, loop, corpus, duplicates, written, tokenized)

@@ -9,6 +9,7 @@ from ..infra.formats.options import OutputFormat
 from ..infra.listing import list_inputs
 from ..infra.output import Output
 from ..tasks.steps.base import RecordStep
+from ..tasks.tokenize.spec import TokenizerSpec
 from .recipe import Recipe
 
 # A guess at how much a compressed source grows, good enough to choose a number of workers.
@@ -22,6 +23,7 @@ class Plan:
     damaged: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     identities: list[object] = field(default_factory=list)  # of the record steps
+    tokenizer: TokenizerSpec | None = None
 
     @property
     def size(self) -> int:
@@ -37,6 +39,7 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
     listing = list_inputs(recipe.inputs, exclude=[output.uri, output.work])
     plan = Plan(skipped={skipped.uri: skipped.reason for skipped in listing.skipped})
     plan.identities = [step.identity() for step in recipe.steps.chosen() if isinstance(step, RecordStep)]
+    plan.tokenizer = recipe.steps.tokenize.spec() if recipe.steps.tokenize else None
     for listed in listing.files:
         uri = listed.info.uri
         try:

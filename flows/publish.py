@@ -24,7 +24,12 @@ from .run import Run
 
 
 def publish(
-    run: Run, loop: ShardLoop, corpus: Corpus, duplicates: Sequence[Duplicates], written: Sequence[Piece]
+    run: Run,
+    loop: ShardLoop,
+    corpus: Corpus,
+    duplicates: Sequence[Duplicates],
+    written: Sequence[Piece],
+    tokenized: Sequence[Piece],
 ) -> Manifest:
     built: dict[str, str] = {}
     files: dict[str, Any] = {folder: [] for folder in FOLDERS}
@@ -33,10 +38,11 @@ def publish(
     for piece in written:
         total.update(piece.facts)
         by_source[piece.span.extent.subject.uri].update(piece.facts)
-        for folder, file in piece.files.items():
+    for piece in (*written, *tokenized):
+        for name, file in piece.files.items():
             if file.published and file.published not in built:
-                built[file.published] = piece.uri(folder)
-                files[folder].append(
+                built[file.published] = piece.uri(name)
+                files[file.published.partition("/")[0]].append(
                     FileEntry(
                         path=file.published, records=file.records, size=file.size, checksum=file.checksum
                     )
@@ -81,6 +87,7 @@ def publish(
             for file in plan.files
         ],
         skipped=[SkippedEntry(uri=uri, reason=reason) for uri, reason in plan.skipped.items()],
+        tokenizer=plan.tokenizer.describe(tokenized, run.observer.warn) if plan.tokenizer else None,
         **files,
     )
     write_report(run, manifest, by_source, digest)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..infra import storage
+from ..infra.audit import PLACES_SUFFIX
 from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.lookup import record_at
 from ..infra.formats.options import ReadOptions
@@ -62,7 +63,7 @@ class _Audit:
         return _Query(text, [uri.encode(errors="backslashreplace").decode() for uri in named], int(number))
 
     def kept(self, query: _Query) -> Iterator[tuple[Row, FileEntry, int]]:
-        for places, data in zip(self.manifest.index, self.manifest.data, strict=True):
+        for places, data in zip(self.manifest.beside_data(PLACES_SUFFIX), self.manifest.data, strict=True):
             for number, row in self._search(places, query):
                 yield row, data, number
 

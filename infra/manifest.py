@@ -10,7 +10,7 @@ from .errors import InputError
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"
-FOLDERS = ("data", "removed", "rejected", "index")
+FOLDERS = ("data", "removed", "rejected", "index", "tokens")
 
 
 class Counts(BaseModel):
@@ -50,6 +50,21 @@ class FileEntry(BaseModel):
     checksum: str  # ALGORITHM:HEX
 
 
+class TokenizerEntry(BaseModel):
+    name: str
+    checksum: str  # of tokenizer.json
+    dtype: str  # of the ids in tokens/
+    vocab_size: int  # the highest id plus one
+    eos: str
+    eos_id: int
+    special_ids: list[int]
+    sentence_end_ids: list[int]
+    chat_template: bool  # whether it has one
+    tokens: int = 0
+    forced_cuts: int = 0  # in long texts, where no cut was found that leaves the ids alone
+    refused_chats: int = 0  # by the template, and so in the plain form
+
+
 class RunEntry(BaseModel):
     bytes_scanned: int = 0
     splits: int = 0
@@ -71,6 +86,12 @@ class Manifest(BaseModel):
     removed: list[FileEntry]
     rejected: list[FileEntry]
     index: list[FileEntry]
+    tokens: list[FileEntry] = []
+    tokenizer: TokenizerEntry | None = None
+
+    def beside_data(self, suffix: str) -> list[FileEntry]:
+        """The files of one kind in `index/` or `tokens/`: one for each data file, or none."""
+        return [entry for entry in (*self.index, *self.tokens) if entry.path.endswith(f".{suffix}")]
 
     def files(self) -> list[FileEntry]:
         return [entry for folder in FOLDERS for entry in getattr(self, folder)]

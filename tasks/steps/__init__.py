@@ -14,6 +14,7 @@ from .fuzzy import Fuzzy
 from .language import Language
 from .pii import Pii
 from .quality import Quality
+from .tokenize import Tokenize
 
 
 class Steps(Options):
@@ -27,6 +28,7 @@ class Steps(Options):
     decontaminate: Decontaminate | None = None
     exact: Exact | None = None
     fuzzy: Fuzzy | None = None
+    tokenize: Tokenize | None = None
 
     @model_validator(mode="before")
     @classmethod
