@@ -45,7 +45,9 @@ def gather(uri: str, starts: np.ndarray, stops: np.ndarray) -> pa.LargeBinaryArr
         both = pa.LargeBinaryArray.from_buffers(
             pa.large_binary(), len(borders) - 1, [None, pa.py_buffer(borders), pa.py_buffer(data)]
         )
-        found.append(both.take(np.arange(0, len(both), 2)))
+        # From a buffer, because converting a NumPy array has Arrow import pandas.
+        even = np.arange(0, len(both), 2, np.int64)
+        found.append(both.take(pa.Array.from_buffers(pa.int64(), len(even), [None, pa.py_buffer(even)])))
     return pa.concat_arrays(found) if len(found) > 1 else found[0]
 
 
