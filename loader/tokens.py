@@ -7,7 +7,7 @@ import numpy as np
 from ..infra import storage
 from ..infra.errors import InputError
 from ..infra.formats import token_files
-from ..infra.formats.offsets import read_many
+from ..infra.formats.offsets import read_joined, split
 from ..infra.manifest import published_manifest
 from .dataset import Dataset, by_file, whole_number
 
@@ -35,7 +35,7 @@ class Tokens(Dataset[np.ndarray]):
         for file, numbers in by_file(self._bounds, indices):
             count, size = (int(bounds[file + 1] - bounds[file]) for bounds in (self._bounds, self._bytes))
             places = token_files.read_places(self._uri(file, "idx"), count, size, numbers)
-            found += read_many(self._uri(file, "bin"), *places)
+            found += self._ranges(file, *places)
         return list(map(self._ids, found))
 
     def _between(self, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
@@ -43,15 +43,18 @@ class Tokens(Dataset[np.ndarray]):
         starts, stops = starts * self._dtype.itemsize, stops * self._dtype.itemsize
         firsts = np.searchsorted(stops, self._bytes[:-1], "right")
         lasts = np.searchsorted(starts, self._bytes[1:])
-        parts: list[list[bytes]] = [[] for _ in starts]
+        parts: list[list[memoryview]] = [[] for _ in starts]
         for file in np.flatnonzero(firsts < lasts).tolist():
             (low, high), some = self._bytes[file : file + 2], slice(firsts[file], lasts[file])
             within = (ends[some].clip(low, high) - low for ends in (starts, stops))
-            for held, part in zip(parts[some], read_many(self._uri(file, "bin"), *within), strict=True):
+            for held, part in zip(parts[some], self._ranges(file, *within), strict=True):
                 held.append(part)
         return [self._ids(b"".join(held)) for held in parts]
 
-    def _ids(self, data: bytes) -> np.ndarray:
+    def _ranges(self, file: int, starts: np.ndarray, stops: np.ndarray) -> list[memoryview]:
+        return split(read_joined(self._uri(file, "bin"), starts, stops), stops - starts)
+
+    def _ids(self, data: bytes | memoryview) -> np.ndarray:
         return np.frombuffer(data, self._dtype).astype(np.int64)
 
     def _uri(self, file: int, suffix: str) -> str:

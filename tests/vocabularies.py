@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import tokenizers
 
+from shardwise.tasks.tokenize.spec import BYTE_LEVEL
+
 SENTENCES = [
     "The river rose in the night, and the ferry didn't run.",
     "Über die Brücke fährt kein Zug mehr; wir gehen zu Fuß!",
@@ -22,8 +24,7 @@ SENTENCES = [
     "def area(r):\n    return 3.14159 * r ** 2  # 🙂\n\n",
     "Is it 1234567 or 7654321?  Nobody\tknows...",
 ]
-_HIDDEN = {byte: 256 + n for n, byte in enumerate([*range(33), *range(127, 161), 173])}
-_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 
 
 def prose(seed, sentences=8):
@@ -71,10 +72,10 @@ def definition(model, special, before=(), after=(), **parts):
 
 def byte_level(special=("<s>", "</s>", "<mask>"), **options):
     words = [
-        f" {word}".encode().decode("latin-1").translate(_HIDDEN) for s in SENTENCES for word in s.split()
+        f" {word}".encode().decode("latin-1").translate(BYTE_LEVEL) for s in SENTENCES for word in s.split()
     ]
-    model = _learn([*words, *["aaaa"] * 9], [chr(_HIDDEN.get(byte, byte)) for byte in range(256)])
-    return definition(model, special, pre_tokenizer=_BYTE_LEVEL, decoder=_BYTE_LEVEL, **options)
+    model = _learn([*words, *["aaaa"] * 9], [chr(BYTE_LEVEL.get(byte, byte)) for byte in range(256)])
+    return definition(model, special, pre_tokenizer=_BYTES, decoder=_BYTES, **options)
 
 
 def _characters():

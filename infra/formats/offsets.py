@@ -4,9 +4,11 @@ Row n describes record n. A frame is a run of whole lines that can be read alone
 or in an uncompressed file the line itself. Parquet needs no offsets, as its footer lists its row groups.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 from isal import igzip
 
@@ -19,6 +21,7 @@ SUFFIX = "offsets"
 OFFSET = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])  # a frame, and a place in its content
 
 _EXPANDERS: dict[str, Callable[[Any], bytes]] = {"jsonl.gz": igzip.decompress, "jsonl.zst": zstd.decompress}
+_decode_strictly = msgspec.json.Decoder().decode_lines
 _BLOCK = 1 << 20
 _HELD = 2 << 20  # bytes of frames that are read at once
 _LARGEST_FRAME = np.iinfo(np.uint32).max
@@ -51,13 +54,22 @@ def of_frame(lines: bytearray, position: int, size: int) -> bytes:
     return _rows(len(starts), position, size, starts)
 
 
-def read_many(uri: str, starts: np.ndarray, stops: np.ndarray) -> list[Any]:
-    """Ascending, disjoint byte ranges, each as a buffer."""
-    if (starts[1:] != stops[:-1]).any():
-        return gather(uri, starts, stops).to_pylist()
-    view = memoryview(storage.read_ranges(uri, [int(starts[0])], [int(stops[-1])])[0])
-    places = zip((starts - starts[0]).tolist(), (stops - starts[0]).tolist(), strict=True)
-    return [view[start:stop] for start, stop in places]
+def read_joined(uri: str, starts: np.ndarray, stops: np.ndarray) -> memoryview:
+    """Ascending, disjoint byte ranges, back to back."""
+    if (starts[1:] == stops[:-1]).all():
+        return memoryview(storage.read_ranges(uri, [int(starts[0])], [int(stops[-1])])[0])
+    return memoryview(gather(uri, starts, stops).buffers()[2]).cast("B")[: int((stops - starts).sum())]
+
+
+def split(joined: memoryview, sizes: np.ndarray) -> list[memoryview]:
+    return [joined[start:stop] for start, stop in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]
+
+
+def _decode(lines: memoryview, sizes: np.ndarray) -> list[dict[str, Any]]:
+    try:
+        return _decode_strictly(lines)
+    except (msgspec.DecodeError, ValueError):
+        return list(map(json_codec.decode, split(lines, sizes)))
 
 
 class IndexedLines:
@@ -86,20 +98,19 @@ class IndexedLines:
         records: list[dict[str, Any]] = []
         size = 0
         for _, some in groups(np.cumsum(sizes) // batch_bytes):
-            frames = read_many(self._uri, starts[some], starts[some] + sizes[some])
+            places = (self._uri, starts[some], starts[some] + sizes[some])
             if not self._expand:
-                records, frames = list(map(json_codec.decode, frames)), []
-                yield records, int(sizes[some].sum())
-                records = []
-            for n in range(some.start, some.start + len(frames)):
-                size += self._parse(frames.pop(0), rows["line"][firsts[n] : firsts[n + 1]], records)
+                yield _decode(read_joined(*places), sizes[some]), int(sizes[some].sum())
+                continue
+            for n, frame in enumerate(split(read_joined(*places), sizes[some]), some.start):
+                size += self._parse(frame, rows["line"][firsts[n] : firsts[n + 1]], records)
                 if size >= batch_bytes:
                     yield records, size
                     records, size = [], 0
         if records:
             yield records, size
 
-    def _parse(self, frame: bytes, lines: np.ndarray, records: list[dict[str, Any]]) -> int:
+    def _parse(self, frame: memoryview, lines: np.ndarray, records: list[dict[str, Any]]) -> int:
         assert self._expand
         content = self._expand(frame)
         wanted = [memoryview(content)[start : content.find(b"\n", start)] for start in lines.tolist()]

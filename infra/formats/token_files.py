@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import storage
-from .offsets import read_many
+from .offsets import read_joined
 
 Flavour = Literal["megatron", "fairseq"]
 
@@ -63,7 +63,7 @@ def read_places(uri: str, count: int, bin_size: int, numbers: np.ndarray) -> tup
     """From a Megatron `.idx`: where these sequences (ascending, distinct) start and stop in the `.bin`."""
     wanted = np.union1d(numbers, numbers + 1)
     places = _MEGATRON_HEADER + count * LENGTH.itemsize + wanted * POINTER.itemsize
-    pointers = np.frombuffer(b"".join(read_many(uri, places, places + POINTER.itemsize)), POINTER)
+    pointers = np.frombuffer(read_joined(uri, places, places + POINTER.itemsize), POINTER)
     at = np.searchsorted(wanted, numbers)
     # What follows the last offset is the table of documents.
     return pointers[at], np.where(numbers + 1 == count, bin_size, pointers[at + 1])

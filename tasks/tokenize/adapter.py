@@ -1,5 +1,6 @@
 """The two generations of the `tokenizers` library behind one face: no padding, no truncation, one thread."""
 
+import array
 import contextlib
 import itertools
 import os
@@ -11,6 +12,7 @@ import numpy as np
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # From this many ids a text on, copying them as an array is quicker than as a list.
 _WORTH_AN_ARRAY = 48
+_NO_IDS = np.empty(0, np.int32)
 
 
 def without_surrogates(text: str) -> str:
@@ -34,8 +36,10 @@ class Adapter:
             tokenizer.no_truncation()
         self._tokenizer = tokenizer
 
-    def encode_batch(self, texts: list[str], markup: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """All ids back to back, with none added, and how many each text has.
+    def encode_batch(
+        self, texts: list[str], before: np.ndarray, after: np.ndarray, markup: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's ids between `before` and `after`, back to back and of their type; and the lengths.
 
         Only with `markup` does a text that spells a special token get that token's id.
         """
@@ -43,16 +47,18 @@ class Adapter:
             encodings = self._encode(texts, markup)
         except (TypeError, UnicodeError):  # rare, so not worth a search of every text
             encodings = self._encode(list(map(without_surrogates, texts)), markup)
-        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
+        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings)) + len(before) + len(after)
         total = int(lengths.sum())
         if self._compiled and total > _WORTH_AN_ARRAY * len(texts):
-            arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
-            return np.concatenate(arrays, dtype=np.int32, casting="unsafe"), lengths
-        ids = itertools.chain.from_iterable([encoding.ids for encoding in encodings])
-        return np.fromiter(ids, np.int32, total), lengths
+            arrays = [part for one in encodings for part in (before, np.from_dlpack(one.ids_dlpack), after)]
+            return np.concatenate(arrays, dtype=after.dtype, casting="unsafe"), lengths
+        ids, opening, closing = array.array("I"), before.tolist(), after.tolist()
+        for one in encodings:
+            ids.fromlist(opening + one.ids + closing)
+        return np.asarray(ids).astype(after.dtype), lengths
 
     def encode(self, text: str, markup: bool = False) -> np.ndarray:
-        return self.encode_batch([text], markup)[0]
+        return self.encode_batch([text], _NO_IDS, _NO_IDS, markup)[0]
 
     def id_of(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)

@@ -51,6 +51,15 @@ def _messages(chat: list[Any]) -> list[dict[str, Any]]:
     return messages if any(message["role"] for message in messages) else []
 
 
+def documents_of(records: list[Any], fields: TextFields) -> list[str | Chat]:
+    if len(fields.names) == 1 and not fields.optional:
+        # Short texts are tokenized in less time than a call for each would take.
+        texts = [record.get(fields.names[0]) for record in records]
+        if set(map(type, texts)) == {str}:
+            return texts
+    return [document_of(record, fields) for record in records]
+
+
 def document_of(record: dict[str, Any], fields: TextFields) -> str | Chat:
     if isinstance(text := fields.extract(record), Rejection):
         raise ShardwiseError(

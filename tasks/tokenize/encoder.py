@@ -5,6 +5,7 @@ import itertools
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,46 +34,38 @@ class Encoder:
                 f"tokenize.tokenizer: the library numbers the added tokens of {spec.entry.name} otherwise "
                 "than its tokenizer.json does. Load it with `tokenizers` and save it again."
             )
-        self._before = np.array([id for id in before if id != self._eos], np.int32)
-        self._after = np.array([*(id for id in after if id != self._eos), self._eos], np.int32)
+        self._before = np.array([id for id in before if id != self._eos], spec.entry.dtype)
+        self._after = np.array([*(id for id in after if id != self._eos), self._eos], spec.entry.dtype)
         self._template = ChatTemplate(spec) if spec.templates else None
 
     def encode(
         self, documents: Sequence[str | Chat], counts: Counter[str]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Runs of ids, each with the lengths of the sequences that end in it. Trouble goes in `counts`."""
-        if not self._template:
-            documents = [
-                document.plain() if isinstance(document, Chat) else document for document in documents
-            ]
-        for short, alike in itertools.groupby(
-            documents, lambda d: type(d) is str and len(d) <= cutting.PIECE
-        ):
-            if short:
-                yield self._batch(list(alike))  # type: ignore[arg-type]
-                continue
-            for document in alike:
-                length = 0
-                for ids in self._runs(document, counts):
-                    length += len(ids)
-                    yield ids, _NONE
-                yield _NONE, np.array([length])
+        given: Sequence[Any] = documents
+        if not self._template and Chat in set(map(type, given)):
+            given = [document.plain() if isinstance(document, Chat) else document for document in given]
+        apart = [n for n, text in enumerate(given) if type(text) is not str or len(text) > cutting.PIECE]
+        for last, following in itertools.pairwise([-1, *apart, len(given)]):
+            if texts := list(given[last + 1 : following]):
+                yield self._together(texts)
+            if following < len(given):
+                yield from self._alone(given[following], counts)
 
-    def _batch(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        ids, lengths = self._adapter.encode_batch(texts)
-        stops = np.cumsum(lengths)
-        if len(inner := np.flatnonzero(ids == self._eos)):
-            np.add.at(lengths, np.searchsorted(stops, inner, "right"), len(self._eos_as_text) - 1)
-            ids, stops = self._without_eos(ids), np.cumsum(lengths)
-        before, after = len(self._before), len(self._after)
-        places = np.column_stack([stops - lengths] * before + [stops] * after).ravel()
-        added = np.tile(np.concatenate([self._before, self._after]), len(texts))
-        # Where one text's end is the next one's start, the order of the added ids must hold.
-        places += np.arange(len(places))
-        sequences, is_text = np.empty(len(ids) + len(added), np.int32), np.ones(len(ids) + len(added), bool)
-        is_text[places] = False
-        sequences[places], sequences[is_text] = added, ids
-        return sequences, lengths + before + after
+    def _together(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        ids, lengths = self._adapter.encode_batch(texts, self._before, self._after)
+        if np.count_nonzero(ids == self._eos) == len(texts):
+            return ids, lengths
+        open_ended = [self._without_eos(one[:-1]) for one in np.split(ids, np.cumsum(lengths)[:-1])]
+        ids = np.concatenate([part for one in open_ended for part in (one, self._after[-1:])])
+        return ids, np.array([len(one) + 1 for one in open_ended])
+
+    def _alone(self, document: str | Chat, counts: Counter[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        length = 0
+        for ids in self._runs(document, counts):
+            length += len(ids)
+            yield ids, _NONE
+        yield _NONE, np.array([length])
 
     def _runs(self, document: str | Chat, counts: Counter[str]) -> Iterator[np.ndarray]:
         if isinstance(document, Chat):

@@ -20,6 +20,9 @@ from ...infra.shards import Piece, cache_key
 from ...infra.sizes import MB
 from .fetch import MAIN, fetch
 
+# A byte-level vocabulary spells the unprintable bytes with the characters from U+0100 on.
+BYTE_LEVEL = {byte: 256 + n for n, byte in enumerate([*range(33), *range(127, 161), 173])}
+
 _USUAL_EOS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|eos|>", "<EOS>", "[SEP]")
 _FULL_STOPS = ".!?。！？।؟"
 _CLOSERS = "\"')]”’»」』）\n "
@@ -160,12 +163,9 @@ def _templates(settings: dict[str, Any], files: dict[str, bytes]) -> dict[str, s
 
 def _sentence_ends(ids: dict[str, int], byte_level: bool) -> list[int]:
     """Tokens that end in a full stop, or in one and then closing quotes and the like."""
-    # A byte-level vocabulary spells the unprintable bytes with the characters from U+0100 on.
-    hidden = [*range(33), *range(127, 161), 173]
-    alphabet = {byte: 256 + n for n, byte in enumerate(hidden)}
 
     def any_of(marks: str) -> str:
-        spelled = (mark.encode().decode("latin-1").translate(alphabet) for mark in marks)
+        spelled = (mark.encode().decode("latin-1").translate(BYTE_LEVEL) for mark in marks)
         return f"(?:{'|'.join(map(re.escape, spelled if byte_level else marks))})"
 
     ends = re.compile(f"{any_of(_FULL_STOPS)}{any_of(_CLOSERS)}*(?:</w>)?\\Z").search

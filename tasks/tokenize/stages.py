@@ -13,16 +13,13 @@ from ...infra.formats.table_files import open_table
 from ...infra.formats.tables import TableReader
 from ...infra.output import published_name
 from ...infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
-from ...infra.sizes import MB
 from ..texts import TextFields, find_fields
-from .documents import Chat, document_of
+from .documents import Chat, document_of, documents_of
 from .encoder import encoder_for
 from .spec import TokenizerSpec
 
 # Raise this when the same records and tokenizer would give other ids.
 _ALGORITHM = 1
-# Minutes of work for the slowest tokenizers, and all that a crash can cost.
-_LARGEST_SHARD = 256 * MB
 _COPIED = 4 << 20
 
 
@@ -94,7 +91,7 @@ class _Tokenize:
                 counts, starts = Counter[str](), {"ids": ids_file.size, "lengths": lengths_file.size}
                 for documents, size in self._documents(span, job.batch_bytes):
                     for ids, lengths in encoder.encode(documents, counts):
-                        ids_file.write(ids.astype(dtype))
+                        ids_file.write(ids.astype(dtype, copy=False))
                         lengths_file.write(lengths.astype(token_files.LENGTH))
                         counts["tokens"] += len(ids)
                         job.progress(0)
@@ -109,15 +106,12 @@ class _Tokenize:
         for count, fields in file.runs:
             start, stop, end = max(end, span.start), min(end + count, span.stop), end + count
             for records, size in file.read(start, stop, fields, batch_bytes) if start < stop else ():
-                # A source has no fields when its first records were too large to show them.
-                yield (
-                    [
-                        document_of(r, fields or find_fields(file.path, [r], self.text_fields))
-                        for r in records
-                    ],
-                    size,
-                )
+                yield documents_of(records, fields) if fields else list(map(self._unsurveyed, records)), size
                 records.clear()
+
+    def _unsurveyed(self, record: dict[str, Any]) -> str | Chat:
+        """For a source whose first records were too large or too broken to show where its text is."""
+        return document_of(record, find_fields("data/", [record], self.text_fields))
 
 
 def _tokenize_stage(work: _Tokenize, wanted: Sequence[Span]) -> Stage:
@@ -125,7 +119,7 @@ def _tokenize_stage(work: _Tokenize, wanted: Sequence[Span]) -> Stage:
         replace(span.extent, length=sum(count for count, _ in span.extent.subject.runs)) for span in wanted
     ]
     # The older library holds about 50 bytes for each byte of a batch.
-    return Stage("tokenize", extents, work, batch_bytes=1 << 20, largest_shard=_LARGEST_SHARD)
+    return Stage("tokenize", extents, work, batch_bytes=1 << 20)
 
 
 def _join(dtype: str, job: Job) -> list[Facts]:
