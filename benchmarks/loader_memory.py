@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -18,9 +19,7 @@ from pathlib import Path
 
 import psutil
 
-WORDS = (
-    ["the", "a", "river", "ferry", "night", "rose", "market", "train", "late", "snow", "morning", "tea", "garden", "opens", "closed", "and", "of", "in."]
-)
+WORDS = re.findall(r"\S+", "the ferry left late at night. snow fell on a market and its tea garden.")
 SETTLED = 20  # steps
 ALLOWED = 50e6
 

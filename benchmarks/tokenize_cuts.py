@@ -23,7 +23,7 @@ def compare(name: str, texts: list[str]) -> tuple[int, int, int]:
     """Cuts, forced cuts, and texts whose ids differ."""
     encode = Adapter(zlib.decompress(Tokenize(tokenizer=name).spec().packed).decode()).encode
     cuts = forced = different = 0
-    for text in texts:
+    for text in filter(None, texts):
         pieces, counts = zip(*cutting.encode_in_pieces(text, encode), strict=True)
         cuts, forced = cuts + len(pieces) - 1, forced + sum(counts)
         different += not np.array_equal(np.concatenate(pieces), encode(text))
@@ -36,11 +36,12 @@ if __name__ == "__main__":
     parser.add_argument("--megabytes", type=float, default=20)
     parser.add_argument("--piece", type=int, default=1000, help="characters between cuts")
     parser.add_argument("--tokenizers", nargs="+", default=TOKENIZERS)
+    parser.add_argument("--unspaced", action="store_true", help="take all whitespace out first")
     arguments = parser.parse_args()
-    cutting.PIECE, texts, size = arguments.piece, [], 0
+    cutting.PIECE, cutting.LONGEST, texts, size = arguments.piece, 8 * arguments.piece, [], 0
     for record in read_records(arguments.corpus):
         if len(record["text"]) > cutting.PIECE:
-            texts.append(record["text"])
+            texts.append("".join(record["text"].split()) if arguments.unspaced else record["text"])
             if (size := size + len(texts[-1].encode())) >= arguments.megabytes * 1e6:
                 break
     print(f"tokenizers {tokenizers.__version__}: {len(texts):,} texts, {size / 1e6:.1f} MB")

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-# In characters. Neither follows the budget, or the ids beside a forced cut would.
+# In characters. None follows the budget, or the ids beside a forced cut would.
 PIECE = 1 << 17
+LONGEST = 1 << 18  # a piece may grow to this in search of a cut
 CONTEXT = 256
 
 _WORD_ENDS = 4  # tried for each kind of space
@@ -49,29 +50,36 @@ def encode_in_pieces(text: str, encode: Encode) -> Iterator[tuple[np.ndarray, in
 
 
 def _next_piece(text: str, start: _Cut, encode: Encode) -> tuple[_Cut, np.ndarray, int]:
-    if len(text) - start.place <= PIECE:
-        return _clean_start(len(text)), encode(text[start.context :]), 0
-    limit = start.place + PIECE
-    for cut in itertools.islice(_likely_cuts(text, start.place + PIECE // 2, limit, encode), _WHOLE_TRIES):
-        ids = encode(text[start.context : cut.place])
-        # The context must have fallen into step with the real text, which in a long run it may not have.
-        if _begins(ids[::-1], cut.lead[len(cut.lead) // 2 :][::-1]):
-            return cut, ids, 0
-    return _clean_start(limit), encode(text[start.context : limit]), 1
+    limits = range(start.place + PIECE, start.place + LONGEST + 1, PIECE)
+    # Few tokenizers look across the end of a word, so a longer piece is better than a cut inside one.
+    for places, limit in itertools.product((_word_ends, _any_places), limits):
+        if limit >= len(text):
+            return _clean_start(len(text)), encode(text[start.context :]), 0
+        for cut in itertools.islice(_likely_cuts(text, places(text, limit), encode), _WHOLE_TRIES):
+            ids = encode(text[start.context : cut.place])
+            # The context must have fallen into step with the real text, which in a long run it may not have.
+            in_step = _begins(ids[::-1], cut.lead[len(cut.lead) // 2 :][::-1])
+            # Inside a word, a Unigram model's choice can hang on what comes much later.
+            if in_step and (places is _word_ends or _holds(text, cut, PIECE, encode)):
+                return cut, ids, 0
+    return _clean_start(limits[-1]), encode(text[start.context : limits[-1]]), 1
 
 
-def _likely_cuts(text: str, least: int, limit: int, encode: Encode) -> Iterator[_Cut]:
-    """Places before which the ids are the same with and without the text that follows."""
-    for n, place in enumerate(_places(text, least, limit)):
+def _holds(text: str, cut: _Cut, ahead: int, encode: Encode) -> bool:
+    """Whether the ids before a cut are the same with and without the text that follows."""
+    return _begins(encode(text[cut.context : cut.place + ahead]), cut.lead)
+
+
+def _likely_cuts(text: str, places: Iterator[int], encode: Encode) -> Iterator[_Cut]:
+    for n, place in enumerate(places):
         # In a run of one character, both ends of the context must fall between tokens, so its length varies.
         context = max(0, place - CONTEXT + n % 5)
-        lead = encode(text[context:place])
-        if _begins(encode(text[context : place + CONTEXT]), lead):
-            yield _Cut(place, context, lead)
+        if _holds(text, cut := _Cut(place, context, encode(text[context:place])), CONTEXT, encode):
+            yield cut
 
 
-def _places(text: str, least: int, limit: int) -> Iterator[int]:
-    """The ends of words first, since few tokenizers look across them."""
+def _word_ends(text: str, limit: int) -> Iterator[int]:
+    least = limit - PIECE
     for space in " \n":
         place = limit
         for _ in range(_WORD_ENDS):
@@ -79,4 +87,7 @@ def _places(text: str, least: int, limit: int) -> Iterator[int]:
                 break
             if (place := least + len(text[least:place].rstrip())) > least:
                 yield place
-    yield from range(limit, max(least, limit - _OTHER_PLACES), -1)
+
+
+def _any_places(text: str, limit: int) -> Iterator[int]:
+    return iter(range(limit, limit - min(PIECE, _OTHER_PLACES), -1))

@@ -19,11 +19,12 @@ FAMILIES = ["byte_level", "unigram", "unsplit", "word_piece"]
 @pytest.fixture(autouse=True)
 def cut_often(monkeypatch):
     monkeypatch.setattr(cutting, "PIECE", 700)
+    monkeypatch.setattr(cutting, "LONGEST", 1400)
 
 
 def in_pieces(text, encode):
     pieces, forced = zip(*cutting.encode_in_pieces(text, encode), strict=True)
-    assert len(pieces) >= len(text) // cutting.PIECE
+    assert len(pieces) >= len(text) // cutting.LONGEST
     return np.concatenate(pieces).tolist(), sum(forced)
 
 
@@ -56,14 +57,14 @@ def test_where_no_cut_is_safe_it_is_forced_and_counted_and_no_text_is_lost():
     def encode(text):
         return np.array([len(text), *map(ord, text)])  # every character changes the first id
 
-    ids, forced = in_pieces("x" * 2500, encode)
-    assert (ids.count(ord("x")), forced) == (2500, 3)
+    ids, forced = in_pieces("x" * 5000, encode)
+    assert (ids.count(ord("x")), forced) == (5000, 3)
 
 
 def test_no_more_than_a_piece_and_its_context_is_ever_encoded():
     encode, longest = local("byte_level"), []
     in_pieces("a" * 9001 + prose(0, 50), lambda text: longest.append(len(text)) or encode(text))
-    assert max(longest) <= cutting.PIECE + cutting.CONTEXT
+    assert max(longest) <= cutting.LONGEST + cutting.CONTEXT
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_no_more_than_a_piece_and_its_context_is_ever_encoded():
 )
 def test_published_tokenizers_give_the_same_ids_in_pieces(name):
     encode = Adapter(Path(from_hub(name)).read_text()).encode
-    texts = [prose(1, 300), "".join(prose(2, 100).split())]
+    texts = [prose(1, 300), "".join(prose(2, 100).split()), f"a {'_' * 1203} {prose(3, 40)}"]
     if (docs := SHARED / "data/docs.jsonl.zst").exists():
         with zstd.open(docs) as lines:
             texts += [json.loads(line)["text"][:5000] for line in itertools.islice(lines, 30)]
