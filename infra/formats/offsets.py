@@ -24,6 +24,7 @@ _EXPANDERS: dict[str, Callable[[Any], bytes]] = {"jsonl.gz": igzip.decompress, "
 _decode_strictly = msgspec.json.Decoder().decode_lines
 _BLOCK = 1 << 20
 _HELD = 2 << 20  # bytes of frames that are read at once
+_TAKEN = 2048  # records that are read at once, which bounds the gaps that are read with them
 _LARGEST_FRAME = np.iinfo(np.uint32).max
 
 
@@ -81,10 +82,13 @@ class IndexedLines:
 
     def take(self, numbers: np.ndarray) -> list[dict[str, Any]]:
         """The records with these numbers, which are ascending and distinct."""
-        first, last = int(numbers[0]), int(numbers[-1])
-        together = last - first + 1 == len(numbers)
-        rows = self._offsets.read(first, last + 1) if together else self._offsets.take(numbers)
-        return [record for batch, _ in self._batches(rows, _HELD) for record in batch]
+        records = []
+        for some in np.split(numbers, range(_TAKEN, len(numbers), _TAKEN)):
+            first, last = int(some[0]), int(some[-1])
+            together = last - first + 1 == len(some)
+            rows = self._offsets.read(first, last + 1) if together else self._offsets.take(some)
+            records += [record for batch, _ in self._batches(rows, _HELD) for record in batch]
+        return records
 
     def read(self, start: int, stop: int, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
         """A range of records in batches of about `batch_bytes`, each with its size before parsing."""
