@@ -46,7 +46,7 @@ def gather(uri: str, starts: np.ndarray, stops: np.ndarray) -> pa.LargeBinaryArr
             pa.large_binary(), len(borders) - 1, [None, pa.py_buffer(borders), pa.py_buffer(data)]
         )
         # From a buffer, because converting a NumPy array has Arrow import pandas.
-        even = np.arange(0, len(both), 2, np.int64)
+        even = np.arange(0, len(both), 2, dtype=np.int64)
         found.append(both.take(pa.Array.from_buffers(pa.int64(), len(even), [None, pa.py_buffer(even)])))
     return pa.concat_arrays(found) if len(found) > 1 else found[0]
 

@@ -42,7 +42,9 @@ class DataFile:
             return IndexedLines(uri, self.locate("offsets"), records, format).read(start, stop, batch_bytes)
         with open_table(uri) as table:
             others = [field.name for field in table.schema if columns.holds_others(field)]
-        batches = TableReader(uri).read(start, stop, batch_bytes, fields and [*fields.columns, *others])
+        batches = TableReader(uri).read(
+            start, stop, batch_bytes, [*fields.columns, *others] if fields else None
+        )
         return ((batch.records, batch.size) for batch in batches)
 
 
@@ -55,7 +57,7 @@ def tokens_stage(
     for piece in written:
         if not (kept := piece.facts.get("kept")):
             continue
-        paths = {
+        paths: dict[str, str] = {
             name: piece.files[name].published or "" for name in ("data", "offsets") if name in piece.files
         }
         places = {name: (piece.uri(name), storage.join(output, path)) for name, path in paths.items()}
