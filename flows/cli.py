@@ -127,14 +127,6 @@ def why(
 
 
 @app.command()
-def verify(output: Folder) -> None:
-    """Check the files against the manifest."""
-    from .verify import show_verification
-
-    show_verification(output)
-
-
-@app.command()
 def export(
     output: Folder,
     destination: Annotated[str, typer.Argument(metavar="DEST", help="The path before .bin and .idx.")],
@@ -144,6 +136,14 @@ def export(
     from .export import export_tokens
 
     say(export_tokens(output, destination, to))
+
+
+@app.command()
+def verify(output: Folder) -> None:
+    """Check the files against the manifest."""
+    from .verify import show_verification
+
+    show_verification(output)
 
 
 def _silence_libraries() -> None:
