@@ -1,6 +1,7 @@
 """The tokenize stage against bare `encode_batch`, per CPU second, and two workers' bytes against one's.
 
-The stage's time is that of all processes in a run that only tokenizes, less that of a run with nothing to do.
+The stage is timed twice: its tasks alone, carried out in this process; and all processes of a run that only
+tokenizes, less a run with nothing to do. The second includes Prefect and Dask, so it needs a large corpus.
 """
 
 import argparse
@@ -41,6 +42,25 @@ def bare_seconds(corpus: Path, name: str) -> float:
         seconds += time.process_time() - started
 
 
+def task_seconds(corpus: Path, out: Path, name: str) -> float:
+    """Reading, parsing, encoding, writing and joining, and building the tokenizer."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from inline import InlinePool, curate
+
+    class TimedPool(InlinePool):
+        seconds = 0.0
+
+        def wait(self):
+            started, (ending,) = time.process_time(), super().wait()
+            if ending.order.name.startswith(("tokenize", "join")):
+                self.seconds += time.process_time() - started
+            return [ending]
+
+    shutil.rmtree(out / "tokens")
+    curate(corpus, out, pool := TimedPool(), steps={"tokenize": {"tokenizer": name}}, workers=1)
+    return pool.seconds
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="uncompressed JSON Lines with a text field")
@@ -53,14 +73,18 @@ if __name__ == "__main__":
         shutil.rmtree(out / "tokens")
         busy, one = run_shardwise(arguments.corpus, out, *flags, "--workers", 1)
         idle, _ = run_shardwise(arguments.corpus, out, *flags, "--workers", 1)
-    stage, bare = busy.cpu - idle.cpu, bare_seconds(arguments.corpus, arguments.tokenizer)
-    megabytes, same = arguments.corpus.stat().st_size / 1e6, one["tokens"] == two["tokens"]
+        tasks = task_seconds(arguments.corpus, out, arguments.tokenizer)
+    bare, megabytes = (
+        bare_seconds(arguments.corpus, arguments.tokenizer),
+        arguments.corpus.stat().st_size / 1e6,
+    )
     print(f"tokenizers {tokenizers.__version__}, {megabytes:,.0f} MB, {one['tokenizer']['tokens']:,} tokens")
     print(f"whole run, 2 workers: {whole}\ntokenize alone, 1 worker: {busy}\nnothing to do: {idle}")
-    print(
-        f"MB per CPU second: stage {megabytes / stage:.1f}, bare {megabytes / bare:.1f}; {bare / stage:.0%}"
-    )
-    print(f"2 workers give the bytes of 1: {same}")
-    holds = same and bare / stage >= 0.7
-    print("70% of bare, and the same bytes:", "holds" if holds else "DOES NOT HOLD")
-    sys.exit(not holds)
+    print(f"bare: {megabytes / bare:.1f} MB per CPU second")
+    verdicts = {"2 workers give the bytes of 1": one["tokens"] == two["tokens"]}
+    for what, seconds in {"the stage's tasks": tasks, "all processes": busy.cpu - idle.cpu}.items():
+        print(f"{what}: {megabytes / seconds:.1f} MB per CPU second, {bare / seconds:.0%} of bare")
+        verdicts[f"70% of bare, for {what}"] = bare / seconds >= 0.7
+    for target, holds in verdicts.items():
+        print(f"{target}:", "holds" if holds else "DOES NOT HOLD")
+    sys.exit(not all(verdicts.values()))
