@@ -65,7 +65,7 @@ def document_of(record: dict[str, Any], fields: TextFields) -> str | Chat:
         raise ShardwiseError(
             f"A record in data/ cannot be tokenized ({text.reason}). Run `shardwise verify`."
         )
-    if text.whole is text.body:
+    if text.is_plain:
         return text.body
     values = fields.values(record)
     setup = {role_of(name): values.pop(name) for name in list(values) if name.lower() in SETUP}

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import vocabularies
-from corpora import write_jsonl
+from corpora import kept, write_jsonl
 from inline import InlinePool, curate
 from vocabularies import byte_level, from_hub, prose, read_pair, save, sequences, steps, whole_text
 
@@ -112,6 +112,14 @@ def test_tokens_are_cached_by_what_made_them(tmp_path):
     assert len(list(out.glob("tokens/*"))) == 4
     run({})
     assert not list(out.glob("tokens/*"))
+
+
+def test_the_text_is_tokenized_as_published(tmp_path, bpe):
+    source = write_jsonl(tmp_path / "in.jsonl", ["Write to mira@riverferry.net today."])
+    curate(source, tmp_path / "out", steps={"pii": {}} | steps(bpe))
+    (record,) = kept(tmp_path / "out")
+    assert "mira" not in record["text"]
+    assert sequences(tmp_path / "out") == expected(bpe, [record["text"]])
 
 
 def test_no_records_give_no_token_files(tmp_path, bpe):
