@@ -57,6 +57,12 @@ def _survey(wanted: Sequence[str], job: Job) -> list[Facts]:
     return [guarded(span, survey) for span in job.spans]
 
 
+def first_samples(source: Source, readers: Readers, job: Job) -> Iterator[Sample]:
+    """The samples that a survey may look at."""
+    batches = readers.open(source, largest_record=_LARGEST_SAMPLED).read(0, source.length, _BATCH_BYTES)
+    return (sample for sample, _ in itertools.islice(_samples(batches, job), _FURTHER_SAMPLES))
+
+
 def _samples(batches: Iterable[Batch], job: Job) -> Iterator[tuple[Sample, float]]:
     """Successive samples, at least one, each with the mean size of its records."""
     sample: Sample = []
