@@ -4,6 +4,10 @@ import numpy as np
 from numba import njit
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+UNSEARCHED = -1
+_NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
+# The arguments of `keep_first` from `own` to `least`, for links that name no seats.
+NO_SEATING = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1)
 
 
 @njit(cache=True, nogil=True)
@@ -50,24 +54,28 @@ def keep_first(
     seated_signatures: np.ndarray,
     least: int,
     removed: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Walk links sorted by record, and return the records removed, their twins and their scores.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Walk links sorted by record. Returns the records removed, their twins and scores, and the links walked.
 
     A link with no `seats` names in `others` an earlier record that is known to be similar, by `scores`.
-    Any other link names the first of that many seats of a crowded bucket. A seat holds a kept member
+    A link with some names the first of that many seats of a crowded bucket. A seat holds a kept member
     (`seated` is its index plus one, or zero when free), to be compared with `signatures[own]`.
     Kept records take free seats, and removed ones set their bit in `removed`.
+    Seats of `UNSEARCHED` or less say that a search for twins ended at the record in `others`. The walk
+    stops before a record whose earliest twin may lie beyond that.
     """
     found = np.empty((len(records), 2), np.int64)
     found_scores = np.empty(len(records), np.float32)
     count = first = 0
     while first < len(records):
         record, twin, score = records[first], records[first], np.float32(0)
-        last = first
+        last, searched = first, record
         while last < len(records) and records[last] == record:
             other = others[last]
             if not seats[last] and other < twin and not removed[other >> 3] & (1 << (other & 7)):
                 twin, score = other, scores[last]
+            if seats[last] <= UNSEARCHED:
+                searched = min(searched, other + 1)
             for seat in range(other, other + seats[last]):
                 if not 0 < seated[seat] <= twin:
                     break
@@ -75,6 +83,8 @@ def keep_first(
                 if lanes >= least:
                     twin, score = seated[seat] - 1, np.float32(lanes / signatures.shape[1])
             last += 1
+        if searched < twin:
+            break
         if twin < record:
             removed[record >> 3] |= 1 << (record & 7)
             found[count, 0], found[count, 1], found_scores[count] = record, twin, score
@@ -88,13 +98,12 @@ def keep_first(
                             seated_signatures[seat, lane] = signatures[own[link], lane]
                         break
         first = last
-    return found[:count, 0], found[:count, 1], found_scores[:count]
+    return found[:count, 0], found[:count, 1], found_scores[:count], first
 
 
 def warm() -> None:
     """Compile these kernels for the arrays that matching passes, or load them from Numba's cache."""
-    signatures, none = np.zeros((0, 8), np.uint16), np.zeros(0, np.int64)
-    band_keys(np.frombuffer(b"", np.uint16).reshape(0, 8), none, 1, 1)
-    agreeing(signatures, none, none)
+    band_keys(np.frombuffer(b"", np.uint16).reshape(0, 8), _NONE, 1, 1)
+    agreeing(_NO_SIGNATURES, _NONE, _NONE)
     scores, seats = np.zeros(0, np.float32), np.zeros(0, np.int32)
-    keep_first(none, none, scores, seats, none, signatures, none, signatures, 1, np.zeros(0, np.uint8))
+    keep_first(_NONE, _NONE, scores, seats, *NO_SEATING, np.zeros(0, np.uint8))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...infra.shards import Extent, Facts, Job, Stage
 from ..kernels.matching import band_keys
-from .files import ENTRY, Match
+from .files import ENTRY, Match, standing
 
 
 def band_stage(match: Match) -> Stage:
@@ -23,9 +23,7 @@ def _band(match: Match, job: Job) -> list[Facts]:
     (span,) = job.spans
     banding, signatures = match.step.banding(), match.corpus.signatures(match.step)
     at_once = max(1, job.batch_bytes // signatures.dtype.itemsize)
-    present = np.ones(span.stop - span.start, bool)
-    for duplicates in match.earlier:
-        present[duplicates.between(span.start, span.stop)["record"] - span.start] = False
+    present = standing(match.earlier, span.start, span.stop)
     batches = []
     for first in range(span.start, span.stop, at_once):
         batch = signatures.read(first, min(first + at_once, span.stop))

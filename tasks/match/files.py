@@ -9,6 +9,7 @@ from ...infra.columns import Column
 from ...infra.shards import Piece, cache_key
 from ..corpus import Corpus
 from ..steps.base import MatchStep
+from ..steps.semantic import Semantic
 
 # In a bucket of at most SMALL records every pair is verified. In a crowded one, a record is compared with
 # the first SEATS members that were kept. SEATS is the larger, so a growing bucket changes no past decision.
@@ -16,7 +17,8 @@ SMALL = 8
 SEATS = 64
 
 ENTRY = np.dtype([("key", "<u8"), ("record", "<i8")])
-# With no seats, `other` is a similar earlier record; otherwise it is the first seat of a crowded bucket.
+# With no seats, `other` is a similar earlier record; with some, it is the first seat of a crowded bucket.
+# Seats of `UNSEARCHED - n` say that cluster n was searched only as far as `other`.
 LINK = np.dtype([("record", "<i8"), ("other", "<i8"), ("score", "<f4"), ("seats", "<i4")])
 DUPLICATE = np.dtype([("record", "<i8"), ("twin", "<i8"), ("score", "<f4")])
 
@@ -29,7 +31,7 @@ def column(piece: Piece, name: str, dtype: np.dtype) -> Column:
 class Duplicates:
     """The records that one step removed, in input order."""
 
-    step: MatchStep
+    step: MatchStep | Semantic
     piece: Piece
 
     def between(self, start: int, stop: int) -> np.ndarray:
@@ -38,6 +40,14 @@ class Duplicates:
     def digest(self, source: int) -> str | None:
         """Names what was removed from a source and why, whatever the other sources hold."""
         return self.piece.facts["digests"].get(str(source))
+
+
+def standing(removals: Sequence[Duplicates], start: int, stop: int) -> np.ndarray:
+    """For each record of a range, whether none of these steps removed it."""
+    present = np.ones(stop - start, bool)
+    for duplicates in removals:
+        present[duplicates.between(start, stop)["record"] - start] = False
+    return present
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,17 @@ import functools
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from ...infra import storage
-from ...infra.columns import groups, merge
+from ...infra.columns import Column, groups, merge
 from ...infra.shards import Extent, Facts, Job, Stage
 from ..corpus import Corpus
-from ..kernels.matching import keep_first
+from ..kernels.matching import NO_SEATING, keep_first
 from .bucket import bucket_stage
 from .files import DUPLICATE, LINK, SEATS, Match, column
 
@@ -34,34 +35,64 @@ def settle_stage(match: Match) -> Stage:
 
 
 def _settle(match: Match, job: Job) -> list[Facts]:
-    digests = _Digests(match.corpus)
-    # The system's temporary folder is often in memory.
-    scratch = job.folder if storage.is_local(job.folder) else None
-    with job.create("duplicates") as sink, tempfile.TemporaryFile(dir=scratch) as seats:
-        walk, passed = _Walk(match, seats.fileno(), job.batch_bytes), 0
-        for links in _links(job):
-            for duplicates in walk.judge(links):
-                sink.write(duplicates.view(np.uint8))
-                digests.add(duplicates)
-                job.progress(0)
-            reached = match.size * int(links["record"][-1]) // len(match.corpus)
-            job.progress(reached - passed)
-            passed = reached
-    return [{"removed": sink.size // DUPLICATE.itemsize, "capped": walk.capped, "digests": digests.result()}]
-
-
-def _links(job: Job) -> Iterator[np.ndarray]:
-    """The links of all bucket shards in input order, with their seats numbered throughout."""
     columns, first_seats, seats = [], [], 0
-    for piece in job.given:
+    for piece in job.given:  # seats are numbered throughout, over all bucket shards
         columns += [column(piece, "pairs", LINK), column(piece, "members", LINK)]
         first_seats += [0, seats]
         seats += piece.facts["seats"]
-    for parts in merge(columns, "record", job.batch_bytes):
+    # The system's temporary folder is often in memory.
+    if scratch := job.folder if storage.is_local(job.folder) else None:
+        os.makedirs(scratch, exist_ok=True)
+    with tempfile.TemporaryFile(dir=scratch) as seats_file:
+        walk = _Walk(match, seats_file.fileno(), job.batch_bytes)
+        batches = in_input_order(columns, job.batch_bytes, first_seats)
+        facts = store((found for links in batches for found in walk.judge(links)), match.corpus, job)
+    return [facts | {"capped": walk.capped}]
+
+
+def in_input_order(
+    columns: Sequence[Column], batch_bytes: int, shifts: Sequence[int] = ()
+) -> Iterator[np.ndarray]:
+    """The links of sorted columns, in batches that part no record's. `shifts` are added to their `other`."""
+    for parts in merge(columns, "record", batch_bytes):
         if sum(sizes := [len(part) for part in parts]):
             links = np.concatenate(parts)
-            links["other"] += np.repeat(first_seats, sizes)
+            if shifts:
+                links["other"] += np.repeat(shifts, sizes)
             yield links[np.argsort(links["record"], kind="stable")]
+
+
+def store(batches: Iterable[np.ndarray], corpus: Corpus, job: Job) -> Facts:
+    """Write a step's duplicates, which come in input order, for `Duplicates` to read."""
+    digests, passed = _Digests(corpus), 0
+    with job.create("duplicates") as sink:
+        for duplicates in batches:
+            sink.write(duplicates.view(np.uint8))
+            digests.add(duplicates)
+            reached = max(passed, job.spans[0].size * int(duplicates["record"].max(initial=0)) // len(corpus))
+            job.progress(reached - passed)
+            passed = reached
+    return {"removed": sink.size // DUPLICATE.itemsize, "digests": digests.result()}
+
+
+class Removed:
+    """One bit for each record, which the keep-first rule sets."""
+
+    def __init__(self, records: int) -> None:
+        self._bits = np.zeros(records // 8 + 1, np.uint8)
+
+    def walk(
+        self, links: Sequence[np.ndarray], seating: Sequence[Any] = NO_SEATING
+    ) -> tuple[np.ndarray, int]:
+        """The duplicates, and how many links were walked. The arguments are those of `keep_first`."""
+        records, twins, scores, walked = keep_first(*links, *seating, self._bits)
+        duplicates = np.empty(len(records), DUPLICATE)
+        duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
+        return duplicates, walked
+
+    def without(self, records: np.ndarray) -> np.ndarray:
+        """Those of these records that have not been removed."""
+        return records[self._bits[records >> 3] >> (records & 7) & 1 == 0]
 
 
 class _Walk:
@@ -72,7 +103,7 @@ class _Walk:
         self._seat = np.dtype([("seated", "<i8"), ("signature", self._signatures.dtype)])
         self._file = seats_file
         self._batch_bytes = batch_bytes
-        self._removed = np.zeros(len(match.corpus) // 8 + 1, np.uint8)
+        self._removed = Removed(len(match.corpus))
 
     def judge(self, links: np.ndarray) -> Iterator[np.ndarray]:
         """Decide on the records of these links, in as many parts as their buckets need to fit a batch."""
@@ -96,17 +127,9 @@ class _Walk:
         others, own = links["other"].copy(), np.zeros(len(links), np.int64)
         others[crowded], own[crowded] = bounds[bucket], member
         seated, signatures = table["seated"].copy(), table["signature"].copy()
-        found = keep_first(
-            links["record"].copy(),
-            others,
-            links["score"].copy(),
-            links["seats"].copy(),
-            own,
-            self._signatures.take(members),
-            seated,
-            signatures,
-            self._least,
-            self._removed,
+        duplicates, _ = self._removed.walk(
+            (links["record"].copy(), others, links["score"].copy(), links["seats"].copy()),
+            (own, self._signatures.take(members), seated, signatures, self._least),
         )
         taken = np.flatnonzero(seated != table["seated"])
         table["seated"][taken], table["signature"][taken] = seated[taken], signatures[taken]
@@ -114,8 +137,6 @@ class _Walk:
             start, stop = int(taken[part.start]), int(taken[part.stop - 1]) + 1
             self._store(raw[start * width : stop * width], int(buckets[n] + start - bounds[n]) * width)
             self.capped += bool(stop - bounds[n] == SEATS)
-        duplicates = np.empty(len(found[0]), DUPLICATE)
-        duplicates["record"], duplicates["twin"], duplicates["score"] = found
         yield duplicates
 
     def _store(self, data: memoryview, place: int) -> None:
@@ -135,8 +156,9 @@ class _Digests:
     def add(self, duplicates: np.ndarray) -> None:
         records, twins, bounds = duplicates["record"], duplicates["twin"], self._corpus.bounds
         source, twin_source = self._corpus.source_of(records), self._corpus.source_of(twins)
+        scores = duplicates["score"].view(np.int32)  # another model may find the same twins
         facts = np.column_stack(
-            [records - bounds[source], self._source_keys[twin_source], twins - bounds[twin_source]]
+            [records - bounds[source], self._source_keys[twin_source], twins - bounds[twin_source], scores]
         )
         for n, part in groups(source):
             self._hashes[n].update(facts[part].tobytes())
