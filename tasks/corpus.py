@@ -15,6 +15,7 @@ from ..infra import storage
 from ..infra.columns import Column, Rows, gather, groups
 from ..infra.formats.ranges import Reader
 from ..infra.shards import Piece, cache_key
+from .semantic.vectors import VECTORS, row_type
 from .sources import Source
 from .splice import load_edits, splice
 from .steps.base import MatchStep
@@ -101,6 +102,9 @@ class Corpus:
 
     def signatures(self, step: MatchStep) -> Column:
         return self._column(step.name, np.dtype(("<u2", (step.lanes,))))
+
+    def vectors(self, width: int) -> Column:
+        return self._column(VECTORS, row_type(width))
 
     def source_of(self, records: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.bounds, records, "right") - 1

@@ -16,6 +16,8 @@ from ..infra.formats.shapes import Shape
 from ..infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
 from .corpus import RECORD, Fate
 from .judging import Draft, Judges
+from .semantic.ready import ReadyVectors
+from .semantic.vectors import VECTORS
 from .sources import Readers, Source, guarded, unpack_stage
 from .splice import dump_edits
 from .steps.base import MatchStep, RecordStep, redacted
@@ -32,6 +34,7 @@ class Scan:
     text_fields: Sequence[str]
     id_field: str
     with_shape: bool  # Parquet output needs one schema for all records
+    vectors: ReadyVectors | None = None
 
     def __call__(self, job: Job) -> list[Facts]:
         with contextlib.ExitStack() as stack:
@@ -47,6 +50,7 @@ def scan_stage(sources: Sequence[Source], scan: Scan, identities: Sequence[objec
         scan.text_fields,
         scan.id_field,
         scan.with_shape,
+        scan.vectors,
     )
     extents = [
         Extent(cache_key(source.key, source.fields, settings), source.uri, source.length, source.size, source)
@@ -68,6 +72,7 @@ class _Scanner:
         self._scan, self._job = scan, job
         self._readers = Readers(job.given)
         names = ["records", "ids", "notes", *(step.name for step in scan.match_steps)]
+        names += [VECTORS] if scan.vectors else []
         self._sinks = {name: stack.enter_context(job.create(name)) for name in names}
         self._judges = Judges([] if job.give_up else scan.record_steps)
         self._rows = 0
@@ -79,7 +84,8 @@ class _Scanner:
             batches = reader.read_unparsed(span.start, span.stop, job.give_up)
         else:
             id_columns = [self._scan.id_field, self._scan.id_field.partition(".")[0]]
-            columns = [*source.fields.columns, *id_columns] if source.fields else None
+            vector_columns = self._scan.vectors.columns if self._scan.vectors else ()
+            columns = [*source.fields.columns, *id_columns, *vector_columns] if source.fields else None
             batches = reader.read(span.start, span.stop, job.batch_bytes, columns)
         facts: Facts = {"first_row": self._rows, "lines": 0, "rejected": 0, **self._judges.new_facts()}
         shape = Shape()
@@ -107,6 +113,8 @@ class _Scanner:
         )
         extract = source.fields.extract if source.fields else self._extract_unsurveyed
         found: list[Any] = [record if type(record) is Rejection else extract(record) for record in records]
+        if self._scan.vectors:
+            self._sinks[VECTORS].write(self._scan.vectors.take(records, found))
         notes: dict[int, bytes] = {}
 
         def settle(n: int, fate: Fate, cause: str, **note: object) -> None:
