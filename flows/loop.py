@@ -97,6 +97,7 @@ class _StageRun:
             self._backlog.batch_bytes(shard),
             self._new_folder(),
             self._backlog.giving_up(shard),
+            self._loop.budget.resident,
         )
         self._running[order.folder] = shard, self._loop.ledger.begin_attempt(shard, worker)
         self._loop.pool.submit(worker, order)

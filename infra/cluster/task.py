@@ -78,6 +78,7 @@ class Order:
         batch_bytes: int,
         folder: str,
         give_up: str | None,
+        resident: int = 0,
     ) -> None:
         self.name = name
         self.briefing = briefing
@@ -85,6 +86,7 @@ class Order:
         self.batch_bytes = batch_bytes
         self.folder = folder
         self.give_up = give_up
+        self.resident = resident  # what a worker is meant to retain, such as a model
 
     def carry_out(self, progress: Callable[[int], None]) -> Result:
         work, given = _read(self.briefing)
@@ -105,7 +107,7 @@ def _worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
 
 
 def _run_shard(order: Order) -> Report:
-    worker, idle = get_worker(), _idle_memory()
+    worker, idle = get_worker(), _idle_memory() + order.resident
     steps = done = 0
 
     def progress(size: int) -> None:
