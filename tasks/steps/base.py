@@ -21,6 +21,10 @@ class Step(Options):
         """About how many bytes its libraries and models take in each worker, before any work."""
         return 0
 
+    def effort(self) -> int:
+        """How many times more work than the scan it makes of a byte, which is worth as many more workers."""
+        return 1
+
 
 @dataclass(frozen=True)
 class Removal:
