@@ -23,6 +23,7 @@ from . import checks
 from .loop import ShardLoop
 from .publish import publish
 from .run import Run
+from .semantic import match_meanings, ready_vectors
 
 # Not a parameter, since a flow's parameters travel with every one of its tasks.
 _current: contextvars.ContextVar[tuple[Run, Services]] = contextvars.ContextVar("run")
@@ -60,7 +61,8 @@ def run_stages(run: Run, pool: Pool) -> Manifest:
     ]
     checks.announce(run, sources, match_steps)
 
-    scan = Scan(record_steps, match_steps, recipe.text_field, recipe.id_field, with_shape=format == "parquet")
+    vectors = ready_vectors(run, loop, sources)
+    scan = Scan(record_steps, match_steps, recipe.text_field, recipe.id_field, format == "parquet", vectors)
     scanned = checks.undamaged(run, loop.run(scan_stage(sources, scan, plan.identities)))
     corpus = Corpus([source for source in sources if source.uri not in plan.damaged], scanned)
     checks.limit_rejections(corpus, recipe.read.max_rejected)
@@ -69,6 +71,8 @@ def run_stages(run: Run, pool: Pool) -> Manifest:
     for step in match_steps if len(corpus) else []:
         (settled,) = loop.run(settle_stage(Match(step, corpus, list(duplicates), run.budget.array_bytes)))
         duplicates.append(Duplicates(step, settled))
+    if recipe.steps.semantic and len(corpus):
+        duplicates.append(match_meanings(run, loop, recipe.steps.semantic, corpus, list(duplicates), vectors))
 
     schema = common_schema(scanned) if scan.with_shape else None
     written = loop.run(write_stage(corpus, duplicates, format, schema))

@@ -14,6 +14,7 @@ from .fuzzy import Fuzzy
 from .language import Language
 from .pii import Pii
 from .quality import Quality
+from .semantic import Semantic
 from .tokenize import Tokenize
 
 
@@ -28,6 +29,7 @@ class Steps(Options):
     decontaminate: Decontaminate | None = None
     exact: Exact | None = None
     fuzzy: Fuzzy | None = None
+    semantic: Semantic | None = None
     tokenize: Tokenize | None = None
 
     @model_validator(mode="before")
