@@ -96,6 +96,10 @@ def _plain(array: pa.Array) -> list[Any]:
         return _masked(array, _zip(list(kind), array.flatten(), len(array)))
     if pa.types.is_map(kind):
         return _maps(array)
+    if is_list(kind) and pa.types.is_floating(kind.value_type) and not _has_nulls(array):
+        # Embeddings: Arrow takes ten times as long as NumPy to make Python's floats.
+        numbers, ends = array.flatten().to_numpy(), np.cumsum(pc.list_value_length(array)).tolist()
+        return [numbers[start:stop].tolist() for start, stop in itertools.pairwise([0, *ends])]
     if is_list(kind):
         items = iter(values(array.flatten(), kind.value_field))
         lengths = pc.list_value_length(array).to_pylist()
@@ -103,6 +107,10 @@ def _plain(array: pa.Array) -> list[Any]:
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
         return _times(array)
     return array.to_pylist()
+
+
+def _has_nulls(lists: pa.Array) -> bool:
+    return bool(lists.null_count or lists.flatten().null_count)
 
 
 def _masked(array: pa.Array, items: list[Any]) -> list[Any]:
