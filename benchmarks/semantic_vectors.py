@@ -1,11 +1,6 @@
 """Made-up embeddings for the `semantic` step, and its answer by brute force. Tests use these too."""
 
-from collections.abc import Iterable
-from pathlib import Path
-
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 _BLOCK = 2048
 
@@ -25,30 +20,6 @@ def near(chance: np.random.Generator, vectors: np.ndarray, cosines: np.ndarray |
     noise, along = scattered(chance, *vectors.shape), np.reshape(cosines, (-1, 1))
     across = unit(noise - (noise * vectors).sum(axis=1, keepdims=True) * vectors)
     return unit(along * vectors + np.sqrt(1 - along**2) * across)
-
-
-def write_parquet(path: Path, batches: Iterable[np.ndarray], first: int = 0) -> Path:
-    """Records with an `id` that counts from `first`, a `text`, and the `vector`."""
-    writer = None
-    for batch in batches:
-        ids = pa.array(np.arange(first, first + len(batch)))
-        vectors = pa.FixedSizeListArray.from_arrays(pa.array(batch.ravel()), batch.shape[1])
-        table = pa.table({"id": ids, "text": ids.cast(pa.string()), "vector": vectors})
-        writer = writer or pq.ParquetWriter(path, table.schema, compression="none", use_dictionary=False)
-        writer.write_table(table)
-        first += len(batch)
-    assert writer
-    writer.close()
-    return path
-
-
-def twins_in(out: Path) -> dict[int, int]:
-    """The twin of each record that `semantic` removed from such a file."""
-    twins: dict[int, int] = {}
-    for file in sorted(out.glob("removed/*")):
-        table = pq.read_table(file, columns=["id", "twin_id"], filters=[("step", "=", "semantic")])
-        twins.update(zip(*(column.cast(pa.int64()).to_pylist() for column in table.columns), strict=True))
-    return twins
 
 
 def brute_force(vectors: np.ndarray, threshold: float) -> dict[int, int]:

@@ -8,7 +8,7 @@ from ..tasks.match.files import Duplicates
 from ..tasks.semantic.cluster import centroids_stage, list_stage
 from ..tasks.semantic.embed import Embed, embed_stage, embedded, source_keys
 from ..tasks.semantic.model import find_model
-from ..tasks.semantic.ready import ReadyVectors, width_stage
+from ..tasks.semantic.ready import FIELDS_SHOWN, ReadyVectors, width_stage
 from ..tasks.semantic.search import Search, verdict_key
 from ..tasks.semantic.settle import settle_stage, verdicts_stage
 from ..tasks.sources import Source
@@ -25,13 +25,13 @@ def ready_vectors(run: Run, loop: ShardLoop, sources: Sequence[Source]) -> Ready
     fields: dict[str, None] = {}
     for group in (sources[:1], sources[1:]):
         for piece in loop.run(width_stage(group, step.embedding_field)):
-            if piece.facts.get("width"):
+            if "width" in piece.facts:
                 return ReadyVectors(step.embedding_field, piece.facts["width"])
             fields |= dict.fromkeys(piece.facts.get("fields", ()))
     if fields:
         raise InputError(
             f"semantic.embedding_field: no source begins with a list of numbers in {step.embedding_field!r}. "
-            f"The fields are {', '.join(map(repr, list(fields)[:20]))}."
+            f"The fields are {', '.join(map(repr, list(fields)[:FIELDS_SHOWN]))}."
         )
     return ReadyVectors(step.embedding_field, 1)  # there are no records
 

@@ -15,11 +15,12 @@ from ...infra.formats.rejection import Rejection, excerpt
 from ...infra.shards import Extent, Facts, Job, Span, Stage, cache_key
 from ..fields import columns_of, locate, value_at
 from ..sources import Readers, Source, guarded, unpack_stage
-from ..survey import sample_of
+from ..survey import first_samples
 from ..texts import Text
 from .vectors import unit_rows
 
-_FIELDS_SHOWN = 20
+FIELDS_SHOWN = 20
+_NO_NUMBER = str | bytes | list | dict | None
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,7 @@ class ReadyVectors:
             return f"is {json_codec.kind_of(value_at(record, self.field))}, not a list of numbers"
         if len(numbers) != self.width:
             return f"has the wrong length, {len(numbers)} instead of {self.width}"
-        if other := [
-            value for value in numbers if value is None or isinstance(value, str | bytes | list | dict)
-        ]:
+        if other := [value for value in numbers if isinstance(value, _NO_NUMBER)]:
             return f"holds {json_codec.kind_of(other[0])} instead of a number"
         return "holds NaN or infinity" if any(numbers) else "is all zeros"
 
@@ -70,7 +69,7 @@ def _numbers(record: dict[str, Any], field: str) -> list[Any] | None:
 
 
 def width_stage(sources: Sequence[Source], field: str) -> Stage:
-    """For each source, the commonest `width` among its first vectors (0: none), and its `fields`."""
+    """For each source, the commonest `width` among its first vectors, or else its `fields`."""
     extents = [
         Extent(cache_key(source.key, field), source.uri, 1, min(source.file.size, 1 << 20), source)
         for source in sources
@@ -84,10 +83,12 @@ def _width(field: str, job: Job) -> list[Facts]:
     readers = Readers(job.given)
 
     def width(span: Span) -> Facts:
-        sample, _ = sample_of(span.extent.subject, readers, job)
-        vectors = filter(None, (_numbers(record, field) for record in sample))
-        widths = Counter(len(vector) for vector in vectors if not isinstance(vector[0], str | list | dict))
-        names = list(dict.fromkeys(excerpt(name) for record in sample for name in record))
-        return {"width": widths.most_common(1)[0][0] if widths else 0, "fields": names[:_FIELDS_SHOWN]}
+        names: dict[str, None] = {}
+        for sample in first_samples(span.extent.subject, readers, job):
+            vectors = filter(None, (_numbers(record, field) for record in sample))
+            if widths := Counter(len(vector) for vector in vectors if not isinstance(vector[0], _NO_NUMBER)):
+                return {"width": widths.most_common(1)[0][0]}
+            names |= dict.fromkeys(excerpt(name) for record in sample for name in record)
+        return {"fields": list(names)[:FIELDS_SHOWN]}
 
     return [guarded(span, width) for span in job.spans]

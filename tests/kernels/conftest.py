@@ -26,3 +26,10 @@ def pack():
         return np.frombuffer(b"".join(encoded), np.uint8), offsets
 
     return pack
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def torch_device(request):
+    if request.param == "cuda" and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param

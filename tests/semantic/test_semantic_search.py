@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from corpora import removed
 from inline import InlinePool, curate
-from semantic_vectors import brute_force, near, scattered, twins_in, unit, write_parquet
+from semantic_files import twins_in, write_parquet
+from semantic_vectors import brute_force, near, scattered, unit
 
 from shardwise.infra.cluster.deaths import Death
 from shardwise.tasks.semantic import cluster, compare
