@@ -15,11 +15,12 @@ TARGET = 0.7
 
 
 def seconds(work: Callable[[], object], device: str) -> float:
-    started = time.perf_counter()
+    clock = time.process_time if device == "cpu" else time.perf_counter
+    started = clock()
     work()
     if device != "cpu":
         torch.cuda.synchronize()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def compare(queries: np.ndarray, keys: np.ndarray, tiling: Tiling, repeats: int) -> bool:

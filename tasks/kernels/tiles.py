@@ -95,8 +95,12 @@ class _Search:
     ) -> None:
         self._tiling, self._before, self._wanted = tiling, before, wanted.astype(np.int64)
         self._threshold = min(threshold, 1 - _ROUNDING)
-        # Rounding two factors and the product costs half an epsilon each. The rest is for the summation.
-        self._floor = self._threshold - 3 * torch.finfo(tiling.precision).eps - 10 * _ROUNDING
+        # Rounding the two factors, the product and the floor costs half an epsilon each; the sum, the rest.
+        floor = self._threshold - 3 * torch.finfo(tiling.precision).eps - 10 * _ROUNDING
+        # Positive floats are in the order of their bits, and the largest integer is much quicker to find.
+        self._bits = torch.int32 if tiling.precision == torch.float32 else torch.int16
+        bits = int(torch.tensor(floor, dtype=tiling.precision).view(self._bits))
+        self._floor = bits if floor > 0 else torch.iinfo(self._bits).min
         self._keys = tiling.load(keys)
         self._rough_keys = tiling.rough(self._keys)
         self._queries = self._keys if queries is keys else tiling.load(queries)
@@ -115,11 +119,11 @@ class _Search:
             stop = min(start + tiling.columns, end)
             keys = self._rough_keys[start : start + tiling.padded(stop - start)]
             tile = self._tile[: len(queries) * len(keys)].view(len(queries), len(keys))
-            scores = torch.mm(queries, keys.T, out=tile)[: last - first, : stop - start]
+            scores = torch.mm(queries, keys.T, out=tile).view(self._bits)[: last - first, : stop - start]
             if (edge := max(least, start)) < stop:
                 beyond = torch.arange(edge, stop, device=tiling.device) >= limits
-                scores[:, edge - start :].masked_fill_(beyond, -2)
-            near = np.flatnonzero((scores.amax(1).float() >= self._floor).cpu().numpy() & (wanted > 0))
+                scores[:, edge - start :].masked_fill_(beyond, -1)
+            near = np.flatnonzero((scores.amax(1) >= self._floor).cpu().numpy() & (wanted > 0))
             if len(near):
                 yield self._recheck(scores[tiling.load(near)], first + near, start)
 
@@ -127,7 +131,7 @@ class _Search:
         self, scores: torch.Tensor, rows: np.ndarray, start: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         load = self._tiling.load
-        columns = start + (scores.amax(0).float() >= self._floor).nonzero()[:, 0]
+        columns = start + (scores.amax(0) >= self._floor).nonzero()[:, 0]
         exact = self._queries[load(rows)] @ self._keys[columns].T
         similar = (exact >= self._threshold) & (columns < load(self._before[rows])[:, None])
         similar &= similar.cumsum(1, dtype=torch.int32) <= load(self._wanted[rows])[:, None]

@@ -23,7 +23,7 @@ def pairs(queries, keys, before, wanted, threshold, tiling):
 @pytest.mark.parametrize("seed", range(8))
 def test_any_tile_finds_the_first_similar_keys(torch_device, precision, seed):
     chance = np.random.default_rng(seed)
-    width, threshold = chance.choice([2, 3, 8]), chance.choice([0.05, 0.8, 0.95])
+    width, threshold = chance.choice([2, 3, 8]), chance.choice([0.001, 0.8, 0.95])
     keys = scattered(chance, chance.integers(1, 300), width)
     queries = keys if seed % 2 else scattered(chance, chance.integers(1, 100), width)
     before, wanted = chance.integers(0, 320, len(queries)), chance.integers(0, 20, len(queries))
