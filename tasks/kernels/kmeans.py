@@ -27,8 +27,8 @@ class Centroids:
         """For each vector, its `count` nearest centroids and their cosines, the nearest first."""
         tiling, (total, width) = self._tiling, self._exact.shape
         count, screened = min(count, total), min(count + _SPARE, total)
-        # Eight times a tile's cells, since each costs a fraction of what a cell of similarity may.
-        cells = 8 * tiling.rows * tiling.columns // max(total, 4 * screened * width)
+        # Twice a tile's cells, since each costs a fraction of what a cell of similarity may.
+        cells = 2 * tiling.rows * tiling.columns // max(total, 4 * screened * width)
         rows = 1 << max(1, cells).bit_length() - 1
         which, cosines = (
             np.empty((len(vectors), count), np.int64),

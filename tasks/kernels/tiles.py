@@ -13,7 +13,7 @@ import torch
 
 # When every pair is similar: the screened and the exact score, a running count, and masks.
 _BYTES_PER_CELL = 20
-_CPU_CELLS = 1 << 20  # stays in the cache
+_CPU_CELLS = 1 << 22  # stays in the outer cache
 _GPU_CELLS = 1 << 28
 # A CPU compiles and keeps a half-precision kernel for each shape, so tiles come in few shapes.
 _STEP = 128
@@ -76,8 +76,10 @@ def earliest_similar(
     """
     found = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))]
     search = _Search(queries, keys, before.clip(0, len(keys)), wanted, threshold, tiling)
-    for first in range(0, len(queries), tiling.rows):
-        found += search.rows(first, min(first + tiling.rows, len(queries)))
+    # Among few keys, much of a high tile would lie beyond `before`.
+    rows = tiling.rows // 2 if len(keys) < 8 * tiling.rows and tiling.rows > _STEP else tiling.rows
+    for first in range(0, len(queries), rows):
+        found += search.rows(first, min(first + rows, len(queries)))
         tick()
     query, key, cosine = map(np.concatenate, zip(*found, strict=True))
     return query, key, cosine

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ def test_a_crowd_is_left_as_soon_as_each_query_has_enough(monkeypatch):
 def test_each_halving_halves_the_tile(torch_device):
     tilings = [Tiling.of(torch_device, 0.5**n) for n in range(40)]
     cells = [tiling.rows * tiling.columns for tiling in tilings]
-    assert all(0.4 * large <= small <= 0.6 * large for large, small in zip(cells, cells[1:10], strict=False))
+    assert all(0.4 * large <= small <= 0.6 * large for large, small in itertools.pairwise(cells[:10]))
     assert min(cells) > 0
 
 

@@ -3,10 +3,10 @@ import pytest
 
 @pytest.fixture(scope="session")
 def make_model():
-    """A static model with random vectors for the words w0 to w999: texts are alike by the words they share."""
+    """A static model with random vectors for the words w0 to w999, so texts are alike by their words."""
     import numpy as np
     from sentence_transformers import SentenceTransformer
-    from sentence_transformers.models import StaticEmbedding
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
     from tokenizers import Tokenizer, models, pre_tokenizers
 
     def make(folder, seed=0):
