@@ -90,9 +90,8 @@ class Removed:
         duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
         return duplicates, walked
 
-    def without(self, records: np.ndarray) -> np.ndarray:
-        """Those of these records that have not been removed."""
-        return records[self._bits[records >> 3] >> (records & 7) & 1 == 0]
+    def holds(self, records: np.ndarray) -> np.ndarray:
+        return self._bits[records >> 3] >> (records & 7) & 1 == 1
 
 
 class _Walk:

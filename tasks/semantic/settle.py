@@ -19,7 +19,8 @@ from .search import Members, Search
 
 # When one record's search must go on, so may those of the next ones in its cluster, in the same pass.
 _SEARCHED_TOGETHER = 512
-_LINKS_AHEAD = 1 << 18
+_LINKS_AHEAD = 1 << 17
+_MEMBERS_AHEAD = 2048
 
 
 def verdicts_stage(key: str) -> Stage:
@@ -79,22 +80,43 @@ class _Walk:
     def _search_on(
         self, records: np.ndarray, others: np.ndarray, scores: np.ndarray, seats: np.ndarray
     ) -> None:
-        """Take the search that is furthest behind for the first record up to that record, in place."""
-        record = int(records[0])
+        """Finish one of the first record's searches, and advance others in the same cluster, in place."""
+        record, members = int(records[0]), self._members
+        # Every record before this one has been judged, so a link to a kept one dooms a later record.
+        dooming = np.flatnonzero((seats == 0) & (others < record) & ~self._removed.holds(others))
+        waiting = self._waiting(records, others, seats, dooming)
+        cluster, doomed = UNSEARCHED - int(seats[waiting[0]]), records[dooming]
+
+        # The search runs ahead of the walk too, or it would have to be taken up again for each kept record.
+        start, last = members.place(cluster, int(others[waiting].min()) + 1), int(records[waiting[-1]])
+        stop = min(members.place(cluster, last), members.place(cluster, record) + _MEMBERS_AHEAD)
+        similar = self._comparer.earliest(
+            records[waiting],
+            range(start, stop),
+            1,
+            admit=lambda found: found[~self._removed.holds(found) & ~np.isin(found, doomed)],
+        )
+        unsearched = np.minimum(records[waiting], members.records(stop, stop + 1)[0])
+        which = np.searchsorted(records[waiting], similar["record"])
+        unsearched[which] = similar["other"]  # whether that one is kept may not be known yet
+        others[waiting] = np.maximum(others[waiting], unsearched - 1)
+        kept = similar["other"] < record
+        linked = waiting[which[kept]]
+        others[linked], scores[linked], seats[linked] = similar["other"][kept], similar["score"][kept], 0
+        self._job.progress(0)
+
+    def _waiting(
+        self, records: np.ndarray, others: np.ndarray, seats: np.ndarray, dooming: np.ndarray
+    ) -> np.ndarray:
+        """The link of the first record whose search is furthest behind, and the next ones of its cluster."""
+        record = records[0]
         own = np.flatnonzero(seats[: np.searchsorted(records, record, "right")] <= UNSEARCHED)
         link = own[np.argmin(others[own])]
-        mark, behind = int(seats[link]), record - int(others[link])
-        together = min(_SEARCHED_TOGETHER, self._search.rows_at_once(self._job))
-        waiting = np.flatnonzero(seats == mark)
         # One that is much further behind would have all the others search again what they have searched.
-        waiting = waiting[(others[waiting] < record - 1) & (record - others[waiting] <= 2 * behind)][
-            :together
-        ]
-        cluster, after = UNSEARCHED - mark, int(others[waiting].min())
-        places = range(self._members.place(cluster, after + 1), self._members.place(cluster, record))
-        # Every record before this one has been judged, so whatever is found is a kept twin.
-        twins = self._comparer.earliest(records[waiting], places, 1, admit=self._removed.without)
-        others[waiting] = record - 1
-        linked = waiting[np.searchsorted(records[waiting], twins["record"])]
-        others[linked], scores[linked], seats[linked] = twins["other"], twins["score"], 0
-        self._job.progress(0)
+        marks = np.flatnonzero((seats == seats[link]) & (record - others <= 2 * (record - others[link])))
+        twins = records[marks]
+        which = np.searchsorted(twins, records[dooming]).clip(max=len(marks) - 1)
+        known = twins[which] == records[dooming]
+        np.minimum.at(twins, which[known], others[dooming[known]])
+        together = min(_SEARCHED_TOGETHER, self._search.rows_at_once(self._job))
+        return marks[others[marks] + 1 < twins][:together]

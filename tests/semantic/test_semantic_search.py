@@ -8,7 +8,7 @@ from semantic_files import twins_in, write_parquet
 from semantic_vectors import brute_force, near, scattered, unit
 
 from shardwise.infra.cluster.deaths import Death
-from shardwise.tasks.semantic import cluster, compare
+from shardwise.tasks.semantic import cluster, compare, settle
 
 
 def run(inputs, out, pool=None, settings=None, **options):
@@ -29,7 +29,7 @@ def planted(chance, count, width):
 
 
 def crowd(chance, count, width, cosine):
-    """Any two of these have a cosine of about `cosine` squared."""
+    """Two of these have a cosine of about the product of theirs with the centre."""
     return near(chance, np.repeat(scattered(chance, 1, width), count, axis=0), cosine)
 
 
@@ -44,6 +44,7 @@ SHAPES = {
     "pairs": lambda chance: planted(chance, 1000, 32),
     "copies": lambda chance: crowd(chance, 1500, 32, 0.995),
     "crowd at the threshold": lambda chance: crowd(chance, 1500, 16, 0.965),
+    "crowd with a core": lambda chance: crowd(chance, 1500, 96, chance.uniform(0.96, 0.985, 1500)),
     "drift": lambda chance: drift(chance, 1500, 16),
     "shuffled drift": lambda chance: chance.permutation(drift(chance, 1500, 16)),
     "few dimensions": lambda chance: scattered(chance, 1500, 3),
@@ -69,6 +70,18 @@ def test_many_clusters_miss_almost_nothing_and_remove_only_on_evidence(tmp_path,
         assert row["score"] == pytest.approx(vectors[record] @ vectors[twin], abs=1e-5)
         assert row["score"] >= 0.95 - 1e-6
     assert len(brute_force(np.delete(vectors, list(twins), axis=0), 0.95)) <= 0.005 * len(twins)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_searches_that_were_cut_short_end_the_same_however_they_are_batched(tmp_path, monkeypatch, seed):
+    chance = np.random.default_rng(seed)
+    monkeypatch.setattr(compare, "MOST_LINKS", int(chance.integers(1, 4)))
+    for name in ("_SEARCHED_TOGETHER", "_LINKS_AHEAD", "_MEMBERS_AHEAD"):
+        monkeypatch.setattr(settle, name, int(chance.choice([1, 7, 50, 1000])))
+    vectors = crowd(chance, 400, int(chance.choice([4, 24])), chance.uniform(0.85, 0.99, 400))
+    # With as much overlap as clusters, every pair meets, and most meet more than once.
+    monkeypatch.setattr(cluster, "_BORDER", 10)
+    assert search(tmp_path, vectors, clusters=3, overlap=3) == brute_force(vectors, 0.95)
 
 
 def test_a_crowd_of_near_copies_leaves_one_however_many_clusters_there_are(tmp_path):
