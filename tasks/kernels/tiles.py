@@ -34,13 +34,15 @@ class Tiling:
         if device == "cpu":
             cells, precision = _CPU_CELLS, torch.bfloat16 if _has_bfloat16() else torch.float32
         else:
-            cells, precision = min(_GPU_CELLS, free_memory(device) // (2 * _BYTES_PER_CELL)), torch.float16
+            # A memory pool may hold room that the device does not count as free, so this has a floor.
+            affordable = max(_CPU_CELLS, free_memory(device) // (2 * _BYTES_PER_CELL))
+            cells, precision = min(_GPU_CELLS, affordable), torch.float16
         cells = max(4, int(cells * min(share, 1)))
         rows = 1 << (cells.bit_length() - 3) // 2
         return cls(device, rows, cells // rows // rows * rows, precision)
 
     def load(self, vectors: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.require(vectors, requirements="CW")).to(self.device)
+        return torch.from_numpy(np.require(vectors, requirements=("C", "W"))).to(self.device)
 
     def rough(self, vectors: torch.Tensor) -> torch.Tensor:
         """A copy in the screening precision, with zero rows to fill its last tile."""

@@ -99,7 +99,7 @@ def _assign(search: Search, piece: Piece, job: Job) -> list[Facts]:
     batches = []
     for records in search.candidates(span.start, span.stop, search.rows_at_once(job)):
         vectors = search.vectors.take(records)
-        embedded = vectors.any(axis=1)
+        embedded = np.asarray(vectors.any(axis=1))
         if centroids:
             clusters, cosines = centroids.nearest(vectors, search.step.overlap)
             joins = (cosines >= cosines[:, :1] - border) & embedded[:, None]

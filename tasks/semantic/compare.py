@@ -6,6 +6,7 @@ A shard is a range of the comparisons to make, so it may hold many clusters or a
 import bisect
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,8 @@ def work_in(clusters: np.ndarray) -> np.ndarray:
     return np.where(size > judged, _work_before(size) - _work_before(judged) + judged * _FETCH, 0)
 
 
-def _work_before(member: np.ndarray) -> np.ndarray:
+def _work_before(member: Any) -> Any:
+    """The work of the members before this place in a cluster, for a number or an array."""
     return member * (member - 1) // 2 + member * _FETCH
 
 

@@ -55,10 +55,10 @@ class Embed:
                         vectors = np.zeros(stop - start, row_type(width))
                         for places, texts in self._texts(source, reader, start, stop, job.batch_bytes):
                             vectors[places] = encoder.encode(texts, self.windows, share, job.progress)
-                            unread += np.count_nonzero(~vectors[places].any(axis=1))
+                            unread += int(np.sum(~vectors[places].any(axis=1)))
                         sink.write(vectors)
                         job.progress(Span(span.extent, start, stop).size)
-                facts.append({"first_row": first_row, "width": width, "unread": int(unread)})
+                facts.append({"first_row": first_row, "width": width, "unread": unread})
         return facts
 
     def _texts(

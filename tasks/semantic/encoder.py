@@ -74,7 +74,8 @@ class Encoder:
             return _GPU_BATCH_TOKENS // 4
         if self._device == "cpu":
             return _CPU_BATCH_TOKENS
-        return min(_GPU_BATCH_TOKENS, free_memory(self._device) // (2 * _BYTES_PER_ACTIVATION * self.width))
+        affordable = free_memory(self._device) // (2 * _BYTES_PER_ACTIVATION * self.width)
+        return min(max(affordable, _CPU_BATCH_TOKENS), _GPU_BATCH_TOKENS)
 
     def _tokenize(self, text: str) -> Tokens:
         if not self._tokenizer:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...infra.errors import InputError
 from ...infra.shards import cache_key
@@ -40,13 +41,22 @@ def find_model(name: str) -> Model:
 
 def _download(name: str) -> tuple[str, Path]:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        """Shown for a real download, and not for each look at the cache."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 3})
 
     # A bare name is short for one of the library's own models, or else is one of the hub's oldest.
     for repository in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
         try:
             for weights in _WEIGHTS:
                 wanted = [*_SETTINGS, weights]
-                found = snapshot_download(repository, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES)
+                found = snapshot_download(
+                    repository, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES, tqdm_class=Bar
+                )
                 if _weights_size(Path(found)):
                     break
             return repository, Path(found)

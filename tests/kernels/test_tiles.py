@@ -74,7 +74,7 @@ def test_each_halving_halves_the_tile(torch_device):
 
 
 def test_a_gpu_tile_is_half_precision_and_follows_free_memory(monkeypatch):
-    for free in (50 << 20, 3 << 30):
+    for free in (300 << 20, 3 << 30):
         monkeypatch.setattr(tiles, "free_memory", lambda device, free=free: free)
         tiling = Tiling.of("cuda")
         assert free / 4 < tiling.rows * tiling.columns * tiles._BYTES_PER_CELL <= free / 2
