@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from corpora import kept_ids, removed, result, write_jsonl
+from corpora import kept, kept_ids, removed, result, write_jsonl
 from inline import InlinePool, curate
 
 from shardwise.flows.observer import Observer
@@ -62,6 +62,13 @@ def test_only_what_earlier_steps_kept_is_embedded_and_only_once(tmp_path, model,
     assert night([first, second], 0.8)[3:] == [("n1", "semantic", "r0"), ("n2", "exact", "r0")]
     assert embedded == [text(2), reordered(similar)]
     assert files < set(tmp_path.glob("out/data/*"))
+
+
+def test_a_text_is_embedded_as_earlier_steps_left_it(tmp_path, model, embedded):
+    source = write_jsonl(tmp_path / "in.jsonl", [f"{text(1)} jo.doe@mailbox.org", text(2)])
+    curate([source], tmp_path / "out", steps={"pii": None, "semantic": {"model": model}})
+    assert embedded == [record["text"] for record in kept(tmp_path / "out")]
+    assert "jo.doe" not in embedded[0]
 
 
 def test_a_changed_model_gives_a_fresh_result(tmp_path, make_model):
