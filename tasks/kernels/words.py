@@ -76,12 +76,17 @@ def word_blocks(data: Bytes, offsets: Offsets, overlap: int = 0) -> Iterator[tup
         hashes[:count] = going_on
 
 
-def _composed_blocks(data: Bytes, offsets: Offsets) -> Iterator[tuple[Bytes, Offsets]]:
-    """Blocks in which NFKC of each character in turn is NFKC of the text, and where texts end in them."""
+def checked(data: Bytes, offsets: Offsets) -> tuple[Bytes, Offsets]:
+    """A batch as the kernels take it. They do not check bounds themselves."""
     data, offsets = _frozen(data, np.uint8), _frozen(offsets, np.int64)
     if not len(offsets) or offsets[0] < 0 or offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
         raise ValueError(f"Expected one more offset than texts, in ascending order from 0 to {len(data)}.")
+    return data, offsets
 
+
+def _composed_blocks(data: Bytes, offsets: Offsets) -> Iterator[tuple[Bytes, Offsets]]:
+    """Blocks in which NFKC of each character in turn is NFKC of the text, and where texts end in them."""
+    data, offsets = checked(data, offsets)
     spans = np.empty((_BLOCK_BYTES, 2), np.int64)
     start, ends = int(offsets[0]), offsets[1:]
     while len(ends):
