@@ -150,7 +150,7 @@ class _Scanner:
             texts = [drafts[n].text for n in alive]
 
         for step in self._scan.match_steps:
-            signatures = step.sign(texts) if texts else np.zeros((0, step.lanes), np.uint16)
+            signatures = step.sign(texts, self._job.device) if texts else np.zeros((0, step.lanes), np.uint16)
             if len(alive) < len(rows):
                 signed, signatures = signatures, np.zeros((len(rows), step.lanes), np.uint16)
                 signatures[alive] = signed

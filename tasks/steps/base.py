@@ -103,7 +103,7 @@ class MatchStep(Step):
         return self.name
 
     @abstractmethod
-    def sign(self, texts: Sequence["Text"]) -> "np.ndarray":
+    def sign(self, texts: Sequence["Text"], device: str = "cpu") -> "np.ndarray":
         """A row of 16-bit lanes for each text, whatever the step's options. All zeros: leave it alone."""
 
     @abstractmethod

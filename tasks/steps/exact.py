@@ -18,7 +18,7 @@ class Exact(MatchStep):
     reason = "identical text"
     lanes = 8  # a 128-bit hash
 
-    def sign(self, texts: Sequence["Text"]) -> "np.ndarray":
+    def sign(self, texts: Sequence["Text"], device: str = "cpu") -> "np.ndarray":
         import numpy as np
         from xxhash import xxh3_128_digest
 
