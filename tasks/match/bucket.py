@@ -10,6 +10,7 @@ from ...infra.shards import Extent, Facts, Job, Stage
 from ..kernels.matching import agreeing
 from .band import band_stage
 from .files import ENTRY, LINK, SEATS, SMALL, Match, column
+from .grouping import group
 
 _SPACE_BITS = 32  # shards are ranges of the keys' leading bits
 
@@ -26,7 +27,7 @@ def bucket_stage(match: Match) -> Stage:
 
 
 def _bucket(match: Match, job: Job) -> list[Facts]:
-    keys, records, sizes = _shared_keys(job)
+    keys, records, sizes = group(map(_trimmed, _entries(job)), job.device)
     small = sizes <= SMALL
     with job.create("pairs") as sink:
         pairs = _verify(match, records[np.repeat(small, sizes)], sizes[small], job)
@@ -55,22 +56,10 @@ def _entries(job: Job) -> Iterator[np.ndarray]:
         job.progress(0)
 
 
-def _shared_keys(job: Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The keys that several records have, those records grouped by key, and the size of each group."""
-    trimmed = []
-    for entries in _entries(job):
-        # Enough of a crowded bucket to know that it is one. This is what bounds memory for any bucket size.
-        excess = SEATS + np.flatnonzero(entries["key"][SEATS:] == entries["key"][:-SEATS])
-        trimmed.append(np.delete(entries, excess) if len(excess) else entries)
-    keys = np.concatenate([entries["key"] for entries in trimmed])
-    records = np.concatenate([entries["record"] for entries in trimmed])
-    del trimmed
-    order = np.argsort(keys)
-    keys = keys[order]
-    bounds = runs(keys)
-    sizes = np.diff(bounds)
-    shared = sizes > 1
-    return keys[bounds[:-1][shared]], records[order[np.repeat(shared, sizes)]], sizes[shared]
+def _trimmed(entries: np.ndarray) -> np.ndarray:
+    """Enough of a crowded bucket to know that it is one. This is what bounds memory for any bucket size."""
+    excess = SEATS + np.flatnonzero(entries["key"][SEATS:] == entries["key"][:-SEATS])
+    return np.delete(entries, excess) if len(excess) else entries
 
 
 def _verify(match: Match, records: np.ndarray, sizes: np.ndarray, job: Job) -> np.ndarray:

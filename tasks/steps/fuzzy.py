@@ -32,13 +32,14 @@ class Fuzzy(MatchStep):
 
         return f"{self.name} {minhash.VERSION}"
 
-    def sign(self, texts: Sequence["Text"]) -> "np.ndarray":
+    def sign(self, texts: Sequence["Text"], device: str = "cpu") -> "np.ndarray":
         import numpy as np
 
-        from ..kernels import minhash
+        from ..kernels import minhash, minhash_cuda
 
+        sign = minhash_cuda.signer().sign if device == "cuda" else minhash.sign
         encoded = [text.body.encode("utf-8", "surrogatepass") for text in texts]
-        return minhash.sign(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
+        return sign(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
     def banding(self) -> Banding:
         similarity = min(self.threshold, 0.999)
