@@ -8,7 +8,7 @@ import http.client
 import os
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +46,7 @@ _WORKER_ENVIRONMENT = {
 class Services:
     scheduler: str
     sidecars: list[Sidecar]
+    gpu_failure: str | None = None  # why the workers have no GPUs after all
 
     def check(self) -> None:
         for process in self.sidecars:
@@ -64,13 +65,16 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
                 filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
             )
             stack.enter_context(_environment({"no_proxy": direct}))
-        cluster = None
-        if scheduler is None:
-            arguments = [budget.workers, budget.worker_memory, preload]
+        hosting = stack.enter_context(contextlib.ExitStack())
+
+        def host(gpus: Sequence[str]) -> Sidecar:
+            arguments = [budget.workers, budget.worker_memory, " ".join(gpus), preload]
             environment = os.environ | settings | _WORKER_ENVIRONMENT
-            cluster = stack.enter_context(
+            return hosting.enter_context(
                 sidecar("Dask cluster", f"{__package__}.dask_host", arguments, environment, verbose)
             )
+
+        cluster = host(budget.gpus) if scheduler is None else None
 
         from . import prefect_api
 
@@ -79,11 +83,15 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
             server.wait_until(lambda: _answers(port))
         else:
             prefect_api.require_server()
+        gpu_failure = _gpu_failure(cluster) if cluster and budget.gpus else None
+        if gpu_failure:
+            hosting.close()
+            cluster = host(())
         if cluster:
             cluster.wait_until((cluster.folder / "address").exists)
             scheduler = (cluster.folder / "address").read_text()
         assert scheduler is not None
-        services = Services(scheduler, [process for process in (server, cluster) if process])
+        services = Services(scheduler, [process for process in (server, cluster) if process], gpu_failure)
         try:
             yield services
         except Exception as error:
@@ -93,6 +101,17 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
         finally:
             if server is None or server.process.poll() is None:
                 prefect_api.flush()
+
+
+def _gpu_failure(cluster: Sidecar) -> str | None:
+    """Wait for a cluster with GPU workers to start, or else say why it does not."""
+    failure = cluster.folder / "gpu_failure"
+    try:
+        cluster.wait_until(lambda: failure.exists() or (cluster.folder / "address").exists())
+    except ShardwiseError as error:
+        if not failure.exists():
+            return str(error).rstrip(".")
+    return failure.read_text() if failure.exists() else None
 
 
 def _configured_api() -> bool:
