@@ -69,9 +69,9 @@ class _StageRun:
         loop, backlog = self._loop, self._backlog
         try:
             while backlog or self._running:
-                for worker in loop.pool.idle_workers():
+                for worker, device in loop.pool.idle_workers(self._stage.prefers_gpu).items():
                     if backlog:
-                        self._start(backlog.take(), worker)
+                        self._start(backlog.take(), worker, device)
                 # Successes first, so that none is lost when another task fails the run.
                 for ending in sorted(
                     loop.pool.wait(), key=lambda ending: not isinstance(ending.outcome, Result)
@@ -89,7 +89,7 @@ class _StageRun:
         loop.observer.stage_finished()
         return self._pieces
 
-    def _start(self, shard: Shard, worker: str) -> None:
+    def _start(self, shard: Shard, worker: str, device: str) -> None:
         order = Order(
             f"{self._stage.name} {shard.id}",
             self._briefing,
@@ -98,6 +98,7 @@ class _StageRun:
             self._new_folder(),
             self._backlog.giving_up(shard),
             self._loop.budget.resident,
+            device,
         )
         self._running[order.folder] = shard, self._loop.ledger.begin_attempt(shard, worker)
         self._loop.pool.submit(worker, order)

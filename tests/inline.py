@@ -11,16 +11,17 @@ from shardwise.infra.errors import ShardwiseError
 class InlinePool:
     """`interfere(order)` may return an outcome, such as a Death, to stand in for running that order."""
 
-    def __init__(self, interfere=None, workers=1, peak_memory=None):
+    def __init__(self, interfere=None, workers=1, peak_memory=None, device="cpu"):
         self.bytes_done = {}
         self.orders = []
         self._interfere = interfere or (lambda order: None)
         self._workers = [f"worker-{n}" for n in range(workers)]
         self._waiting = []
         self._peak_memory = peak_memory
+        self._device = device
 
-    def idle_workers(self):
-        return self._workers[len(self._waiting) :]
+    def idle_workers(self, prefers_gpu):
+        return dict.fromkeys(self._workers[len(self._waiting) :], self._device)
 
     def submit(self, worker, order):
         self.orders.append(order)

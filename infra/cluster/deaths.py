@@ -11,8 +11,14 @@ from distributed import Client, Nanny
 
 _EXITS = "shardwise-worker-exit"
 _MEMORY_KILLS = "worker-restart-memory"
-# How torch on CUDA, torch on RMM, torch on the CPU and the C library say it without a MemoryError.
-_OUT_OF_MEMORY = ("out of memory", "bad_alloc", "can't allocate memory", "cannot allocate memory")
+# How torch on CUDA, torch on RMM, cuBLAS, torch on the CPU and the C library say it without a MemoryError.
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "bad_alloc",
+    "alloc_failed",
+    "can't allocate memory",
+    "cannot allocate memory",
+)
 
 
 @dataclass(frozen=True)

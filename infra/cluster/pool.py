@@ -15,6 +15,7 @@ from ..errors import ShardwiseError
 from ..shards import Result
 from . import prefect_api
 from .deaths import Death, inquire, kill_worker
+from .roster import Roster
 from .runner import Runner
 from .task import PROGRESS_METRIC, Order, OutOfMemory, Report, run_shard
 
@@ -42,7 +43,7 @@ class _Running:
 
 
 class Pool:
-    def __init__(self, task_timeout: float, check: Callable[[], None]) -> None:
+    def __init__(self, task_timeout: float, check: Callable[[], None], roster: Roster) -> None:
         """The workers of the current flow's task runner. `check` raises when a service has stopped."""
         flow = FlowRunContext.get()
         assert flow is not None
@@ -50,6 +51,7 @@ class Pool:
         self._client = flow.task_runner.client
         self._timeout = task_timeout
         self._check = check
+        self._roster = roster
         self._running: dict[str, _Running] = {}
         self._replaced: set[str] = set()
         self._workers: dict[str, Any] = {}
@@ -61,13 +63,12 @@ class Pool:
         """How far each running task is, by its folder."""
         return {task.order.folder: task.bytes_done for task in self._running.values()}
 
-    def idle_workers(self) -> list[str]:
+    def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:
+        """Those that may run a stage, each with the device that it is to use."""
         self._look()
-        return [
-            address
-            for address, worker in self._workers.items()
-            if worker["status"] == "running" and address not in self._running
-        ]
+        live = {address: worker for address, worker in self._workers.items() if worker["status"] == "running"}
+        devices = self._roster.assign(self._client, live, prefers_gpu, self._replace)
+        return {address: device for address, device in devices.items() if address not in self._running}
 
     def submit(self, worker: str, order: Order) -> None:
         # Tied to one idle worker: Dask blames a death on every task queued there, started or not.

@@ -22,6 +22,7 @@ from .. import storage
 from ..errors import ShardwiseError
 from ..shards import Job, Piece, Result, Span, Work
 from .deaths import is_out_of_memory
+from .gpus import free_pools
 
 PROGRESS_METRIC = "shardwise"
 
@@ -79,6 +80,7 @@ class Order:
         folder: str,
         give_up: str | None,
         resident: int = 0,
+        device: str = "cpu",
     ) -> None:
         self.name = name
         self.briefing = briefing
@@ -87,10 +89,11 @@ class Order:
         self.folder = folder
         self.give_up = give_up
         self.resident = resident  # what a worker is meant to retain, such as a model
+        self.device = device
 
     def carry_out(self, progress: Callable[[int], None]) -> Result:
         work, given = _read(self.briefing)
-        job = Job(self.spans, self.batch_bytes, self.folder, given, self.give_up, progress)
+        job = Job(self.spans, self.batch_bytes, self.folder, given, self.give_up, progress, self.device)
         facts = work(job)
         return Result(job.folder, job.files, facts)
 
@@ -126,6 +129,8 @@ def _run_shard(order: Order) -> Report:
         limit = worker.memory_manager.memory_limit or 0
         bloated = bool(limit) and _retains(idle + (limit - idle) // 2)
         return Report(result, _peak_memory(), bloated)
+    if isinstance(failure, OutOfMemory) and order.device == "cuda":
+        free_pools()
     # Raised out here, so that the frames which hold the memory are gone, and only plain text is pickled.
     raise failure
 
