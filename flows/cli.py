@@ -59,7 +59,7 @@ def run(
     task_timeout: Annotated[
         float | None, _option("SECONDS", "Kill a task idle this long. Default: 300.")
     ] = None,
-    device: Annotated[str | None, _option("auto|cpu", "Where kernels run.")] = None,
+    device: Annotated[str | None, _option("auto|cpu|cuda", "Where kernels run.")] = None,
     scheduler: Annotated[str | None, _option("ADDRESS", "Use an existing Dask cluster.")] = None,
     state_db: StateDb = None,
     work_dir: Annotated[str | None, _option("DIR", "Where cached work goes. Default: in OUT.")] = None,

@@ -20,6 +20,7 @@ from ..tasks.survey import survey_stage, surveyed
 from ..tasks.tokenize.stages import tokens_stage
 from ..tasks.write import common_schema, write_stage
 from . import checks
+from .devices import make_roster
 from .loop import ShardLoop
 from .publish import publish
 from .run import Run
@@ -41,7 +42,9 @@ def run_flow(run: Run, services: Services) -> Manifest:
 
 def _curate(output: str) -> Manifest:
     run, services = _current.get()
-    with contextlib.closing(Pool(run.recipe.task_timeout, services.check)) as pool:
+    with contextlib.closing(
+        Pool(run.recipe.task_timeout, services.check, make_roster(run, services))
+    ) as pool:
         return run_stages(run, pool)
 
 

@@ -52,7 +52,7 @@ class Recipe(Options):
     task_timeout: float = Field(
         300, gt=0, description="Seconds without progress after which a task is killed."
     )
-    device: Literal["auto", "cpu"] = Field("auto", description="Where kernels run.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where kernels run.")
     scheduler: str | None = Field(None, description="The address of an existing Dask scheduler.")
     state_db: Url | None = Field(
         None, repr=False, description="A database URL. Default: SQLite in the output."

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..infra.budget import Budget, plan_budget
+from ..infra.cluster.gpus import with_gpus
 from ..infra.cluster.services import start_services
 from ..infra.errors import ShardwiseError
 from ..infra.manifest import Manifest
@@ -14,6 +15,7 @@ from ..infra.output import Output
 from ..infra.sizes import format_size
 from ..infra.state import database
 from ..infra.state.ledger import Ledger
+from ..tasks.probe import gpu_steps
 from .observer import Observer
 from .plan import Plan, keep_known_order, make_plan
 from .recipe import Recipe
@@ -50,6 +52,9 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         resident = sum(step.resident() for step in recipe.steps.chosen())
         work = plan.size * max((step.effort() for step in recipe.steps.chosen()), default=1)
         budget = plan_budget(recipe.memory, recipe.workers, recipe.shard_size, work, resident)
+        required = recipe.device == "cuda"
+        if not recipe.scheduler and (required or gpu_steps(recipe.steps.chosen(), recipe.device)):
+            budget = with_gpus(budget, required, recipe.workers, work, observer.warn)
         stack.enter_context(output.claim())
         keep_known_order(plan, output, recipe.forget_missing)
         _introduce(plan, budget, observer)
@@ -66,6 +71,7 @@ def _introduce(plan: Plan, budget: Budget, observer: Observer) -> None:
     observer.note(
         f"{len(plan.files):,} source{'s' * (len(plan.files) != 1)}, {size}; {format_size(budget.memory)} of "
         f"memory, {budget.workers} worker{'s' * (budget.workers != 1)} of {format_size(budget.worker_memory)}"
+        + (f", {len(budget.gpus)} with a GPU and more memory" if budget.gpus else "")
     )
     for uri, reason in list(plan.skipped.items())[:10]:
         observer.note(f"skipped {uri}: {reason}")

@@ -32,6 +32,7 @@ class Budget:
     worker_memory: int
     shard_size: int | None = None  # set by the user
     resident: int = 0  # what the steps' libraries and models take of each worker's memory
+    gpus: tuple[str, ...] = ()  # one each for that many of the workers, which get more memory
 
     @property
     def array_bytes(self) -> int:
