@@ -1,6 +1,7 @@
 """The part of CuPy that Shardwise calls, on the CPU: kernels are built with host_shim.h and really run.
 
 As on a device, arrays do not mix with NumPy's, new memory holds rubbish, and memory runs out.
+STAND_IN_FAULT may name a fault to show.
 """
 
 import ctypes
@@ -76,6 +77,8 @@ def zeros(shape, dtype):
 
 
 def asarray(a):
+    if os.environ.get("STAND_IN_FAULT") == "crowded" and a.dtype == np.uint8 and a.size > 100_000:
+        raise OutOfMemoryError(f"Out of memory allocating {a.size:,} bytes")  # another program took it
     return full(a.shape, a, a.dtype)
 
 

@@ -1,0 +1,3 @@
+"""pandas, under cuDF's name."""
+
+from pandas import DataFrame  # noqa: F401
