@@ -19,7 +19,17 @@ from types import SimpleNamespace
 import numpy as np
 
 memory = SimpleNamespace(total=1 << 30, used=0, peak=0)
-cuda = SimpleNamespace(runtime=SimpleNamespace(memGetInfo=lambda: (memory.total - memory.used, memory.total)))
+cuda = SimpleNamespace(
+    runtime=SimpleNamespace(
+        memGetInfo=lambda: (memory.total - memory.used, memory.total),
+        deviceSynchronize=lambda: None,
+        getDeviceProperties=lambda device: {"name": b"host shim"},
+    )
+)
+
+
+def is_available():
+    return True
 
 
 class OutOfMemoryError(MemoryError):
@@ -47,6 +57,9 @@ class ndarray:
 
     def __getitem__(self, index):
         return asarray(self._host[index if isinstance(index, int) else index._host])
+
+    def copy(self):
+        return asarray(self._host)
 
 
 def _release(size):
