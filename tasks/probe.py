@@ -4,9 +4,13 @@ The driver imports this module too, so the kernels are imported late.
 """
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from ..infra.errors import ShardwiseError
 from .steps.base import Step
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # With `--device auto`, only these steps have stages that go to a GPU.
 _PREFER_GPU = {"semantic"}
@@ -55,7 +59,44 @@ def _grouping(device: str) -> bool:
     return members(device) == members("cpu")
 
 
+def _tiles(device: str) -> bool:
+    import numpy as np
+
+    from .kernels.tiles import Tiling, earliest_similar
+
+    # Each query is a hair above or below the threshold with one key: far closer than half precision can tell.
+    keys, across = np.split(_axes(300), 2)
+    cosines = 0.95 + np.resize([2e-5, -2e-5], (len(keys), 1))
+    queries = (cosines * keys + np.sqrt(1 - cosines**2) * across).astype(np.float32)
+    every = np.full(len(keys), len(keys))
+    (*pairs, scores), (*expected, exact) = (
+        earliest_similar(queries, keys, every, every, 0.95, Tiling.of(where)) for where in (device, "cpu")
+    )
+    return np.array_equal(pairs, expected) and np.allclose(scores, exact, rtol=0, atol=1e-5)
+
+
+def _kmeans(device: str) -> bool:
+    import numpy as np
+
+    from .kernels.kmeans import kmeans
+    from .kernels.tiles import Tiling
+
+    # Groups so far apart that rounding can move no vector to another.
+    axes = _axes(300)
+    vectors = 0.8 * np.resize(axes[:20], (280, 300)) + 0.6 * axes[20:]
+    found, expected = (kmeans(lambda: [vectors], vectors[:20], Tiling.of(where)) for where in (device, "cpu"))
+    return found.shape == expected.shape and np.allclose(found, expected, rtol=0, atol=1e-5)
+
+
+def _axes(count: int) -> "np.ndarray":
+    """Unit vectors at right angles to each other, in no special direction."""
+    import numpy as np
+
+    return np.linalg.qr(np.random.default_rng(0).normal(size=(count, count))).Q.astype(np.float32)
+
+
 _KERNELS: dict[str, dict[str, Callable[[str], bool]]] = {
     "exact": {"grouping": _grouping},
     "fuzzy": {"MinHash": _minhash, "grouping": _grouping},
+    "semantic": {"similarity": _tiles, "k-means": _kmeans},
 }
