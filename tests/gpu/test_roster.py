@@ -71,7 +71,7 @@ def test_a_cluster_without_gpus_suits_auto_but_not_cuda(stand_ins):
     with cluster_of("plain") as client:
         auto = Roster(passes, warn=pytest.fail)
         assert wait_for(lambda: assigned(auto, client, True)) == {"plain": "cpu"}
-        with pytest.raises(InputError, match="no GPU worker.*dask cuda worker"):
+        with pytest.raises(InputError, match=r"no GPU worker.*dask cuda worker"):
             settled(Roster(passes, required=True), client, 1)
 
 

@@ -1,4 +1,4 @@
-"""Real Dask workers, set up as dask-cuda does it: one for each GPU, which it sees first, and with plug-ins."""
+"""Real Dask workers, set up as dask-cuda does it: one for each GPU, which it sees first, with plug-ins."""
 
 from distributed import LocalCluster
 
