@@ -68,12 +68,13 @@ def _usable(required: bool, warn: Callable[[str], None]) -> tuple[str, ...]:
     # NVML, unlike CUDA, can be asked without creating a context in this process.
     import pynvml
 
+    gpus: tuple[str, ...] = ()
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
         pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
-        gpus, cause = (), f"NVIDIA's driver does not answer ({error})"
+        cause = f"NVIDIA's driver does not answer ({error})"
         if not required and any(map(os.path.exists, _DRIVER_FILES)):
             warn(f"no GPU is used: {cause}")
     else:

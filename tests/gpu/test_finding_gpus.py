@@ -1,6 +1,8 @@
 """Which GPUs a run takes, and what that does to the budget."""
 
 import random
+import sys
+from types import SimpleNamespace
 
 import inline
 import pytest
@@ -108,3 +110,20 @@ def test_auto_mentions_a_gpu_that_only_lacks_the_extra(monkeypatch):
 def test_auto_leaves_gpus_alone_when_no_step_prefers_one(monkeypatch, tmp_path):
     monkeypatch.setattr(gpus, "_usable", lambda *arguments: pytest.fail("looked for GPUs"))
     assert inline.curate([write_jsonl(tmp_path / "in.jsonl", ["a"])], tmp_path / "out").counts.kept == 1
+
+
+def test_freeing_the_pools_reaches_arrays_that_only_a_cycle_holds_and_both_caches(monkeypatch):
+    import cupy
+
+    freed = []
+    pool = SimpleNamespace(free_all_blocks=lambda: freed.append(("cupy", cupy.memory.used)))
+    torch = SimpleNamespace(
+        cuda=SimpleNamespace(empty_cache=lambda: freed.append(("torch", cupy.memory.used)))
+    )
+    monkeypatch.setattr(cupy, "get_default_memory_pool", lambda: pool, raising=False)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    cycle = [cupy.zeros(1000, "u1")]
+    cycle.append(cycle)
+    del cycle
+    gpus.free_pools()
+    assert freed == [("cupy", 0), ("torch", 0)]
