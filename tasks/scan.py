@@ -21,7 +21,7 @@ from .semantic.vectors import VECTORS
 from .sources import Readers, Source, guarded, unpack_stage
 from .splice import dump_edits
 from .steps.base import MatchStep, RecordStep, redacted
-from .texts import Text, TextFields, find_fields, record_id
+from .texts import Encoded, Text, TextFields, find_fields, record_id
 
 # Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
 _RECORDS_AT_ONCE = 8192
@@ -65,6 +65,23 @@ def _between_records(span: Span, copies: Sequence[Piece]) -> int | None:
     return Readers(copies).open(span.extent.subject).midpoint(span.start, span.stop)
 
 
+class _Sheet:
+    """What is known of some records so far: their `RECORD` rows, and a note for those that need one."""
+
+    def __init__(self, batch: Batch, part: slice) -> None:
+        self.rows = np.zeros(len(batch.starts[part]), RECORD)
+        for name, values in ("start", batch.starts), ("stop", batch.stops), ("number", batch.numbers):
+            self.rows[name] = values[part]
+        self.notes: dict[int, bytes] = {}
+
+    def alive(self) -> np.ndarray:
+        return np.flatnonzero(self.rows["fate"] == Fate.ALIVE)
+
+    def settle(self, n: int, fate: Fate, cause: str, **note: object) -> None:
+        self.rows["fate"][n], self.rows["cause"][n] = fate, zlib.crc32(cause.encode(errors="replace"))
+        self.notes[n] = json.dumps(note).encode()
+
+
 class _Scanner:
     """Writes one shard's files: `records`, the `ids` and `notes` that they point into, and signatures."""
 
@@ -104,65 +121,71 @@ class _Scanner:
         return facts | {"records": self._rows - facts["first_row"], "given_up": job.give_up}
 
     def _scan_part(self, source: Source, batch: Batch, part: slice, facts: Facts) -> list[Any]:
+        """Returns the records that are still alive, as the steps left them."""
         records: list[Any] = batch.records[part]
-        rows = np.zeros(len(records), RECORD)
-        rows["start"], rows["stop"], rows["number"] = (
-            batch.starts[part],
-            batch.stops[part],
-            batch.numbers[part],
-        )
+        sheet = _Sheet(batch, part)
         extract = source.fields.extract if source.fields else self._extract_unsurveyed
-        found: list[Any] = [record if type(record) is Rejection else extract(record) for record in records]
+        texts: list[Any] = [record if type(record) is Rejection else extract(record) for record in records]
         if self._scan.vectors:
-            self._sinks[VECTORS].write(self._scan.vectors.take(records, found))
-        notes: dict[int, bytes] = {}
-
-        def settle(n: int, fate: Fate, cause: str, **note: object) -> None:
-            rows["fate"][n], rows["cause"][n] = fate, zlib.crc32(cause.encode(errors="replace"))
-            notes[n] = json.dumps(note).encode()
-
-        for n in [n for n, text in enumerate(found) if type(text) is Rejection]:
-            steps, reason, head = self._scan.record_steps, found[n].reason, found[n].excerpt
-            reason, head = redacted(steps, reason), redacted(steps, head, len(head) >= EXCERPT_CHARACTERS)
-            settle(n, Fate.REJECTED, reason, reason=reason, excerpt=head)
-            facts["rejected"] += 1
-            facts.setdefault("first_rejected", [int(rows["number"][n]), reason])
-        alive = np.flatnonzero(rows["fate"] == Fate.ALIVE).tolist()
-        texts: list[Any] = [found[n] for n in alive] if notes else found
+            self._sinks[VECTORS].write(self._scan.vectors.take(records, texts))
+        self._reject(texts, sheet, facts)
         # Taken first, since a step may edit the field that names the record.
         field = self._scan.id_field
         ids = [None if type(record) is Rejection else record_id(record, field) for record in records]
-        rows["characters"][alive if notes else slice(None)] = [len(text.body) for text in texts]
 
+        alive = sheet.alive()
+        if sheet.notes:
+            records, texts = [records[n] for n in alive], [texts[n] for n in alive]
+        sheet.rows["characters"][alive] = [len(text.body) for text in texts]
         if self._judges:
-            drafts = {
-                n: Draft(records[n], source.fields or self._fields(records[n]), found[n]) for n in alive
-            }
-            del found, texts  # or a long text would be held both as it was and as it is
-            self._judges.run(list(drafts.values()), facts)
-            for n, draft in drafts.items():
-                if draft.removal:
-                    name, removal = draft.removal
-                    settle(n, Fate.REMOVED, name + removal.reason, step=name, **removal.as_note())
-                elif draft.edits:
-                    notes[n] = dump_edits(draft.edits)
-            alive = [n for n in alive if not drafts[n].removal]
-            texts = [drafts[n].text for n in alive]
+            drafts = [
+                Draft(record, source.fields or self._fields(record), text)
+                for record, text in zip(records, texts, strict=True)
+            ]
+            del texts  # or a long text would be held both as it was and as it is
+            drafts = self._judge(drafts, sheet, facts)
+            records, texts = [draft.record for draft in drafts], [draft.text for draft in drafts]
+        if self._scan.match_steps:
+            self._sign(Encoded(texts), sheet)
+        self._store(sheet, ids)
+        return records
 
+    def _reject(self, texts: list[Text | Rejection], sheet: _Sheet, facts: Facts) -> None:
+        steps = self._scan.record_steps
+        for n, text in enumerate(texts):
+            if type(text) is Rejection:
+                reason = redacted(steps, text.reason)
+                head = redacted(steps, text.excerpt, len(text.excerpt) >= EXCERPT_CHARACTERS)
+                sheet.settle(n, Fate.REJECTED, reason, reason=reason, excerpt=head)
+                facts["rejected"] += 1
+                facts.setdefault("first_rejected", [int(sheet.rows["number"][n]), reason])
+
+    def _judge(self, drafts: list[Draft], sheet: _Sheet, facts: Facts) -> list[Draft]:
+        """Returns the drafts that no step removed."""
+        self._judges.run(drafts, facts)
+        for n, draft in zip(sheet.alive().tolist(), drafts, strict=True):
+            if draft.removal:
+                name, removal = draft.removal
+                sheet.settle(n, Fate.REMOVED, name + removal.reason, step=name, **removal.as_note())
+            elif draft.edits:
+                sheet.notes[n] = dump_edits(draft.edits)
+        return [draft for draft in drafts if not draft.removal]
+
+    def _sign(self, texts: Encoded, sheet: _Sheet) -> None:
         for step in self._scan.match_steps:
-            signatures = step.sign(texts, self._job.device) if texts else np.zeros((0, step.lanes), np.uint16)
-            if len(alive) < len(rows):
-                signed, signatures = signatures, np.zeros((len(rows), step.lanes), np.uint16)
-                signatures[alive] = signed
+            signatures = step.sign(texts, self._job.device)
+            if len(signatures) < len(sheet.rows):
+                signed, signatures = signatures, np.zeros((len(sheet.rows), step.lanes), np.uint16)
+                signatures[sheet.alive()] = signed
             self._sinks[step.name].write(signatures)
 
+    def _store(self, sheet: _Sheet, ids: list[str | None]) -> None:
+        rows, noted = sheet.rows, sorted(sheet.notes)
         rows["has_id"] = [id is not None for id in ids]
         self._append("ids", rows, slice(None), [id.encode() if id else b"" for id in ids])
-        noted = sorted(notes)
-        self._append("notes", rows, noted, [notes[n] for n in noted])
+        self._append("notes", rows, noted, [sheet.notes[n] for n in noted])
         self._sinks["records"].write(rows.view(np.uint8))
         self._rows += len(rows)
-        return [records[n] for n in alive] if notes else records
 
     def _append(self, file: str, rows: np.ndarray, which: slice | list[int], values: list[bytes]) -> None:
         sizes = np.fromiter(map(len, values), np.int64, len(values))

@@ -24,6 +24,17 @@ class Text:
         return self.whole is self.body
 
 
+class Encoded:
+    """A batch of texts in UTF-8, made once for all the steps that hash them."""
+
+    def __init__(self, texts: Sequence[Text]) -> None:
+        self.bodies = [text.body.encode("utf-8", "surrogatepass") for text in texts]
+        self.wholes = [
+            body if text.whole is text.body else text.whole.encode("utf-8", "surrogatepass")
+            for text, body in zip(texts, self.bodies, strict=True)
+        ]
+
+
 @dataclass(frozen=True)
 class TextFields:
     names: tuple[str, ...]

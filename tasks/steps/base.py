@@ -11,7 +11,7 @@ from ...infra.options import Options
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..texts import Text
+    from ..texts import Encoded
 
 
 class Step(Options):
@@ -103,7 +103,7 @@ class MatchStep(Step):
         return self.name
 
     @abstractmethod
-    def sign(self, texts: Sequence["Text"], device: str = "cpu") -> "np.ndarray":
+    def sign(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
         """A row of 16-bit lanes for each text, whatever the step's options. All zeros: leave it alone."""
 
     @abstractmethod

@@ -1,6 +1,5 @@
 """The `exact` step: identical text."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .base import Banding, MatchStep
@@ -8,7 +7,7 @@ from .base import Banding, MatchStep
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..texts import Text
+    from ..texts import Encoded
 
 
 class Exact(MatchStep):
@@ -18,12 +17,11 @@ class Exact(MatchStep):
     reason = "identical text"
     lanes = 8  # a 128-bit hash
 
-    def sign(self, texts: Sequence["Text"], device: str = "cpu") -> "np.ndarray":
+    def sign(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
         import numpy as np
         from xxhash import xxh3_128_digest
 
-        digests = [xxh3_128_digest(text.whole.encode("utf-8", "surrogatepass")) for text in texts]
-        return np.frombuffer(b"".join(digests), np.uint16).reshape(-1, self.lanes)
+        return np.frombuffer(b"".join(map(xxh3_128_digest, texts.wholes)), np.uint16).reshape(-1, self.lanes)
 
     def banding(self) -> Banding:
         return Banding(bands=1, rows=self.lanes, least=self.lanes)

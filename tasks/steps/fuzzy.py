@@ -1,7 +1,6 @@
 """The `fuzzy` step: Jaccard similarity of word 5-grams, estimated by MinHash."""
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -11,7 +10,7 @@ from .base import Banding, MatchStep
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..texts import Text
+    from ..texts import Encoded
 
 # A pair exactly at the threshold shares a given band this often, and some band at least this often.
 _BAND_CHANCE = 0.17
@@ -32,14 +31,13 @@ class Fuzzy(MatchStep):
 
         return f"{self.name} {minhash.VERSION}"
 
-    def sign(self, texts: Sequence["Text"], device: str = "cpu") -> "np.ndarray":
+    def sign(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
         import numpy as np
 
         from ..kernels import minhash, minhash_cuda
 
         sign = minhash_cuda.signer().sign if device == "cuda" else minhash.sign
-        encoded = [text.body.encode("utf-8", "surrogatepass") for text in texts]
-        return sign(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
+        return sign(np.frombuffer(b"".join(texts.bodies), np.uint8), np.cumsum([0, *map(len, texts.bodies)]))
 
     def banding(self) -> Banding:
         similarity = min(self.threshold, 0.999)
