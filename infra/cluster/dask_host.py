@@ -7,6 +7,7 @@ caller's process, and workers never import the caller's main script.
 import asyncio
 import logging
 import multiprocessing.forkserver
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +104,9 @@ def main() -> None:
     # Workers fork from a process that has imported and compiled everything, so they restart in a moment.
     multiprocessing.forkserver.set_forkserver_preload(preload)
     multiprocessing.forkserver.ensure_running()
+
+    if not gpus:  # Dask would load pandas for its shuffles, which no run uses
+        sys.modules["pandas"] = None  # type: ignore[assignment]
 
     import dask.config
 
