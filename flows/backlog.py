@@ -76,7 +76,8 @@ class Backlog:
             self.doubtful.append(shard.id)
             return
         self.succeeded, self._strikes, self.doubtful = True, 0, []
-        roomy = peak_memory < self._budget.worker_memory * 0.6
+        resident = self._budget.resident
+        roomy = peak_memory - resident < (self._budget.worker_memory - resident) * 0.6
         self._calm = self._calm + 1 if roomy else 0
         if self._calm >= _CALM_SHARDS_TO_GROW and self._halvings:
             self._halvings, self._calm, self._too_large = self._halvings - 1, 0, None

@@ -16,6 +16,9 @@ from .run import Run
 
 # However small the input, this many bad lines do not fail it, unless none are allowed at all.
 _FEW_REJECTED = 20
+# For the disk estimate: a vector of the default model, and a byte's share of ids, which are stored twice.
+_VECTOR_BYTES = 4 * 384
+_TOKEN_BYTES = 1.5
 
 
 def undamaged(run: Run, pieces: Sequence[Piece]) -> list[Piece]:
@@ -40,8 +43,10 @@ def announce(run: Run, sources: Sequence[Source], steps: Sequence[MatchStep]) ->
     per_record = RECORD.itemsize + sum(
         2 * step.lanes + step.banding().bands * ENTRY.itemsize for step in steps
     )
+    per_record += _VECTOR_BYTES if run.recipe.steps.semantic else 0
+    per_byte = 1 + (_TOKEN_BYTES if run.recipe.steps.tokenize else 0)
     needed = sum(
-        source.size * (1 + per_record / source.record_size)
+        source.size * (per_byte + per_record / source.record_size)
         for source in sources
         if source.record_size and (source.uri, source.file.fingerprint) not in published
     )

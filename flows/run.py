@@ -49,8 +49,7 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         output = Output(recipe.output, recipe.work_dir)
         output.refuse_if_foreign()
         plan = make_plan(recipe, output)
-        resident = sum(step.resident() for step in recipe.steps.chosen())
-        work = plan.size * max((step.effort() for step in recipe.steps.chosen()), default=1)
+        work, resident = plan.size * recipe.steps.effort(), recipe.steps.resident()
         budget = plan_budget(recipe.memory, recipe.workers, recipe.shard_size, work, resident)
         required = recipe.device == "cuda"
         if not recipe.scheduler and (required or gpu_steps(recipe.steps.chosen(), recipe.device)):

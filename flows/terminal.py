@@ -13,6 +13,7 @@ from rich.text import Text
 
 from ..infra.manifest import Manifest
 from ..infra.sizes import format_size
+from ..tasks.steps import REMOVING
 from .observer import Observer
 
 # Control characters, the marks that reorder a line, and surrogates, which cannot be printed.
@@ -48,7 +49,7 @@ def show_summary(manifest: Manifest, output: str) -> None:
     counts, run = manifest.counts, manifest.run
     rows = [
         ("read", counts.read),
-        *((f"removed by {step.name}", step.removed) for step in manifest.steps),
+        *((f"removed by {step.name}", step.removed) for step in manifest.steps if step.name in REMOVING),
         ("rejected", counts.rejected),
         ("kept", counts.kept),
     ]
@@ -56,6 +57,11 @@ def show_summary(manifest: Manifest, output: str) -> None:
     show_table(
         ["", "records", "share"], [(*row, f"{row[1] / (counts.read or 1):.1%}") for row in rows], [1, 2]
     )
+    for step in manifest.steps:
+        if changed := step.tally.get("changed"):
+            say(f"{step.name} changed {changed:,} of the records.")
+    if manifest.tokenizer:
+        say(f"tokenize wrote {manifest.tokenizer.tokens:,} tokens.")
     trouble = f"; {run.worker_deaths} worker deaths, {run.splits} splits" if run.worker_deaths else ""
     say(f"\nPublished {output} in {run.seconds:.0f} s; scanned {format_size(run.bytes_scanned)}{trouble}.")
 

@@ -21,6 +21,7 @@ from ..infra.state import database
 from ..infra.state.history import read_history
 from ..tasks.sampling import Sample, draw
 from ..tasks.sources import Source
+from ..tasks.steps import REMOVING
 from ..tasks.steps.base import RecordStep
 from .plan import Plan, make_plan
 from .recipe import Recipe
@@ -47,8 +48,8 @@ class Forecast:
 def run_trial(recipe: Recipe, size: int, run: Callable[[Recipe], Manifest]) -> Forecast:
     """Only lists and reads the recipe's inputs. Of its own folder, it leaves just the report."""
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
-    resident = sum(step.resident() for step in recipe.steps.chosen())
-    workers = plan_budget(recipe.memory, recipe.workers, recipe.shard_size, plan.size, resident).workers
+    work, resident = plan.size * recipe.steps.effort(), recipe.steps.resident()
+    workers = plan_budget(recipe.memory, recipe.workers, recipe.shard_size, work, resident).workers
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
         samples, stride = _draw(plan, recipe, Path(name), size)
         if not (weights := {str(sample.file): sample.weight * stride for sample in samples if sample.file}):
@@ -97,7 +98,8 @@ def _draw(plan: Plan, recipe: Recipe, folder: Path, size: int) -> tuple[list[Sam
 
 
 def _fates(manifest: Manifest, out: Path, weights: dict[str, float]) -> dict[str, float]:
-    fates = dict.fromkeys([*(step.name for step in manifest.steps), "rejected", "kept"], 0.0)
+    removing = [step.name for step in manifest.steps if step.name in REMOVING]
+    fates = dict.fromkeys([*removing, "rejected", "kept"], 0.0)
     for source in manifest.sources:
         fates["kept"] += source.counts.kept * weights[source.uri]
         fates["rejected"] += source.counts.rejected * weights[source.uri]
@@ -135,7 +137,7 @@ def _work_bytes(out: Path) -> int:
 
 def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
     try:
-        wanted = TypeAdapter(Size).validate_python(size or _SIZE)
+        wanted = TypeAdapter(Size).validate_python(size or _SIZE // recipe.steps.effort())
     except ValidationError:
         wanted = 0
     if not 0 < wanted <= _LARGEST:

@@ -50,6 +50,16 @@ class Steps(Options):
     def chosen(self) -> list[Step]:
         return [step for _, step in self if step is not None]
 
+    def resident(self) -> int:
+        return sum(step.resident() for step in self.chosen())
+
+    def effort(self) -> int:
+        return max((step.effort() for step in self.chosen()), default=1)
+
+
+# The steps that can remove a record. The others only change it, or add to it.
+REMOVING = Steps.model_fields.keys() - {"clean", "pii", "tokenize"}
+
 
 def spelled_out(given: Any) -> Any:
     """`exact,fuzzy`, a list, or a mapping with bare names, as a mapping from each step to its options."""
