@@ -4,7 +4,7 @@ import fnmatch
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from . import storage
@@ -59,13 +59,16 @@ class _Entry:
         return self.uri.rsplit("/", 1)[-1]
 
 
-def list_inputs(inputs: Sequence[str], exclude: Sequence[str]) -> Listing:
-    """List every input afresh, leaving out all that lies in the folders `exclude`."""
+def list_inputs(inputs: Sequence[str], exclude: Sequence[str], roots: Sequence[str] | None = None) -> Listing:
+    """List every input afresh, leaving out all that lies in the folders `exclude`.
+
+    With `roots`, an input that leads anywhere else is refused, before that place is looked at.
+    """
     excluded = tuple(_identity(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
     files: dict[str, Listed] = {}
     skipped: dict[str, Skipped] = {}
     for given in inputs:
-        walk = _Walk(excluded)
+        walk = _Walk(excluded, roots)
         try:
             for listed in walk.files(given):
                 _check_readable(listed.info.uri)
@@ -84,15 +87,16 @@ def list_inputs(inputs: Sequence[str], exclude: Sequence[str]) -> Listing:
 class _Walk:
     """The listing of one input."""
 
-    def __init__(self, excluded: tuple[str, ...]) -> None:
+    def __init__(self, excluded: tuple[str, ...], roots: Sequence[str] | None) -> None:
         self.skipped: list[Skipped] = []
         self._excluded = excluded
+        self._roots = roots
         self._entered: set[tuple[str, int]] = set()
 
     def files(self, given: str) -> list[Listed]:
         if not given:
             raise InputError("An input is empty; give a file, a folder or a glob.")
-        uri = storage.absolute(given)
+        uri = self._confined(storage.absolute(given))
         if self._is_excluded(uri):
             raise InputError(
                 f"The input {uri} lies in this run's output or work folder. Choose another output folder."
@@ -119,8 +123,8 @@ class _Walk:
         if not self._enter(folder):
             return
         entries = self._entries(folder)
-        if (saved := _saved_files(folder, entries)) is not None:
-            yield from saved
+        if (saved := _saved_files(folder, entries, self._confined)) is not None:
+            yield from (storage.info(self._confined(uri)) or _missing(uri) for uri in saved)
             return
         for entry in entries:
             if self._admits(entry):
@@ -159,12 +163,21 @@ class _Walk:
         entries = (entry for entry in _list_folder(folder) if not self._is_excluded(entry.uri))
         return sorted(entries, key=lambda entry: entry.uri + "/" * entry.is_folder)
 
+    def _confined(self, uri: str) -> str:
+        if self._roots is not None and not any(storage.is_within(uri, root) for root in self._roots):
+            raise InputError(
+                f"{uri} is not allowed: it leads outside the recipe's inputs and its allow.inputs."
+            )
+        return uri
+
     def _is_excluded(self, uri: str) -> bool:
         return (_identity(uri) + "/").startswith(self._excluded)
 
     def _admits(self, entry: _Entry, asked_for: bool = False) -> bool:
         reasons = (reason for reason, names in _NOT_DATA.items() if names.fullmatch(entry.name))
         reason = None if asked_for else next(reasons, None)
+        if not reason:
+            self._confined(entry.uri)
         if not (reason or entry.info or entry.is_folder):
             if not os.path.exists(entry.uri):
                 raise InputError(f"{entry.uri} is a link to nothing. Restore its target or remove the link.")
@@ -218,7 +231,7 @@ def _list_folder(folder: str) -> list[_Entry]:
     return [entry for entry in entries if entry.uri != folder]
 
 
-def _saved_files(folder: str, entries: list[_Entry]) -> list[FileInfo] | None:
+def _saved_files(folder: str, entries: list[_Entry], confined: Callable[[str], str]) -> list[str] | None:
     """The files that a Shardwise output or a saved `datasets` folder says it consists of, if this is one."""
     names = {entry.name for entry in entries if entry.info}
     for index, mark, key, field in (
@@ -228,15 +241,17 @@ def _saved_files(folder: str, entries: list[_Entry]) -> list[FileInfo] | None:
         if index not in names:
             continue
         try:
-            content = json.loads(storage.read_bytes(storage.join(folder, index)))
+            content = json.loads(storage.read_bytes(confined(storage.join(folder, index))))
             if mark not in content:
                 continue
-            uris = [storage.join(folder, item[field]) for item in content[key]]
+            return [storage.join(folder, item[field]) for item in content[key]]
         except (ValueError, KeyError, TypeError):
             continue
-        return [storage.info(uri) or _missing(uri, index) for uri in uris]
     return None
 
 
-def _missing(uri: str, index: str) -> FileInfo:
-    raise InputError(f"{uri} is missing, though the folder's {index} lists it. Copy the whole folder again.")
+def _missing(uri: str) -> FileInfo:
+    raise InputError(
+        f"{uri} is missing, though the folder's manifest.json or state.json lists it. "
+        "Copy the whole folder again."
+    )

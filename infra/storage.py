@@ -18,7 +18,6 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_
 from .errors import InputError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_BLOCK = 8 << 20
 _PASSING = {errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET}
 
 
@@ -29,6 +28,7 @@ def is_passing(error: BaseException) -> bool:
     )
 
 
+# For network file systems. S3 requests are retried one by one, in `s3`.
 patiently = retry(
     retry=retry_if_exception(is_passing),
     wait=wait_random_exponential(0.2, max=10),
@@ -56,7 +56,21 @@ def absolute(location: str) -> str:
         return os.path.abspath(os.path.expanduser(location))
     if scheme[1] != "s3":
         raise InputError(f"{scheme[0]} locations are not supported; give a local path or an s3:// URI.")
+    bucket = location.removeprefix("s3://").partition("/")[0]
+    if ":" in bucket and "@" in location:
+        raise InputError("An s3:// URI cannot hold keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
+    if not re.fullmatch(r"[\w.-]+", bucket):
+        raise InputError(f"{location} names no bucket. Write s3://BUCKET/KEY; AWS_ENDPOINT_URL sets the server.")
     return location.rstrip("/")
+
+
+def is_within(uri: str, root: str) -> bool:
+    """Whether an absolute location is `root` or lies in it, once symbolic links are followed."""
+    if is_local(uri) and is_local(root):
+        uri, root = os.path.realpath(uri), os.path.realpath(root)
+    elif is_local(uri) or is_local(root) or {".", ".."} & set(re.split(r"[/\\]", uri)):
+        return False  # to S3 dots are plain names, but some servers and proxies resolve them
+    return f"{uri}/".startswith(f"{root.rstrip('/')}/")
 
 
 def join(base: str, *names: str) -> str:
@@ -66,7 +80,9 @@ def join(base: str, *names: str) -> str:
 def filesystem(uri: str) -> fsspec.AbstractFileSystem:
     if is_local(uri):
         return fsspec.filesystem("file", auto_mkdir=True)
-    return fsspec.filesystem("s3", use_listings_cache=False, default_block_size=_BLOCK)
+    from . import s3  # slow to import
+
+    return s3.connect()
 
 
 def describe(uri: str, details: dict[str, Any]) -> FileInfo:
@@ -75,7 +91,9 @@ def describe(uri: str, details: dict[str, Any]) -> FileInfo:
         status = os.stat(uri)
         return FileInfo(uri, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime)
     tag = details["ETag"].strip('"')
-    return FileInfo(uri, details["size"], f"{details['size']}-{tag}", details["LastModified"].timestamp())
+    # Whole seconds, since a listing may be more precise than the object's own headers.
+    modified = int(details["LastModified"].timestamp())
+    return FileInfo(uri, details["size"], f"{details['size']}-{tag}", modified)
 
 
 @patiently
@@ -84,15 +102,41 @@ def info(uri: str) -> FileInfo | None:
     try:
         if is_local(uri):
             return describe(uri, {}) if stat.S_ISREG(os.stat(uri).st_mode) else None
-        details = filesystem(uri).info(uri)
+        if uri.count("/") == 2:  # a bucket
+            return None
+        details = filesystem(uri).ask("head_object", uri)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return describe(uri, details) if details["type"] == "file" else None
+    return describe(uri, details | {"size": details["ContentLength"]})
 
 
 @patiently
 def is_folder(uri: str) -> bool:
-    return bool(filesystem(uri).isdir(uri))
+    if is_local(uri):
+        return os.path.isdir(uri)
+    try:
+        return filesystem(uri).info(uri)["type"] == "directory"
+    except FileNotFoundError:
+        return False
+
+
+@patiently
+def unchanged_since(folder: str, moment: float, metadata_too: bool = False) -> dict[str, int]:
+    """The sizes of the files at any depth in a folder that nothing has written to after `moment`.
+
+    `metadata_too` also catches a write that put the file's time back, at the price of minding a `chmod`.
+    """
+    if not is_local(folder):
+        files = (describe(uri, details) for uri, details in filesystem(folder).objects_under(folder))
+        return {file.uri: file.size for file in files if file.modified <= moment}
+    sizes = {}
+    for parent, _, found in os.walk(folder):
+        for uri in (join(parent, name) for name in found):
+            with contextlib.suppress(FileNotFoundError):
+                status = os.stat(uri)
+                if (status.st_ctime < moment) if metadata_too else (status.st_mtime <= moment):
+                    sizes[uri] = status.st_size
+    return sizes
 
 
 @patiently
@@ -115,6 +159,9 @@ def open_read(uri: str) -> BinaryIO:
 
 @patiently
 def read_bytes(uri: str, start: int | None = None, stop: int | None = None) -> bytes:
+    if stop is not None and not is_local(uri):  # S3 refuses a range that starts at the end
+        with open_read(uri) as file:
+            return file.read(max(0, stop - file.seek(start or 0)))
     return filesystem(uri).cat_file(uri, start=start, end=stop)
 
 
@@ -127,7 +174,7 @@ def read_ranges(uri: str, starts: list[int], stops: list[int]) -> list[bytes]:
             handle = file.fileno()
             found = [os.pread(handle, stop - start, start) for start, stop in zip(starts, stops, strict=True)]
     else:
-        found = filesystem(uri).cat_ranges([uri] * len(starts), starts, stops, on_error="raise")
+        found = filesystem(uri).read_ranges(uri, starts, stops)
     if sum(map(len, found)) != sum(stops) - sum(starts):
         raise OSError(f"{uri} is shorter than it was written")
     return found
@@ -218,7 +265,15 @@ def move(origin: str, target: str) -> None:
                 sink.write(block)
         os.replace(partial, target)
     elif is_local(origin):
-        filesystem(target).put_file(origin, target)
+        # s3fs's `put_file` would hold 100 MB. An upload that is not completed leaves no object.
+        upload = filesystem(target).open(target, "wb")
+        try:
+            for block in read_blocks(origin):
+                upload.write(block)
+        except BaseException:
+            upload.closed = True  # or collecting it would complete it
+            raise
+        upload.close()
     else:
         filesystem(target).cp_file(origin, target)
     remove(origin)
@@ -233,4 +288,7 @@ def remove(uri: str) -> None:
 @patiently
 def remove_folder(uri: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        filesystem(uri).rm(uri, recursive=True)
+        if is_local(uri):
+            filesystem(uri).rm(uri, recursive=True)
+        else:
+            filesystem(uri).remove_under(uri)

@@ -19,7 +19,7 @@ def own_file(output: Output) -> str:
 
 def owner(output: Output, url: str | None) -> str:
     """What marks an output's rows. Its own database needs no mark, so the folder can be moved."""
-    return output.uri if url else ""
+    return output.uri.encode(errors="backslashreplace").decode() if url else ""
 
 
 @contextlib.contextmanager
@@ -27,28 +27,47 @@ def connect(output: Output, url: str | None, mend: bool = False) -> Iterator[sa.
     """An engine on the current schema. With `mend`, a damaged file of our own is started afresh."""
     if mend and url is None:
         _discard_if_damaged(own_file(output))
-    try:
-        engine = sa.create_engine(url or sa.URL.create("sqlite", database=own_file(output)))
-    except (sa.exc.ArgumentError, ValueError):
-        raise InputError("--state-db needs a URL such as sqlite:////data/state.db.") from None
-    except ImportError as error:
-        raise InputError(f"--state-db needs a database driver: pip install {error.name}") from None
-    if engine.dialect.name == "sqlite":
-        _make_transactional(engine)
+    engine = _engine(url or sa.URL.create("sqlite", database=own_file(output)))
     try:
         upgrade(engine)
         yield engine
     except sa.exc.DBAPIError as error:
-        raise ShardwiseError(
-            f"The state database {engine.url.render_as_string()} failed: {str(error.orig).strip()}. "
-            "Mend that and run again."
-        ) from None
+        name = engine.url.set(query={}).render_as_string()  # the query can hold a password too
+        cause = str(error.orig).strip().partition("\n")[0]
+        raise ShardwiseError(f"The state database {name} failed: {cause}. Mend that and run again.") from None
     finally:
         engine.dispose()
 
 
+def _engine(given: str | sa.URL) -> sa.Engine:
+    try:
+        url = sa.make_url(given)
+        if "@" in (url.host or ""):  # the rest of a password, which errors would show as the host
+            raise ValueError
+        if url.get_backend_name() == "sqlite":
+            return _make_transactional(sa.create_engine(url))
+        if url.get_backend_name() not in ("postgres", "postgresql"):
+            raise ValueError
+        if "+" not in url.drivername:
+            url = url.set(drivername="postgresql+psycopg")
+        url = url.update_query_dict({"connect_timeout": "20", **url.query})
+        # A connection may lie idle through a long stage, and be closed by the server or a firewall.
+        return sa.create_engine(url, pool_pre_ping=True)
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError(
+            "--state-db needs a URL such as postgresql://user@host/name or sqlite:////data/state.db. "
+            "Give a password in PGPASSWORD."
+        ) from None
+    except ImportError as error:
+        raise InputError(
+            f"--state-db needs the driver {error.name or 'psycopg'}. Install Shardwise's `postgres` extra."
+        ) from None
+
+
 def upgrade(engine: sa.Engine) -> None:
     with engine.begin() as connection:
+        if engine.dialect.name == "postgresql":  # the first runs of two outputs may start together
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(VERSION_TABLE))))
         known = sa.inspect(connection).has_table(VERSION_TABLE)
         found = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}")) if known else None
         if found == REVISION:
@@ -65,7 +84,7 @@ def upgrade(engine: sa.Engine) -> None:
         command.upgrade(config, "head")
 
 
-def _make_transactional(engine: sa.Engine) -> None:
+def _make_transactional(engine: sa.Engine) -> sa.Engine:
     """Python's sqlite3 commits schema changes one by one, so a kill could leave half a migration."""
 
     @sa.event.listens_for(engine, "connect")
@@ -76,6 +95,8 @@ def _make_transactional(engine: sa.Engine) -> None:
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
+
+    return engine
 
 
 def _discard_if_damaged(path: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ..sizes import format_size
 from .tables import attempts, runs, shards, sources
 
 Rows = Sequence[Any]
@@ -21,6 +22,23 @@ class History:
     usage: Rows  # stage, seconds, peak_memory
     troubles: Rows  # attempts that died or failed, and shards that were split
 
+    def trouble_table(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "shard": trouble.id,
+                "stage": trouble.stage,
+                "range": f"{trouble.label} ({format_size(trouble.size)})",
+                "cause": trouble.cause or "its size had failed elsewhere",
+                "peak memory": format_size(trouble.peak_memory) if trouble.peak_memory else "",
+                "then": "rejected" if trouble.given_up else trouble.status.replace("done", "tried again"),
+            }
+            for trouble in self.troubles
+        ]
+
+
+def _total(column: sa.Column[int]) -> sa.Cast[int]:
+    return sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger)  # PostgreSQL sums to a decimal
+
 
 def read_history(engine: sa.Engine, owner: str) -> History | None:
     with engine.connect() as db:
@@ -29,10 +47,10 @@ def read_history(engine: sa.Engine, owner: str) -> History | None:
             return None
         first = max((n + 1 for n, run in enumerate(known[:-1]) if run.status == "finished"), default=0)
         ours = shards.c.run_id.in_([run.id for run in known[first:]])
-        size = sa.func.coalesce(sa.func.sum(sources.c.size), 0)
+        size = _total(sources.c.size)
         listed = sa.select(sa.func.count(), size).where(sources.c.run_id == known[-1].id)
         stages = (
-            sa.select(shards.c.stage, shards.c.status, sa.func.count(), sa.func.sum(shards.c.size))
+            sa.select(shards.c.stage, shards.c.status, sa.func.count(), _total(shards.c.size))
             .where(ours)
             .group_by(shards.c.stage, shards.c.status)
             .order_by(sa.func.min(shards.c.id))

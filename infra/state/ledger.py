@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from .. import storage
 from ..budget import Budget
 from ..shards import Result, Shard, Stored
+from .history import History, read_history
 from .tables import attempts, runs, shards, sources
 
 _RUNS_REMEMBERED = 20
@@ -26,9 +27,14 @@ def _printable(text: str | None) -> str | None:
     return text and text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
+def _sizes(budget: Budget) -> dict[str, int]:
+    return {"memory": budget.memory, "workers": budget.workers, "worker_memory": budget.worker_memory}
+
+
 class Ledger:
     def __init__(self, engine: sa.Engine, owner: str, work: str, budget: Budget) -> None:
         self._engine = engine
+        self._owner = owner
         self._work = work
         self._ours = sa.select(runs.c.id).where(runs.c.output == owner)
         with engine.begin() as db:
@@ -42,26 +48,25 @@ class Ledger:
                 .where(shards.c.run_id.in_(self._ours), shards.c.status.in_(["pending", "running"]))
                 .values(status="abandoned")
             )
-            poorer = self._ours.where(
-                (runs.c.memory < budget.memory) | (runs.c.worker_memory < budget.worker_memory)
-            )
+            self.run_id: int = db.execute(
+                runs.insert()
+                .values(output=owner, status="running", started=time.time(), **_sizes(budget))
+                .returning(runs.c.id)
+            ).scalar_one()
+        self.set_budget(budget)
+
+    def set_budget(self, budget: Budget) -> None:
+        """Record what this run has, and forget the records that runs with less gave up on."""
+        self._update(runs, self.run_id, **_sizes(budget))
+        poorer = self._ours.where(
+            (runs.c.memory < budget.memory) | (runs.c.worker_memory < budget.worker_memory)
+        )
+        with self._engine.begin() as db:
             db.execute(
                 shards.update()
                 .where(shards.c.run_id.in_(poorer), shards.c.given_up.is_not(None))
                 .values(result=None)
             )
-            self.run_id: int = db.execute(
-                runs.insert()
-                .values(
-                    output=owner,
-                    status="running",
-                    started=time.time(),
-                    memory=budget.memory,
-                    workers=budget.workers,
-                    worker_memory=budget.worker_memory,
-                )
-                .returning(runs.c.id)
-            ).scalar_one()
 
     def end_run(self, status: str, error: str | None = None) -> None:
         self._update(runs, self.run_id, status=status, error=_printable(error), ended=time.time())
@@ -113,13 +118,15 @@ class Ledger:
         self._update(shards, shard.id, status=status)
 
     def finish(self, shard: Shard, result: Result, given_up: str | None = None) -> None:
-        stored = asdict(result) | {"folder": result.folder.removeprefix(f"{self._work}/")}
-        self._update(shards, shard.id, status="done", result=stored, given_up=given_up)
+        stored = asdict(result)
+        folder = stored.pop("folder").removeprefix(f"{self._work}/")
+        given_up = _printable(given_up)
+        self._update(shards, shard.id, status="done", result=stored, folder=folder, given_up=given_up)
 
     def finished(self, stage: str) -> list[Finished]:
         """Results that can still be used, the oldest first."""
         query = (
-            sa.select(shards.c.id, shards.c.spans, shards.c.result)
+            sa.select(shards.c.id, shards.c.spans, shards.c.folder, shards.c.result)
             .where(shards.c.run_id.in_(self._ours), shards.c.stage == stage, shards.c.result.is_not(None))
             .order_by(shards.c.id)
         )
@@ -129,12 +136,12 @@ class Ledger:
                     shard,
                     [tuple(span) for span in spans],
                     Result(
-                        storage.join(self._work, result["folder"]),
+                        storage.join(self._work, folder),
                         {name: Stored(**file) for name, file in result["files"].items()},
                         result["facts"],
                     ),
                 )
-                for shard, spans, result in db.execute(query)
+                for shard, spans, folder, result in db.execute(query)
             ]
 
     def forget(self, ids: Collection[int]) -> None:
@@ -145,11 +152,14 @@ class Ledger:
 
     def live(self) -> dict[int, str]:
         """The folder of every result that has not been forgotten, by shard."""
-        query = sa.select(shards.c.id, shards.c.result["folder"].as_string()).where(
+        query = sa.select(shards.c.id, shards.c.folder).where(
             shards.c.run_id.in_(self._ours), shards.c.result.is_not(None)
         )
         with self._engine.connect() as db:
             return {shard: storage.join(self._work, folder) for shard, folder in db.execute(query)}
+
+    def history(self) -> History | None:
+        return read_history(self._engine, self._owner)
 
     def trim_history(self) -> None:
         recent = self._ours.order_by(runs.c.id.desc()).limit(_RUNS_REMEMBERED)

@@ -43,6 +43,7 @@ shards = Table(
     Column("size", BigInteger, nullable=False),
     Column("status", Text, nullable=False),  # pending, running, done, split, failed, abandoned
     Column("result", JSON(none_as_null=True)),  # null again once pruned
+    Column("folder", Text),  # of the result; apart, as PostgreSQL cannot look into JSON that holds \u0000
     Column("given_up", Text),  # how its one record killed workers; a run with more memory tries it again
 )
 

@@ -39,6 +39,7 @@ def upgrade() -> None:
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("result", sa.JSON),
+        sa.Column("folder", sa.Text),
         sa.Column("given_up", sa.Text),
     )
     op.create_table(
