@@ -48,6 +48,9 @@ class Output:
         self._trusted_work: dict[str, int] = {}
         self._confirm_claim: Callable[[], None] = lambda: None
 
+    def exists(self) -> bool:
+        return storage.is_folder(self._own) or storage.info(self._manifest) is not None
+
     def refuse_if_foreign(self) -> None:
         try:
             if storage.info(self.uri):

@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
 from uuid import UUID
 
 import httpx
 import prefect.settings
-from prefect import Task, get_client
+from prefect import Flow, Task, get_client
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound, PrefectException
@@ -16,6 +16,8 @@ from prefect.logging.handlers import APILogWorker
 from prefect.states import Crashed
 
 from ..errors import ShardwiseError
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +35,8 @@ def require_server() -> None:
                 f"The Prefect server at {client.api_url.copy_with(userinfo=b'')} does not answer ({error}). "
                 "Start it, or unset PREFECT_API_URL to use a private one."
             )
+        with plain_errors():  # the health check needs no password
+            client.read_flows(limit=1)
 
 
 def flush() -> None:
@@ -55,3 +59,37 @@ def mark_crashed(task: Task[..., Any], task_run_id: UUID, name: str, cause: str)
             flow.client.set_task_run_state(task_run_id, state, force=True)
     except (PrefectException, httpx.HTTPError) as error:
         logger.info("Could not mark %s as crashed: %s", name, error)
+
+
+def call_flow(flow: Flow[..., T], *arguments: Any) -> T:
+    """Run a flow. Inside a deployment's run of the same name, its tasks and artifacts go on that run's page.
+
+    The deployed flow cannot have the task runner itself, as no cluster exists before it has read its recipe.
+    """
+    current = FlowRunContext.get()
+    if current is None or current.flow is None or current.flow.name != flow.name:
+        return flow(*arguments)
+    # The context's flow travels with every task, and the deployed one holds the recipe, passwords and all.
+    with (
+        flow.task_runner.duplicate() as runner,
+        current.model_copy(update={"flow": flow, "task_runner": runner, "parameters": {}}),
+    ):
+        return flow.fn(*arguments)
+
+
+def refuse_unknown_parameters(deployment: UUID) -> None:
+    """Have the server answer 409 to them, rather than store them and leave the run to fail."""
+    with get_client(sync_client=True) as client:
+        schema = client.read_deployment(deployment).parameter_openapi_schema or {}
+        change = {"parameter_openapi_schema": schema | {"additionalProperties": False}}
+        client.request("PATCH", "/deployments/{id}", path_params={"id": deployment}, json=change)
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPStatusError as error:
+        denied = error.response.status_code in (401, 403)
+        cure = "Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY" if denied else error.response.text[:300]
+        raise ShardwiseError(f"The Prefect server answered {error.response.status_code}. {cure}.") from None

@@ -1,0 +1,71 @@
+"""A recipe as a Prefect flow whose parameters are what callers may change."""
+
+import inspect
+import logging
+from typing import Annotated, Any
+
+from prefect import Flow, get_run_logger
+from prefect.states import Completed, Failed
+from pydantic import Field
+
+from ..infra.errors import ShardwiseError
+from ..infra.sizes import format_size
+from .observer import Observer
+from .parameters import form, with_parameters
+from .recipe import Recipe
+from .recipe_file import build_recipe
+from .run import execute
+from .terminal import plain
+
+
+def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
+    """The flow to deploy for a recipe or its file. Its runs are kept to what the recipe allows."""
+    served = build_recipe(recipe, {}) if isinstance(recipe, str) else recipe
+
+    def curate(**parameters: Any) -> Any:
+        try:
+            manifest = execute(with_parameters(served, parameters), _RunLog(get_run_logger()))
+        except ShardwiseError as error:
+            return Failed(message=str(error))
+        return Completed(message=f"Kept {manifest.counts.kept:,} of {manifest.counts.read:,} records.")
+
+    curate.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=field.default,
+                annotation=Annotated[field.rebuild_annotation(), Field(description=field.description)],
+            )
+            for name, field in form(served).model_fields.items()
+        ]
+    )
+    steps = ", ".join(step.name for step in served.steps.chosen()) or "none"
+    return Flow(
+        curate,
+        name="shardwise",
+        description=f"Takes in what is new, or resumes a stopped run. Steps: {steps}.",
+        persist_result=False,
+        # Prefect's validation would load any block that a parameter refers to, secrets included.
+        validate_parameters=False,
+    )
+
+
+class _RunLog(Observer):
+    """Lines for the log on a run's page."""
+
+    def __init__(self, logger: "logging.Logger | logging.LoggerAdapter[Any]") -> None:
+        self._logger = logger
+
+    def note(self, text: str) -> None:
+        self._logger.info("%s", _line(text))
+
+    def warn(self, text: str) -> None:
+        self._logger.warning("%s", _line(text))
+
+    def stage_started(self, name: str, size: int, cached: int) -> None:
+        self.note(f"{name}: {format_size(size)} to do" + f", {format_size(cached)} cached" * bool(cached))
+
+
+def _line(text: str) -> str:
+    return plain(text).plain
