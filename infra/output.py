@@ -103,7 +103,7 @@ class Output:
 
     def trust_work(self) -> None:
         """Take cached work that has not changed since the last publish as sound, without reading it."""
-        self._trusted_work = storage.unchanged_since(self.work, self._published_at, metadata_too=True)
+        self._trusted_work = storage.unchanged_since(self.work, self._published_at)
 
     def is_trusted(self, uri: str, size: int) -> bool:
         return self._trusted_work.get(uri) == size

@@ -121,11 +121,8 @@ def is_folder(uri: str) -> bool:
 
 
 @patiently
-def unchanged_since(folder: str, moment: float, metadata_too: bool = False) -> dict[str, int]:
-    """The sizes of the files at any depth in a folder that nothing has written to after `moment`.
-
-    `metadata_too` also catches a write that put the file's time back, at the price of minding a `chmod`.
-    """
+def unchanged_since(folder: str, moment: float) -> dict[str, int]:
+    """The sizes of the files at any depth in a folder that nothing has written to after `moment`."""
     if not is_local(folder):
         files = (describe(uri, details) for uri, details in filesystem(folder).objects_under(folder))
         return {file.uri: file.size for file in files if file.modified <= moment}
@@ -133,8 +130,7 @@ def unchanged_since(folder: str, moment: float, metadata_too: bool = False) -> d
     for parent, _, found in os.walk(folder):
         for uri in (join(parent, name) for name in found):
             with contextlib.suppress(FileNotFoundError):
-                status = os.stat(uri)
-                if (status.st_ctime < moment) if metadata_too else (status.st_mtime <= moment):
+                if (status := os.stat(uri)).st_mtime <= moment:
                     sizes[uri] = status.st_size
     return sizes
 
