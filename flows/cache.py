@@ -50,9 +50,9 @@ class Cache:
             piece = reuse.pieces[0]
             for name, file in piece.files.items():
                 uri = piece.uri(name)
+                if self._output.is_trusted(uri, file.size) or self._output.is_untouched(file.published or ""):
+                    continue  # or every nightly run would read all the published data again
                 if file.published and storage.info(uri) is None:
-                    if self._output.is_untouched(file.published):
-                        continue  # or every nightly run would read all the published data again
                     uri = storage.join(self._output.uri, file.published)
                 files[uri], shard_of[uri] = file, reuse.shard
         verdicts = self._run(check_stage(files)) if files else []

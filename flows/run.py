@@ -17,7 +17,7 @@ from ..infra.state import database
 from ..infra.state.ledger import Ledger
 from ..tasks.probe import gpu_steps
 from .observer import Observer
-from .plan import Plan, keep_known_order, make_plan
+from .plan import Plan, is_nothing_new, keep_known_order, make_plan
 from .recipe import Recipe
 
 
@@ -56,6 +56,8 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
             budget = with_gpus(budget, required, recipe.workers, work, observer.warn)
         stack.enter_context(output.claim())
         keep_known_order(plan, output, recipe.forget_missing)
+        if is_nothing_new(plan, recipe, output):  # no task will read the cached work, so none need check it
+            output.trust_work()
         _introduce(plan, budget, observer)
 
         engine = stack.enter_context(database.connect(output, recipe.state_db, mend=True))
