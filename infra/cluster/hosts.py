@@ -5,9 +5,11 @@ import importlib.metadata
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import httpx
 from distributed import Client
+from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
 from .. import storage
@@ -15,13 +17,13 @@ from ..budget import Budget
 from ..errors import InputError
 
 
-def check_workers(client: Client, work: str, sources: Sequence[str]) -> None:
+def check_workers(work: str, sources: Sequence[str]) -> None:
     """Refuse a cluster with a worker that would fail every task. Later arrivals fail their first."""
     folder = storage.join(work, f"probe-{uuid.uuid4().hex[:16]}")
     storage.write_bytes(probe := storage.join(folder, "probe"), b"")
     try:
         api = get_current_settings().api.url
-        faults = client.run(_faults, _version(), api, [probe, *sources], on_error="return")
+        faults = _client().run(_faults, _version(), api, [probe, *sources], on_error="return")
     finally:
         storage.remove_folder(folder)
     for worker, fault in faults.items():
@@ -33,12 +35,17 @@ def check_workers(client: Client, work: str, sources: Sequence[str]) -> None:
             raise InputError(f"The Dask worker {worker} {fault}.")
 
 
-def cluster_budget(client: Client, budget: Budget, workers: int | None) -> Budget:
+def cluster_budget(budget: Budget, workers: int | None) -> Budget:
     """Shards and arrays follow the cluster's workers, not the machine that schedules them."""
-    found = client.scheduler_info(n_workers=-1).get("workers", {}).values()
+    found = _client().scheduler_info(n_workers=-1).get("workers", {}).values()
     limits = [worker["memory_limit"] for worker in found if worker["memory_limit"]]
     count, each = workers or len(found) or budget.workers, min(limits, default=budget.worker_memory)
     return replace(budget, memory=count * each, workers=count, worker_memory=each)
+
+
+def _client() -> Client:
+    flow: Any = FlowRunContext.get()
+    return flow.task_runner.client
 
 
 def _version() -> str:
