@@ -5,9 +5,9 @@ import os
 import signal
 import time
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from distributed import Client, Nanny
+from distributed import Client, Nanny, Scheduler
 
 _EXITS = "shardwise-worker-exit"
 _MEMORY_KILLS = "worker-restart-memory"
@@ -56,6 +56,15 @@ def kill_worker(dask_worker: Nanny) -> None:
     if dask_worker.pid:
         with contextlib.suppress(ProcessLookupError):
             os.kill(dask_worker.pid, signal.SIGKILL)
+
+
+def was_killed(client: Client, task: object) -> bool:
+    """Whether a task's worker died under it. A scheduler that is not ours says so only at the fourth time."""
+    return bool(client.run_on_scheduler(_deaths_of, task))
+
+
+def _deaths_of(task: Any, dask_scheduler: Scheduler) -> int:
+    return dask_scheduler.tasks[task].suspicious if task in dask_scheduler.tasks else 0
 
 
 def inquire(client: Client, worker: str, last_seen_memory: int | None) -> Death:

@@ -14,7 +14,7 @@ from prefect.context import FlowRunContext
 from ..errors import ShardwiseError
 from ..shards import Result
 from . import prefect_api
-from .deaths import Death, inquire, kill_worker
+from .deaths import Death, inquire, kill_worker, was_killed
 from .roster import Roster
 from .runner import Runner
 from .task import PROGRESS_METRIC, Order, OutOfMemory, Report, run_shard
@@ -138,7 +138,10 @@ class Pool:
             self._check()
             return Ending(task.order, ShardwiseError(f"The task could not run: {error!r}"))
         if task.missing_since and now - task.missing_since > 1:
+            killed = was_killed(self._client, task.future.key)
             task.future.cancel()
+            if killed:
+                return self._died(task, inquire(self._client, worker, task.peak_memory))
             return Ending(task.order, None)
         if now - task.last_progress > self._timeout:
             task.future.cancel()
