@@ -146,6 +146,22 @@ def verify(output: Folder) -> None:
     show_verification(output)
 
 
+@app.command()
+def serve(
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE.yaml", help="A recipe with inputs and an output.")],
+    cron: Annotated[str | None, _option("EXPR", "Also run on this schedule, such as '0 2 * * *'.")] = None,
+    timezone: Annotated[str | None, _option("ZONE", "The schedule's time zone. Default: UTC.")] = None,
+    host: Annotated[str | None, _option("ADDRESS", "Where the UI listens. Default: 127.0.0.1.")] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="The UI's port. Default: 4200.")
+    ] = None,
+) -> None:
+    """Offer a recipe as a Prefect deployment: in the UI, by API, and on a schedule."""
+    from .serve import serve
+
+    serve(recipe, cron, timezone, host, port)
+
+
 def _silence_libraries() -> None:
     # Only the console: a Prefect server still gets the run's logs.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"

@@ -2,11 +2,15 @@
 
 import contextlib
 import contextvars
+import functools
+from dataclasses import replace
 from typing import Any
 
 from prefect import Flow
 
+from ..infra.cluster.hosts import check_workers, cluster_budget
 from ..infra.cluster.pool import Pool
+from ..infra.cluster.prefect_api import call_flow
 from ..infra.cluster.runner import Runner
 from ..infra.cluster.services import Services
 from ..infra.manifest import Manifest
@@ -20,6 +24,7 @@ from ..tasks.survey import survey_stage, surveyed
 from ..tasks.tokenize.stages import tokens_stage
 from ..tasks.write import common_schema, write_stage
 from . import checks
+from .artifacts import reported
 from .devices import make_roster
 from .loop import ShardLoop
 from .publish import publish
@@ -35,17 +40,21 @@ def run_flow(run: Run, services: Services) -> Manifest:
     curate = Flow(_curate, name="shardwise", task_runner=runner, persist_result=False)
     token = _current.set((run, services))
     try:
-        return curate(run.output.uri)
+        return call_flow(curate, run.output.uri)
     finally:
         _current.reset(token)
 
 
 def _curate(output: str) -> Manifest:
     run, services = _current.get()
-    with contextlib.closing(
-        Pool(run.recipe.task_timeout, services.check, make_roster(run, services))
-    ) as pool:
-        return run_stages(run, pool)
+    roster = make_roster(run, services)
+    with contextlib.closing(Pool(run.recipe.task_timeout, services.check, roster)) as pool:
+        if run.recipe.scheduler:
+            check_workers(run.output.work, [file.uri for file in run.plan.files[:1]])
+            run = replace(run, budget=cluster_budget(run.budget, run.recipe.workers))
+            run.ledger.set_budget(run.budget)
+        stages = functools.partial(run_stages, pool=pool)
+        return reported(run, stages) if services.has_ui else stages(run)
 
 
 def run_stages(run: Run, pool: Pool) -> Manifest:

@@ -28,6 +28,15 @@ Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_hide_password)]
 
 
+class Allow(Options):
+    inputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+        [], description="Folders in which callers may choose inputs, beside the recipe's own."
+    )
+    outputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+        [], description="Folders in which callers may choose an output."
+    )
+
+
 class Recipe(Options):
     """What to read, what to do to it, and where to put it."""
 
@@ -59,3 +68,4 @@ class Recipe(Options):
     )
     work_dir: Location | None = Field(None, description="Where cached work goes. Default: in the output.")
     forget_missing: bool = Field(False, description="Drop known sources that are no longer among the inputs.")
+    allow: Allow = Field(Allow(), description="Where the callers of a served recipe may read and write.")

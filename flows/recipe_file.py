@@ -54,6 +54,10 @@ def build_recipe(
         _assign(settings, assignment)
     if not needs_output:
         settings.setdefault("output", os.devnull)
+    return validated(settings)
+
+
+def validated(settings: Mapping[str, Any]) -> Recipe:
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:

@@ -85,17 +85,6 @@ def _show_stages(history: History) -> None:
 
 
 def _show_troubles(history: History) -> None:
-    rows = [
-        (
-            trouble.id,
-            trouble.stage,
-            f"{trouble.label} ({format_size(trouble.size)})",
-            trouble.cause or "its size had failed elsewhere",
-            format_size(trouble.peak_memory) if trouble.peak_memory else "",
-            "rejected" if trouble.given_up else {"done": "tried again"}.get(trouble.status, trouble.status),
-        )
-        for trouble in history.troubles
-    ]
-    if rows:
+    if rows := history.trouble_table():
         say("")
-        show_table(["shard", "stage", "range", "cause", "peak memory", "then"], rows, right=[0, 4])
+        show_table(list(rows[0]), [list(row.values()) for row in rows], right=[0, 4])

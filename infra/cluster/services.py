@@ -16,7 +16,7 @@ from ..budget import Budget
 from ..errors import ShardwiseError
 from .sidecar import Sidecar, sidecar
 
-_NO_TELEMETRY = {
+NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
@@ -47,6 +47,7 @@ class Services:
     scheduler: str
     sidecars: list[Sidecar]
     gpu_failure: str | None = None  # why the workers have no GPUs after all
+    has_ui: bool = False  # the Prefect server outlives the run
 
     def check(self) -> None:
         for process in self.sidecars:
@@ -57,8 +58,8 @@ class Services:
 def start_services(budget: Budget, scheduler: str | None, preload: str, verbose: bool) -> Iterator[Services]:
     """Inside this block, flows reach a Prefect server. Local workers import `preload` before they fork."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_environment(_NO_TELEMETRY))
-        server, port = (None, 0) if _configured_api() else _start_server(stack, verbose)
+        stack.enter_context(_environment(NO_TELEMETRY))
+        server, port = (None, 0) if configured_api() else _start_server(stack, verbose)
         settings = _private_settings(server, port) if server else {}
         if server:
             direct = ",".join(
@@ -80,7 +81,7 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
 
         stack.enter_context(prefect_api.settings(settings))
         if server:
-            server.wait_until(lambda: _answers(port))
+            server.wait_until(lambda: answers(port))
         else:
             prefect_api.require_server()
         gpu_failure = _gpu_failure(cluster) if cluster and budget.gpus else None
@@ -91,7 +92,8 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
             cluster.wait_until((cluster.folder / "address").exists)
             scheduler = (cluster.folder / "address").read_text()
         assert scheduler is not None
-        services = Services(scheduler, [process for process in (server, cluster) if process], gpu_failure)
+        sidecars = [process for process in (server, cluster) if process]
+        services = Services(scheduler, sidecars, gpu_failure, has_ui=not server)
         try:
             yield services
         except Exception as error:
@@ -114,7 +116,7 @@ def _gpu_failure(cluster: Sidecar) -> str | None:
     return failure.read_text() if failure.exists() else None
 
 
-def _configured_api() -> bool:
+def configured_api() -> bool:
     if os.environ.get("PREFECT_API_URL"):
         return True
     home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
@@ -134,7 +136,7 @@ def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, 
             "private Prefect server",
             f"{__package__}.prefect_host",
             [listener.fileno()],
-            environment | _NO_TELEMETRY,
+            environment | NO_TELEMETRY,
             verbose,
             pass_fds=[listener.fileno()],
         )
@@ -155,8 +157,8 @@ def _private_settings(server: Sidecar, port: int) -> dict[str, str]:
     }
 
 
-def _answers(port: int) -> bool:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=2)) as connection:
+def answers(port: int, host: str = "127.0.0.1") -> bool:
+    with contextlib.closing(http.client.HTTPConnection(host, port, timeout=2)) as connection:
         try:
             connection.request("GET", "/api/health")
             return connection.getresponse().status == 200
