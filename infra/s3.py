@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 import botocore.exceptions as boto
 import s3fs
+from fsspec.asyn import sync_wrapper
 from fsspec.caching import ReadAheadCache, register_cache
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
@@ -79,6 +80,8 @@ class S3(s3fs.S3FileSystem):
         except (OSError, aiohttp.ClientError, boto.BotoCoreError, ValueError) as error:
             uri = f"s3://{request.get('Bucket')}/{request.get('Key') or request.get('Prefix', '')}"
             raise _explained(error, uri) from None
+
+    call_s3 = sync_wrapper(_call_s3)  # s3fs binds this to its own method
 
     async def _call_once(self, method: str, *arguments: Any, **request: Any) -> Any:
         response = await super()._call_s3(method, *arguments, **request)
