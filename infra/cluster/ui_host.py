@@ -37,13 +37,13 @@ def start_ui(host: str, port: int) -> Iterator[tuple[Sidecar, dict[str, str]]]:
             port = listener.getsockname()[1]
             host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
             address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            settings = {"PREFECT_API_URL": f"{address}/api", "PREFECT_UI_URL": address, **NO_TELEMETRY}
+            settings = {"PREFECT_API_URL": f"{address}/api", "PREFECT_UI_URL": address}
             settings |= dict.fromkeys(_PASSWORDS, password) if password else {}
             # An empty password would be one that anybody can guess.
             inherited = {name: value for name, value in os.environ.items() if name not in _PASSWORDS}
             handles = [listener.fileno()]
             server = stack.enter_context(
-                sidecar("Prefect server", __name__, handles, inherited | settings, False, handles)
+                sidecar("Prefect server", __name__, handles, inherited | settings | NO_TELEMETRY, False, handles)
             )
         server.wait_until(lambda: answers(port, host))
         yield server, settings
