@@ -34,8 +34,9 @@ def main(corpus: Path, size: int, memory: str, compare: bool, scratch: Path) -> 
         return usage.wall, manifest["run"]["bytes_scanned"]
 
     (tiny := scratch / "tiny.jsonl").write_text('{"text": "one"}\n')
-    run("one record", tiny, scratch / "tiny")
-    start_up, _ = run("start-up, as that run again with no task to do", tiny, scratch / "tiny")
+    run("warming up", tiny, scratch / "warm")
+    start_up, _ = run("start-up: a run on one record", tiny, scratch / "tiny")
+    bare, _ = run("that run again, with no task to do", tiny, scratch / "tiny")
 
     (inputs := scratch / "in").mkdir()
     (inputs / "0.jsonl").symlink_to(corpus.resolve())
@@ -47,6 +48,7 @@ def main(corpus: Path, size: int, memory: str, compare: bool, scratch: Path) -> 
     _, scanned_idly = run("a night with nothing new", inputs, out)
 
     share = (night - start_up) / (first - start_up)
+    print(f"counting the tasks' fixed cost against it, the night took {(night - bare) / (first - bare):.1%}")
     claims = {
         f"the night took {share:.1%} of the first run beyond start-up, under a fifth": share < 0.2,
         "it scanned only the new bytes": scanned == added.stat().st_size,

@@ -93,7 +93,7 @@ def _deploy(name: str, recipe: Recipe, schedule: "Schedule | None") -> "Runner":
     settings = get_current_settings()
     when = f"at `{schedule.cron}` ({schedule.timezone}) and " if schedule else ""
     say(f"Serving shardwise/{name}: it runs {when}when asked. Ctrl-C stops it.")
-    say(f"UI:  {settings.ui_url}/deployments/deployment/{deployment}")
+    say(f"UI:  {settings.ui_url}")
     say(f"API: POST {settings.api.url}/deployments/{deployment}/create_flow_run")
     return runner
 
