@@ -104,6 +104,7 @@ def test_listings_are_fresh_and_whole_though_pages_fail(bucket, proxy):
     assert listed(f"{bucket}/in/") == names
     assert not left
     assert listed(f"{bucket}/i?/100*.jsonl") == names[1000:]
+    assert [method for method, _ in proxy.requests].count("HEAD") < 10  # listings give the fingerprints
     assert len(storage.unchanged_since(f"{bucket}/in", float("inf"))) >= 1003
 
 

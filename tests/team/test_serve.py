@@ -144,7 +144,7 @@ def test_the_deployment_is_filled_from_the_recipe_and_needs_the_password(nightly
     assert all(field["description"] for field in deployment["parameter_openapi_schema"]["properties"].values())
     assert httpx.post(nightly.trigger, json={}, trust_env=False).status_code == 401
     page = re.search(r"UI: +(\S+)", nightly.log.read_text())[1]
-    assert "<html" in httpx.get(page, trust_env=False).text.lower()
+    assert "<html" in httpx.get(page, headers={"Accept": "text/html"}, follow_redirects=True, trust_env=False).text
     assert LOGIN not in nightly.log.read_text()
 
 
