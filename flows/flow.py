@@ -3,12 +3,10 @@
 import contextlib
 import contextvars
 import functools
-from dataclasses import replace
 from typing import Any
 
 from prefect import Flow
 
-from ..infra.cluster.hosts import check_workers, cluster_budget
 from ..infra.cluster.pool import Pool
 from ..infra.cluster.prefect_api import call_flow
 from ..infra.cluster.runner import Runner
@@ -26,6 +24,7 @@ from ..tasks.write import common_schema, write_stage
 from . import checks
 from .artifacts import reported
 from .devices import make_roster
+from .given_cluster import fitted_to_cluster
 from .loop import ShardLoop
 from .publish import publish
 from .run import Run
@@ -49,10 +48,7 @@ def _curate(output: str) -> Manifest:
     run, services = _current.get()
     roster = make_roster(run, services)
     with contextlib.closing(Pool(run.recipe.task_timeout, services.check, roster)) as pool:
-        if run.recipe.scheduler:
-            check_workers(run.output.work, [file.uri for file in run.plan.files[:1]])
-            run = replace(run, budget=cluster_budget(run.budget, run.recipe.workers))
-            run.ledger.set_budget(run.budget)
+        run = fitted_to_cluster(run) if run.recipe.scheduler else run
         stages = functools.partial(run_stages, pool=pool)
         return reported(run, stages) if services.has_ui else stages(run)
 

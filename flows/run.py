@@ -49,8 +49,9 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         output = Output(recipe.output, recipe.work_dir)
         output.refuse_if_foreign()
         plan = make_plan(recipe, output)
+        workers = None if recipe.scheduler else recipe.workers  # a given cluster's take no memory here
         work, resident = plan.size * recipe.steps.effort(), recipe.steps.resident()
-        budget = plan_budget(recipe.memory, recipe.workers, recipe.shard_size, work, resident)
+        budget = plan_budget(recipe.memory, workers, recipe.shard_size, work, resident)
         required = recipe.device == "cuda"
         if not recipe.scheduler and (required or gpu_steps(recipe.steps.chosen(), recipe.device)):
             budget = with_gpus(budget, required, recipe.workers, work, observer.warn)
