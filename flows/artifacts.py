@@ -60,7 +60,10 @@ def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
 def _counts(manifest: Manifest) -> list[dict[str, Any]]:
     left = manifest.counts.read
     rows = [{"step": "read", "removed": 0, "left": left}]
-    for name, removed in [("rejected", manifest.counts.rejected), *((s.name, s.removed) for s in manifest.steps)]:
+    for name, removed in [
+        ("rejected", manifest.counts.rejected),
+        *((s.name, s.removed) for s in manifest.steps),
+    ]:
         left -= removed
         rows.append({"step": name, "removed": removed, "left": left})
     return rows

@@ -39,7 +39,9 @@ def serve(file: str, cron: str | None, timezone: str | None, host: str | None, p
     with contextlib.ExitStack() as stack:
         check: Callable[[], None] = lambda: None  # noqa: E731
         if own_server:
-            server, settings = stack.enter_context(start_ui(host or "127.0.0.1", _PORT if port is None else port))
+            server, settings = stack.enter_context(
+                start_ui(host or "127.0.0.1", _PORT if port is None else port)
+            )
             direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), host or "", "127.0.0.1"]
             os.environ.update(settings, no_proxy=",".join(filter(None, direct)))
             stack.enter_context(prefect_api.settings(settings))

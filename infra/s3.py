@@ -161,11 +161,15 @@ def _explained(error: Exception, uri: str) -> OSError:
     if _is_passing(error):
         return OSError(errno.EIO, f"S3 kept failing ({code or str(error) or type(error).__name__})", uri)
     if isinstance(error, boto.NoCredentialsError):
-        return PermissionError(errno.EACCES, "no S3 keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", uri)
+        return PermissionError(
+            errno.EACCES, "no S3 keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", uri
+        )
     if isinstance(error, PermissionError):
         return PermissionError(errno.EACCES, f"S3 denied access ({code})", uri)
     if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(errno.ENOENT, f"no such {'bucket' if code == 'NoSuchBucket' else 'key'}", uri)
+        return FileNotFoundError(
+            errno.ENOENT, f"no such {'bucket' if code == 'NoSuchBucket' else 'key'}", uri
+        )
     if status == 412:
         return Conflict(errno.ESTALE, "the object has changed", uri)
     return OSError(errno.EIO, getattr(error, "strerror", None) or str(error), uri)

@@ -60,7 +60,9 @@ def absolute(location: str) -> str:
     if ":" in bucket and "@" in location:
         raise InputError("An s3:// URI cannot hold keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
     if not re.fullmatch(r"[\w.-]+", bucket):
-        raise InputError(f"{location} names no bucket. Write s3://BUCKET/KEY; AWS_ENDPOINT_URL sets the server.")
+        raise InputError(
+            f"{location} names no bucket. Write s3://BUCKET/KEY; AWS_ENDPOINT_URL sets the server."
+        )
     return location.rstrip("/")
 
 

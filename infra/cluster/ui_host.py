@@ -26,7 +26,9 @@ def start_ui(host: str, port: int) -> Iterator[tuple[Sidecar, dict[str, str]]]:
             f"Set {_PASSWORDS[0]}=NAME:PASSWORD, or leave out --host."
         )
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}, port {port}: {os.strerror(error.errno) if error.errno else error}. "
@@ -43,7 +45,9 @@ def start_ui(host: str, port: int) -> Iterator[tuple[Sidecar, dict[str, str]]]:
             inherited = {name: value for name, value in os.environ.items() if name not in _PASSWORDS}
             handles = [listener.fileno()]
             server = stack.enter_context(
-                sidecar("Prefect server", __name__, handles, inherited | settings | NO_TELEMETRY, False, handles)
+                sidecar(
+                    "Prefect server", __name__, handles, inherited | settings | NO_TELEMETRY, False, handles
+                )
             )
         server.wait_until(lambda: answers(port, host))
         yield server, settings

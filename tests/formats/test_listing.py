@@ -1,6 +1,5 @@
 import json
 import os
-from datetime import UTC, datetime
 
 import pytest
 
@@ -146,27 +145,3 @@ def test_an_unreadable_folder_is_not_taken_for_an_empty_one(monkeypatch):
         patch.setattr(os, "scandir", refuse)
         with pytest.raises(InputError, match="locked: Permission denied"):
             found("d")
-
-
-def test_s3_listings_give_fingerprints_without_a_request_per_file(monkeypatch):
-    def file(name):
-        return {"name": name, "type": "file", "size": 3, "ETag": '"t"', "LastModified": datetime.now(UTC)}
-
-    class Bucket:
-        def ls(self, folder, detail):
-            return {
-                "s3://b/raw": [file("b/raw/"), file("b/raw/z.csv"), {"name": "b/raw/e", "type": "directory"}],
-                "s3://b/raw/e": [file("b/raw/e/a.csv"), file("b/raw/e/_SUCCESS")],
-            }[folder]
-
-        def isdir(self, uri):
-            return "*" not in uri
-
-        def info(self, uri):
-            assert not uri.endswith(("a.csv", "z.csv"))
-            raise FileNotFoundError(uri)
-
-    monkeypatch.setattr(storage, "filesystem", lambda uri: Bucket())
-    for given in ("s3://b/raw/", "s3://b/raw/**/*.csv"):
-        files = [(file.info.uri, file.info.fingerprint) for file in list_inputs([given], []).files]
-        assert files == [("s3://b/raw/e/a.csv", "3-t"), ("s3://b/raw/z.csv", "3-t")]

@@ -23,7 +23,9 @@ _INSTALLED = Path(__file__).parents[2] / ".servers/bin"
 
 def program(name):
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))
-    if not (found := shutil.which(name, path=os.pathsep.join([str(_INSTALLED), os.environ["PATH"], *debian]))):
+    if not (
+        found := shutil.which(name, path=os.pathsep.join([str(_INSTALLED), os.environ["PATH"], *debian]))
+    ):
         pytest.skip(f"{name} is not installed; .ci/install-servers installs it")
     return found
 
@@ -100,7 +102,9 @@ def seaweed(folder):
         *(f"{name}={port}" for name, port in zip(names, ports, strict=True)),
     ]
     with running(command, folder / "log", cwd=folder) as server:
-        wait_until_up(server, folder / "log", lambda: not socket.create_connection(("127.0.0.1", ports[0])).close())
+        wait_until_up(
+            server, folder / "log", lambda: not socket.create_connection(("127.0.0.1", ports[0])).close()
+        )
         yield ports[0]
 
 
@@ -143,7 +147,10 @@ class _Forward(http.server.BaseHTTPRequestHandler):
         self.close_connection = fault is not None
         if isinstance(fault, int):
             code = {403: "AccessDenied", 404: "NoSuchBucket", 503: "SlowDown"}.get(fault, "Other")
-            status, content = fault, f"<Error><Code>{code}</Code><Message>On purpose</Message></Error>".encode()
+            status, content = (
+                fault,
+                f"<Error><Code>{code}</Code><Message>On purpose</Message></Error>".encode(),
+            )
             headers = [("Content-Length", len(content)), ("Connection", "close")]
         elif fault != "drop":
             with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.target)) as target:

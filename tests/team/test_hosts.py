@@ -11,8 +11,15 @@ from shardwise.infra.cluster import hosts, prefect_api
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=3, threads_per_worker=1, memory_limit="9GB", set_as_default=False, **options) as client:
+    options = {
+        "processes": False,
+        "protocol": "tcp://",
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with Client(
+        n_workers=3, threads_per_worker=1, memory_limit="9GB", set_as_default=False, **options
+    ) as client:
         yield client
 
 

@@ -37,18 +37,30 @@ def leaves(model, prefix=""):
 
 def test_the_form_is_filled_from_the_recipe_and_changes_nothing(served):
     filled = form(served)().model_dump(mode="json", warnings=False)
-    assert (filled["inputs"], filled["memory"], filled["steps"]) == (["raw"], "2GB", {"fuzzy": {"threshold": 0.7}})
+    assert (filled["inputs"], filled["memory"], filled["steps"]) == (
+        ["raw"],
+        "2GB",
+        {"fuzzy": {"threshold": 0.7}},
+    )
     assert with_parameters(served, filled).model_dump() == served.model_dump()
     assert with_parameters(served, {}).state_db == served.state_db
     schema = form(served).model_json_schema()
-    assert all(field["description"] for part in (schema, *schema["$defs"].values()) for field in part["properties"].values())
+    assert all(
+        field["description"]
+        for part in (schema, *schema["$defs"].values())
+        for field in part["properties"].values()
+    )
     assert not any(word in json.dumps([filled, schema]) for word in ("hunter2", "mine:keep", "state_db"))
 
 
 def test_a_change_leaves_the_rest_as_served(served):
     changes = {"steps": {"fuzzy": {"threshold": 0.9}}, "read": {"skip_damaged": True}, "memory": "1.5GB"}
     recipe = with_parameters(served, changes)
-    assert (recipe.steps.fuzzy.threshold, recipe.read.skip_damaged, recipe.memory) == (0.9, True, 1_500_000_000)
+    assert (recipe.steps.fuzzy.threshold, recipe.read.skip_damaged, recipe.memory) == (
+        0.9,
+        True,
+        1_500_000_000,
+    )
     assert [step.name for step in recipe.steps.chosen()] == ["custom", "exact", "fuzzy"]
     assert (recipe.steps.custom, recipe.read.encoding) == (served.steps.custom, "cp1251")
 
@@ -103,7 +115,10 @@ def test_inputs_that_lead_outside_are_refused(served, tmp_path, given, monkeypat
     Path("extra/link").symlink_to(tmp_path / "private")
     Path("extra/file.jsonl").symlink_to(tmp_path / "private/e.jsonl")
     Path("extra/dangling").symlink_to(tmp_path / "private/absent")
-    write_jsonl(Path("extra/saved/manifest.json"), [{"format_version": 1, "data": [{"path": "../../private/e.jsonl"}]}])
+    write_jsonl(
+        Path("extra/saved/manifest.json"),
+        [{"format_version": 1, "data": [{"path": "../../private/e.jsonl"}]}],
+    )
     with pytest.raises(InputError, match="is not allowed"):
         with_parameters(served, {"inputs": ["raw", given.format(tmp=tmp_path)]})
 

@@ -41,12 +41,18 @@ def test_runs_that_start_together_migrate_once_to_the_declared_schema(url, tmp_p
 
 
 def test_one_database_holds_many_outputs(url, tmp_path, capsys):
-    source, first, second = write_jsonl(tmp_path / "in.jsonl", mixed_texts(80)), tmp_path / "a", tmp_path / "b"
+    source, first, second = (
+        write_jsonl(tmp_path / "in.jsonl", mixed_texts(80)),
+        tmp_path / "a",
+        tmp_path / "b",
+    )
     deaths = [Death("memory", "out of memory", 5_000_000_000)]
     pool = inline.InlinePool(lambda order: deaths.pop() if deaths and order.name.startswith("scan") else None)
 
     inline.curate([source], first, pool, state_db=url, memory="8GB")
-    assert inline.curate([source], second, state_db=url.replace("postgresql", "postgres", 1)).run.bytes_scanned
+    assert inline.curate(
+        [source], second, state_db=url.replace("postgresql", "postgres", 1)
+    ).run.bytes_scanned
 
     show_status(str(first), url)
     assert "out of memory" in capsys.readouterr().out
@@ -68,7 +74,10 @@ def test_names_that_postgresql_cannot_store_as_text_do_no_harm(url, tmp_path):
 def test_connections_that_the_server_closes_are_opened_again(url, postgres_url, tmp_path):
     def disconnect(order):
         name = url.rpartition("/")[2]
-        execute(postgres_url, f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'")
+        execute(
+            postgres_url,
+            f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'",
+        )
 
     source = write_jsonl(tmp_path / "in.jsonl", ["a", "a"])
     pool = inline.InlinePool(disconnect)

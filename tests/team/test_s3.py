@@ -179,7 +179,9 @@ def test_an_outage_fails_the_run_plainly_and_the_next_resumes(bucket, proxy, imp
     ],
 )
 def test_an_unusable_output_is_refused(bucket, proxy, tmp_path, output, error):
-    proxy.fault = lambda method, path: 404 if path.startswith("/absent") else None  # SeaweedFS would create it
+    proxy.fault = lambda method, path: (
+        404 if path.startswith("/absent") else None
+    )  # SeaweedFS would create it
     storage.write_bytes(f"{bucket}/theirs.txt", b"mine")
     with pytest.raises(InputError, match=error) as raised:
         inline.curate([write_jsonl(tmp_path / "in.jsonl", ["a"])], output.format(bucket=bucket))

@@ -38,15 +38,22 @@ class Served:
     def __init__(self, process, log):
         self.process, self.log = process, log
         said = servers.wait_until_up(
-            process, log, lambda: re.search(r"POST ((\S+)/deployments/(\S+)/create_flow_run)", log.read_text())
+            process,
+            log,
+            lambda: re.search(r"POST ((\S+)/deployments/(\S+)/create_flow_run)", log.read_text()),
         )
         self.trigger, self.api, self.id = said.groups()
-        self.client = httpx.Client(base_url=self.api, auth=tuple(LOGIN.split(":")), trust_env=False, timeout=60)
+        self.client = httpx.Client(
+            base_url=self.api, auth=tuple(LOGIN.split(":")), trust_env=False, timeout=60
+        )
 
     def ask(self, method, route, **body):
         """On SQLite, Prefect answers 503 when it is busy."""
         return wait_for(
-            lambda: (answer := self.client.request(method, route, json=body or None)).status_code != 503 and answer
+            lambda: (
+                (answer := self.client.request(method, route, json=body or None)).status_code != 503
+                and answer
+            )
         )
 
     def get(self, route):
@@ -141,10 +148,15 @@ def test_the_deployment_is_filled_from_the_recipe_and_needs_the_password(nightly
     assert deployment["global_concurrency_limit"]["limit"] == 1
     assert deployment["parameters"]["inputs"] == ["raw"]
     assert deployment["parameters"]["steps"] == {"fuzzy": {"threshold": 0.8}}
-    assert all(field["description"] for field in deployment["parameter_openapi_schema"]["properties"].values())
+    assert all(
+        field["description"] for field in deployment["parameter_openapi_schema"]["properties"].values()
+    )
     assert httpx.post(nightly.trigger, json={}, trust_env=False).status_code == 401
     page = re.search(r"UI: +(\S+)", nightly.log.read_text())[1]
-    assert "<html" in httpx.get(page, headers={"Accept": "text/html"}, follow_redirects=True, trust_env=False).text
+    assert (
+        "<html"
+        in httpx.get(page, headers={"Accept": "text/html"}, follow_redirects=True, trust_env=False).text
+    )
     assert LOGIN not in nightly.log.read_text()
 
 
@@ -159,7 +171,10 @@ def test_the_documented_trigger_starts_a_run(nightly, folder):
 
 
 def test_callers_cannot_run_code_or_leave_the_roots(nightly, folder):
-    for parameters in ({"scheduler": "tcp://127.0.0.1:1"}, {"steps": {"custom": {"function": "hazards:fatal"}}}):
+    for parameters in (
+        {"scheduler": "tcp://127.0.0.1:1"},
+        {"steps": {"custom": {"function": "hazards:fatal"}}},
+    ):
         assert nightly.ask("POST", nightly.trigger, parameters=parameters).status_code == 409
 
     # A caller can switch the server's check off, and set job variables and the deployment's pull steps.
@@ -215,8 +230,14 @@ def test_s3_postgresql_and_hosts_that_come_and_go(nightly, bucket, proxy, postgr
 
         def start(name, *arguments):
             (home := tmp_path / name).mkdir()
-            own = environment() | {"XDG_STATE_HOME": str(home), "PREFECT_HOME": str(home), "TMPDIR": str(home)}
-            process = stack.enter_context(servers.running([*dask, *arguments, *local], home / "log", cwd=home, env=own))
+            own = environment() | {
+                "XDG_STATE_HOME": str(home),
+                "PREFECT_HOME": str(home),
+                "TMPDIR": str(home),
+            }
+            process = stack.enter_context(
+                servers.running([*dask, *arguments, *local], home / "log", cwd=home, env=own)
+            )
             ready = "Scheduler at" if name == "scheduler" else "Registered to"
             servers.wait_until_up(process, home / "log", lambda: ready in (home / "log").read_text())
             return process
