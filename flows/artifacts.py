@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import httpx
@@ -118,5 +118,5 @@ class _Progress(Observer):
             if self._bar:
                 update_progress_artifact(self._bar, percent, description)
             else:
-                self._bar = create_progress_artifact(percent, self._key, description)
+                self._bar = cast(UUID, create_progress_artifact(percent, self._key, description))
         self._shown = time.monotonic()

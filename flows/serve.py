@@ -6,11 +6,12 @@ import os
 import re
 import signal
 import zoneinfo
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+from uuid import UUID
 
 from ..infra.cluster.services import NO_TELEMETRY, configured_api
+from ..infra.cluster.sidecar import Sidecar
 from ..infra.cluster.ui_host import start_ui
 from ..infra.errors import InputError, ShardwiseError
 from .recipe import Recipe
@@ -37,7 +38,7 @@ def serve(file: str, cron: str | None, timezone: str | None, host: str | None, p
     from ..infra.cluster import prefect_api
 
     with contextlib.ExitStack() as stack:
-        check: Callable[[], None] = lambda: None  # noqa: E731
+        server = None
         if own_server:
             server, settings = stack.enter_context(
                 start_ui(host or "127.0.0.1", _PORT if port is None else port)
@@ -45,10 +46,9 @@ def serve(file: str, cron: str | None, timezone: str | None, host: str | None, p
             direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), host or "", "127.0.0.1"]
             os.environ.update(settings, no_proxy=",".join(filter(None, direct)))
             stack.enter_context(prefect_api.settings(settings))
-            check = server.check
         prefect_api.require_server()
         with prefect_api.plain_errors():
-            asyncio.run(_poll(_deploy(name, recipe, schedule), check))
+            asyncio.run(_poll(_deploy(name, recipe, schedule), server))
     say("Stopped. The schedule is paused until the recipe is served again.")
 
 
@@ -91,7 +91,7 @@ def _deploy(name: str, recipe: Recipe, schedule: "Schedule | None") -> "Runner":
         parameters=form(recipe)().model_dump(mode="json", warnings=False),
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
-    refuse_unknown_parameters(deployment)
+    refuse_unknown_parameters(cast(UUID, deployment))
     settings = get_current_settings()
     when = f"at `{schedule.cron}` ({schedule.timezone}) and " if schedule else ""
     say(f"Serving shardwise/{name}: it runs {when}when asked. Ctrl-C stops it.")
@@ -100,13 +100,14 @@ def _deploy(name: str, recipe: Recipe, schedule: "Schedule | None") -> "Runner":
     return runner
 
 
-async def _poll(runner: "Runner", check: Callable[[], None]) -> None:
+async def _poll(runner: "Runner", server: Sidecar | None) -> None:
     # The runner winds down on SIGTERM alone: it cancels its run and pauses the schedule.
     for name in (signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(name) is not signal.SIG_IGN:
             signal.signal(name, runner.handle_sigterm)
     polling = asyncio.ensure_future(runner.start())
     while not (await asyncio.wait([polling], timeout=1))[0]:
-        check()
+        if server:
+            server.check()
     if error := polling.exception():
         raise ShardwiseError(f"Lost the Prefect server ({error}). Serve the recipe again once it is back.")

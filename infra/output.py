@@ -53,7 +53,7 @@ class Output:
 
     def refuse_if_foreign(self) -> None:
         try:
-            if storage.info(self.uri):
+            if storage.is_local(self.uri) and storage.info(self.uri):
                 raise InputError(f"The output {self.uri} is a file. Give a folder.")
             names = set(storage.names(self.uri)) - _LITTER
         except PermissionError as error:
@@ -165,7 +165,8 @@ class Output:
     def _load(self) -> None:
         self.manifest = manifests.read_manifest(self._manifest)
         if self.manifest and (file := storage.info(self._manifest)):
-            self._published_at, sizes = file.modified, {}
+            self._published_at = file.modified
+            sizes: dict[str, int] = {}
             for folder in FOLDERS:
                 sizes |= storage.unchanged_since(storage.join(self.uri, folder), file.modified)
             self._untouched = {

@@ -108,14 +108,17 @@ class S3(s3fs.S3FileSystem):
                 raise block
         return blocks
 
+    def has_objects(self, folder: str) -> bool:
+        page = self.call_s3("list_objects_v2", **_listing_of(folder), Delimiter="/", MaxKeys=2)
+        return bool(page.get("Contents") or page.get("CommonPrefixes"))
+
     def objects_under(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """At any depth. Unlike s3fs's own `find` and `rm`, this reads no name as a pattern."""
-        bucket, _, prefix = f"{folder.removeprefix('s3://')}/".partition("/")
-        request = {"Bucket": bucket, "Prefix": prefix}
+        request = _listing_of(folder)
         while True:
             page = self.call_s3("list_objects_v2", **request)
             for found in page.get("Contents", []):
-                yield f"s3://{bucket}/{found['Key']}", found | {"size": found["Size"]}
+                yield f"s3://{request['Bucket']}/{found['Key']}", found | {"size": found["Size"]}
             if not page.get("IsTruncated"):
                 return
             request["ContinuationToken"] = page["NextContinuationToken"]
@@ -138,6 +141,11 @@ def connect() -> S3:
         max_concurrency=1,
         config_kwargs={"retries": {"total_max_attempts": 1}, "max_pool_connections": 32},
     )
+
+
+def _listing_of(folder: str) -> dict[str, str]:
+    bucket, _, prefix = f"{folder.removeprefix('s3://')}/".partition("/")
+    return {"Bucket": bucket, "Prefix": prefix}
 
 
 def _answer(error: BaseException) -> tuple[int | None, str | None]:

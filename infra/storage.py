@@ -109,6 +109,10 @@ def info(uri: str) -> FileInfo | None:
         details = filesystem(uri).ask("head_object", uri)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except PermissionError:
+        if not is_local(uri) and is_folder(uri):  # a policy for `raw/*` does not cover the key `raw`
+            return None
+        raise
     return describe(uri, details | {"size": details["ContentLength"]})
 
 
@@ -117,7 +121,7 @@ def is_folder(uri: str) -> bool:
     if is_local(uri):
         return os.path.isdir(uri)
     try:
-        return filesystem(uri).info(uri)["type"] == "directory"
+        return filesystem(uri).has_objects(uri)
     except FileNotFoundError:
         return False
 

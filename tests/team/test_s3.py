@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import re
 
 import inline
 import pyarrow as pa
@@ -155,7 +156,14 @@ def test_denied_access_is_not_retried(bucket, proxy, reconnect, tmp_path):
     proxy.reset()
     with pytest.raises(InputError, match=r"Cannot read s3://.*denied access"):
         inline.curate([f"{bucket}/in"], tmp_path / "out")
-    assert len(proxy.requests) == 1
+    assert [method for method, _ in proxy.requests] == ["HEAD", "GET"]  # as a file, then as a folder
+
+
+def test_keys_that_may_see_only_inside_the_two_folders_are_enough(bucket, proxy):
+    storage.write_bytes(f"{bucket}/in/a.jsonl", b'{"text": "a"}')
+    inside = re.compile(r"(/|%2F)(in|out)(/|%2F)")
+    proxy.fault = lambda method, path: None if method == "POST" or inside.search(path) else 403
+    assert inline.curate([f"{bucket}/in"], f"{bucket}/out", steps="exact").counts.kept == 1
 
 
 def test_an_outage_fails_the_run_plainly_and_the_next_resumes(bucket, proxy, impatient, tmp_path):

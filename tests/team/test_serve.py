@@ -172,7 +172,7 @@ def test_the_documented_trigger_starts_a_run(nightly, folder):
 
 def test_callers_cannot_run_code_or_leave_the_roots(nightly, folder):
     for parameters in (
-        {"scheduler": "tcp://127.0.0.1:1"},
+        {"scheduler": "elsewhere"},
         {"steps": {"custom": {"function": "hazards:fatal"}}},
     ):
         assert nightly.ask("POST", nightly.trigger, parameters=parameters).status_code == 409
