@@ -159,6 +159,10 @@ def _explain(error: BaseException, order: Order) -> ShardwiseError:
             f"The disk is full: writing under {order.folder} failed ({error.strerror}). "
             "Free some space or choose another --work-dir, then run again."
         )
+    if isinstance(error, PermissionError) and error.filename:  # trying again would not help
+        return ShardwiseError(
+            f"A worker cannot use {error.filename}: {error.strerror}. Allow it, and run again."
+        )
     logger.error("%s failed", order.name, exc_info=error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     return TaskError(f"{what} (raised in {place.name}, {place.filename} line {place.lineno})")
