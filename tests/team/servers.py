@@ -18,7 +18,7 @@ from processes import wait_for
 
 KEY, SECRET, READER = "tester", "s3-secret-for-tests", "reader"
 PASSWORD = "pg-secret-for-tests"
-_INSTALLED = Path(__file__).parents[2] / ".servers/bin"
+_INSTALLED = (Path(__file__).parents[2] / ".servers/bin").resolve()
 
 
 def program(name):
