@@ -47,7 +47,7 @@ def main(corpus: Path, size: int, memory: str, compare: bool, scratch: Path) -> 
     after = stamps(out)
     _, scanned_idly = run("a night with nothing new", inputs, out)
 
-    share = (night - start_up) / (first - start_up)
+    share = (night - start_up) / (first - start_up) if first > start_up else float("inf")
     print(f"counting the tasks' fixed cost against it, the night took {(night - bare) / (first - bare):.1%}")
     claims = {
         f"the night took {share:.1%} of the first run beyond start-up, under a fifth": share < 0.2,
