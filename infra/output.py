@@ -46,7 +46,7 @@ class Output:
         self._published_at = 0.0
         self._untouched: set[str] = set()
         self._trusted_work: dict[str, int] = {}
-        self._confirm_claim: Callable[[], None] = lambda: None
+        self.confirm_claim: Callable[[], None] = lambda: None
 
     def exists(self) -> bool:
         return storage.is_folder(self._own) or storage.info(self._manifest) is not None
@@ -81,7 +81,7 @@ class Output:
 
                 with _writing_to(self.uri):
                     lease = stack.enter_context(Lease(self._lease, self.uri, _name_of(lock)))
-                self._confirm_claim = lease.confirm
+                self.confirm_claim = lease.confirm
             self._finish_publishing()
             self._load()
             yield
@@ -115,7 +115,7 @@ class Output:
                 os.makedirs(storage.join(self.uri, folder), exist_ok=True)
         # Relative where possible: a copy of the output folder must not reach into the original.
         moves = {path: origin.removeprefix(f"{self._own}/") for path, origin in built.items()}
-        self._confirm_claim()
+        self.confirm_claim()
         storage.write_bytes(self._next, manifest.to_bytes())
         storage.write_bytes(self._moves, json.dumps(moves).encode())
         self._finish_publishing()
@@ -134,7 +134,7 @@ class Output:
             if manifest := manifests.read_manifest(self._next):
                 self._move_in(manifest, json.loads(storage.read_bytes(self._moves)))
         self._load()
-        self._confirm_claim()
+        self.confirm_claim()
         self._retire()
         storage.remove(self._moves)
         storage.remove(self._next)
@@ -159,7 +159,7 @@ class Output:
             inside_s3 = not (storage.is_local(self.work) or storage.is_local(self.uri))
             complete = all((threads.map if inside_s3 else map)(move_in, manifest.files()))
         if complete:
-            self._confirm_claim()
+            self.confirm_claim()
             storage.write_bytes(self._manifest, manifest.to_bytes(), scratch=self._own)
 
     def _load(self) -> None:
