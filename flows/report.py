@@ -36,6 +36,8 @@ def make_digest(
     work = Digest(corpus, duplicates, run.recipe.steps.chosen(), loop.cache.find(unpack_stage(spans)))
     try:
         (piece,) = loop.run(work.stage())
+        if storage.checksum(piece.uri(FILE)) != piece.files[FILE].checksum:  # unchecked when nothing is new
+            raise ShardwiseError(f"{piece.uri(FILE)} is damaged. Delete it and run again.")
     except ShardwiseError as error:
         run.observer.warn(f"{NAME} has no examples or histograms: {error}")
         return None
@@ -50,6 +52,7 @@ def write_report(run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]]
     with database.connect(run.output, run.recipe.state_db) as engine:
         history = read_history(engine, database.owner(run.output, run.recipe.state_db))
     page = render(manifest, fates, warnings, digest, history)
+    run.output.confirm_claim()
     storage.write_bytes(storage.join(run.output.uri, NAME), page.encode(), scratch=run.output.local)
 
 
