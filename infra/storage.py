@@ -17,6 +17,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_
 
 from .errors import InputError
 
+_WRITE_BEHIND = 16 << 20
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _PASSING = {errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET}
 
@@ -222,6 +223,10 @@ class Sink(io.RawIOBase):
         self._file.write(data)
         self._digest.update(data)
         self.size += size
+        if self._durable and self.size % _WRITE_BEHIND < size and hasattr(os, "posix_fadvise"):
+            # Starts writing to disk, and frees the pages that are already there. Reusing those costs a
+            # quarter of the CPU time of taking new ones, and leaves the sources in the cache.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return size
 
     def close(self) -> None:
