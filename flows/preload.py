@@ -6,13 +6,16 @@ from ..infra.collector import collect_less_often
 
 
 def _load() -> None:
+    import prefect_dask.client  # noqa: F401
     import pyarrow as pa
 
-    from ..tasks.kernels import matching, minhash
-    from . import flow  # noqa: F401
+    from ..infra.cluster import task  # noqa: F401
+    from ..tasks import digest, scan, survey, write  # noqa: F401
+    from ..tasks.kernels import lifting, matching, minhash
+    from ..tasks.match import settle  # noqa: F401
 
-    minhash.warm()
-    matching.warm()
+    for kernels in lifting, minhash, matching:
+        kernels.warm()
     pa.array([0])  # imports pandas, where that is installed
 
 

@@ -1,27 +1,32 @@
 """The `scan` stage: read each byte once, run the per-record steps, and store what later stages need."""
 
 import contextlib
+import functools
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..infra.errors import InputError
-from ..infra.formats.batch import Batch
+from ..infra.formats.batch import Batch, Lifted
+from ..infra.formats.lines import LineReader
+from ..infra.formats.ranges import Reader
 from ..infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
 from ..infra.formats.shapes import Shape
 from ..infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
 from .corpus import RECORD, Fate
+from .encoded import Encoded
 from .judging import Draft, Judges
+from .kernels.lifting import lift
 from .semantic.ready import ReadyVectors
 from .semantic.vectors import VECTORS
 from .sources import Readers, Source, guarded, unpack_stage
 from .splice import dump_edits
 from .steps.base import MatchStep, RecordStep, redacted
-from .texts import Encoded, Text, TextFields, find_fields, record_id
+from .texts import Text, TextFields, find_fields, record_id
 
 # Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
 _RECORDS_AT_ONCE = 8192
@@ -96,7 +101,7 @@ class _Scanner:
 
     def scan(self, span: Span) -> Facts:
         source: Source = span.extent.subject
-        job, reader = self._job, self._readers.open(source)
+        job, reader = self._job, self._open(source)
         if job.give_up:
             batches = reader.read_unparsed(span.start, span.stop, job.give_up)
         else:
@@ -109,6 +114,9 @@ class _Scanner:
         for batch in batches:
             for first in range(0, len(batch.records), _RECORDS_AT_ONCE):
                 part = slice(first, first + _RECORDS_AT_ONCE)
+                if batch.lifted:
+                    self._scan_lifted(batch, batch.lifted, part)
+                    continue
                 kept = self._scan_part(source, batch, part, facts)
                 if self._scan.with_shape and not source.format.tabular:
                     shape.add(kept)
@@ -119,6 +127,22 @@ class _Scanner:
                 Shape.of_table(self._readers.locate(source)) if source.format.tabular else shape
             ).dump()
         return facts | {"records": self._rows - facts["first_row"], "given_up": job.give_up}
+
+    def _open(self, source: Source) -> Reader:
+        """Where the text is only to be hashed, it need not pass through a Python string."""
+        reader, scan = self._readers.open(source), self._scan
+        field = source.fields.only if source.fields else None
+        only_hashed = not (scan.record_steps or scan.with_shape or scan.vectors)
+        if field and only_hashed and not scan.id_field.startswith(field) and isinstance(reader, LineReader):
+            return replace(reader, lift=functools.partial(lift, field.encode(errors="replace")))
+        return reader
+
+    def _scan_lifted(self, batch: Batch, lifted: Lifted, part: slice) -> None:
+        records: list[Any] = batch.records[part]
+        sheet = _Sheet(batch, part)
+        sheet.rows["characters"] = lifted.characters[part]
+        self._sign(Encoded(lifted.data, lifted.offsets[part.start : part.stop + 1]), sheet)
+        self._store(sheet, [record_id(record, self._scan.id_field) for record in records])
 
     def _scan_part(self, source: Source, batch: Batch, part: slice, facts: Facts) -> list[Any]:
         """Returns the records that are still alive, as the steps left them."""
@@ -146,7 +170,7 @@ class _Scanner:
             drafts = self._judge(drafts, sheet, facts)
             records, texts = [draft.record for draft in drafts], [draft.text for draft in drafts]
         if self._scan.match_steps:
-            self._sign(Encoded(texts), sheet)
+            self._sign(Encoded.of(texts), sheet)
         self._store(sheet, ids)
         return records
 

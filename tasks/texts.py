@@ -24,17 +24,6 @@ class Text:
         return self.whole is self.body
 
 
-class Encoded:
-    """A batch of texts in UTF-8, made once for all the steps that hash them."""
-
-    def __init__(self, texts: Sequence[Text]) -> None:
-        self.bodies = [text.body.encode("utf-8", "surrogatepass") for text in texts]
-        self.wholes = [
-            body if text.whole is text.body else text.whole.encode("utf-8", "surrogatepass")
-            for text, body in zip(texts, self.bodies, strict=True)
-        ]
-
-
 @dataclass(frozen=True)
 class TextFields:
     names: tuple[str, ...]
@@ -50,6 +39,11 @@ class TextFields:
         return tuple(dict.fromkeys(column for path in self._paths for column in columns_of(path)))
 
     @functools.cached_property
+    def only(self) -> str | None:
+        """The one field whose string, where a record has one, is all its text."""
+        return self.names[0] if len(self.names) == 1 and not self.optional else None
+
+    @functools.cached_property
     def _paths(self) -> Sequence[str]:
         # A record's text must not depend on which of its fields the sample happened to show.
         return sorted((*self.names, *self.optional), key=reading_order) if self.optional else self.names
@@ -59,7 +53,7 @@ class TextFields:
         return {name: value for name in self._paths if (value := _read(record, name)) not in (None, "", [])}
 
     def extract(self, record: dict[str, Any]) -> Text | Rejection:
-        if not self.optional and len(self.names) == 1 and type(text := record.get(self.names[0])) is str:
+        if self.only and type(text := record.get(self.only)) is str:
             return Text(text, text)
         values = {name: _read(record, name) for name in self._paths}
         if not any(isinstance(values[name], str | list) for name in self.names):

@@ -9,8 +9,9 @@ from crowds import pages
 
 from shardwise.flows.verify import problems
 from shardwise.infra.output import Output
+from shardwise.tasks.encoded import Encoded
 from shardwise.tasks.steps.fuzzy import Fuzzy
-from shardwise.tasks.texts import Encoded, Text
+from shardwise.tasks.texts import Text
 
 
 @pytest.fixture
@@ -148,7 +149,7 @@ def test_matching_equals_the_keep_first_rule_spelled_out(run, seed):
         " ".join(chance.choice(families)[(shift := chance.randrange(50)) : shift + 80]) for _ in range(400)
     ]
     step = Fuzzy()
-    banding, signatures = step.banding(), step.sign(Encoded([Text(text, text) for text in texts]))
+    banding, signatures = step.banding(), step.sign(Encoded.of([Text(text, text) for text in texts]))
     survivors, expected = [], []
     for n, signature in enumerate(signatures):
         agree = signatures[survivors] == signature

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from pathlib import Path
 
 from .sidecar import attach
@@ -34,6 +35,8 @@ def main() -> None:
         PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED="false",
     )
     os.chdir(folder)  # away from any prefect.toml or .env that names the user's own database
+
+    sys.modules["prefect_dask"] = None  # type: ignore[assignment]  # Prefect would load it, and Dask with it
 
     import uvicorn
     from prefect.server.api.server import create_app

@@ -1,7 +1,7 @@
 """What a range reader yields."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,21 @@ from numpy.typing import NDArray
 from .rejection import Rejection
 
 Places = NDArray[np.int64]
+
+
+class Lifted(Protocol):
+    """One string taken out of each line, and the lines that remain, each as bytes and offsets."""
+
+    @property
+    def data(self) -> NDArray[np.uint8]: ...
+    @property
+    def offsets(self) -> Places: ...
+    @property
+    def characters(self) -> Places: ...
+    @property
+    def rests(self) -> NDArray[np.uint8]: ...
+    @property
+    def rest_offsets(self) -> Places: ...
 
 
 @dataclass(frozen=True)
@@ -20,3 +35,4 @@ class Batch:
     numbers: Places  # from 0 at the first line or row that the range owns; blank lines count
     seen: int  # lines or rows that the range has owned so far
     size: int  # bytes that this batch took from the source
+    lifted: Lifted | None = None  # the text of every record, in which it is then empty

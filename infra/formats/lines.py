@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,7 +13,7 @@ from .. import storage
 from ..errors import ShardwiseError
 from ..sizes import format_size
 from . import json_codec
-from .batch import Batch, Places
+from .batch import Batch, Lifted, Places
 from .options import ReadOptions
 from .rejection import Rejection, excerpt, from_line
 
@@ -127,6 +127,8 @@ def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> _Bl
 class LineReader:
     uri: str
     options: ReadOptions
+    # Tried on each block of lines. What it takes out of them comes as `Batch.lifted`.
+    lift: Callable[[bytes, Places, Places], Lifted | None] | None = None
 
     def extent(self) -> tuple[int, int]:
         with storage.open_read(self.uri) as file:
@@ -194,13 +196,23 @@ class LineReader:
                     raise self._shrunk()
                 filled = np.flatnonzero(block.stops > block.starts)
                 starts, stops = block.starts[filled], block.stops[filled]
-                records = self._parse(memoryview(block.data), starts, stops, refusal)
+                records, lifted = self._records(block.data, starts, stops, refusal)
                 offset, numbers, size = block.offset, filled + seen, block.size
                 seen += len(block.starts)
                 position += size
                 del block  # a long line need not stay in memory twice while the caller works on it
-                yield Batch(records, starts + offset, stops + offset, numbers, seen, size)
-                del records  # nor need two batches be held while the next is parsed
+                yield Batch(records, starts + offset, stops + offset, numbers, seen, size, lifted)
+                del records, lifted  # nor need two batches be held while the next is parsed
+
+    def _records(
+        self, data: bytes, starts: Places, stops: Places, refusal: str | None
+    ) -> tuple[list[Any], Lifted | None]:
+        whole = refusal is None and (stops - starts <= self.options.max_record_size).all()
+        if whole and self.lift and (lifted := self.lift(data, starts, stops)):
+            records = self._parse(lifted.rests.data, lifted.rest_offsets[:-1], lifted.rest_offsets[1:], None)
+            if Rejection not in map(type, records):
+                return records, lifted
+        return self._parse(memoryview(data), starts, stops, refusal), None
 
     def _parse(self, view: memoryview, starts: Places, stops: Places, refusal: str | None) -> list[Any]:
         longest, deepest = self.options.max_record_size, self.options.max_depth

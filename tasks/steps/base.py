@@ -11,7 +11,7 @@ from ...infra.options import Options
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..texts import Encoded
+    from ..encoded import Encoded
 
 
 class Step(Options):

@@ -7,7 +7,7 @@ from .base import Banding, MatchStep
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..texts import Encoded
+    from ..encoded import Encoded
 
 
 class Exact(MatchStep):
@@ -21,7 +21,9 @@ class Exact(MatchStep):
         import numpy as np
         from xxhash import xxh3_128_digest
 
-        return np.frombuffer(b"".join(map(xxh3_128_digest, texts.wholes)), np.uint16).reshape(-1, self.lanes)
+        return np.frombuffer(b"".join(map(xxh3_128_digest, texts.wholes())), np.uint16).reshape(
+            -1, self.lanes
+        )
 
     def banding(self) -> Banding:
         return Banding(bands=1, rows=self.lanes, least=self.lanes)

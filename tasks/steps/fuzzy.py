@@ -10,7 +10,7 @@ from .base import Banding, MatchStep
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..texts import Encoded
+    from ..encoded import Encoded
 
 # A pair exactly at the threshold shares a given band this often, and some band at least this often.
 _BAND_CHANCE = 0.17
@@ -32,12 +32,10 @@ class Fuzzy(MatchStep):
         return f"{self.name} {minhash.VERSION}"
 
     def sign(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
-        import numpy as np
-
         from ..kernels import minhash, minhash_cuda
 
         sign = minhash_cuda.signer().sign if device == "cuda" else minhash.sign
-        return sign(np.frombuffer(b"".join(texts.bodies), np.uint8), np.cumsum([0, *map(len, texts.bodies)]))
+        return sign(texts.data, texts.offsets)
 
     def banding(self) -> Banding:
         similarity = min(self.threshold, 0.999)

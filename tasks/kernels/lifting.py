@@ -1,0 +1,227 @@
+"""Lifting one field's string out of JSON lines as UTF-8, so that it never becomes a Python string.
+
+What remains of a line has `""` in its place, and is valid JSON only if the line was. So a real parser still
+judges all else. This kernel gives up on whatever is unusual, and leaves the verdict to that parser too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from .words import Bytes, Offsets
+
+Eights = NDArray[np.uint64]
+
+_QUOTE, _BACKSLASH, _COLON, _SPACE, _U = b'"\\: u'
+_OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
+_ONES = np.uint64(0x0101010101010101)
+
+_ESCAPES = np.zeros(256, np.uint8)
+_ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+_DIGITS = np.full(256, -1, np.int64)
+_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+
+
+class Lifted(NamedTuple):
+    data: Bytes  # the strings, back to back
+    offsets: Offsets
+    characters: Offsets  # the length of each
+    rests: Bytes  # the lines without them
+    rest_offsets: Offsets
+
+
+def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted | None:
+    """None unless every line has the string `field` at its top level. Needs twice the lines' bytes."""
+    if len(lines) < 8:
+        return None
+    data, size, count = np.frombuffer(lines, np.uint8), len(lines) + 8, len(starts)
+    found = Lifted(
+        np.empty(size, np.uint8),
+        np.zeros(count + 1, np.int64),
+        np.zeros(count, np.int64),
+        np.empty(size, np.uint8),
+        np.zeros(count + 1, np.int64),
+    )
+    key = np.frombuffer(field, np.uint8)
+    return found if _lift(data, _eights(data), starts, stops, key, _eights(found.data), *found) else None
+
+
+def warm() -> None:
+    lift(b"a", b'{"a": ""}', np.array([0]), np.array([9]))
+
+
+def _eights(data: Bytes) -> Eights:
+    """The eight bytes from each position on, as one number."""
+    return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+
+
+@njit(cache=True, nogil=True)
+def _lift(
+    data: Bytes,
+    eights: Eights,
+    starts: Offsets,
+    stops: Offsets,
+    key: Bytes,
+    out_eights: Eights,
+    out: Bytes,
+    offsets: Offsets,
+    characters: Offsets,
+    rests: Bytes,
+    rest_offsets: Offsets,
+) -> bool:
+    for line in range(len(starts)):
+        start, stop = starts[line], stops[line]
+        begin = _next_value(data, start, stop, key, 0)
+        if not 0 <= begin < stop or data[begin] != _QUOTE:
+            return False
+        end, written, following = _unescape(data, eights, begin + 1, stop, out, out_eights, offsets[line])
+        # Of a key that comes twice, parsers take the last.
+        if end < 0 or _next_value(data, end + 1, stop, key, 1) >= 0:
+            return False
+        offsets[line + 1], characters[line] = written, written - offsets[line] - following
+        place = rest_offsets[line]
+        for first, beyond in (start, begin + 1), (end, stop):
+            for at in range(first, beyond):
+                rests[place] = data[at]
+                place += 1
+        rest_offsets[line + 1] = place
+    return True
+
+
+@njit
+def _next_value(data: Bytes, at: int, stop: int, key: Bytes, depth: int) -> int:
+    """Where the value of `key` begins: -1 if nowhere, `stop` if a key with escapes might be it."""
+    while at < stop:
+        byte = data[at]
+        at += 1
+        depth += (
+            (byte == _OPEN_OBJECT) + (byte == _OPEN_ARRAY) - (byte == _CLOSE_OBJECT) - (byte == _CLOSE_ARRAY)
+        )
+        if byte != _QUOTE:
+            continue
+        first, escaped = at, False
+        while at < stop and data[at] != _QUOTE:
+            escaped |= data[at] == _BACKSLASH
+            at += 2 if data[at] == _BACKSLASH else 1
+        length, at = at - first, _after_spaces(data, at + 1, stop)
+        if depth == 1 and at < stop and data[at] == _COLON:
+            if escaped:
+                return stop
+            same = 0
+            while same < length == len(key) and data[first + same] == key[same]:
+                same += 1
+            if same == length == len(key):
+                return _after_spaces(data, at + 1, stop)
+    return -1
+
+
+@njit
+def _after_spaces(data: Bytes, at: int, stop: int) -> int:
+    while at < stop and data[at] <= _SPACE:
+        at += 1
+    return at
+
+
+@njit
+def _unescape(
+    data: Bytes, eights: Eights, at: int, stop: int, out: Bytes, out_eights: Eights, place: int
+) -> tuple[int, int, int]:
+    """Returns the closing quote's place or -1, the end in `out`, and how many bytes continue others."""
+    following = 0
+    while at < stop:
+        if at + 8 <= stop:
+            eight = out_eights[np.uint64(place)] = eights[np.uint64(at)]
+            marks = _marks(eight)
+            if not marks:
+                at, place = at + 8, place + 8
+                continue
+            # The ordinary bytes below the lowest mark are already copied.
+            below = (marks ^ (marks - np.uint64(1))) >> np.uint64(8) & _ONES
+            plain = np.int64(below * _ONES >> np.uint64(56))
+            at, place = at + plain, place + plain
+        byte, size = data[np.uint64(at)], 1
+        if byte == _QUOTE:
+            return at, place, following
+        if byte == _BACKSLASH:
+            if at + 1 < stop and _ESCAPES[data[at + 1]]:
+                out[place] = _ESCAPES[data[at + 1]]
+                at += 2
+            else:
+                code, at = _code_point(data, at, stop)
+                size = _encode(code, out, place)
+        else:
+            size = _well_formed(data, at, stop)
+            for step in range(size):
+                out[np.uint64(place + step)] = data[np.uint64(at + step)]
+            at += size
+        if not size:
+            break
+        place, following = place + size, following + size - 1
+    return -1, place, following
+
+
+@njit
+def _marks(eight: np.uint64) -> np.uint64:
+    """The high bit of the first byte that is a quote, a backslash, a control or not ASCII, and maybe more."""
+    quotes, backslashes = eight ^ _ONES * np.uint64(_QUOTE), eight ^ _ONES * np.uint64(_BACKSLASH)
+    return (
+        eight | eight - _ONES * np.uint64(_SPACE) | quotes - _ONES | backslashes - _ONES
+    ) & _ONES << np.uint64(7)
+
+
+@njit
+def _well_formed(data: Bytes, at: int, stop: int) -> int:
+    """The size of the character here; 0 for a control, or for bytes that strict UTF-8 forbids."""
+    lead = np.int64(data[np.uint64(at)])
+    if lead < 0x80:
+        return int(lead >= _SPACE)
+    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+    if not 0xC2 <= lead <= 0xF4 or at + size > stop:
+        return 0
+    code = lead & 0x7F >> size
+    for step in range(1, size):
+        byte = np.int64(data[np.uint64(at + step)])
+        if byte & 0xC0 != 0x80:
+            return 0
+        code = code << 6 | byte & 0x3F
+    return size if _size(code) == size else 0
+
+
+@njit
+def _size(code: int) -> int:
+    """In UTF-8; 0 for what it cannot hold."""
+    if not 0 <= code <= 0x10FFFF or 0xD800 <= code < 0xE000:
+        return 0
+    return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+
+
+@njit
+def _code_point(data: Bytes, at: int, stop: int) -> tuple[int, int]:
+    """What the `\\u` escape here, or a pair of them, stands for, and the position after it."""
+    code, low = _unit(data, at, stop), _unit(data, at + 6, stop)
+    if 0xD800 <= code < 0xDC00 and 0xDC00 <= low < 0xE000:
+        return 0x10000 + (code - 0xD800 << 10) + low - 0xDC00, at + 12
+    return code, at + 6
+
+
+@njit
+def _unit(data: Bytes, at: int, stop: int) -> int:
+    """Negative unless there is a `\\u` and four digits here."""
+    if at + 6 > stop or data[at] != _BACKSLASH or data[at + 1] != _U:
+        return -1
+    code = 0
+    for step in range(2, 6):
+        code = code << 4 | _DIGITS[data[at + step]]
+    return code
+
+
+@njit
+def _encode(code: int, out: Bytes, place: int) -> int:
+    size = _size(code)
+    for step in range(size - 1, 0, -1):
+        out[place + step] = 0x80 | code & 0x3F
+        code >>= 6
+    out[place] = code if size == 1 else 0xF00 >> size & 0xFF | code
+    return size
