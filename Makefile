@@ -1,32 +1,45 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-tokenizers-1 lint
+.PHONY: install install-dev demo test test-tokenizers-1 lint bench
 
 install: .venv/installed
+install-dev: .venv/installed-dev
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/python:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
 	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch .venv/installed $@
 
 demo: install
 	$(BIN)/python examples/docstrings.py demo/docstrings.jsonl
 	$(BIN)/shardwise run demo/docstrings.jsonl -o demo/out
 
-test: install
+test: install-dev
 	$(BIN)/pytest
 
 # transformers holds the environment at tokenizers 0.23, so 1.x goes in a folder that comes first on the path.
-test-tokenizers-1: install
+test-tokenizers-1: install-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/tokenizers-1 'tokenizers==1.0.*'
 	PYTHONPATH=$(CURDIR)/build/tokenizers-1 $(BIN)/pytest tests/tokens
 
 # The folders import each other relatively, so mypy must see them inside a package named shardwise.
-lint: install
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/shardwise && cp -R flows tasks infra loader build/typed/shardwise
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache \
 		--explicit-package-bases shardwise
 	$(BIN)/python .ci/check_imports.py
+
+bench: install
+	@test -f "$(CORPUS)" || { echo "Name a JSON Lines file with a text field: make bench CORPUS=FILE" >&2; exit 2; }
+	$(INSTALL) matplotlib scipy
+	$(BIN)/python benchmarks/compare.py "$(CORPUS)"
