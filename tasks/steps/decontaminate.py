@@ -11,7 +11,7 @@ from ...infra.sizes import MB, format_size
 from .base import FilterStep, Judge, Removal, Tally, Verdict
 
 if TYPE_CHECKING:
-    from ..evidence import Evidence
+    from ..filters.evidence import Evidence
     from ..sources import Source
 
 UNCHECKED = "items too short or too generic to check"
@@ -53,7 +53,7 @@ class Decontaminate(FilterStep):
         return _GROWTH * _size(self._sources())
 
     def identity(self) -> object:
-        from ..items import read_items
+        from ..filters.items import read_items
 
         if (size := _size(sources := self._sources())) > _LARGEST:
             raise InputError(
@@ -82,7 +82,7 @@ class Decontaminate(FilterStep):
         return judge
 
     def _sources(self) -> tuple["Source", ...]:
-        from ..items import list_benchmarks
+        from ..filters.items import list_benchmarks
 
         return tuple(list_benchmarks(self.against))
 
@@ -96,8 +96,8 @@ def _size(sources: tuple["Source", ...]) -> int:
 
 @functools.lru_cache(maxsize=1)
 def _evidence(step: Decontaminate, sources: tuple["Source", ...]) -> "Evidence":
-    from ..evidence import Evidence
-    from ..items import read_items
+    from ..filters.evidence import Evidence
+    from ..filters.items import read_items
 
     items = (item for source in sources for item in read_items(source, step.field))
     evidence = Evidence(items, step.boilerplate_items)

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from ...infra.options import unknown
-from .. import languages
+from ..filters import languages
 from .base import FilterStep, Judge, Removal
 
 # The model has one label for Norwegian, and its own for Filipino.

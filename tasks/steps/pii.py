@@ -21,12 +21,12 @@ class Pii(EditStep):
     kinds: tuple[Kind, ...] = Field(("secret", "email", "ip"), min_length=1, description="What to mask.")
 
     def identity(self) -> object:
-        from ..personal import VERSION
+        from ..filters.personal import VERSION
 
         return self, VERSION
 
     def editor(self) -> Editor:
-        from ..personal import FINDERS, is_harmless, spans
+        from ..filters.personal import FINDERS, is_harmless, spans
 
         finders = [finder for kind, finder in FINDERS.items() if kind in self.kinds]
 

@@ -6,12 +6,12 @@ from pydantic import Field, field_validator, model_validator
 
 from ...infra.options import unknown
 from ...infra.sizes import MB
-from .. import languages
+from ..filters import languages
 from .base import FilterStep, Judge, Removal, Tally, Verdict
 from .quality_rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition, Measures
 
 if TYPE_CHECKING:
-    from ..pages import Page
+    from ..filters.pages import Page
 
 RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 
@@ -62,7 +62,7 @@ class Quality(FilterStep):
 
     def judge(self) -> Judge:
         if self.rules:
-            from ..pages import Page
+            from ..filters.pages import Page
 
             # Loads the kernels and the model, which would otherwise count as the first batch's time.
             page = Page("Grüße aus Wien.")
@@ -82,7 +82,7 @@ class Quality(FilterStep):
     def _by_rules(self, text: str, tally: Tally) -> Verdict:
         if not self.rules:
             return None
-        from ..pages import Page
+        from ..filters.pages import Page
 
         page = Page(text)
         tally.update(broken := page.breaks())

@@ -14,8 +14,8 @@ from inline import InlinePool, curate
 
 from shardwise.flows import InputError
 from shardwise.infra.formats.writers import read_records
-from shardwise.tasks.evidence import Evidence
-from shardwise.tasks.items import Item
+from shardwise.tasks.filters.evidence import Evidence
+from shardwise.tasks.filters.items import Item
 from shardwise.tasks.steps import Decontaminate
 from shardwise.tasks.steps.decontaminate import UNCHECKED
 

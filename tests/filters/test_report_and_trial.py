@@ -24,7 +24,7 @@ from shardwise.flows.trial import run_trial
 from shardwise.flows.why import show_why
 from shardwise.tasks import digest
 from shardwise.tasks.excerpts import differences
-from shardwise.tasks.items import list_benchmarks
+from shardwise.tasks.filters.items import list_benchmarks
 from shardwise.tasks.peeking import peek
 
 
@@ -174,7 +174,7 @@ def test_the_chat_recipe_keeps_a_short_answer(tmp_path):
 
 
 def test_steps_load_nothing_until_they_run():
-    heavy = "{'numba', 'ftfy', 'fasttext', 'shardwise.tasks.personal'}"
+    heavy = "{'numba', 'ftfy', 'fasttext', 'shardwise.tasks.filters.personal'}"
     code = f"import sys, shardwise.tasks.steps; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 

@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
+from ..kernels import c4, counting, repeats, splitting, traits
+from ..steps.quality_rules import C4, ENGLISH, SPACES, FineWeb, Measures
 from . import languages
-from .kernels import c4, counting, repeats, splitting, traits
-from .steps.quality_rules import C4, ENGLISH, SPACES, FineWeb, Measures
 
 # Bounds the kernels' memory. It is well beyond Gopher's longest page of 100,000 words.
 _MEASURED = 1 << 21

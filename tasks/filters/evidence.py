@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from ..kernels import grams, words
+from ..kernels.grams import LONGEST, SHORTEST
 from .items import Item
-from .kernels import grams, words
-from .kernels.grams import LONGEST, SHORTEST
 
 
 class Evidence:

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..infra.sizes import MB
+from ...infra.sizes import MB
 
 RESIDENT = 30 * MB
 

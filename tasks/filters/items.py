@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..infra.errors import DamagedSource, InputError
-from ..infra.formats import json_codec
-from ..infra.formats.detect import NotData, detect
-from ..infra.formats.options import ReadOptions
-from ..infra.formats.rejection import Rejection
-from ..infra.listing import list_inputs
-from .fields import locate
-from .peeking import peek
-from .sources import Source
-from .texts import TextFields, find_fields, record_id
+from ...infra.errors import DamagedSource, InputError
+from ...infra.formats import json_codec
+from ...infra.formats.detect import NotData, detect
+from ...infra.formats.options import ReadOptions
+from ...infra.formats.rejection import Rejection
+from ...infra.listing import list_inputs
+from ..fields import locate
+from ..peeking import peek
+from ..sources import Source
+from ..texts import TextFields, find_fields, record_id
 
 _SAMPLE = 1000
 

@@ -1,0 +1,1 @@
+"""What the record steps work with. Their options are in `steps`, which must stay quick to import."""
