@@ -9,7 +9,7 @@ from corpora import write_jsonl
 from pydantic import BaseModel
 
 from shardwise.flows import InputError, Recipe
-from shardwise.flows.parameters import form, with_parameters
+from shardwise.flows.parameters import _OPEN, form, with_parameters
 from shardwise.infra import storage
 from shardwise.infra.cluster.ui_host import is_from_this_machine
 
@@ -33,6 +33,11 @@ def served(tmp_path, monkeypatch):
 def leaves(model, prefix=""):
     for name, value in model:
         yield from leaves(value, f"{prefix}{name}.") if isinstance(value, BaseModel) else [prefix + name]
+
+
+def nested(path):
+    name, _, rest = path.partition(".")
+    return {name: nested(rest) if rest else "anything"}
 
 
 def test_the_form_is_filled_from_the_recipe_and_changes_nothing(served):
@@ -71,11 +76,29 @@ def test_every_setting_that_is_not_in_the_form_is_refused(served):
     closed = [path for path in closed if path.removeprefix("read.") not in shown["read"]]
     assert {"scheduler", "state_db", "work_dir", "allow.inputs", "steps.custom.function"} <= set(closed)
     for path in [*closed, "steps.semantic.model", "steps.tokenize.tokenizer", "steps.fuzzy.__class__", "new"]:
-        change = "anything"
-        for name in reversed(path.split(".")):
-            change = {name: change}
         with pytest.raises(InputError, match="cannot be set by a caller"):
-            with_parameters(served, change)
+            with_parameters(served, nested(path))
+
+
+def test_with_every_step_only_the_form_is_open(served):
+    steps = dict.fromkeys(type(served.steps).model_fields) | {
+        "quality": {"rules": [], "c4": {"rewrite": False}},
+        "custom": {"function": "mine:keep"},
+        "decontaminate": {"against": "private", "field": "question"},
+        "semantic": {"model": "models/private"},
+        "tokenize": {"tokenizer": "private/tokenizer.json"},
+    }
+    served = Recipe(inputs="raw", output="outs/main", steps=steps)
+    filled = form(served)().model_dump(mode="json", warnings=False)
+    assert with_parameters(served, filled).model_dump() == served.model_dump()
+    assert "private" not in json.dumps([filled, form(served).model_json_schema()])
+    shown = {f"steps.{step}.{name}" for step, options in filled["steps"].items() for name in options}
+    assert shown == {path for path in _OPEN if path.startswith("steps.")}
+    closed = set(leaves(served.steps, "steps.")) - shown
+    assert {"steps.semantic.model", "steps.tokenize.tokenizer", "steps.decontaminate.against"} <= closed
+    for path in closed:
+        with pytest.raises(InputError, match=f"{path} cannot be set by a caller"):
+            with_parameters(served, nested(path))
 
 
 @pytest.mark.parametrize(
