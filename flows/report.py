@@ -8,6 +8,7 @@ from typing import Any
 from ..infra import storage
 from ..infra.errors import ShardwiseError
 from ..infra.manifest import Manifest
+from ..infra.output import REPORT
 from ..infra.shards import Extent, Span
 from ..infra.state import database
 from ..infra.state.history import read_history
@@ -19,8 +20,6 @@ from ..tasks.steps.decontaminate import UNCHECKED
 from .loop import ShardLoop
 from .report_page import render
 from .run import Run
-
-NAME = "report.html"
 
 _FEW_RECORDS = 1 << 16
 _SOURCES_NAMED = 5
@@ -39,7 +38,7 @@ def make_digest(
         if storage.checksum(piece.uri(FILE)) != piece.files[FILE].checksum:  # unchecked when nothing is new
             raise ShardwiseError(f"{piece.uri(FILE)} is damaged. Delete it and run again.")
     except ShardwiseError as error:
-        run.observer.warn(f"{NAME} has no examples or histograms: {error}")
+        run.observer.warn(f"{REPORT} has no examples or histograms: {error}")
         return None
     return json.loads(storage.read_bytes(piece.uri(FILE)))
 
@@ -51,9 +50,9 @@ def write_report(run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]]
         run.observer.warn(warning)
     with database.connect(run.output, run.recipe.state_db) as engine:
         history = read_history(engine, database.owner(run.output, run.recipe.state_db))
-    page = render(manifest, fates, warnings, digest, history)
-    run.output.confirm_claim()
-    storage.write_bytes(storage.join(run.output.uri, NAME), page.encode(), scratch=run.output.local)
+    # A night with nothing new keeps the report of the run that did the work, with its times and memory.
+    idle = not (history and history.stages) and run.output.is_reported(manifest)
+    run.output.stage_report(None if idle else render(manifest, fates, warnings, digest, history))
 
 
 def _heavy_losses(fates: Mapping[str, Counter[str]]) -> list[str]:

@@ -187,7 +187,7 @@ def _stages(manifest: Manifest, history: History | None) -> list[Html | None]:
     return [
         tag(
             "p",
-            f"The latest run took {run.seconds:,.0f} s{budget}, scanning {format_size(run.bytes_scanned)}. "
+            f"This run took {run.seconds:,.0f} s{budget}, scanning {format_size(run.bytes_scanned)}. "
             "Work that it found in the cache is not listed.",
         ),
         table(STAGE_HEADINGS, rows, right=range(1, len(STAGE_HEADINGS))) if rows else None,

@@ -15,7 +15,7 @@ from ..infra.budget import plan_budget
 from ..infra.errors import InputError
 from ..infra.formats.options import ReadOptions
 from ..infra.manifest import Manifest
-from ..infra.output import Output
+from ..infra.output import REPORT, Output
 from ..infra.sizes import MB, Size, format_size
 from ..infra.state import database
 from ..infra.state.history import read_history
@@ -68,7 +68,7 @@ def run_trial(recipe: Recipe, size: int, run: Callable[[Recipe], Manifest]) -> F
         scale = sum(s.size * weights[s.uri] for s in manifest.sources) / sum(s.size for s in manifest.sources)
         working, fixed = _seconds(recipe, manifest, out)
         working = working * scale + stride * sum(sample.unpacking for sample in samples)
-        report = Path(tempfile.mkdtemp(prefix="shardwise-trial-"), "report.html")
+        report = Path(tempfile.mkdtemp(prefix="shardwise-trial-"), REPORT)
         shutil.copyfile(out / report.name, report)
         return Forecast(
             manifest.counts.read,

@@ -17,6 +17,8 @@ from .errors import InputError, ShardwiseError
 from .manifest import FOLDERS, FileEntry, Manifest
 from .shards import cache_key
 
+REPORT = "report.html"
+
 _OWN = ".shardwise"
 # What a file system or a file manager may leave in a folder that is otherwise empty.
 _LITTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -36,6 +38,7 @@ class Output:
         self._manifest = storage.join(self.uri, manifests.NAME)
         self._next = storage.join(self._own, "next-manifest.json")
         self._moves = storage.join(self._own, "next-moves.json")
+        self._next_report = storage.join(self._own, f"next-{REPORT}")
         self._lease = storage.join(self._own, "lease")
         name = f"shardwise-{cache_key(self.uri)[:16]}"
         # A work folder may serve many outputs and hold other things, so we keep to a folder inside it.
@@ -108,6 +111,22 @@ class Output:
     def is_trusted(self, uri: str, size: int) -> bool:
         return self._trusted_work.get(uri) == size
 
+    def is_reported(self, manifest: Manifest) -> bool:
+        """Whether this very result is published, with a report."""
+        return (
+            self.manifest is not None
+            and self.manifest == manifest.model_copy(update={"run": self.manifest.run})
+            and storage.info(storage.join(self.uri, REPORT)) is not None
+        )
+
+    def stage_report(self, page: str | None) -> None:
+        """Set what the next publish puts in place as the report. None leaves the present one."""
+        self.confirm_claim()
+        if page is None:
+            storage.remove(self._next_report)
+        else:
+            storage.write_bytes(self._next_report, page.encode())
+
     def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
         """Move `built` files (by published path) in, replace the manifest, then retire what it dropped."""
         if storage.is_local(self.uri):
@@ -160,6 +179,8 @@ class Output:
             complete = all((threads.map if inside_s3 else map)(move_in, manifest.files()))
         if complete:
             self.confirm_claim()
+            if storage.info(self._next_report):
+                storage.move(self._next_report, storage.join(self.uri, REPORT))
             storage.write_bytes(self._manifest, manifest.to_bytes(), scratch=self._own)
 
     def _load(self) -> None:

@@ -5,6 +5,9 @@ import inline
 import pytest
 from corpora import mixed_texts, result, write_jsonl
 
+from shardwise.flows import ShardwiseError
+from shardwise.infra.output import Output
+
 
 def add_night(folder, night):
     """Later nights sort first, and repeat earlier ones."""
@@ -44,3 +47,42 @@ def test_a_night_with_nothing_new_runs_no_task_and_hides_no_damage(tmp_path):
     inline.curate([tmp_path / "in"], out)
     inline.curate(sorted(tmp_path.glob("in/*"), reverse=True), tmp_path / "fresh")
     assert result(out) == result(tmp_path / "fresh")
+
+
+def test_a_night_with_nothing_new_changes_only_the_run_in_the_manifest(tmp_path):
+    def night():
+        steps = {"clean": {}, "pii": {}, "exact": {}, "fuzzy": {}}
+        manifest = inline.curate([tmp_path / "in"], out, steps=steps)
+        files = [*out.glob("[a-z]*/*"), *out.glob("[a-z]*.*")]
+        return manifest, {(file.name, file.stat().st_mtime_ns) for file in files}
+
+    out = tmp_path / "out"
+    add_night(tmp_path / "in", 0)
+    (first, before), (second, after) = night(), night()
+    assert {name for name, _ in before ^ after} == {"manifest.json"}
+    assert first.run.bytes_scanned > second.run.bytes_scanned == 0
+    assert second.model_copy(update={"run": first.run}) == first
+
+    (out / "report.html").unlink()
+    night()
+    assert "records kept" in (out / "report.html").read_text()
+
+
+def test_a_run_that_fails_to_publish_leaves_the_last_report(tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError("no room")
+
+    out, report = tmp_path / "out", tmp_path / "out/report.html"
+    add_night(tmp_path / "in", 0)
+    inline.curate([tmp_path / "in"], out)
+    before = report.read_text()
+
+    add_night(tmp_path / "in", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Output, "_move_in", fail)
+        with pytest.raises(ShardwiseError, match="no room"):
+            inline.curate([tmp_path / "in"], out)
+    assert report.read_text() == before
+
+    with Output(str(out)).claim():  # finishes that publish
+        assert "of 160 records kept" in report.read_text()
