@@ -47,7 +47,8 @@ def traits() -> Traits:
     for code in np.flatnonzero(table & PUNCTUATION).tolist():
         name = unicodedata.name(chr(code), "")
         if "INVERTED" not in name and any(part in name for part in _TERMINAL_NAMES):
-            table[code] |= TERMINAL
+            # Only the ASCII full stop also ends abbreviations, so the splitter has rules of its own for it.
+            table[code] |= TERMINAL | EDGE * (code > 127)
     for flags, characters in _BY_CHARACTER.items():
         table[list(map(ord, characters))] |= flags
     table[tables().folds[: _LAST + 1] & ((1 << KIND_BITS) - 1) == ALONE] |= UNSPACED

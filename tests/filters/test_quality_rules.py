@@ -110,6 +110,11 @@ def test_other_languages_skip_the_rules_that_do_not_fit(tmp_path):
     assert manifest.steps[0].tally == {ENGLISH: 4, SPACES: 3}
 
 
+@pytest.mark.parametrize("stop", ["։", "።", "।", "۔", "᠃", "．"])
+def test_the_full_stops_of_other_scripts_end_sentences(stop):
+    assert verdict(FOREIGN["de"].replace(".", stop)) is None
+
+
 def test_length_bounds():
     judge = Quality(rules=[], min_characters=2, max_characters=3).judge()
     expected = [Removal("min_characters", 1), None, Removal("max_characters", 4)]
