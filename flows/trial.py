@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter, ValidationError
 
 from ..infra.budget import plan_budget
-from ..infra.errors import InputError
+from ..infra.errors import DamagedSource, InputError
 from ..infra.formats.options import ReadOptions
 from ..infra.manifest import Manifest
 from ..infra.output import REPORT, Output
@@ -49,7 +49,8 @@ def run_trial(recipe: Recipe, size: int, run: Callable[[Recipe], Manifest]) -> F
     """Only lists and reads the recipe's inputs. Of its own folder, it leaves just the report."""
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
     work, resident = plan.size * recipe.steps.effort(), recipe.steps.resident()
-    workers = plan_budget(recipe.memory, recipe.workers, recipe.shard_size, work, resident).workers
+    given = recipe.workers if recipe.scheduler else None  # a given cluster's take no memory here
+    workers = given or plan_budget(recipe.memory, recipe.workers, recipe.shard_size, work, resident).workers
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
         samples, stride = _draw(plan, recipe, Path(name), size)
         if not (weights := {str(sample.file): sample.weight * stride for sample in samples if sample.file}):
@@ -62,7 +63,10 @@ def run_trial(recipe: Recipe, size: int, run: Callable[[Recipe], Manifest]) -> F
             "read": ReadOptions.model_validate({"max_rejected": 1, "max_depth": recipe.read.max_depth}),
             **dict.fromkeys(["scheduler", "state_db", "work_dir", "shard_size", "workers"]),
         }
-        manifest = run(recipe.model_copy(update=own))
+        try:
+            manifest = run(recipe.model_copy(update=own))
+        except InputError as error:
+            raise InputError(_naming_sources(str(error), samples)) from None
         fates = _fates(manifest, out, weights)
         fates["rejected"] += sum(sample.rejected * sample.weight * stride for sample in samples)
         scale = sum(s.size * weights[s.uri] for s in manifest.sources) / sum(s.size for s in manifest.sources)
@@ -91,10 +95,21 @@ def _draw(plan: Plan, recipe: Recipe, folder: Path, size: int) -> tuple[list[Sam
         share = (1 / len(files) + file.size / total) / 2
         source = Source(file, plan.formats[file.uri], recipe.read)
         stem = folder / f"{n + 1}-{file.uri.rpartition('/')[2].partition('.')[0][:50]}"
-        samples.append(
-            draw(source, stem, math.ceil(size * share), min(32 * MB, math.ceil(_STREAMED * share)))
-        )
+        reach = min(32 * MB, math.ceil(_STREAMED * share))
+        try:
+            samples.append(draw(source, stem, math.ceil(size * share), reach))
+        except DamagedSource as error:
+            if not recipe.read.skip_damaged:
+                raise DamagedSource(file.uri, error.cause) from None
     return samples, len(readable) / (len(files) or 1)
+
+
+def _naming_sources(message: str, samples: list[Sample]) -> str:
+    """The samples' files are gone by the time that an error is read."""
+    for sample in samples:
+        if sample.file:
+            message = message.replace(str(sample.file), f"the sample of {sample.uri}")
+    return message
 
 
 def _fates(manifest: Manifest, out: Path, weights: dict[str, float]) -> dict[str, float]:
@@ -171,6 +186,8 @@ def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
         say(
             "A sample seldom holds both of two twins, so the whole input has more duplicates than this shows."
         )
+    if forecast.fates["rejected"] > (limit := recipe.read.max_rejected) * read:
+        say(f"More than read.max_rejected ({limit:.0%}) would be rejected, which can fail the run.", "yellow")
     if forecast.from_heads:
         say(f"{forecast.from_heads:,} of the sources must be read in order, so only the start was sampled.")
     say(f"Nothing was published. The sample's report: {forecast.report}")

@@ -14,13 +14,13 @@ from corpora import article
 from inline import InlinePool, curate
 from typer.testing import CliRunner
 
-from shardwise.flows import Recipe, ShardwiseError
+from shardwise.flows import InputError, Recipe, ShardwiseError
 from shardwise.flows.cli import app
 from shardwise.flows.flow import run_stages
 from shardwise.flows.observer import Observer
 from shardwise.flows.recipe_file import build_recipe
 from shardwise.flows.run import open_run
-from shardwise.flows.trial import run_trial
+from shardwise.flows.trial import run_trial, show_trial
 from shardwise.flows.why import show_why
 from shardwise.tasks import digest
 from shardwise.tasks.excerpts import differences
@@ -208,6 +208,27 @@ def test_a_trial_foresees_the_run_and_leaves_the_output_alone(tmp_path, monkeypa
     assert forecast.output_bytes == pytest.approx(sum(entry.size for entry in manifest.files()), rel=0.2)
     assert "from 4 sources" in Report(forecast.report.parent).text
     assert not list(tmp_path.glob("shardwise-sample-*"))
+
+
+def test_a_trial_meets_bad_input_as_the_run_would(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("shardwise.flows.trial.execute", lambda recipe, observer, verbose: inline(recipe))
+    lines = "".join(json.dumps({"text": article(n, 20)}) + "\n" for n in range(5000))
+    (cut := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(lines.encode())[:-100])
+    (broken := tmp_path / "broken.jsonl").write_text('{"text": "a"}\n' * 60 + '{"text": "b"\n' * 40)
+
+    def trial(**settings):
+        recipe = Recipe(inputs=[cut, broken], output=tmp_path / "out", memory="2GB", **settings)
+        show_trial(recipe, None, False)
+
+    with pytest.raises(ShardwiseError, match=f"{cut} is damaged"):
+        trial()
+    with pytest.raises(InputError, match=f"the sample of {broken}: --text-field body"):
+        trial(read={"skip_damaged": True}, text_field="body")
+    trial(read={"skip_damaged": True}, scheduler="tcp://127.0.0.1:8786", workers=64)  # never contacted
+    shown = capsys.readouterr().out
+    assert "with 64 workers" in shown
+    assert "More than read.max_rejected (10%)" in shown
 
 
 def test_the_head_of_a_stream_knows_its_share(tmp_path):
