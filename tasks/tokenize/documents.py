@@ -25,6 +25,19 @@ class Chat:
         return "\n\n".join(map(_plain_turn, [*tools, *self.messages]))
 
 
+def _without_null_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_null_keys(item) for key, item in value.items() if item is not None}
+    return list(map(_without_null_keys, value)) if isinstance(value, list) else value
+
+
+def unpadded(document: str | Chat) -> str | Chat:
+    """A table gives every tool and call the keys of all the others, as nulls, which no model should learn."""
+    if isinstance(document, str):
+        return document
+    return Chat(_without_null_keys(document.messages), _without_null_keys(document.tools))
+
+
 def _spelled(value: Any) -> str:
     return value if isinstance(value, str) else json_codec.encode(value)
 

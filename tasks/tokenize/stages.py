@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...infra import storage
 from ...infra.formats import columns, token_files
@@ -14,7 +14,7 @@ from ...infra.formats.tables import TableReader
 from ...infra.output import published_name
 from ...infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
 from ..texts import TextFields, find_fields
-from .documents import Chat, document_of, documents_of
+from .documents import Chat, document_of, documents_of, unpadded
 from .encoder import encoder_for
 from .spec import TokenizerSpec
 
@@ -23,11 +23,18 @@ _ALGORITHM = 1
 _COPIED = 4 << 20
 
 
+class _Origin(NamedTuple):
+    """What tokenizing must know of a record's source."""
+
+    fields: TextFields | None
+    tabular: bool
+
+
 @dataclass(frozen=True)
 class DataFile:
     path: str  # as published
     places: dict[str, tuple[str, str]]  # for `data` and `offsets`: where each was built, and where it goes
-    runs: list[tuple[int, TextFields | None]]  # so many records with these fields, one run after another
+    runs: list[tuple[int, _Origin]]  # so many records of this origin, one run after another
 
     def locate(self, name: str) -> str:
         built, published = self.places[name]
@@ -62,9 +69,10 @@ def tokens_stage(
         }
         places = {name: (piece.uri(name), storage.join(output, path)) for name, path in paths.items()}
         file = files.setdefault(paths["data"], DataFile(paths["data"], places, []))
-        fields = piece.span.extent.subject.fields
-        before = file.runs.pop()[0] if file.runs and file.runs[-1][1] == fields else 0
-        file.runs.append((before + kept, fields))
+        source = piece.span.extent.subject
+        origin = _Origin(source.fields, source.format.tabular)
+        before = file.runs.pop()[0] if file.runs and file.runs[-1][1] == origin else 0
+        file.runs.append((before + kept, origin))
         sizes[file.path] += piece.span.size * kept // (piece.span.stop - piece.span.start) + 1
     extents = [
         Extent(cache_key(_ALGORITHM, path, file.runs, text_fields, spec.key), path, 1, sizes[path], file)
@@ -105,11 +113,13 @@ class _Tokenize:
     def _documents(self, span: Span, batch_bytes: int) -> Iterator[tuple[list[str | Chat], int]]:
         file: DataFile = span.extent.subject
         end = 0
-        for count, fields in file.runs:
+        for count, (fields, tabular) in file.runs:
             start, stop, end = max(end, span.start), min(end + count, span.stop), end + count
             for records, size in file.read(start, stop, fields, batch_bytes) if start < stop else ():
-                yield documents_of(records, fields) if fields else list(map(self._unsurveyed, records)), size
+                documents = documents_of(records, fields) if fields else list(map(self._unsurveyed, records))
+                yield list(map(unpadded, documents)) if tabular else documents, size
                 records.clear()
+                del documents
 
     def _unsurveyed(self, record: dict[str, Any]) -> str | Chat:
         """For a source whose first records were too large or too broken to show where its text is."""

@@ -1,3 +1,5 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tokenizers
 from corpora import write_jsonl
@@ -44,6 +46,25 @@ def test_without_a_template_a_chat_gets_the_plain_form(tmp_path):
         ),
         encode("<s>No\nroles</s>"),
     ]
+
+
+@pytest.mark.parametrize("format", ["parquet", "jsonl"])
+def test_the_null_keys_that_a_table_adds_are_left_out_and_those_of_json_stay(tmp_path, format):
+    def calling(**arguments):
+        call = {"role": "assistant", "tool_calls": [{"arguments": arguments}]}
+        return {"messages": [call], "tools": [dict.fromkeys(arguments, "int")]}
+
+    pq.write_table(pa.Table.from_pylist([calling(a=1), calling(b=2)]), tmp_path / "in.parquet")
+    inputs = [tmp_path / "in.parquet", write_jsonl(tmp_path / "in.jsonl", [calling(c=None)])]
+    tokenizer = save(tmp_path, byte_level())
+    curate(inputs, tmp_path / "out", steps=steps(tokenizer), output_format=format)
+    texts = [
+        'tools: [{"a":"int"}]\n\nassistant: [{"arguments":{"a":1}}]</s>',
+        'tools: [{"b":"int"}]\n\nassistant: [{"arguments":{"b":2}}]</s>',
+        'tools: [{"c":"int"}]\n\nassistant: [{"arguments":{"c":null}}]</s>',
+    ]
+    found, expected = sequences(tmp_path / "out"), list(map(whole_text(tokenizer, markup=True), texts))
+    assert found == expected
 
 
 def test_a_template_is_used_and_a_chat_that_it_refuses_is_counted(tmp_path):
