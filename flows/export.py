@@ -27,7 +27,7 @@ def export_tokens(location: str, destination: str, to: str) -> str:
     manifest, folder = published_manifest(output), prefix.rpartition("/")[0]
     if manifest.tokenizer is None:
         raise InputError(f"{output} has no tokens. Run again with the tokenize step.")
-    if destination.endswith("/") or not folder.strip("/").removeprefix("s3:"):
+    if destination.rpartition("/")[2] in ("", ".", "..") or folder == "s3:/":
         raise InputError(f"DEST is the path before .bin and .idx, such as {storage.join(prefix, 'train')}.")
     if folder in [storage.join(output, name) for name in FOLDERS]:
         raise InputError(f"{folder} must hold only what the manifest lists. Choose another DEST.")

@@ -55,6 +55,7 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
     for arguments, message in [
         ((out, tmp_path / "x", "fairsec"), "did you mean 'fairseq'"),
         ((out, f"{tmp_path}/", "megatron"), "the path before .bin"),
+        ((out, f"{tmp_path}/out/.", "megatron"), "the path before .bin"),
         ((out, out / "tokens/all", "megatron"), "Choose another DEST"),
         ((plain, tmp_path / "x", "megatron"), "has no tokens"),
         ((tmp_path, tmp_path / "x", "megatron"), "has no manifest.json"),
