@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...infra.columns import Column, Rows
+from ...infra.errors import InputError
 from ...infra.formats import columns, json_codec
 from ...infra.formats.ranges import Reader
 from ...infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
@@ -14,7 +15,7 @@ from ..corpus import Corpus, Fate
 from ..match.files import Duplicates, standing
 from ..sources import Readers, Source, unpack_stage
 from ..texts import Text, find_fields
-from .model import Model
+from .model import INSTALL, Model
 from .vectors import VECTORS, row_type
 
 # Raise this when the same text and model would give another vector.
@@ -36,7 +37,11 @@ class Embed:
         return VERSION, self.model.revision, self.windows
 
     def __call__(self, job: Job) -> list[Facts]:
-        from .encoder import encoder_of
+        try:
+            from .encoder import encoder_of
+        except ImportError as error:  # such as transformers beside a `tokenizers` that is too new for it
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"The semantic step cannot load its libraries: {cause} {INSTALL}") from None
 
         encoder, readers = encoder_of(self.model, job.device), Readers(job.given)
         share, width, facts = job.batch_bytes / _BATCH_BYTES, encoder.width, []

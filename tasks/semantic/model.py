@@ -8,6 +8,8 @@ from typing import Any
 from ...infra.errors import InputError
 from ...infra.shards import cache_key
 
+INSTALL = "In Shardwise's folder, run: pip install '.[semantic]'"
+
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = ["*.safetensors", "*.bin"]  # the second is fetched only where the first is missing
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]

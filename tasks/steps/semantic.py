@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ...infra.errors import InputError
 from ...infra.sizes import MB
-from ..semantic.model import find_model
+from ..semantic.model import INSTALL, find_model
 from .base import Step
 
 _CPU_TORCH = 220 * MB
@@ -46,10 +46,7 @@ class Semantic(Step):
         """Called before any work, so this is also where a missing extra or model is refused."""
         for package in ["torch"] if self.embedding_field else ["torch", "sentence_transformers"]:
             if importlib.util.find_spec(package) is None:
-                raise InputError(
-                    f"The semantic step needs {package}, which is not installed. "
-                    "In Shardwise's folder, run: pip install '.[semantic]'"
-                )
+                raise InputError(f"The semantic step needs {package}, which is not installed. {INSTALL}")
         cpu_only = sys.platform != "linux" or importlib.metadata.version("torch").endswith("+cpu")
         torch = _CPU_TORCH if cpu_only else _CUDA_TORCH
         return torch if self.embedding_field else torch + _TRANSFORMERS + find_model(self.model).size

@@ -164,6 +164,14 @@ def test_without_the_extra_the_error_says_how_to_install_it(tmp_path, monkeypatc
     assert not (tmp_path / "out").exists()
 
 
+def test_libraries_that_a_worker_cannot_import_get_the_same_cure(tmp_path, model, monkeypatch):
+    source = write_jsonl(tmp_path / "in.jsonl", ["a"])
+    monkeypatch.delitem(sys.modules, encoder.__name__)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r"transformers.*pip install '\.\[semantic\]'"):
+        curate(source, tmp_path / "out", steps={"semantic": {"model": model}})
+
+
 def test_on_real_workers_the_driver_never_imports_torch(tmp_path, model, shardwise):
     write_jsonl(tmp_path / "in.jsonl", [*map(text, range(50)), reordered(text(7))])
     steps = {"semantic": {"model": model, "clusters": 5}}
