@@ -53,8 +53,12 @@ def _download(name: str) -> dict[str, str]:
     for file in _BESIDE:
         try:
             paths[file] = hf_hub_download(name, file, revision=commit)
-        except EntryNotFoundError:
-            continue
         except Exception as error:
-            raise InputError(f"tokenize.tokenizer: fetching {file} of {name} failed ({error}).") from None
+            # The client reports a busy hub as a missing file, which would change the EOS or the chat form.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", 0)
+            if not isinstance(error, EntryNotFoundError) or status == 429 or status >= 500:
+                raise InputError(
+                    f"tokenize.tokenizer: fetching {file} of {name} failed ({error.__cause__ or error}). "
+                    "Try again later, or give a folder."
+                ) from None
     return paths

@@ -1,10 +1,12 @@
 import json
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import vocabularies
 from corpora import kept, write_jsonl
+from huggingface_hub.errors import LocalEntryNotFoundError
 from inline import InlinePool, curate
 from vocabularies import byte_level, from_hub, prose, read_pair, save, sequences, steps, whole_text
 
@@ -214,6 +216,24 @@ def test_a_tokenizer_that_cannot_be_used_is_refused_before_any_work(tmp_path, bp
             curate(source, tmp_path / "out", pool, steps=chosen)
     assert not pool.orders
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("status", [404, 429, 503])
+def test_settings_that_a_busy_hub_withholds_are_not_taken_for_missing(tmp_path, bpe, monkeypatch, status):
+    def download(name, file, **options):
+        if file == "tokenizer.json":
+            return f"{bpe}/{file}"
+        cause = OSError(status)
+        cause.response = SimpleNamespace(status_code=status)
+        raise LocalEntryNotFoundError(file) from cause
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    step = Tokenize(tokenizer=f"example/{tmp_path.name}")
+    if status == 404:
+        assert step.spec().entry.eos == "</s>"
+    else:
+        with pytest.raises(InputError, match=f"tokenizer_config.json.*{status}"):
+            step.spec()
 
 
 def test_where_the_default_eos_comes_from(tmp_path):
