@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..infra import audit
+from ..infra.columns import groups
+from ..infra.formats import columns
 from ..infra.formats.options import OutputFormat
 from ..infra.formats.ranges import Reader
 from ..infra.formats.shapes import Shape
@@ -54,60 +56,69 @@ class _Write:
     schema: pa.Schema | None
 
     def __call__(self, job: Job) -> list[Facts]:
-        readers, facts = Readers(job.given), []
-        position = {source.uri: n for n, source in enumerate(self.corpus.sources)}
+        corpus, readers = self.corpus, Readers(job.given)
+        position = {source.uri: n for n, source in enumerate(corpus.sources)}
+        sources = [position[span.extent.subject.uri] for span in job.spans]
+        counts = {n: Counter[str]() for n in sources}
+        # The spans adjoin, so small sources share the work on the tables.
+        first = int(corpus.bounds[sources[0]]) + job.spans[0].start
+        end = int(corpus.bounds[sources[-1]]) + job.spans[-1].stop
         at_once = max(1, job.batch_bytes // _BYTES_PER_RECORD)
-        opening = job.spans[0]
-        with Parts(
-            job, position[opening.extent.subject.uri], opening.start, self.format, self.schema
-        ) as parts:
-            for span in job.spans:
-                source: Source = span.extent.subject
-                first, counts = int(self.corpus.bounds[position[source.uri]]), Counter[str]()
-                with source.unchanged():
-                    reader = readers.open(source)
-                    for start in range(first + span.start, first + span.stop, at_once):
-                        stop = min(start + at_once, first + span.stop)
-                        counts.update(self._write(start, stop, reader, parts, job))
-                facts.append(dict(counts))
-        return facts
+        with Parts(job, sources[0], job.spans[0].start, self.format, self.schema) as parts:
+            for start in range(first, end, at_once):
+                records = np.arange(start, min(start + at_once, end))
+                rows = corpus.records.read(start, start + len(records))
+                fates = self._account(records, rows, parts)
+                for n, part in groups(corpus.source_of(records)):
+                    counts[n].update(fates[part].tolist())
+                    kept = part.start + np.flatnonzero(fates[part] == "kept")
+                    with (source := corpus.sources[n]).unchanged():
+                        if len(kept):
+                            self._copy(source, readers.open(source), records[kept], rows[kept], parts, job)
+                    job.progress(0)
+        return [dict(counts[n]) for n in sources]
 
-    def _write(self, start: int, stop: int, reader: Reader, parts: Parts, job: Job) -> Counter[str]:
-        """Write some of one source's records, and count them as kept, rejected, or removed by each step."""
-        records, rows = np.arange(start, stop), self.corpus.records.read(start, stop)
-        places = self.corpus.identify(records, rows)
-        kept = rows["fate"] == Fate.ALIVE
-        counts = Counter[str]()
+    def _account(self, records: np.ndarray, rows: np.ndarray, parts: Parts) -> np.ndarray:
+        """Write the audit of a run of records. Returns their fates: kept, rejected, or a step's name."""
+        start, places = int(records[0]), self.corpus.identify(records, rows)
+        fates = np.empty(len(records), object)
+        fates.fill("kept")
 
-        def noted(fate: Fate) -> list[Facts]:
+        def noted(fate: Fate) -> tuple[np.ndarray, list[Facts]]:
             which = np.flatnonzero(rows["fate"] == fate)
             notes = self.corpus.notes(records[which], rows[which])
-            return [place | note for place, note in zip(places.take(which).to_pylist(), notes, strict=True)]
+            return which, [a | b for a, b in zip(places.take(which).to_pylist(), notes, strict=True)]
 
-        if rejected := noted(Fate.REJECTED):
+        which, rejected = noted(Fate.REJECTED)
+        fates[which] = "rejected"
+        if rejected:
             parts.write("rejected", audit.rejected_lines(rejected), len(rejected))
-            counts["rejected"] = len(rejected)
 
-        filtered = noted(Fate.REMOVED)
-        counts.update(row["step"] for row in filtered)
-        removed = [pa.Table.from_pylist(filtered, audit.REMOVED)]
+        which, filtered = noted(Fate.REMOVED)
+        fates[which] = [row["step"] for row in filtered]
+        removed, order = [pa.Table.from_pylist(filtered, audit.REMOVED)], [which]
         for duplicates in self.duplicates:
-            if len(found := duplicates.between(start, stop)):
-                kept[found["record"] - start] = False
-                counts[duplicates.step.name] = len(found)
-                removed.append(self._evidence(duplicates, found, places.take(found["record"] - start)))
+            if len(found := duplicates.between(start, start + len(records))):
+                order.append(which := found["record"] - start)
+                fates[which] = duplicates.step.name
+                removed.append(self._evidence(duplicates, found, places.take(which)))
         if len(table := pa.concat_tables(removed)):
-            parts.write("removed", table.sort_by("record"), len(table))
+            parts.write("removed", table.take(np.argsort(np.concatenate(order))), len(table))
 
-        if count := int(kept.sum()):
-            counts["kept"] = count
-            parts.write("index", places.filter(kept), count)
-            for chunk in self.corpus.fetch(reader, records[kept], rows[kept], job.batch_bytes):
-                parts.write("data", chunk, count)
-                count = 0  # chunks do not say how many records they hold, so the first stands for all
-                job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)
-        job.progress(0)
-        return counts
+        if len(kept := places.filter(fates == "kept")):
+            parts.write("index", kept, len(kept))
+        return fates
+
+    def _copy(
+        self, source: Source, reader: Reader, records: np.ndarray, rows: np.ndarray, parts: Parts, job: Job
+    ) -> None:
+        count = len(records)
+        for chunk in self.corpus.fetch(reader, records, rows, job.batch_bytes):
+            if source.fields and not isinstance(chunk, bytes):
+                chunk = columns.binary_as_text(chunk, source.fields.columns, self.schema)
+            parts.write("data", chunk, count)
+            count = 0  # chunks do not say how many records they hold, so the first stands for all
+            job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)
 
     def _evidence(self, duplicates: Duplicates, found: np.ndarray, places: pa.Table) -> pa.Table:
         twins, which = np.unique(found["twin"], return_inverse=True)

@@ -14,6 +14,7 @@
 
 import decimal
 import itertools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,26 @@ def rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
         for record in records:
             record.update(record.pop(field.name) or {})
     return records
+
+
+def binary_as_text(batch: pa.RecordBatch, names: Collection[str], output: pa.Schema | None) -> pa.RecordBatch:
+    """Some writers store text as binary. Bound for JSON, these columns must not turn into base64."""
+    for index, field in enumerate(batch.schema):
+        if field.name not in names or (kind := _as_text(field.type)) == field.type:
+            continue
+        if output is None or field.name not in output.names or is_json(output.field(field.name)):
+            batch = batch.set_column(index, field.with_type(kind), batch.column(index).cast(kind, safe=False))
+    return batch
+
+
+def _as_text(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_as_text(field.type)) for field in kind])
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _as_text(kind.value_type), kind.ordered)
+    if is_list(kind) and (item := _as_text(kind.value_type)) != kind.value_type:
+        return pa.large_list(item)
+    return pa.large_string() if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) else kind
 
 
 def values(array: pa.Array, field: pa.Field) -> list[Any]:
