@@ -4,8 +4,12 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 
+import pyarrow.parquet as pq
+
 from ..infra import storage
 from ..infra.errors import InputError, ShardwiseError
+from ..infra.formats import columns
+from ..infra.manifest import Manifest
 from ..infra.shards import Piece
 from ..infra.sizes import format_size
 from ..tasks.corpus import RECORD, Corpus
@@ -19,6 +23,7 @@ _FEW_REJECTED = 20
 # For the disk estimate: a vector of the default model, and a byte's share of ids, which are stored twice.
 _VECTOR_BYTES = 4 * 384
 _TOKEN_BYTES = 1.5
+_COLUMNS_NAMED = 10
 
 
 def undamaged(run: Run, pieces: Sequence[Piece]) -> list[Piece]:
@@ -59,6 +64,19 @@ def announce(run: Run, sources: Sequence[Source], steps: Sequence[MatchStep]) ->
             )
 
 
+def mention_json_columns(run: Run, manifest: Manifest) -> None:
+    if manifest.output_format != "parquet" or not manifest.data:
+        return
+    with storage.open_read(storage.join(run.output.uri, manifest.data[0].path)) as file:
+        names = [field.name[:80] for field in pq.read_schema(file) if columns.is_json(field)]
+    if names:
+        more = f" and {len(names) - _COLUMNS_NAMED:,} more" if len(names) > _COLUMNS_NAMED else ""
+        run.observer.warn(
+            "Parquet has no plain type for the values of these columns, which hold JSON text: "
+            f"{', '.join(names[:_COLUMNS_NAMED])}{more}. --output-format jsonl keeps plain values."
+        )
+
+
 def limit_rejections(corpus: Corpus, share: float) -> None:
     rejected, read = corpus.rejected, len(corpus)
     if rejected <= share * read:
@@ -68,6 +86,6 @@ def limit_rejections(corpus: Corpus, share: float) -> None:
     if rejected > _FEW_REJECTED or not share:
         raise ShardwiseError(
             f"{rejected:,} of {read:,} records were rejected, so nothing was published. The first: "
-            f"{corpus.first_rejected}. Mend the input, or allow more than {share:.0%} "
+            f"{corpus.first_rejected}. Mend the input, or allow more than {100 * share:g}% "
             "with --set read.max_rejected=1."
         )

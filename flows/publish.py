@@ -18,6 +18,7 @@ from ..infra.manifest import (
 from ..infra.shards import Piece
 from ..tasks.corpus import Corpus
 from ..tasks.match.files import Duplicates
+from .checks import mention_json_columns
 from .loop import ShardLoop
 from .report import make_digest, write_report
 from .run import Run
@@ -93,6 +94,7 @@ def publish(
     write_report(run, manifest, by_source, digest)
     run.output.publish(manifest, built)
     loop.cache.prune()
+    mention_json_columns(run, manifest)
     for uri, cause in plan.damaged.items():
         run.observer.warn(f"left out {uri}, which is damaged: {cause}")
     return manifest
