@@ -31,8 +31,9 @@ class Plan:
         return sum(file.size * (_INFLATION if file.uri in packed else 1) for file in self.files)
 
     def output_format(self, chosen: OutputFormat | None) -> OutputFormat:
-        all_parquet = {format.name for format in self.formats.values()} == {"parquet"}
-        return chosen or ("parquet" if all_parquet else "jsonl")
+        empty = {file.uri for file in self.files if not file.size}  # such as a job's marker
+        names = {format.name for uri, format in self.formats.items() if uri not in empty}
+        return chosen or ("parquet" if names == {"parquet"} else "jsonl")
 
 
 def make_plan(recipe: Recipe, output: Output) -> Plan:

@@ -13,6 +13,7 @@ from .storage import FileInfo
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _DOCUMENT = re.compile(r".*\.(md|markdown|rst)", re.IGNORECASE)
+_ASSET = re.compile(r".*\.(png|jpe?g|gif|svg|webp|ico|pdf|html?|css|js|py|ipynb|sh|bat|toml)", re.IGNORECASE)
 _NOT_DATA = {
     reason: re.compile(pattern, re.IGNORECASE)
     for reason, pattern in {
@@ -187,11 +188,12 @@ class _Walk:
         return not reason
 
     def _without_documents(self, found: list[FileInfo]) -> list[FileInfo]:
-        """Markdown beside data describes the data. Alone, it is the data."""
-        data = [info for info in found if not _DOCUMENT.fullmatch(info.uri)]
-        if data:
-            self.skipped += [Skipped(i.uri, "documentation") for i in found if _DOCUMENT.fullmatch(i.uri)]
-        return data or found
+        """Markdown beside data describes the data. Alone, or with only pictures and code, it is the data."""
+        others = [info for info in found if not _DOCUMENT.fullmatch(info.uri)]
+        if all(_ASSET.fullmatch(info.uri) for info in others):
+            return found
+        self.skipped += [Skipped(i.uri, "documentation") for i in found if _DOCUMENT.fullmatch(i.uri)]
+        return others
 
 
 def _identity(uri: str) -> str:

@@ -178,6 +178,52 @@ def test_fields_that_change_shape_reach_parquet_in_any_order(tmp_path, out, seed
     assert table["tags"].to_pylist() == [record["tags"] for record in records]
 
 
+@pytest.mark.parametrize(
+    "kind", [pa.binary(), pa.large_binary(), pa.binary_view(), pa.dictionary(pa.int8(), pa.binary())]
+)
+def test_text_stored_as_binary_reaches_json_as_text(tmp_path, out, kind):
+    table = pa.table({"text": pa.array(["café".encode(), b"\xff", b"tea"], kind), "blob": [b"abc"] * 3})
+    with pa.ipc.new_file(source := tmp_path / "in.arrow", table.schema) as file:
+        file.write_table(table)
+    inline.curate([source], out)
+    assert kept(out) == [{"text": "café", "blob": "YWJj"}, {"text": "tea", "blob": "YWJj"}]
+
+
+def test_nested_binary_text_stays_text_beside_a_source_of_strings(tmp_path, out):
+    pq.write_table(pa.table({"page": [{"body": b"one", "notes": [b"n"]}]}), source := tmp_path / "a.parquet")
+    other = write_jsonl(tmp_path / "b.jsonl", [{"page": {"body": "two"}}])
+    inline.curate([source, other], out, text_field="page.body", output_format="parquet")
+    assert [json.loads(page)["body"] for page in table_of(out)["page"].to_pylist()] == ["one", "two"]
+
+
+def test_a_column_that_becomes_json_text_is_named(tmp_path, out, caplog):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"text": "a", "year": 1}, {"text": "b", "year": "late"}])
+    inline.curate([source], out, output_format="parquet")
+    assert "which hold JSON text: year." in caplog.text
+
+
+def test_an_empty_file_among_parquet_leaves_the_output_parquet(tmp_path, out):
+    marker = save(tmp_path / "in/DONE", b"")
+    pq.write_table(pa.table({"text": ["a"]}), marker.with_name("a.parquet"))
+    assert inline.curate([marker.parent], out).output_format == "parquet"
+
+
+def test_markdown_beside_its_pictures_is_the_data(tmp_path, out):
+    save(tmp_path / "in/guide.md", b"# Guide\n\nWords.")
+    save(tmp_path / "in/logo.png", b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
+    inline.curate([tmp_path / "in"], out, read={"text_unit": "file"})
+    assert kept(out) == [{"text": "# Guide\n\nWords."}]
+
+
+def test_small_sources_in_one_shard_keep_their_own_counts_and_order(tmp_path, out):
+    contents = [["a", "b", "a"], [], ["a", {"text": None}, "c"], ["c"]]
+    sources = [write_jsonl(tmp_path / f"{n}.jsonl", texts, f"{n}-") for n, texts in enumerate(contents)]
+    manifest = inline.curate(sources, out)
+    counts = [(s.counts.kept, s.counts.removed, s.counts.rejected) for s in manifest.sources]
+    assert counts == [(2, 1, 0), (0, 0, 0), (1, 1, 1), (0, 1, 0)]
+    assert [row["id"] for row in removed(out)] == ["0-2", "2-0", "3-0"]
+
+
 @pytest.mark.parametrize("format", ["jsonl", "jsonl.gz", "jsonl.zst", "parquet"])
 def test_datasets_loads_the_output(tmp_path, out, format):
     datasets = pytest.importorskip("datasets")
