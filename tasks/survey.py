@@ -9,6 +9,7 @@ from typing import Any
 
 from ..infra.errors import InputError
 from ..infra.formats.batch import Batch
+from ..infra.formats.table_files import open_table
 from ..infra.shards import Extent, Facts, Job, Piece, Span, Stage, cache_key
 from ..infra.sizes import MB
 from .sources import Readers, Source, guarded, unpack_stage
@@ -28,7 +29,13 @@ Sample = list[dict[str, Any]]
 
 def survey_stage(sources: Sequence[Source], wanted: Sequence[str]) -> Stage:
     extents = [
-        Extent(cache_key(source.key, wanted), source.uri, 1, min(source.file.size, _SAMPLE_BYTES), source)
+        Extent(
+            cache_key(source.key, wanted, _is_read_through(source)),
+            source.uri,
+            1,
+            source.file.size if _is_read_through(source) else min(source.file.size, _SAMPLE_BYTES),
+            source,
+        )
         for source in sources
     ]
     return Stage("survey", extents, functools.partial(_survey, wanted), needs=unpack_stage, lasting=True)
@@ -41,11 +48,25 @@ def surveyed(piece: Piece) -> Source:
     return replace(piece.span.extent.subject, **facts)
 
 
+def _is_read_through(source: Source) -> bool:
+    """The scan reads only some columns. Damage in the others would show in `write`, too late to skip it."""
+    return source.options.skip_damaged and source.format.tabular and source.format.direct
+
+
+def _read_through(uri: str, job: Job) -> None:
+    with open_table(uri) as table:
+        for group, rows in enumerate(table.group_rows):
+            for _ in table.batches(group, None, job.batch_bytes) if rows else ():
+                job.progress(0)
+
+
 def _survey(wanted: Sequence[str], job: Job) -> list[Facts]:
     readers = Readers(job.given)
 
     def survey(span: Span) -> Facts:
         source: Source = span.extent.subject
+        if _is_read_through(source):
+            _read_through(source.uri, job)
         reader = readers.open(source, largest_record=_LARGEST_SAMPLED)
         length, size = reader.extent()
         samples = _samples(reader.read(0, length, _BATCH_BYTES), job)

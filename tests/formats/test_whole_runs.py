@@ -107,6 +107,19 @@ def test_joined_archives_are_read_whole_and_a_short_one_publishes_nothing(tmp_pa
     assert kept_ids(out) == ["r0", 0, 1, 2, 3, 4]
 
 
+def test_damage_in_a_column_that_holds_no_text_can_be_skipped(tmp_path, out):
+    table = pa.table({name: [f"{name} {n}" for n in range(20_000)] for name in ("text", "url")})
+    pq.write_table(table, bad := tmp_path / "b.parquet", row_group_size=5000, write_page_checksum=True)
+    content, column = bytearray(bad.read_bytes()), pq.read_metadata(bad).row_group(2).column(1)
+    content[column.dictionary_page_offset + 500] ^= 0xFF
+    sources = [write_jsonl(tmp_path / "a.jsonl", ["good"]), save(bad, content)]
+    with pytest.raises(ShardwiseError, match=r"b\.parquet is damaged"):
+        inline.curate(sources, out, steps="exact")
+    manifest = inline.curate(sources, out, steps="exact", read={"skip_damaged": True})
+    assert [bool(source.damaged) for source in manifest.sources] == [False, True]
+    assert kept_ids(out) == ["r0"]
+
+
 def test_five_thousand_tiny_files_make_a_few_tasks(tmp_path, out):
     for n in range(5000):
         save(tmp_path / f"in/{n:04}.jsonl", b'{"id": %d, "text": "text %d"}\n' % (n, n % 4000))
