@@ -1,6 +1,7 @@
 """What a chat consists of, in the shapes that data sets give it."""
 
 import ast
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -49,9 +50,12 @@ def slots(holder: Any, key: str | int, in_arguments: bool = False) -> Iterator[S
 
 
 def canonical(value: Any) -> Any:
-    """A value without what a trip through Parquet changes: null keys, key order, 1 as 1.0."""
+    """A value without what a trip through Parquet changes: null keys, key order, 1 as 1.0, text as binary."""
     if type(value) is str:
         return value
+    if type(value) is bytes:
+        with contextlib.suppress(UnicodeDecodeError):
+            return value.decode()
     if isinstance(value, dict):
         return {key: canonical(value[key]) for key in sorted(value) if value[key] is not None}
     if isinstance(value, list):

@@ -53,6 +53,11 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
         return _check(sample, tuple(dict.fromkeys(wanted)))
     if not sample:
         return ("text",), ()
+    if len(sample) == 1 and _holds_columns(sample[0]):
+        raise LookupError(
+            "it seems to hold whole columns in one record. Save one object for each record, "
+            "or insist on this one with --text-field."
+        )
     # A field that only a stray record has is no rival to one that most have.
     counts = Counter(name for record in sample for name, value in record.items() if _is_text(value))
     found = {choice: max(counts[name] for name in choice[0]) for choice in _candidates(sample, counts)}
@@ -73,6 +78,14 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str | bytes | list)
+
+
+def _holds_columns(record: dict[str, Any]) -> bool:
+    """Whether it is a table as `{"id": [...], "text": [...]}`, which would pass for one long chat."""
+    lengths = {len(value) if isinstance(value, list) else 0 for value in record.values()}
+    if len(lengths) != 1 or min(lengths) < 2 or any(role_of(name) == "chat" for name in record):
+        return False
+    return any(isinstance(value[0], str) for value in record.values())
 
 
 def _candidates(sample: Sample, counts: Counter[str]) -> Iterator[Choice]:

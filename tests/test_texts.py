@@ -102,6 +102,16 @@ def test_a_record_without_text_is_rejected(record, state):
 
 def test_text_stored_as_binary_is_text():
     assert text_of({"text": "é".encode()}).whole == "é"
+    assert text_of(chat(turn(b"system", b"s"), turn(b"user", "é".encode()))) == text_of(
+        chat(turn("system", "s"), turn("user", "é"))
+    )
+
+
+def test_a_table_saved_as_columns_is_not_taken_for_one_record():
+    table = {"id": [1, 2], "text": ["a", "b"]}
+    with pytest.raises(InputError, match="whole columns"):
+        text_of(table)
+    assert text_of(table, "text").body == text_of(table | {"id": 1}).body == "a\nb"
 
 
 @pytest.mark.parametrize(
