@@ -118,10 +118,10 @@ def is_alive(process: psutil.Process) -> bool:
 def _query(out: Path, sql: str) -> list[tuple[str, ...]]:
     try:
         with contextlib.closing(
-            sqlite3.connect(f"file:{out}/.shardwise/state.db?mode=ro", uri=True)
+            sqlite3.connect(f"file:{out}/.shardwise/state.db?mode=ro", uri=True, timeout=0.01)
         ) as state:
             return state.execute(sql).fetchall()
-    except sqlite3.OperationalError:  # not made yet
+    except sqlite3.OperationalError:  # not made yet, or being written
         return []
 
 

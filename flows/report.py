@@ -56,7 +56,8 @@ def write_report(run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]]
 
 
 def _heavy_losses(fates: Mapping[str, Counter[str]]) -> list[str]:
-    heavy = [(uri, counts) for uri, counts in fates.items() if 2 * counts["kept"] < counts.total()]
+    # A source of one record, such as a text file, is only ever kept or lost whole.
+    heavy = [(uri, counts) for uri, counts in fates.items() if counts.total() > max(1, 2 * counts["kept"])]
     heavy.sort(key=lambda source: source[1]["kept"] - source[1].total())
     warnings = []
     for uri, counts in heavy[:_SOURCES_NAMED]:

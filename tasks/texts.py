@@ -158,6 +158,8 @@ def find_fields(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str
 def record_id(record: dict[str, Any], id_field: str) -> str | None:
     """The id as text that UTF-8 can hold; None when it is missing or null."""
     value = value_at(record, id_field) if "." in id_field else record.get(id_field)
+    if type(value) is bytes:
+        value = _decoded(value)
     if type(value) is str:
         return value if value.isascii() else json_codec.escape_surrogates(value)
     if type(value) is int:

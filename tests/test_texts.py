@@ -132,7 +132,7 @@ def test_dotted_paths(record, path):
 
 @pytest.mark.parametrize(
     ("value", "expected"),
-    [("007", "007"), (0, "0"), (2.5, "2.5"), ("", ""), ("\ud800", "\\ud800"), (None, None)],
+    [("007", "007"), (b"a1", "a1"), (0, "0"), (2.5, "2.5"), ("", ""), ("\ud800", "\\ud800"), (None, None)],
 )
 def test_ids_are_strings(value, expected):
     assert record_id({"id": value}, "id") == expected

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import io
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeAlias, cast
 
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 from isal import igzip
 
 from .. import storage
+from ..errors import InputError
 from . import columns, json_codec, offsets, streams
 from .options import OutputFormat
 from .streams import zstd
@@ -40,6 +42,10 @@ _COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
 def _as_lines(chunk: Chunk) -> bytes:
     if not isinstance(chunk, pa.RecordBatch):
         return chunk
+    if repeated := [name for name, count in Counter(chunk.schema.names).items() if count > 1]:
+        raise InputError(
+            f"A source has several columns named {repeated[0]!r}; JSON can hold only one. Rename them."
+        )
     return "".join([json_codec.encode(record) + "\n" for record in columns.rows(chunk)]).encode()
 
 

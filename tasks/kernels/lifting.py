@@ -139,7 +139,7 @@ def _unescape(
                 continue
             # The ordinary bytes below the lowest mark are already copied.
             below = (marks ^ (marks - np.uint64(1))) >> np.uint64(8) & _ONES
-            plain = np.int64(below * _ONES >> np.uint64(56))
+            plain = int(np.int64(below * _ONES >> np.uint64(56)))
             at, place = at + plain, place + plain
         byte, size = data[np.uint64(at)], 1
         if byte == _QUOTE:
@@ -174,7 +174,7 @@ def _marks(eight: np.uint64) -> np.uint64:
 @njit
 def _well_formed(data: Bytes, at: int, stop: int) -> int:
     """The size of the character here; 0 for a control, or for bytes that strict UTF-8 forbids."""
-    lead = np.int64(data[np.uint64(at)])
+    lead = int(np.int64(data[np.uint64(at)]))
     if lead < 0x80:
         return int(lead >= _SPACE)
     size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
@@ -182,7 +182,7 @@ def _well_formed(data: Bytes, at: int, stop: int) -> int:
         return 0
     code = lead & 0x7F >> size
     for step in range(1, size):
-        byte = np.int64(data[np.uint64(at + step)])
+        byte = int(np.int64(data[np.uint64(at + step)]))
         if byte & 0xC0 != 0x80:
             return 0
         code = code << 6 | byte & 0x3F

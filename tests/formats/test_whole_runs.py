@@ -252,3 +252,10 @@ def test_real_chats_and_crawls_need_no_flags(tmp_path):
         counts = inline.curate([source], tmp_path / source.name).counts
         assert counts.kept > 0, source
         assert counts.rejected == 0, source
+
+
+def test_a_repeated_column_is_never_dropped_in_silence(tmp_path, out):
+    table = pa.Table.from_arrays([pa.array(["a"]), pa.array([1]), pa.array([2])], names=["text", "n", "n"])
+    pq.write_table(table, source := tmp_path / "in.parquet")
+    with pytest.raises(InputError, match="several columns named 'n'"):
+        inline.curate([source], out, output_format="jsonl")
