@@ -16,7 +16,7 @@ Eights = NDArray[np.uint64]
 
 _QUOTE, _BACKSLASH, _COLON, _SPACE, _U = b'"\\: u'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
-_ONES = np.uint64(0x0101010101010101)
+_ONES, _HIGHS, _QUOTES, _BACKSLASHES = (np.uint64(0x0101010101010101 * n) for n in b'\x01\x80"\\')
 
 _ESCAPES = np.zeros(256, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
@@ -76,11 +76,13 @@ def _lift(
         begin = _next_value(data, start, stop, key, 0)
         if not 0 <= begin < stop or data[begin] != _QUOTE:
             return False
-        end, written, following = _unescape(data, eights, begin + 1, stop, out, out_eights, offsets[line])
-        # Of a key that comes twice, parsers take the last.
-        if end < 0 or _next_value(data, end + 1, stop, key, 1) >= 0:
+        end, written = _unescape(data, eights, begin + 1, stop, out, out_eights, offsets[line])
+        if end < 0 or not _well_formed(data, begin + 1, end + 1):
             return False
-        offsets[line + 1], characters[line] = written, written - offsets[line] - following
+        # Of a key that comes twice, parsers take the last.
+        if _next_value(data, end + 1, stop, key, 1) >= 0:
+            return False
+        offsets[line + 1], characters[line] = written, _characters(out, offsets[line], written)
         place = rest_offsets[line]
         for first, beyond in (start, begin + 1), (end, stop):
             for at in range(first, beyond):
@@ -127,66 +129,56 @@ def _after_spaces(data: Bytes, at: int, stop: int) -> int:
 @njit
 def _unescape(
     data: Bytes, eights: Eights, at: int, stop: int, out: Bytes, out_eights: Eights, place: int
-) -> tuple[int, int, int]:
-    """Returns the closing quote's place or -1, the end in `out`, and how many bytes continue others."""
-    following = 0
+) -> tuple[int, int]:
+    """Returns the place of the closing quote, or -1, and how far `out` is filled."""
     while at < stop:
         if at + 8 <= stop:
             eight = out_eights[np.uint64(place)] = eights[np.uint64(at)]
-            marks = _marks(eight)
+            # The high bit of the first quote or backslash, and perhaps of later bytes.
+            quotes, backslashes = eight ^ _QUOTES, eight ^ _BACKSLASHES
+            marks = (quotes - _ONES | backslashes - _ONES) & ~eight & _HIGHS
             if not marks:
                 at, place = at + 8, place + 8
                 continue
-            # The ordinary bytes below the lowest mark are already copied.
             below = (marks ^ (marks - np.uint64(1))) >> np.uint64(8) & _ONES
-            plain = int(np.int64(below * _ONES >> np.uint64(56)))
-            at, place = at + plain, place + plain
-        byte, size = data[np.uint64(at)], 1
+            copied = int(np.int64(below * _ONES >> np.uint64(56)))
+            at, place = at + copied, place + copied
+        byte = data[np.uint64(at)]
         if byte == _QUOTE:
-            return at, place, following
-        if byte == _BACKSLASH:
-            if at + 1 < stop and _ESCAPES[data[at + 1]]:
-                out[place] = _ESCAPES[data[at + 1]]
-                at += 2
-            else:
-                code, at = _code_point(data, at, stop)
-                size = _encode(code, out, place)
+            return at, place
+        if byte != _BACKSLASH:
+            out[place] = byte
+            at, place = at + 1, place + 1
+        elif at + 1 < stop and _ESCAPES[data[np.uint64(at + 1)]]:
+            out[np.uint64(place)] = _ESCAPES[data[np.uint64(at + 1)]]
+            at, place = at + 2, place + 1
         else:
-            size = _well_formed(data, at, stop)
-            for step in range(size):
-                out[np.uint64(place + step)] = data[np.uint64(at + step)]
-            at += size
-        if not size:
-            break
-        place, following = place + size, following + size - 1
-    return -1, place, following
+            code, at = _code_point(data, at, stop)
+            if not _size(code):
+                break
+            place += _encode(code, out, place)
+    return -1, place
 
 
 @njit
-def _marks(eight: np.uint64) -> np.uint64:
-    """The high bit of the first byte that is a quote, a backslash, a control or not ASCII, and maybe more."""
-    quotes, backslashes = eight ^ _ONES * np.uint64(_QUOTE), eight ^ _ONES * np.uint64(_BACKSLASH)
-    return (
-        eight | eight - _ONES * np.uint64(_SPACE) | quotes - _ONES | backslashes - _ONES
-    ) & _ONES << np.uint64(7)
+def _well_formed(data: Bytes, start: int, stop: int) -> bool:
+    """Whether this is strict UTF-8 without controls, judging each byte by the three before it. No branch."""
+    wrong = False
+    for at in range(start, stop):
+        byte, last = data[np.uint64(at)], data[np.uint64(at - 1)]
+        due = (last >= 0xC0) | (data[np.uint64(at - 2)] >= 0xE0) | (data[np.uint64(at - 3)] >= 0xF0)
+        wrong |= (due != (byte & 0xC0 == 0x80)) | (byte < _SPACE) | (byte & 0xFE == 0xC0) | (byte > 0xF4)
+        wrong |= (last == 0xE0) & (byte < 0xA0) | (last == 0xF0) & (byte < 0x90)  # overlong
+        wrong |= (last == 0xED) & (byte >= 0xA0) | (last == 0xF4) & (byte >= 0x90)  # no character
+    return not wrong
 
 
 @njit
-def _well_formed(data: Bytes, at: int, stop: int) -> int:
-    """The size of the character here; 0 for a control, or for bytes that strict UTF-8 forbids."""
-    lead = int(np.int64(data[np.uint64(at)]))
-    if lead < 0x80:
-        return int(lead >= _SPACE)
-    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
-    if not 0xC2 <= lead <= 0xF4 or at + size > stop:
-        return 0
-    code = lead & 0x7F >> size
-    for step in range(1, size):
-        byte = int(np.int64(data[np.uint64(at + step)]))
-        if byte & 0xC0 != 0x80:
-            return 0
-        code = code << 6 | byte & 0x3F
-    return size if _size(code) == size else 0
+def _characters(data: Bytes, start: int, stop: int) -> int:
+    count = np.uint32(0)
+    for at in range(start, stop):
+        count = np.uint32(count + (data[np.uint64(at)] & 0xC0 != 0x80))
+    return int(count)
 
 
 @njit
