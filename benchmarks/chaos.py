@@ -136,6 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or runs would ignore it in a background job
     with tempfile.TemporaryDirectory() as folder:
         chaos, rounds = Chaos(arguments.corpus.absolute(), Path(folder), arguments.seed), 0
         while chaos.kills.total() < arguments.kills:

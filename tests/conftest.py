@@ -1,6 +1,7 @@
 """Heavy imports stay inside fixtures, so that the kernel tests run where only NumPy and Numba exist."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -17,6 +18,8 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     XDG_STATE_HOME=_HOME.name,
 )
+# A shell has its background jobs ignore Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_unconfigure():
