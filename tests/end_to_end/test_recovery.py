@@ -177,7 +177,10 @@ def test_chaos_ends_with_the_calm_bytes(shardwise, tmp_path):
     chaos = Chaos(source, tmp_path, seed=1, env=shardwise.environment)
 
     plan = ["scan", "exact-bucket", "fuzzy-band", "fuzzy-settle", "write", "publish"]
-    chaos.round("out", [(stage, "driver" if stage == "fuzzy-band" else "worker") for stage in plan])
+    for out in "abcd":  # a kill can come too late for a short stage
+        chaos.round(out, [(stage, "driver" if stage == "fuzzy-band" else "worker") for stage in plan])
+        assert result(tmp_path / out) == result(tmp_path / "calm")
+        if chaos.kills.total() >= 4:
+            break
 
     assert chaos.kills.total() >= 4
-    assert result(tmp_path / "out") == result(tmp_path / "calm")
