@@ -54,8 +54,11 @@ def mark_crashed(task: Task[..., Any], task_run_id: UUID, name: str, cause: str)
     try:
         try:
             flow.client.set_task_run_state(task_run_id, state, force=True)
-        except ObjectNotFound:  # it died before its start was recorded
-            flow.client.create_task_run(task, flow.flow_run.id, str(task_run_id), id=task_run_id, name=name)
+        except (ObjectNotFound, httpx.HTTPStatusError):  # it died before its start was recorded
+            with contextlib.suppress(PrefectException, httpx.HTTPStatusError):  # which may be so by now
+                flow.client.create_task_run(
+                    task, flow.flow_run.id, str(task_run_id), id=task_run_id, name=name
+                )
             flow.client.set_task_run_state(task_run_id, state, force=True)
     except (PrefectException, httpx.HTTPError) as error:
         logger.info("Could not mark %s as crashed: %s", name, error)

@@ -5,6 +5,7 @@ import json
 import resource
 import signal
 import sqlite3
+import uuid
 
 import httpx
 import inline
@@ -184,3 +185,19 @@ def test_chaos_ends_with_the_calm_bytes(shardwise, tmp_path):
             break
 
     assert chaos.kills.total() >= 4
+
+
+def test_a_task_that_died_before_prefect_heard_of_it_shows_as_crashed(prefect_url, tmp_path, caplog):
+    from prefect import flow
+
+    from shardwise.infra.cluster import prefect_api
+    from shardwise.infra.cluster.task import run_shard
+
+    @flow
+    def bereaved(output):
+        prefect_api.mark_crashed(run_shard, uuid.uuid4(), "scan 1", "killed by SIGKILL")
+
+    with caplog.at_level("INFO", "shardwise"), prefect_api.settings({"PREFECT_API_URL": prefect_url}):
+        bereaved(str(tmp_path))
+        prefect_api.flush()
+    assert task_states(prefect_url, tmp_path) == ["CRASHED"], caplog.text
