@@ -28,7 +28,7 @@ test: install-dev
 # transformers holds the environment at tokenizers 0.23, so 1.x goes in a folder that comes first on the path.
 test-tokenizers-1: install-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/tokenizers-1 'tokenizers==1.0.*'
-	PYTHONPATH=$(CURDIR)/build/tokenizers-1 $(BIN)/pytest tests/tokens
+	PYTHONPATH=$(CURDIR)/build/tokenizers-1 $(BIN)/pytest tests/tasks/steps/tokenize tests/flows/cli/test_export.py
 
 # The folders import each other relatively, so mypy must see them inside a package named shardwise.
 lint: install-dev

@@ -15,11 +15,11 @@ OWN_WORDS = {"distinct": WORDS, "near-copies": 2, "template": 99}
 
 
 def pages(kind: str, count: int) -> Iterator[str]:
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     vocabulary = np.array([f"w{n:x}" for n in range(100_000)], object)
-    common = chance.choice(vocabulary, WORDS)[: WORDS - OWN_WORDS[kind]].tolist()
+    common = rng.choice(vocabulary, WORDS)[: WORDS - OWN_WORDS[kind]].tolist()
     for _ in range(count):
-        yield " ".join(common + chance.choice(vocabulary, OWN_WORDS[kind]).tolist())
+        yield " ".join(common + rng.choice(vocabulary, OWN_WORDS[kind]).tolist())
 
 
 if __name__ == "__main__":

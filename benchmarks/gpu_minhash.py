@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from minhash_kernel import batches
 
-from shardwise.tasks.kernels import minhash
-from shardwise.tasks.kernels.minhash_cuda import Signer
+from shardwise.tasks.kernels.dedup import minhash
+from shardwise.tasks.kernels.dedup.minhash_cuda import Signer
 
 
 def packed(path: str, field: str, size: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:

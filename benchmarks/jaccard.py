@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 import scipy.sparse
 
-from shardwise.tasks.kernels.minhash import MIN_WORDS, SHINGLE_WORDS
-from shardwise.tasks.kernels.words import word_hashes
+from shardwise.tasks.kernels.dedup.minhash import MIN_WORDS, SHINGLE_WORDS
+from shardwise.tasks.kernels.text.words import word_hashes
 
 Pair = tuple[int, int, float]  # the earlier text, the later one, their similarity
 

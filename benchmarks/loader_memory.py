@@ -28,10 +28,10 @@ def build(folder: Path, records: int, sets: int, tokenizer: str) -> None:
     from usage import run_shardwise
 
     folder.mkdir()
-    chance, source = random.Random(0), folder / "in.jsonl"
+    rng, source = random.Random(0), folder / "in.jsonl"
     with source.open("w") as file:
         for n in range(records):
-            query, passage = (" ".join(chance.choices(WORDS, k=count)) for count in (8, 40))
+            query, passage = (" ".join(rng.choices(WORDS, k=count)) for count in (8, 40))
             file.write(json.dumps({"id": n, "query": query, "passage": passage}) + "\n")
     flags = ["--text-field", "passage", "--steps", "tokenize", "--set", f"tokenize.tokenizer={tokenizer}"]
     run_shardwise(source, folder / "out", *flags)
@@ -63,12 +63,12 @@ def hugging_face(folder: Path, sets: int, batch: int) -> Iterator[int]:
     import numpy as np
 
     cached = datasets.Dataset.from_json(str(folder / "in.jsonl"), cache_dir=str(folder / "cache"))
-    opened, chance = [], np.random.default_rng(0)
+    opened, rng = [], np.random.default_rng(0)
     for n in range(sets):
         os.link(cached.cache_files[0]["filename"], folder / f"set-{n}.arrow")
         opened.append(datasets.Dataset.from_file(str(folder / f"set-{n}.arrow")))
-    orders = [chance.permutation(len(dataset)) for dataset in opened]
-    for turn in chance.permutation(sets * (len(cached) // batch)).tolist():
+    orders = [rng.permutation(len(dataset)) for dataset in opened]
+    for turn in rng.permutation(sets * (len(cached) // batch)).tolist():
         start, n = turn // sets * batch, turn % sets
         yield len(opened[n][orders[n][start : start + batch].tolist()]["id"])
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import fsspec
 import numpy as np
 
-from shardwise.tasks.kernels import minhash
+from shardwise.tasks.kernels.dedup import minhash
 
 BATCH_BYTES = 8_000_000
 

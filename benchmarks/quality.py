@@ -13,9 +13,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from shardwise.infra.formats.writers import read_records
+from shardwise.infra.output.writers import read_records
+from shardwise.tasks.step import Removal
 from shardwise.tasks.steps import Quality
-from shardwise.tasks.steps.base import Removal
 
 TARGET = 50
 

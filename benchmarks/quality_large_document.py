@@ -8,7 +8,7 @@ from pathlib import Path
 
 from usage import run_shardwise
 
-from shardwise.infra.formats.writers import read_records
+from shardwise.infra.output.writers import read_records
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -21,20 +21,20 @@ LEAST_RECALL = 0.995
 
 def one_cluster(count: int) -> np.ndarray:
     """A quarter are copies, or copies of copies, at cosines on both sides of the threshold."""
-    chance = np.random.default_rng(0)
-    vectors = scattered(chance, count - 2 * (count // 8), WIDTH)
+    rng = np.random.default_rng(0)
+    vectors = scattered(rng, count - 2 * (count // 8), WIDTH)
     for _ in range(2):
-        originals = vectors[chance.integers(len(vectors), size=count // 8)]
+        originals = vectors[rng.integers(len(vectors), size=count // 8)]
         # Brute force and the step may round differently, so no planted pair lies at the very threshold.
-        cosines = chance.uniform(0.92, 0.999, len(originals))
+        cosines = rng.uniform(0.92, 0.999, len(originals))
         cosines[abs(cosines - THRESHOLD) < 1e-5] += 2e-5
-        vectors = np.concatenate([vectors, near(chance, originals, cosines)])
-    return chance.permutation(vectors)
+        vectors = np.concatenate([vectors, near(rng, originals, cosines)])
+    return rng.permutation(vectors)
 
 
 def near_copies(count: int) -> np.ndarray:
-    chance = np.random.default_rng(0)
-    return near(chance, np.repeat(scattered(chance, 1, WIDTH), count, axis=0), 0.99)
+    rng = np.random.default_rng(0)
+    return near(rng, np.repeat(scattered(rng, 1, WIDTH), count, axis=0), 0.99)
 
 
 def planted(count: int, twins: dict[int, int]) -> Iterator[np.ndarray]:
@@ -42,10 +42,10 @@ def planted(count: int, twins: dict[int, int]) -> Iterator[np.ndarray]:
 
     The cosines are even from 0.951 to 0.999. As many decoys, from 0.90 to 0.949, must be kept.
     """
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     spare, places = np.zeros((0, WIDTH), np.float32), np.zeros(0, np.int64)
     for first in range(0, count, BLOCK):
-        block = scattered(chance, size := min(BLOCK, count - first), WIDTH)
+        block = scattered(rng, size := min(BLOCK, count - first), WIDTH)
         pairs = size * PLANTED // BLOCK
         # Each original is used once, and a few are held back so that pairs reach across the whole input.
         offered = 2 * pairs + pairs // 10
@@ -53,9 +53,9 @@ def planted(count: int, twins: dict[int, int]) -> Iterator[np.ndarray]:
             np.concatenate([spare, block[:offered]]),
             np.append(places, first + np.arange(offered)),
         )
-        used = chance.choice(len(spare), 2 * pairs, replace=False)
-        cosines = np.append(chance.uniform(0.90, 0.949, pairs), chance.uniform(0.951, 0.999, pairs))
-        block[size - 2 * pairs :] = near(chance, spare[used], cosines)
+        used = rng.choice(len(spare), 2 * pairs, replace=False)
+        cosines = np.append(rng.uniform(0.90, 0.949, pairs), rng.uniform(0.951, 0.999, pairs))
+        block[size - 2 * pairs :] = near(rng, spare[used], cosines)
         twins.update(
             zip(range(first + size - pairs, first + size), places[used[pairs:]].tolist(), strict=True)
         )

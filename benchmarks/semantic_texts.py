@@ -14,10 +14,10 @@ import numpy as np
 from semantic_files import twins_in, write_parquet
 from usage import run_shardwise
 
-from shardwise.tasks.semantic.encoder import encoder_of
-from shardwise.tasks.semantic.model import find_model
-from shardwise.tasks.steps.semantic import Semantic
-from shardwise.tasks.texts import find_fields
+from shardwise.tasks.records.texts import find_fields
+from shardwise.tasks.steps.semantic.encoder import encoder_of
+from shardwise.tasks.steps.semantic.model import find_model
+from shardwise.tasks.steps.semantic.step import Semantic
 
 MOST_MISSED = 0.01
 EQUIVALENT = 4  # on the scale of SemEval STS: "mostly equivalent, but some unimportant details differ"

@@ -10,14 +10,14 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def scattered(chance: np.random.Generator, count: int, width: int) -> np.ndarray:
+def scattered(rng: np.random.Generator, count: int, width: int) -> np.ndarray:
     """Without any structure, which is the hardest case for clustering."""
-    return unit(chance.standard_normal((count, width), np.float32))
+    return unit(rng.standard_normal((count, width), np.float32))
 
 
-def near(chance: np.random.Generator, vectors: np.ndarray, cosines: np.ndarray | float) -> np.ndarray:
+def near(rng: np.random.Generator, vectors: np.ndarray, cosines: np.ndarray | float) -> np.ndarray:
     """For each unit vector, another at exactly that cosine."""
-    noise, along = scattered(chance, *vectors.shape), np.reshape(cosines, (-1, 1))
+    noise, along = scattered(rng, *vectors.shape), np.reshape(cosines, (-1, 1))
     across = unit(noise - (noise * vectors).sum(axis=1, keepdims=True) * vectors)
     return unit(along * vectors + np.sqrt(1 - along**2) * across)
 

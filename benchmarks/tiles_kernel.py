@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from semantic_vectors import near, scattered
 
-from shardwise.tasks.kernels.tiles import Tiling, earliest_similar
+from shardwise.tasks.kernels.vectors.tiles import Tiling, earliest_similar
 
 TARGET = 0.7
 
@@ -54,13 +54,13 @@ def main() -> None:
         parser.error("torch finds no GPU")
     torch.set_num_threads(1)  # as in a worker
 
-    count, chance = (
+    count, rng = (
         arguments.vectors or (1 << 14 if arguments.device == "cpu" else 1 << 16),
         np.random.default_rng(0),
     )
-    queries, keys = scattered(chance, count, arguments.width), scattered(chance, count, arguments.width)
-    copies = chance.choice(count, count // 10, replace=False)
-    queries[copies] = near(chance, keys[chance.integers(count, size=len(copies))], 0.97)
+    queries, keys = scattered(rng, count, arguments.width), scattered(rng, count, arguments.width)
+    copies = rng.choice(count, count // 10, replace=False)
+    queries[copies] = near(rng, keys[rng.integers(count, size=len(copies))], 0.97)
     print(f"{count:,} x {count:,} vectors of {arguments.width} on {arguments.device}; a tenth have a twin")
     chosen = Tiling.of(arguments.device)
     precisions = dict.fromkeys([chosen.precision, torch.float32])

@@ -7,10 +7,10 @@ import zlib
 import numpy as np
 import tokenizers
 
-from shardwise.infra.formats.writers import read_records
-from shardwise.tasks.steps.tokenize import Tokenize
-from shardwise.tasks.tokenize import cutting
-from shardwise.tasks.tokenize.adapter import Adapter
+from shardwise.infra.output.writers import read_records
+from shardwise.tasks.steps.tokenize import cutting
+from shardwise.tasks.steps.tokenize.adapter import Adapter
+from shardwise.tasks.steps.tokenize.step import Tokenize
 
 TOKENIZERS = [
     "openai-community/gpt2",

@@ -11,11 +11,11 @@ import numpy as np
 import tokenizers
 from usage import run_shardwise
 
-from shardwise.infra.formats.writers import read_records
+from shardwise.infra.output.writers import read_records
 from shardwise.infra.sizes import parse_size
 from shardwise.loader import Tokens
-from shardwise.tasks.steps.tokenize import Tokenize
-from shardwise.tasks.tokenize.spec import BYTE_LEVEL
+from shardwise.tasks.steps.tokenize.spec import BYTE_LEVEL
+from shardwise.tasks.steps.tokenize.step import Tokenize
 
 TOKENIZER = "openai-community/gpt2"
 

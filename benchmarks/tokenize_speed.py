@@ -16,8 +16,8 @@ from pathlib import Path
 import tokenizers
 from usage import run_shardwise
 
-from shardwise.infra.formats.writers import read_records
-from shardwise.tasks.steps.tokenize import Tokenize
+from shardwise.infra.output.writers import read_records
+from shardwise.tasks.steps.tokenize.step import Tokenize
 
 
 def bare_seconds(corpus: Path, name: str) -> float:

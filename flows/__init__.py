@@ -1,9 +1,9 @@
 """Shardwise from Python: `curate(Recipe(inputs=[...], output=...))`."""
 
 from ..infra.errors import InputError, ShardwiseError
-from ..infra.manifest import Manifest
+from ..infra.output.manifest import Manifest
 from .observer import Observer
-from .recipe import Recipe
+from .recipe.model import Recipe
 
 __all__ = ["InputError", "Manifest", "Recipe", "ShardwiseError", "curate"]
 

@@ -8,14 +8,14 @@ import pyarrow.parquet as pq
 
 from ..infra import storage
 from ..infra.errors import InputError, ShardwiseError
-from ..infra.formats import columns
-from ..infra.manifest import Manifest
-from ..infra.shards import Piece
+from ..infra.formats.tables import values as columns
+from ..infra.output.manifest import Manifest
+from ..infra.shards import SpanResult
 from ..infra.sizes import format_size
-from ..tasks.corpus import RECORD, Corpus
 from ..tasks.match.files import ENTRY
-from ..tasks.sources import DAMAGED, Source
-from ..tasks.steps.base import MatchStep
+from ..tasks.read.sources import DAMAGED, Source
+from ..tasks.scan.corpus import RECORD, Corpus
+from ..tasks.step import MatchStep
 from .run import Run
 
 # However small the input, this many bad lines do not fail it, unless none are allowed at all.
@@ -26,12 +26,12 @@ _TOKEN_BYTES = 1.5
 _COLUMNS_NAMED = 10
 
 
-def undamaged(run: Run, pieces: Sequence[Piece]) -> list[Piece]:
+def undamaged(run: Run, pieces: Sequence[SpanResult]) -> list[SpanResult]:
     """Leave out every source of which some part proved damaged, and note it in the plan."""
     for piece in pieces:
         if DAMAGED in piece.facts:
-            run.plan.damaged[piece.span.extent.subject.uri] = piece.facts[DAMAGED]
-    return [piece for piece in pieces if piece.span.extent.subject.uri not in run.plan.damaged]
+            run.plan.damaged[piece.span.extent.payload.uri] = piece.facts[DAMAGED]
+    return [piece for piece in pieces if piece.span.extent.payload.uri not in run.plan.damaged]
 
 
 def announce(run: Run, sources: Sequence[Source], steps: Sequence[MatchStep]) -> None:

@@ -10,12 +10,12 @@ from pydantic import Field
 
 from ..infra.errors import ShardwiseError
 from ..infra.sizes import format_size
+from .cli.terminal import plain
 from .observer import Observer
-from .parameters import form, with_parameters
-from .recipe import Recipe
-from .recipe_file import build_recipe
+from .recipe.loading import build_recipe
+from .recipe.model import Recipe
 from .run import execute
-from .terminal import plain
+from .serving.parameters import form, with_parameters
 
 
 def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:

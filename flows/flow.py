@@ -11,24 +11,24 @@ from ..infra.cluster.pool import Pool
 from ..infra.cluster.prefect_api import call_flow
 from ..infra.cluster.runner import Runner
 from ..infra.cluster.services import Services
-from ..infra.manifest import Manifest
-from ..tasks.corpus import Corpus
+from ..infra.output.manifest import Manifest
 from ..tasks.match.files import Duplicates, Match
 from ..tasks.match.settle import settle_stage
-from ..tasks.scan import Scan, scan_stage
-from ..tasks.sources import Source
-from ..tasks.steps.base import MatchStep, RecordStep
-from ..tasks.survey import survey_stage, surveyed
-from ..tasks.tokenize.stages import tokens_stage
-from ..tasks.write import common_schema, write_stage
+from ..tasks.read.sources import Source
+from ..tasks.read.survey import survey_stage, surveyed
+from ..tasks.scan.corpus import Corpus
+from ..tasks.scan.stage import Scan, scan_stage
+from ..tasks.step import MatchStep, RecordStep
+from ..tasks.steps.tokenize.stages import tokens_stage
+from ..tasks.write.stage import common_schema, write_stage
 from . import checks
-from .artifacts import reported
-from .devices import make_roster
+from .devices import make_gpu_workers
+from .engine.loop import ShardLoop
 from .given_cluster import fitted_to_cluster
-from .loop import ShardLoop
 from .publish import publish
 from .run import Run
 from .semantic import match_meanings, ready_vectors
+from .serving.artifacts import reported
 
 # Not a parameter, since a flow's parameters travel with every one of its tasks.
 _current: contextvars.ContextVar[tuple[Run, Services]] = contextvars.ContextVar("run")
@@ -46,8 +46,8 @@ def run_flow(run: Run, services: Services) -> Manifest:
 
 def _curate(output: str) -> Manifest:
     run, services = _current.get()
-    roster = make_roster(run, services)
-    with contextlib.closing(Pool(run.recipe.task_timeout, services.check, roster)) as pool:
+    gpu_workers = make_gpu_workers(run, services)
+    with contextlib.closing(Pool(run.recipe.task_timeout, services.check, gpu_workers)) as pool:
         run = fitted_to_cluster(run) if run.recipe.scheduler else run
         stages = functools.partial(run_stages, pool=pool)
         return reported(run, stages) if services.has_ui else stages(run)

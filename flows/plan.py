@@ -6,11 +6,11 @@ from ..infra import storage
 from ..infra.errors import DamagedSource, InputError
 from ..infra.formats.detect import Format, NotData, detect
 from ..infra.formats.options import OutputFormat
-from ..infra.listing import list_inputs
-from ..infra.output import Output
-from ..tasks.steps.base import RecordStep
-from ..tasks.tokenize.spec import TokenizerSpec
-from .recipe import Recipe
+from ..infra.output.folder import Output
+from ..infra.storage.listing import list_inputs
+from ..tasks.step import RecordStep
+from ..tasks.steps.tokenize.spec import TokenizerSpec
+from .recipe.model import Recipe
 
 # A guess at how much a compressed source grows, good enough to choose a number of workers.
 _INFLATION = 4

@@ -10,9 +10,13 @@ def _load() -> None:
     import pyarrow as pa
 
     from ..infra.cluster import task  # noqa: F401
-    from ..tasks import digest, scan, survey, write  # noqa: F401
-    from ..tasks.kernels import lifting, matching, minhash
+    from ..tasks.kernels.dedup import matching, minhash
+    from ..tasks.kernels.text import lifting
     from ..tasks.match import settle  # noqa: F401
+    from ..tasks.read import survey  # noqa: F401
+    from ..tasks.report import statistics  # noqa: F401
+    from ..tasks.scan import stage as scan  # noqa: F401
+    from ..tasks.write import stage as write  # noqa: F401
 
     for kernels in lifting, minhash, matching:
         kernels.warm()

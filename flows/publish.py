@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ..infra.manifest import (
+from ..infra.output.manifest import (
     FOLDERS,
     Counts,
     FileEntry,
@@ -15,12 +15,12 @@ from ..infra.manifest import (
     SourceEntry,
     StepEntry,
 )
-from ..infra.shards import Piece
-from ..tasks.corpus import Corpus
+from ..infra.shards import SpanResult
 from ..tasks.match.files import Duplicates
+from ..tasks.scan.corpus import Corpus
 from .checks import mention_json_columns
-from .loop import ShardLoop
-from .report import make_digest, write_report
+from .engine.loop import ShardLoop
+from .report.writing import make_digest, write_report
 from .run import Run
 
 
@@ -29,8 +29,8 @@ def publish(
     loop: ShardLoop,
     corpus: Corpus,
     duplicates: Sequence[Duplicates],
-    written: Sequence[Piece],
-    tokenized: Sequence[Piece],
+    written: Sequence[SpanResult],
+    tokenized: Sequence[SpanResult],
 ) -> Manifest:
     built: dict[str, str] = {}
     files: dict[str, Any] = {folder: [] for folder in FOLDERS}
@@ -38,7 +38,7 @@ def publish(
     by_source: dict[str, Counter[str]] = defaultdict(Counter)
     for piece in written:
         total.update(piece.facts)
-        by_source[piece.span.extent.subject.uri].update(piece.facts)
+        by_source[piece.span.extent.payload.uri].update(piece.facts)
     for piece in (*written, *tokenized):
         for name, file in piece.files.items():
             if file.published and file.published not in built:

@@ -10,15 +10,15 @@ from ..infra.budget import Budget, plan_budget
 from ..infra.cluster.gpus import with_gpus
 from ..infra.cluster.services import start_services
 from ..infra.errors import ShardwiseError
-from ..infra.manifest import Manifest
-from ..infra.output import Output
+from ..infra.output.folder import Output
+from ..infra.output.manifest import Manifest
 from ..infra.sizes import format_size
 from ..infra.state import database
 from ..infra.state.ledger import Ledger
 from ..tasks.probe import gpu_steps
 from .observer import Observer
 from .plan import Plan, is_nothing_new, keep_known_order, make_plan
-from .recipe import Recipe
+from .recipe.model import Recipe
 
 
 @dataclass(frozen=True)

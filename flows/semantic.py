@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from ..infra.errors import InputError
-from ..tasks.corpus import Corpus
 from ..tasks.match.files import Duplicates
-from ..tasks.semantic.cluster import centroids_stage, list_stage
-from ..tasks.semantic.embed import Embed, embed_stage, embedded, source_keys
-from ..tasks.semantic.model import find_model
-from ..tasks.semantic.ready import FIELDS_SHOWN, ReadyVectors, width_stage
-from ..tasks.semantic.search import Search, verdict_key
-from ..tasks.semantic.settle import settle_stage, verdicts_stage
-from ..tasks.sources import Source
-from ..tasks.steps.semantic import Semantic
-from .loop import ShardLoop
+from ..tasks.read.sources import Source
+from ..tasks.scan.corpus import Corpus
+from ..tasks.steps.semantic.cluster import centroids_stage, list_stage
+from ..tasks.steps.semantic.embed import Embed, embed_stage, embedded, source_keys
+from ..tasks.steps.semantic.model import find_model
+from ..tasks.steps.semantic.ready import FIELDS_SHOWN, ReadyVectors, width_stage
+from ..tasks.steps.semantic.search import Search, verdict_key
+from ..tasks.steps.semantic.settle import settle_stage, verdicts_stage
+from ..tasks.steps.semantic.step import Semantic
+from .engine.loop import ShardLoop
 from .run import Run
 
 

@@ -14,19 +14,19 @@ from pydantic import TypeAdapter, ValidationError
 from ..infra.budget import plan_budget
 from ..infra.errors import DamagedSource, InputError
 from ..infra.formats.options import ReadOptions
-from ..infra.manifest import Manifest
-from ..infra.output import REPORT, Output
+from ..infra.output.folder import REPORT, Output
+from ..infra.output.manifest import Manifest
 from ..infra.sizes import MB, Size, format_size
 from ..infra.state import database
 from ..infra.state.history import read_history
-from ..tasks.sampling import Sample, draw
-from ..tasks.sources import Source
+from ..tasks.read.sources import Source
+from ..tasks.read.trial_sample import Sample, draw
+from ..tasks.step import RecordStep
 from ..tasks.steps import REMOVING
-from ..tasks.steps.base import RecordStep
+from .cli.terminal import say, show_table, watching
 from .plan import Plan, make_plan
-from .recipe import Recipe
+from .recipe.model import Recipe
 from .run import execute
-from .terminal import say, show_table, watching
 
 _SIZE, _LARGEST = 8 * MB, 1000 * MB
 _MOST_SOURCES = 2000

@@ -25,7 +25,7 @@ class Extent:
     label: str
     length: int
     size: int  # bytes of work in all of it
-    subject: Any = field(default=None, compare=False)  # what the worker needs to know about it
+    payload: Any = field(default=None, compare=False)  # what the worker needs to know about it
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Piece:
+class SpanResult:
     """One finished span. Its files are shared with the other spans of its shard."""
 
     span: Span
@@ -97,8 +97,8 @@ class Job:
     spans: Sequence[Span]
     batch_bytes: int
     folder: str  # this attempt's own, so that a task running twice harms nothing
-    given: Sequence[Piece] = ()  # the results of the stage that this one needs
-    give_up: str | None = None  # set for a lone record that keeps killing its worker: how it does
+    given: Sequence[SpanResult] = ()  # the results of the stage that this one needs
+    reject_reason: str | None = None  # set for a lone record that keeps killing its worker: how it does
     progress: Callable[[int], None] = lambda size: None
     device: str = "cpu"  # "cuda" on a worker that has a GPU
     files: dict[str, Stored] = field(default_factory=dict)
@@ -127,8 +127,12 @@ class Stage:
     batch_bytes: int = 2 << 20
     largest_shard: int | None = None  # for work that holds its whole shard in memory
     needs: Callable[[Sequence[Span]], "Stage"] | None = None  # run first, for the spans that are not cached
-    cut: Callable[[Span, Sequence[Piece]], int | None] | None = None  # where to halve; default: the middle
-    lasting: bool = False  # results outlive publishing
-    fused: bool = False  # a shard's spans share their files so that none can be reused without the others
-    may_give_up: bool = False
+    cut: Callable[[Span, Sequence[SpanResult]], int | None] | None = (
+        None  # where to halve; default: the middle
+    )
+    keep_after_publish: bool = False  # results outlive publishing
+    reuse_whole_shard_only: bool = (
+        False  # a shard's spans share their files so that none can be reused without the others
+    )
+    may_reject_record: bool = False
     prefers_gpu: bool = False

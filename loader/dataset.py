@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 
-from ..infra.columns import groups
 from ..infra.errors import InputError
+from ..infra.storage.arrays import groups
 
 Item = TypeVar("Item")
 

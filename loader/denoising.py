@@ -63,11 +63,11 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
     def _read(self, indices: np.ndarray) -> list[dict[str, np.ndarray]]:
         items = []
         for index, target in zip(indices.tolist(), self._windows._read(indices), strict=True):
-            chance = np.random.default_rng(int(keys(self._seed, self.epoch, index)[0]))
-            items.append({"source": self._noise(target, chance), "target": target})
+            rng = np.random.default_rng(int(keys(self._seed, self.epoch, index)[0]))
+            items.append({"source": self._noise(target, rng), "target": target})
         return items
 
-    def _noise(self, target: np.ndarray, chance: np.random.Generator) -> np.ndarray:
+    def _noise(self, target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # A BOS that opens the sample and an EOS that closes it stay where they are.
         stop = len(target) - int(target[-1] == self.tokenizer.eos_id)
         start = int(stop > 0 and target[0] != self.tokenizer.eos_id and _among(target[:1], self._special)[0])
@@ -80,62 +80,60 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
             ("rotate", self._rotate),
         ):
             if self._ratios[name] and len(ids):
-                ids = noise(ids, self._ratios[name], chance)
+                ids = noise(ids, self._ratios[name], rng)
         return np.concatenate([target[:start], ids, target[stop:]])
 
-    def _permute(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+    def _permute(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
         ends = _among(ids, self._sentence_ends)
         opens = ends[:-1] & (~ends[1:] | (ids[:-1] == self.tokenizer.eos_id))
         sentence = np.concatenate([[0], np.cumsum(opens)])
         places = np.arange(sentence[-1] + 1)
-        moved = chance.choice(places, _share(len(places), ratio, chance), replace=False)
+        moved = rng.choice(places, _share(len(places), ratio, rng), replace=False)
         places[np.sort(moved)] = moved
         return ids[np.argsort(places[sentence], kind="stable")]
 
-    def _infill(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+    def _infill(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
         """Spans never overlap, so just `ratio` of the ordinary ids go. An empty span only adds a mask."""
         ordinary = np.flatnonzero(~_among(ids, self._special))
-        if not (masked := _share(len(ordinary), ratio, chance)):
+        if not (masked := _share(len(ordinary), ratio, rng)):
             return ids
         lengths = np.empty(0, np.int64)
         while lengths.sum() < masked:
-            lengths = np.append(
-                lengths, chance.poisson(self._span_length, int(masked / self._span_length) + 8)
-            )
+            lengths = np.append(lengths, rng.poisson(self._span_length, int(masked / self._span_length) + 8))
         lengths = lengths[: np.searchsorted(np.cumsum(lengths), masked) + 1]
         lengths[-1] -= lengths.sum() - masked
-        chance.shuffle(lengths)
+        rng.shuffle(lengths)
         # Each span takes a gap between the ids that stay: one of its own, where there are enough.
         gaps = len(ordinary) - masked + 1
-        stay_before = np.sort(chance.choice(gaps, len(lengths), replace=len(lengths) > gaps))
+        stay_before = np.sort(rng.choice(gaps, len(lengths), replace=len(lengths) > gaps))
         gone = ordinary[np.repeat(stay_before, lengths) + np.arange(masked)]
         starts = np.append(ordinary, len(ids))[stay_before + np.cumsum(lengths) - lengths]
         places = starts - np.searchsorted(gone, starts)
-        return np.insert(np.delete(ids, gone), places, self._masks(len(places), chance))
+        return np.insert(np.delete(ids, gone), places, self._masks(len(places), rng))
 
-    def _delete(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
+    def _delete(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
         ordinary = np.flatnonzero(~_among(ids, self._special))
-        return np.delete(ids, chance.choice(ordinary, _share(len(ordinary), ratio, chance), replace=False))
+        return np.delete(ids, rng.choice(ordinary, _share(len(ordinary), ratio, rng), replace=False))
 
-    def _insert(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
-        count = _share(len(ids), ratio, chance)
-        return np.insert(ids, chance.integers(0, len(ids) + 1, count), self._masks(count, chance))
+    def _insert(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
+        count = _share(len(ids), ratio, rng)
+        return np.insert(ids, rng.integers(0, len(ids) + 1, count), self._masks(count, rng))
 
-    def _rotate(self, ids: np.ndarray, ratio: float, chance: np.random.Generator) -> np.ndarray:
-        return np.roll(ids, chance.integers(len(ids))) if chance.random() < ratio else ids
+    def _rotate(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
+        return np.roll(ids, rng.integers(len(ids))) if rng.random() < ratio else ids
 
-    def _masks(self, count: int, chance: np.random.Generator) -> np.ndarray:
+    def _masks(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Masks, of which some are random ordinary ids instead."""
         special = self._special[self._special < self.tokenizer.vocab_size]
-        ranks = chance.integers(max(1, self.tokenizer.vocab_size - len(special)), size=count)
+        ranks = rng.integers(max(1, self.tokenizer.vocab_size - len(special)), size=count)
         random = ranks + np.searchsorted(special - np.arange(len(special)), ranks, "right")
-        return np.where(chance.random(count) < self._ratios["random"], random, self._mask_id)
+        return np.where(rng.random(count) < self._ratios["random"], random, self._mask_id)
 
 
 def _among(ids: np.ndarray, ascending: np.ndarray) -> np.ndarray:
     return ascending.take(np.searchsorted(ascending, ids), mode="clip") == ids
 
 
-def _share(count: int, ratio: float, chance: np.random.Generator) -> int:
+def _share(count: int, ratio: float, rng: np.random.Generator) -> int:
     """Rounded by chance, so that short samples get their share too."""
-    return min(count, int(count * ratio + chance.random()))
+    return min(count, int(count * ratio + rng.random()))

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..infra import storage
-from ..infra.formats import columns
-from ..infra.formats.tables import take
+from ..infra.formats.tables import values as columns
+from ..infra.formats.tables.reader import take
 from .dataset import by_file
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..infra import storage
-from ..infra.formats import offsets
-from ..infra.manifest import published_manifest
+from ..infra.output import offsets
+from ..infra.output.manifest import published_manifest
 from .dataset import Dataset, by_file
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..infra import storage
 from ..infra.errors import InputError
-from ..infra.formats import token_files
-from ..infra.formats.offsets import read_joined, split
-from ..infra.manifest import published_manifest
+from ..infra.output import token_files
+from ..infra.output.manifest import published_manifest
+from ..infra.output.offsets import read_joined, split
 from .dataset import Dataset, by_file, whole_number
 
 

@@ -16,7 +16,7 @@ def check_stage(files: Mapping[str, Stored]) -> Stage:
 def _check(job: Job) -> list[Facts]:
     def is_intact(extent: Extent) -> bool:
         try:
-            return storage.checksum(extent.label, job.progress) == extent.subject
+            return storage.checksum(extent.label, job.progress) == extent.payload
         except FileNotFoundError:
             return False
 

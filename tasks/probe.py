@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ..infra.errors import ShardwiseError
-from .steps.base import Step
+from .step import Step
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,7 +32,7 @@ def probe(steps: Sequence[str], device: str = "cuda") -> None:
 def _minhash(device: str) -> bool:
     import numpy as np
 
-    from .kernels import minhash, minhash_cuda
+    from .kernels.dedup import minhash, minhash_cuda
 
     # Short texts of all lengths, in which every word counts, and one that spans many blocks.
     words = [f"{word}{n}" for n in range(600) for word in ["Word", "GRÖßE", "漢字", "ﬁ㌖", "हिन्दी", "𐐀, "]]
@@ -48,8 +48,8 @@ def _grouping(device: str) -> bool:
     from .match.files import ENTRY
     from .match.grouping import group
 
-    chance, entries = np.random.default_rng(0), np.empty(5000, ENTRY)
-    entries["key"] = chance.choice(chance.integers(2**64, size=3000, dtype=np.uint64), len(entries))
+    rng, entries = np.random.default_rng(0), np.empty(5000, ENTRY)
+    entries["key"] = rng.choice(rng.integers(2**64, size=3000, dtype=np.uint64), len(entries))
     entries["record"] = np.arange(len(entries))
 
     def members(device: str) -> list[tuple[int, int]]:
@@ -62,7 +62,7 @@ def _grouping(device: str) -> bool:
 def _tiles(device: str) -> bool:
     import numpy as np
 
-    from .kernels.tiles import Tiling, earliest_similar
+    from .kernels.vectors.tiles import Tiling, earliest_similar
 
     # Each query is a hair above or below the threshold with one key: far closer than half precision can tell.
     keys, across = np.split(_axes(300), 2)
@@ -78,8 +78,8 @@ def _tiles(device: str) -> bool:
 def _kmeans(device: str) -> bool:
     import numpy as np
 
-    from .kernels.kmeans import kmeans
-    from .kernels.tiles import Tiling
+    from .kernels.vectors.kmeans import kmeans
+    from .kernels.vectors.tiles import Tiling
 
     # Groups so far apart that rounding can move no vector to another.
     axes = _axes(300)

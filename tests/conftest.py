@@ -6,6 +6,8 @@ import tempfile
 
 import pytest
 
+pytest_plugins = ["gpu_fixtures", "server_fixtures"]
+
 _HOME = tempfile.TemporaryDirectory(prefix="shardwise-tests-")
 for _name in [name for name in os.environ if name.startswith("PREFECT_")]:
     del os.environ[_name]

@@ -10,8 +10,8 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 
 def words(seed, count=100):
-    chance = random.Random(seed)
-    return [f"w{chance.randrange(10**6)}" for _ in range(count)]
+    rng = random.Random(seed)
+    return [f"w{rng.randrange(10**6)}" for _ in range(count)]
 
 
 def article(seed, count=100):
@@ -20,16 +20,16 @@ def article(seed, count=100):
 
 def mixed_texts(count, seed=0):
     """Distinct texts among exact copies and edited ones, some of which are copies of copies."""
-    chance, texts = random.Random(seed), []
+    rng, texts = random.Random(seed), []
     for n in range(count):
-        roll = chance.random()
+        roll = rng.random()
         if not texts or roll < 0.6:
-            texts.append(article(f"{seed}-{n}", chance.choice([3, 40, 120])))
+            texts.append(article(f"{seed}-{n}", rng.choice([3, 40, 120])))
         elif roll < 0.75:
-            texts.append(chance.choice(texts))
+            texts.append(rng.choice(texts))
         else:
-            edited = chance.choice(texts).split()
-            edited[chance.randrange(len(edited))] = f"edit{n}"
+            edited = rng.choice(texts).split()
+            edited[rng.randrange(len(edited))] = f"edit{n}"
             texts.append(" ".join(edited))
     return texts
 

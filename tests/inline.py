@@ -4,7 +4,7 @@ from shardwise.flows import Recipe
 from shardwise.flows.flow import run_stages
 from shardwise.flows.observer import Observer
 from shardwise.flows.run import open_run
-from shardwise.infra.cluster.pool import Ending
+from shardwise.infra.attempts import AttemptResult
 from shardwise.infra.errors import ShardwiseError
 
 
@@ -13,8 +13,8 @@ class InlinePool:
 
     def __init__(self, interfere=None, workers=1, peak_memory=None, device="cpu"):
         self.bytes_done = {}
-        self.orders = []
-        self._interfere = interfere or (lambda order: None)
+        self.attempts = []
+        self._interfere = interfere or (lambda attempt: None)
         self._workers = [f"worker-{n}" for n in range(workers)]
         self._waiting = []
         self._peak_memory = peak_memory
@@ -23,20 +23,20 @@ class InlinePool:
     def idle_workers(self, prefers_gpu):
         return dict.fromkeys(self._workers[len(self._waiting) :], self._device)
 
-    def submit(self, worker, order):
-        self.orders.append(order)
-        self._waiting.append(order)
+    def submit(self, worker, attempt):
+        self.attempts.append(attempt)
+        self._waiting.append(attempt)
 
     def wait(self):
-        order = self._waiting.pop(0)
+        attempt = self._waiting.pop(0)
         try:
-            outcome = self._interfere(order) or order.carry_out(lambda size: None)
+            outcome = self._interfere(attempt) or attempt.run(lambda size: None)
         except ShardwiseError as error:
             outcome = error
-        return [Ending(order, outcome, self._peak_memory)]
+        return [AttemptResult(attempt, outcome, self._peak_memory)]
 
     def ran(self, stage):
-        return [order for order in self.orders if order.name.split()[0] == stage]
+        return [attempt for attempt in self.attempts if attempt.name.split()[0] == stage]
 
 
 def curate(inputs, output, pool=None, observer=None, **settings):

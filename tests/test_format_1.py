@@ -9,11 +9,11 @@ from corpora import write_jsonl
 from vocabularies import read_pair
 
 from shardwise.flows import InputError
-from shardwise.flows.export import export_tokens
-from shardwise.flows.status import show_status
-from shardwise.flows.verify import show_verification
-from shardwise.flows.why import show_why
-from shardwise.infra.manifest import published_manifest
+from shardwise.flows.cli.export import export_tokens
+from shardwise.flows.cli.status import show_status
+from shardwise.flows.cli.verify import show_verification
+from shardwise.flows.cli.why import show_why
+from shardwise.infra.output.manifest import published_manifest
 from shardwise.loader import Records, Tokens
 
 PAGE = " ".join(f"w{n}" for n in range(40))

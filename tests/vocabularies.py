@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tokenizers
 
-from shardwise.tasks.tokenize.spec import BYTE_LEVEL
+from shardwise.tasks.steps.tokenize.spec import BYTE_LEVEL
 
 SENTENCES = [
     "The river rose in the night, and the ferry didn't run.",
@@ -28,8 +28,8 @@ _BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, 
 
 
 def prose(seed, sentences=8):
-    chance = random.Random(seed)
-    return "".join(chance.choice(SENTENCES) + chance.choice([" ", " ", "\n", ""]) for _ in range(sentences))
+    rng = random.Random(seed)
+    return "".join(rng.choice(SENTENCES) + rng.choice([" ", " ", "\n", ""]) for _ in range(sentences))
 
 
 def _learn(words, alphabet, count=150):
@@ -84,9 +84,9 @@ def _characters():
 
 def unigram():
     """Like T5's: EOS is in the model's own vocabulary, and ends each text."""
-    chance = random.Random(0)
+    rng = random.Random(0)
     words = {f"▁{word}"[n : n + 4] for sentence in SENTENCES for word in sentence.split() for n in (0, 2, 5)}
-    pieces = [[piece, -3 - chance.random()] for piece in sorted((words | set(_characters())) - {""})]
+    pieces = [[piece, -3 - rng.random()] for piece in sorted((words | set(_characters())) - {""})]
     model = {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0.0], ["</s>", 0.0], *pieces]}
     spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
     split = {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, spaces]}

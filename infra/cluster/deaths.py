@@ -4,43 +4,14 @@ import contextlib
 import os
 import signal
 import time
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from distributed import Client, Nanny, Scheduler
 
+from ..attempts import Death
+
 _EXITS = "shardwise-worker-exit"
 _MEMORY_KILLS = "worker-restart-memory"
-# How torch on CUDA, torch on RMM, cuBLAS, torch on the CPU and the C library say it without a MemoryError.
-_OUT_OF_MEMORY = (
-    "out of memory",
-    "bad_alloc",
-    "alloc_failed",
-    "can't allocate memory",
-    "cannot allocate memory",
-)
-
-
-@dataclass(frozen=True)
-class Death:
-    kind: Literal["memory", "timeout", "crash"]
-    cause: str
-    peak_memory: int | None = None
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether an error, or one that it wraps, means that host or device memory ran out."""
-    for _ in range(10):
-        if error is None:
-            break
-        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-            return True
-        if isinstance(error, RuntimeError | OSError) and any(
-            phrase in str(error).lower() for phrase in _OUT_OF_MEMORY
-        ):
-            return True
-        error = error.__cause__ or error.__context__
-    return False
 
 
 class ReportingNanny(Nanny):

@@ -11,29 +11,21 @@ from typing import Any
 from distributed import Future, KilledWorker
 from prefect.context import FlowRunContext
 
+from ..attempts import AttemptResult, Death, OutOfMemory, ShardAttempt
 from ..errors import ShardwiseError
-from ..shards import Result
 from . import prefect_api
-from .deaths import Death, inquire, kill_worker, was_killed
-from .roster import Roster
+from .deaths import inquire, kill_worker, was_killed
+from .gpu_workers import GpuWorkers
 from .runner import Runner
-from .task import PROGRESS_METRIC, Order, OutOfMemory, Report, run_shard
+from .task import PROGRESS_METRIC, Report, run_shard
 
 _POLL_SECONDS = 0.25
 _WAIT_FOR_A_WORKER = 120
 
 
-@dataclass(frozen=True)
-class Ending:
-    order: Order
-    # None: the worker left before the task began, so nothing is known against the shard.
-    outcome: Result | Death | ShardwiseError | None
-    peak_memory: int | None = None
-
-
 @dataclass
 class _Running:
-    order: Order
+    attempt: ShardAttempt
     future: Future
     steps: int = 0
     bytes_done: int = 0
@@ -43,7 +35,7 @@ class _Running:
 
 
 class Pool:
-    def __init__(self, task_timeout: float, check: Callable[[], None], roster: Roster) -> None:
+    def __init__(self, task_timeout: float, check: Callable[[], None], gpu_workers: GpuWorkers) -> None:
         """The workers of the current flow's task runner. `check` raises when a service has stopped."""
         flow = FlowRunContext.get()
         assert flow is not None
@@ -51,7 +43,7 @@ class Pool:
         self._client = flow.task_runner.client
         self._timeout = task_timeout
         self._check = check
-        self._roster = roster
+        self._gpu_workers = gpu_workers
         self._running: dict[str, _Running] = {}
         self._replaced: set[str] = set()
         self._workers: dict[str, Any] = {}
@@ -61,34 +53,34 @@ class Pool:
     @property
     def bytes_done(self) -> dict[str, int]:
         """How far each running task is, by its folder."""
-        return {task.order.folder: task.bytes_done for task in self._running.values()}
+        return {task.attempt.folder: task.bytes_done for task in self._running.values()}
 
     def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:
         """Those that may run a stage, each with the device that it is to use."""
         self._look()
         live = {address: worker for address, worker in self._workers.items() if worker["status"] == "running"}
-        devices = self._roster.assign(self._client, live, prefers_gpu, self._replace)
+        devices = self._gpu_workers.assign(self._client, live, prefers_gpu, self._replace)
         return {address: device for address, device in devices.items() if address not in self._running}
 
-    def submit(self, worker: str, order: Order) -> None:
+    def submit(self, worker: str, attempt: ShardAttempt) -> None:
         # Tied to one idle worker: Dask blames a death on every task queued there, started or not.
         future = self._client.submit(
-            run_shard, parameters={"order": order}, workers=[worker], return_type="state", pure=False
+            run_shard, parameters={"attempt": attempt}, workers=[worker], return_type="state", pure=False
         )
         future.add_done_callback(lambda _: self._woken.set())
-        self._running[worker] = _Running(order, future)
+        self._running[worker] = _Running(attempt, future)
 
-    def wait(self) -> list[Ending]:
+    def wait(self) -> list[AttemptResult]:
         """The tasks that have ended; after a moment, perhaps none."""
         self._woken.wait(_POLL_SECONDS)
         self._woken.clear()
-        endings = []
+        results = []
         for worker, task in list(self._running.items()):
-            if ending := self._ending(worker, task):
+            if ended := self._ending(worker, task):
                 # A future that is still held would run again when its worker dies.
                 self._running.pop(worker).future.release()
-                endings.append(ending)
-        return endings
+                results.append(ended)
+        return results
 
     def close(self) -> None:
         with contextlib.suppress(OSError, ShardwiseError):
@@ -123,10 +115,10 @@ class Pool:
             metrics = self._workers[address]["metrics"]
             task.peak_memory = max(task.peak_memory or 0, metrics.get("memory", 0))
             seen = metrics.get(PROGRESS_METRIC, {})
-            if seen.get("folder") == task.order.folder and seen["steps"] != task.steps:
+            if seen.get("folder") == task.attempt.folder and seen["steps"] != task.steps:
                 task.steps, task.bytes_done, task.last_progress = seen["steps"], seen["bytes"], now
 
-    def _ending(self, worker: str, task: _Running) -> Ending | None:
+    def _ending(self, worker: str, task: _Running) -> AttemptResult | None:
         now = time.monotonic()
         if task.future.status == "finished":
             with contextlib.suppress(TimeoutError):  # its worker died just now, with the result
@@ -136,13 +128,13 @@ class Pool:
             if isinstance(error, KilledWorker):
                 return self._died(task, inquire(self._client, worker, task.peak_memory))
             self._check()
-            return Ending(task.order, ShardwiseError(f"The task could not run: {error!r}"))
+            return AttemptResult(task.attempt, ShardwiseError(f"The task could not run: {error!r}"))
         if task.missing_since and now - task.missing_since > 1:
             killed = was_killed(self._client, task.future.key)
             task.future.cancel()
             if killed:
                 return self._died(task, inquire(self._client, worker, task.peak_memory))
-            return Ending(task.order, None)
+            return AttemptResult(task.attempt, None)
         if now - task.last_progress > self._timeout:
             task.future.cancel()
             self._replace(worker)
@@ -150,27 +142,27 @@ class Pool:
             return self._died(task, Death("timeout", cause, task.peak_memory))
         return None
 
-    def _collect(self, worker: str, task: _Running, state: Any) -> Ending:
+    def _collect(self, worker: str, task: _Running, state: Any) -> AttemptResult:
         outcome = state.result(raise_on_failure=False)
         if isinstance(outcome, Report):
             if outcome.bloated:
                 self._flush([worker])
                 self._replace(worker)
-            return Ending(task.order, outcome.result, outcome.peak_memory)
+            return AttemptResult(task.attempt, outcome.result, outcome.peak_memory)
         if isinstance(outcome, OutOfMemory):
             self._flush([worker])
             self._replace(worker)
             cause, peak_memory = outcome.args
-            return Ending(task.order, Death("memory", cause, peak_memory), peak_memory)
+            return AttemptResult(task.attempt, Death("memory", cause, peak_memory), peak_memory)
         error = outcome if isinstance(outcome, ShardwiseError) else ShardwiseError(repr(outcome))
-        return Ending(task.order, error, task.peak_memory)
+        return AttemptResult(task.attempt, error, task.peak_memory)
 
-    def _died(self, task: _Running, death: Death) -> Ending:
+    def _died(self, task: _Running, death: Death) -> AttemptResult:
         self._mark_crashed(task, death.cause)
-        return Ending(task.order, death, death.peak_memory)
+        return AttemptResult(task.attempt, death, death.peak_memory)
 
     def _mark_crashed(self, task: _Running, cause: str) -> None:
-        prefect_api.mark_crashed(run_shard, task.future.task_run_id, task.order.name, cause)  # type: ignore[attr-defined]
+        prefect_api.mark_crashed(run_shard, task.future.task_run_id, task.attempt.name, cause)  # type: ignore[attr-defined]
 
     def _flush(self, workers: list[str]) -> None:
         if workers:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 
 from ..errors import DamagedSource, InputError
 from ..storage import FileInfo
-from . import csv_layout, json_layout, streams, table_layout
-from .csv_layout import CsvLayout
-from .encoding import guess_encoding, is_surely_utf8, marked_encoding, to_utf8
-from .json_layout import JsonLayout
+from . import streams
+from .json import layout as json_layout
+from .json.layout import JsonLayout
 from .options import FormatName, ReadOptions
+from .tables import layout as table_layout
+from .text import csv_layout
+from .text.csv_layout import CsvLayout
+from .text.encoding import guess_encoding, is_surely_utf8, marked_encoding, to_utf8
 
 _HEAD = 1 << 16
 _LONG_HEAD = 4 << 20
@@ -83,7 +86,7 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
         return Format("jsonl", not compression, compression)
     claimed = options.format or _claimed_by_name(uri)
     if table := table_layout.table_format(head):
-        return Format(table, not compression and table_layout.is_modest(file, head), compression)
+        return Format(table, not compression and table_layout.has_small_row_groups(file, head), compression)
     for reason, magic in _UNSUPPORTED.items():
         if re.match(magic, head, re.DOTALL):
             if _claimed_by_name(uri):

@@ -6,9 +6,9 @@ from typing import Protocol
 import pyarrow as pa
 
 from .batch import Batch, Places
-from .lines import LineReader
+from .json.lines import LineReader
 from .options import ReadOptions
-from .tables import TableReader
+from .tables.reader import TableReader
 
 
 class Reader(Protocol):

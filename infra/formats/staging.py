@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from . import delimited, plain_text, wet
 from .detect import Format
-from .encoding import to_utf8, with_last_line_ended, with_lf
 from .options import ReadOptions
-from .rechunk import rechunk
 from .streams import BLOCK, read_blocks
+from .tables.rechunk import rechunk
+from .text import delimited, plain_text, wet
+from .text.encoding import to_utf8, with_last_line_ended, with_lf
 
 
 def stage(
@@ -35,7 +35,7 @@ def stage(
 
 def _record_lines(uri: str, blocks: Iterator[bytes], format: Format, options: ReadOptions) -> Iterator[bytes]:
     if format.json:
-        from . import json_array  # Numba takes long to load
+        from .json import arrays as json_array  # Numba takes long to load
 
         return json_array.record_lines(uri, blocks, format.json, key_given=options.records_key is not None)
     if format.csv:

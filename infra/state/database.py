@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..errors import InputError, ShardwiseError
-from ..output import Output
+from ..output.folder import Output
 from .tables import REVISION, VERSION_TABLE
 
 

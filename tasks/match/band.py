@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from ...infra.shards import Extent, Facts, Job, Stage
-from ..kernels.matching import band_keys
-from .files import ENTRY, Match, standing
+from ..kernels.dedup.matching import band_keys
+from .files import ENTRY, Match, not_removed_mask
 
 
 def band_stage(match: Match) -> Stage:
@@ -23,7 +23,7 @@ def _band(match: Match, job: Job) -> list[Facts]:
     (span,) = job.spans
     banding, signatures = match.step.banding(), match.corpus.signatures(match.step)
     at_once = max(1, job.batch_bytes // signatures.dtype.itemsize)
-    present = standing(match.earlier, span.start, span.stop)
+    present = not_removed_mask(match.earlier, span.start, span.stop)
     batches = []
     for first in range(span.start, span.stop, at_once):
         batch = signatures.read(first, min(first + at_once, span.stop))

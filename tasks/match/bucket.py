@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...infra.columns import Column, groups, runs
 from ...infra.shards import Extent, Facts, Job, Stage
-from ..kernels.matching import agreeing
+from ...infra.storage.arrays import Column, groups, runs
+from ..kernels.dedup.matching import agreeing
 from .band import band_stage
-from .files import ENTRY, LINK, SEATS, SMALL, Match, column
+from .files import ENTRY, LINK, SLOTS, SMALL, Match, column
 from .grouping import group
 
 _SPACE_BITS = 32  # shards are ranges of the keys' leading bits
@@ -32,8 +32,8 @@ def _bucket(match: Match, job: Job) -> list[Facts]:
     with job.create("pairs") as sink:
         pairs = _verify(match, records[np.repeat(small, sizes)], sizes[small], job)
         sink.write(pairs.view(np.uint8))
-    crowded, seats = keys[~small], np.minimum(sizes[~small], SEATS)
-    first_seats = np.cumsum(seats) - seats
+    crowded, slots = keys[~small], np.minimum(sizes[~small], SLOTS)
+    first_slots = np.cumsum(slots) - slots
     with job.create("members") as sink:
         # The band shards are in input order, so sorting each one's members sorts them all.
         for entries in _entries(job) if len(crowded) else ():
@@ -42,9 +42,9 @@ def _bucket(match: Match, job: Job) -> list[Facts]:
             members = members[np.argsort(entries["record"][members])]
             links = np.zeros(len(members), LINK)
             links["record"] = entries["record"][members]
-            links["other"], links["seats"] = first_seats[bucket[members]], seats[bucket[members]]
+            links["other"], links["slots"] = first_slots[bucket[members]], slots[bucket[members]]
             sink.write(links.view(np.uint8))
-    return [{"seats": int(seats.sum())}]
+    return [{"slots": int(slots.sum())}]
 
 
 def _entries(job: Job) -> Iterator[np.ndarray]:
@@ -58,7 +58,7 @@ def _entries(job: Job) -> Iterator[np.ndarray]:
 
 def _trimmed(entries: np.ndarray) -> np.ndarray:
     """Enough of a crowded bucket to know that it is one. This is what bounds memory for any bucket size."""
-    excess = SEATS + np.flatnonzero(entries["key"][SEATS:] == entries["key"][:-SEATS])
+    excess = SLOTS + np.flatnonzero(entries["key"][SLOTS:] == entries["key"][:-SLOTS])
     return np.delete(entries, excess) if len(excess) else entries
 
 

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...infra.columns import Column
-from ...infra.shards import Piece, cache_key
-from ..corpus import Corpus
-from ..steps.base import MatchStep
-from ..steps.semantic import Semantic
+from ...infra.shards import SpanResult, cache_key
+from ...infra.storage.arrays import Column
+from ..scan.corpus import Corpus
+from ..step import MatchStep
+from ..steps.semantic.step import Semantic
 
 # In a bucket of at most SMALL records every pair is verified. In a crowded one, a record is compared with
 # the first SEATS members that were kept. SEATS is the larger, so a growing bucket changes no past decision.
 SMALL = 8
-SEATS = 64
+SLOTS = 64
 
 ENTRY = np.dtype([("key", "<u8"), ("record", "<i8")])
 # With no seats, `other` is a similar earlier record; with some, it is the first seat of a crowded bucket.
 # Seats of `UNSEARCHED - n` say that cluster n was searched only as far as `other`.
-LINK = np.dtype([("record", "<i8"), ("other", "<i8"), ("score", "<f4"), ("seats", "<i4")])
+LINK = np.dtype([("record", "<i8"), ("other", "<i8"), ("score", "<f4"), ("slots", "<i4")])
 DUPLICATE = np.dtype([("record", "<i8"), ("twin", "<i8"), ("score", "<f4")])
 
 
-def column(piece: Piece, name: str, dtype: np.dtype) -> Column:
+def column(piece: SpanResult, name: str, dtype: np.dtype) -> Column:
     return Column.of_file(dtype, piece.uri(name), piece.files[name].size)
 
 
@@ -32,7 +32,7 @@ class Duplicates:
     """The records that one step removed, in input order."""
 
     step: MatchStep | Semantic
-    piece: Piece
+    piece: SpanResult
 
     def between(self, start: int, stop: int) -> np.ndarray:
         return column(self.piece, "duplicates", DUPLICATE).between("record", start, stop)
@@ -42,7 +42,7 @@ class Duplicates:
         return self.piece.facts["digests"].get(str(source))
 
 
-def standing(removals: Sequence[Duplicates], start: int, stop: int) -> np.ndarray:
+def not_removed_mask(removals: Sequence[Duplicates], start: int, stop: int) -> np.ndarray:
     """For each record of a range, whether none of these steps removed it."""
     present = np.ones(stop - start, bool)
     for duplicates in removals:

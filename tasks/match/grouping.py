@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...infra.columns import runs
+from ...infra.storage.arrays import runs
 
 # The shared keys in ascending order, their records key by key (in no order within one), and their counts.
 Groups = tuple[np.ndarray, np.ndarray, np.ndarray]

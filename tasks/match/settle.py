@@ -15,12 +15,12 @@ import numpy as np
 import xxhash
 
 from ...infra import storage
-from ...infra.columns import Column, groups, merge
 from ...infra.shards import Extent, Facts, Job, Stage
-from ..corpus import Corpus
-from ..kernels.matching import NO_SEATING, keep_first
+from ...infra.storage.arrays import Column, groups, merge
+from ..kernels.dedup.matching import NO_SLOTS, keep_first
+from ..scan.corpus import Corpus
 from .bucket import bucket_stage
-from .files import DUPLICATE, LINK, SEATS, Match, column
+from .files import DUPLICATE, LINK, SLOTS, Match, column
 
 
 def settle_stage(match: Match) -> Stage:
@@ -30,22 +30,22 @@ def settle_stage(match: Match) -> Stage:
         functools.partial(_settle, match),
         batch_bytes=match.array_bytes // 4,
         needs=lambda spans: bucket_stage(match),
-        lasting=True,
+        keep_after_publish=True,
     )
 
 
 def _settle(match: Match, job: Job) -> list[Facts]:
-    columns, first_seats, seats = [], [], 0
+    columns, first_slots, slots = [], [], 0
     for piece in job.given:  # seats are numbered throughout, over all bucket shards
         columns += [column(piece, "pairs", LINK), column(piece, "members", LINK)]
-        first_seats += [0, seats]
-        seats += piece.facts["seats"]
+        first_slots += [0, slots]
+        slots += piece.facts["slots"]
     # The system's temporary folder is often in memory.
     if scratch := job.folder if storage.is_local(job.folder) else None:
         os.makedirs(scratch, exist_ok=True)
-    with tempfile.TemporaryFile(dir=scratch) as seats_file:
-        walk = _Walk(match, seats_file.fileno(), job.batch_bytes)
-        batches = in_input_order(columns, job.batch_bytes, first_seats)
+    with tempfile.TemporaryFile(dir=scratch) as slots_file:
+        walk = _Walk(match, slots_file.fileno(), job.batch_bytes)
+        batches = in_input_order(columns, job.batch_bytes, first_slots)
         facts = store((found for links in batches for found in walk.judge(links)), match.corpus, job)
     return [facts | {"capped": walk.capped}]
 
@@ -82,10 +82,10 @@ class Removed:
         self._bits = np.zeros(records // 8 + 1, np.uint8)
 
     def walk(
-        self, links: Sequence[np.ndarray], seating: Sequence[Any] = NO_SEATING
+        self, links: Sequence[np.ndarray], slot_arguments: Sequence[Any] = NO_SLOTS
     ) -> tuple[np.ndarray, int]:
         """The duplicates, and how many links were walked. The arguments are those of `keep_first`."""
-        records, twins, scores, walked = keep_first(*links, *seating, self._bits)
+        records, twins, scores, walked = keep_first(*links, *slot_arguments, self._bits)
         duplicates = np.empty(len(records), DUPLICATE)
         duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
         return duplicates, walked
@@ -95,47 +95,47 @@ class Removed:
 
 
 class _Walk:
-    def __init__(self, match: Match, seats_file: int, batch_bytes: int) -> None:
+    def __init__(self, match: Match, slots_file: int, batch_bytes: int) -> None:
         self.capped = 0
         self._least = match.step.banding().least
         self._signatures = match.corpus.signatures(match.step)
-        self._seat = np.dtype([("seated", "<i8"), ("signature", self._signatures.dtype)])
-        self._file = seats_file
+        self._slot = np.dtype([("occupant", "<i8"), ("signature", self._signatures.dtype)])
+        self._file = slots_file
         self._batch_bytes = batch_bytes
         self._removed = Removed(len(match.corpus))
 
     def judge(self, links: np.ndarray) -> Iterator[np.ndarray]:
         """Decide on the records of these links, in as many parts as their buckets need to fit a batch."""
-        crowded = np.flatnonzero(links["seats"])
+        crowded = np.flatnonzero(links["slots"])
         buckets, first, bucket = np.unique(links["other"][crowded], return_index=True, return_inverse=True)
-        seats = links["seats"][crowded[first]]
+        slots = links["slots"][crowded[first]]
         members, member = np.unique(links["record"][crowded], return_inverse=True)
-        if len(members) > 1 and (int(seats.sum()) + len(members)) * self._seat.itemsize > self._batch_bytes:
+        if len(members) > 1 and (int(slots.sum()) + len(members)) * self._slot.itemsize > self._batch_bytes:
             half = np.searchsorted(links["record"], members[len(members) // 2])
             yield from self.judge(links[:half])
             yield from self.judge(links[half:])
             return
 
-        bounds = np.concatenate([[0], np.cumsum(seats)])
-        table = np.zeros(bounds[-1], self._seat)
-        width, raw = self._seat.itemsize, table.view(np.uint8).data
+        bounds = np.concatenate([[0], np.cumsum(slots)])
+        table = np.zeros(bounds[-1], self._slot)
+        width, raw = self._slot.itemsize, table.view(np.uint8).data
         for place, start, stop in zip(buckets.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False):
             os.preadv(
                 self._file, [raw[start * width : stop * width]], place * width
             )  # free seats read as zeros
         others, own = links["other"].copy(), np.zeros(len(links), np.int64)
         others[crowded], own[crowded] = bounds[bucket], member
-        seated, signatures = table["seated"].copy(), table["signature"].copy()
+        occupants, signatures = table["occupant"].copy(), table["signature"].copy()
         duplicates, _ = self._removed.walk(
-            (links["record"].copy(), others, links["score"].copy(), links["seats"].copy()),
-            (own, self._signatures.take(members), seated, signatures, self._least),
+            (links["record"].copy(), others, links["score"].copy(), links["slots"].copy()),
+            (own, self._signatures.take(members), occupants, signatures, self._least),
         )
-        taken = np.flatnonzero(seated != table["seated"])
-        table["seated"][taken], table["signature"][taken] = seated[taken], signatures[taken]
+        taken = np.flatnonzero(occupants != table["occupant"])
+        table["occupant"][taken], table["signature"][taken] = occupants[taken], signatures[taken]
         for n, part in groups(np.searchsorted(bounds, taken, "right") - 1):
             start, stop = int(taken[part.start]), int(taken[part.stop - 1]) + 1
             self._store(raw[start * width : stop * width], int(buckets[n] + start - bounds[n]) * width)
-            self.capped += bool(stop - bounds[n] == SEATS)
+            self.capped += bool(stop - bounds[n] == SLOTS)
         yield duplicates
 
     def _store(self, data: memoryview, place: int) -> None:

@@ -5,17 +5,17 @@ from typing import Any
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from ...infra.options import Options, unknown
-from .base import Step
+from ..step import Step
 from .clean import Clean
 from .custom import Custom
-from .decontaminate import Decontaminate
+from .decontaminate.step import Decontaminate
 from .exact import Exact
 from .fuzzy import Fuzzy
-from .language import Language
-from .pii import Pii
-from .quality import Quality
-from .semantic import Semantic
-from .tokenize import Tokenize
+from .language.step import Language
+from .pii.step import Pii
+from .quality.step import Quality
+from .semantic.step import Semantic
+from .tokenize.step import Tokenize
 
 
 class Steps(Options):

@@ -5,7 +5,7 @@ import importlib.metadata
 import re
 from collections.abc import Iterator
 
-from .base import Editor, EditStep, Tally
+from ..step import Editor, EditStep, Tally
 
 # All but tab, line feed, form feed and carriage return; and the byte-order mark.
 _CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufeff]")

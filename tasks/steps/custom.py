@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from ...infra.errors import InputError
-from .base import FilterStep, Judge, Removal, Tally
+from ..step import FilterStep, Judge, Removal, Tally
 
 
 class Custom(FilterStep):

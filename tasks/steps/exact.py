@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from .base import Banding, MatchStep
+from ..step import Banding, MatchStep
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..encoded import Encoded
+    from ..records.encoded import Encoded
 
 
 class Exact(MatchStep):

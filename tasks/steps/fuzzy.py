@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from .base import Banding, MatchStep
+from ..step import Banding, MatchStep
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..encoded import Encoded
+    from ..records.encoded import Encoded
 
 # A pair exactly at the threshold shares a given band this often, and some band at least this often.
 _BAND_CHANCE = 0.17
@@ -27,12 +27,12 @@ class Fuzzy(MatchStep):
     threshold: float = Field(0.8, ge=0.2, le=1, description="The Jaccard similarity that makes a duplicate.")
 
     def signing(self) -> str:
-        from ..kernels import minhash
+        from ..kernels.dedup import minhash
 
         return f"{self.name} {minhash.VERSION}"
 
     def sign(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
-        from ..kernels import minhash, minhash_cuda
+        from ..kernels.dedup import minhash, minhash_cuda
 
         sign = minhash_cuda.signer().sign if device == "cuda" else minhash.sign
         return sign(texts.data, texts.offsets)

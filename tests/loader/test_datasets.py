@@ -12,7 +12,7 @@ from corpora import article, write_jsonl
 from inline import curate
 from vocabularies import sequences
 
-from shardwise.infra.formats import offsets, writers
+from shardwise.infra.output import offsets, writers
 from shardwise.loader import InputError, Records, Tokens, Windows
 
 
@@ -21,9 +21,9 @@ def test_records_of_every_format_in_any_order(tmp_path, monkeypatch, format):
     monkeypatch.setattr(writers, "FRAME_BYTES", 700)
     monkeypatch.setattr(writers, "ROW_GROUP_BYTES", 3000)
     monkeypatch.setattr(offsets, "_HELD", 2000)
-    chance = random.Random(0)
+    rng = random.Random(0)
     given = [
-        {"id": 2**60 + n, "text": f"é\u2028{article(n, chance.choice([1, 5, 300]))}", "tags": ["a"] * (n % 3)}
+        {"id": 2**60 + n, "text": f"é\u2028{article(n, rng.choice([1, 5, 300]))}", "tags": ["a"] * (n % 3)}
         for n in range(200)
     ]
     source = write_jsonl(tmp_path / "in.jsonl", given + given[:20])
@@ -32,7 +32,7 @@ def test_records_of_every_format_in_any_order(tmp_path, monkeypatch, format):
     assert len(manifest.data) > 2
     assert list(records) == [records[n] for n in range(len(records))] == given
     for count in (0, 1, 7, 300):
-        indices = [chance.randrange(-200, 200) for _ in range(count)]
+        indices = [rng.randrange(-200, 200) for _ in range(count)]
         assert records.__getitems__(indices) == [given[n] for n in indices]
     assert (records[-1], records[np.int32(3)], records[150:10:-7]) == (given[-1], given[3], given[150:10:-7])
     assert psutil.Process().num_fds() <= open_before

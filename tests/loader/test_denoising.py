@@ -18,13 +18,13 @@ QUIET = {"permute_ratio": 0, "mask_ratio": 0, "random_ratio": 0}
 @pytest.fixture(scope="module")
 def tokens(tmp_path_factory):
     """No word comes twice, so that each can be traced."""
-    folder, chance, words = tmp_path_factory.mktemp("counting"), random.Random(0), iter(range(WORDS))
+    folder, rng, words = tmp_path_factory.mktemp("counting"), random.Random(0), iter(range(WORDS))
     vocab = {f"w{n}": n for n in range(WORDS)} | {".": STOP}
     model, split = {"type": "WordLevel", "unk_token": "w0", "vocab": vocab}, {"type": "WhitespaceSplit"}
     tokenizer = definition(model, ["<s>", "</s>", "<mask>"], ["<s>"], ["</s>"], pre_tokenizer=split)
     texts = [
         " ".join(f"w{word}" + " ." * (word % 9 == 8) for word in itertools.islice(words, count))
-        for count in [0, 1, 2, *(9 * chance.randrange(1, 12) for _ in range(80))]
+        for count in [0, 1, 2, *(9 * rng.randrange(1, 12) for _ in range(80))]
     ]
     curate(write_jsonl(folder / "in.jsonl", texts), folder / "out", steps=steps(save(folder, tokenizer)))
     return Tokens(folder / "out")
@@ -101,11 +101,11 @@ def test_deletion_insertion_and_rotation_are_options(tokens):
 
 
 def test_any_settings_work_on_any_length(tokens):
-    chance = random.Random(0)
+    rng = random.Random(0)
     for length in [1, 2, 3, 5, 40] * 6:
         names = ["permute", "mask", "random", "delete", "insert", "rotate"]
-        ratios = {f"{name}_ratio": chance.choice([0, 0.5, 1]) for name in names}
-        noised = Denoising(Windows(tokens, length), MASK, span_length=chance.choice([0.1, 3.5, 99]), **ratios)
+        ratios = {f"{name}_ratio": rng.choice([0, 0.5, 1]) for name in names}
+        noised = Denoising(Windows(tokens, length), MASK, span_length=rng.choice([0.1, 3.5, 99]), **ratios)
         for source, target in (item.values() for item in noised[:12]):
             assert (source.dtype, (source == EOS).sum()) == (np.int64, (target == EOS).sum())
 

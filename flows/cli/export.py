@@ -1,0 +1,93 @@
+"""`shardwise export`: all token files as one pair, streamed."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from ...infra import storage
+from ...infra.errors import InputError, ShardwiseError
+from ...infra.options import unknown
+from ...infra.output import token_files
+from ...infra.output.manifest import FOLDERS, FileEntry, Manifest, TokenizerEntry, published_manifest
+from ...infra.output.token_files import Flavour
+
+# fairseq keeps ids 0 to 3 for <s>, <pad>, </s> and <unk>.
+_FAIRSEQ_SHIFT, _FAIRSEQ_EOS = 4, 2
+
+
+def export_tokens(location: str, destination: str, to: str) -> str:
+    """Returns what to tell the user. Existing files are replaced only once the new ones are whole."""
+    flavours: dict[str, Flavour] = {name: name for name in get_args(Flavour)}
+    if to not in flavours:
+        raise InputError(f"--to: {unknown('format', to, flavours)}")
+    output, prefix = storage.absolute(location), storage.absolute(destination)
+    manifest, folder = published_manifest(output), prefix.rpartition("/")[0]
+    if manifest.tokenizer is None:
+        raise InputError(f"{output} has no tokens. Run again with the tokenize step.")
+    if destination.rpartition("/")[2] in ("", ".", "..") or folder == "s3:/":
+        raise InputError(f"DEST is the path before .bin and .idx, such as {storage.join(prefix, 'train')}.")
+    if folder in [storage.join(output, name) for name in FOLDERS]:
+        raise InputError(f"{folder} must hold only what the manifest lists. Choose another DEST.")
+
+    targets = [f"{prefix}.bin", f"{prefix}.idx", *[storage.join(folder, "dict.txt")] * (to == "fairseq")]
+    partials = [storage.join(folder, f".{uuid.uuid4().hex}.partial") for _ in targets]
+    try:
+        _write(output, manifest, manifest.tokenizer, flavours[to], partials)
+        storage.remove(targets[1])  # an old index must never describe the new ids
+        for partial, target in zip(partials, targets, strict=True):
+            storage.move(partial, target)
+    finally:
+        for partial in partials:
+            storage.remove(partial)
+    documents, tokens = manifest.counts.kept, manifest.tokenizer.tokens
+    return f"Wrote {', '.join(targets)}: {documents:,} documents, {tokens:,} tokens."
+
+
+def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavour, uris: list[str]) -> None:
+    dtype = tokenizer.dtype
+    blocks = (block for entry in manifest.beside_data("bin") for block in _checked(output, entry))
+    with storage.Sink(uris[0], durable=True) as sink:
+        if to == "megatron":
+            for block in blocks:
+                sink.write(block)
+        else:
+            dtype = token_files.id_type(tokenizer.vocab_size + _FAIRSEQ_SHIFT, to)
+            shifted = (np.arange(tokenizer.vocab_size) + _FAIRSEQ_SHIFT).astype(token_files.stored(dtype))
+            shifted[tokenizer.eos_id] = _FAIRSEQ_EOS
+            counts = np.zeros(tokenizer.vocab_size, np.int64)
+            for block in blocks:
+                # Clipped, so that a damaged file is reported by its checksum.
+                ids = np.frombuffer(block, token_files.stored(tokenizer.dtype)).clip(0, len(counts) - 1)
+                counts += np.bincount(ids, minlength=len(counts))
+                sink.write(shifted[ids])
+            # The symbols are the tokenizer's ids: its texts may hold spaces, or be fairseq's own.
+            lines = (f"{id} {count}\n" for id, count in enumerate(counts.tolist()))
+            storage.write_bytes(uris[2], "".join(lines).encode())
+
+    indexes = manifest.beside_data("idx")
+    for entry in indexes:
+        for _ in _checked(output, entry):
+            pass
+
+    def lengths() -> Iterator[np.ndarray]:
+        for entry in indexes:
+            yield from token_files.read_lengths(storage.join(output, entry.path), entry.records)
+
+    with storage.Sink(uris[1], durable=True) as sink:
+        token_files.write_index(sink, dtype, manifest.counts.kept, lengths, to)
+
+
+def _checked(output: str, entry: FileEntry) -> Iterator[bytes]:
+    uri, digest = storage.join(output, entry.path), hashlib.sha256()
+    if (file := storage.info(uri)) and file.size == entry.size:
+        for block in storage.read_blocks(uri):
+            digest.update(block)
+            yield block
+    if f"sha256:{digest.hexdigest()}" != entry.checksum:
+        raise ShardwiseError(
+            f"{uri} is missing or does not match the manifest. "
+            "Run the command that made it again, then export."
+        )

@@ -1,0 +1,71 @@
+"""The recipe: every setting of a run, as one model."""
+
+import os
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from ...infra.formats.options import OutputFormat, ReadOptions
+from ...infra.options import Options
+from ...infra.sizes import Size
+from ...tasks.steps import Steps
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else [] if value is None else value
+
+
+def _hide_password(url: str) -> str:
+    return re.sub(r"(?i)(?<=password=)[^&]*", "***", re.sub(r"(://[^:/@]*:).*@", r"\1***@", url))
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
+Url = Annotated[str, Field(min_length=1), PlainSerializer(_hide_password)]
+
+
+class Allow(Options):
+    inputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+        [], description="Folders in which callers may choose inputs, beside the recipe's own."
+    )
+    outputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+        [], description="Folders in which callers may choose an output."
+    )
+
+
+class Recipe(Options):
+    """What to read, what to do to it, and where to put it."""
+
+    inputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+        min_length=1, description="Files, folders or globs; local or s3://."
+    )
+    output: Location = Field(description="The output folder.")
+    steps: Steps = Field(Steps.model_validate("exact,fuzzy"), description="The steps and their options.")
+    text_field: Annotated[list[str], BeforeValidator(_one_or_many)] = Field(
+        [], description="The fields that hold the text, as dotted paths. Default: detected."
+    )
+    id_field: str = Field("id", min_length=1, description="The field that names a record in the audit.")
+    output_format: OutputFormat | None = Field(
+        None, description="Default: parquet if all inputs are, else jsonl."
+    )
+    read: ReadOptions = Field(ReadOptions(), description="How sources are read, and the limits.")
+    memory: Size | None = Field(
+        None, description="The budget of all processes. Default: 75% of what is free."
+    )
+    workers: int | None = Field(None, ge=1, description="Default: from the budget, the cores and the input.")
+    shard_size: Size | None = Field(None, description="Bytes of work in a task. Default: from the input.")
+    task_timeout: float = Field(
+        300, gt=0, description="Seconds without progress after which a task is killed."
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where kernels run.")
+    scheduler: str | None = Field(None, description="The address of an existing Dask scheduler.")
+    state_db: Url | None = Field(
+        None, repr=False, description="A database URL. Default: SQLite in the output."
+    )
+    work_dir: Location | None = Field(None, description="Where cached work goes. Default: in the output.")
+    forget_missing: bool = Field(False, description="Drop known sources that are no longer among the inputs.")
+    allow: Allow = Field(Allow(), description="Where the callers of a served recipe may read and write.")

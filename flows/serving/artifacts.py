@@ -1,0 +1,122 @@
+"""What a run leaves on its page in the Prefect UI, and the event that tells automations of its end."""
+
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, cast
+from uuid import UUID
+
+import httpx
+from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect.events import emit_event
+from prefect.exceptions import PrefectException
+
+from ...infra.output.manifest import Manifest
+from ...infra.shards import cache_key
+from ...infra.sizes import format_size
+from ..cli.terminal import plain
+from ..observer import Observer
+from ..run import Run
+
+EVENT = "shardwise.run.finished"
+_SECONDS_BETWEEN_UPDATES = 2
+_MOST_ROWS = 500
+
+logger = logging.getLogger(__name__)
+
+
+def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
+    """Run the stages inside a flow run, and show there how they went."""
+    # A key gathers the artifacts of all runs on one output.
+    name = re.sub("[^a-z0-9]+", "-", run.output.uri.rpartition("/")[2].lower())[:40].strip("-")
+    key = f"{name or 'output'}-{cache_key(run.output.uri)[:6]}"
+    progress = _Progress(run.observer, f"{key}-progress")
+    before = {entry.path for entry in run.output.manifest.data} if run.output.manifest else set()
+    try:
+        manifest = stages(replace(run, observer=progress))
+    finally:
+        with _harmless():
+            _show_troubles(run, f"{key}-splits-and-deaths")
+    progress.show(100, f"Published; scanned {format_size(manifest.run.bytes_scanned)}")
+    with _harmless():
+        create_table_artifact(_counts(manifest), f"{key}-counts", "Records by step")
+    after, uri = {entry.path for entry in manifest.data}, plain(run.output.uri).plain
+    emit_event(
+        EVENT,
+        {"prefect.resource.id": f"shardwise.output.{key}", "prefect.resource.name": uri},
+        payload={
+            "output": uri,
+            "changed": after != before,
+            "counts": manifest.counts.model_dump(),
+            "run": manifest.run.model_dump(),
+        },
+    )
+    return manifest
+
+
+def _counts(manifest: Manifest) -> list[dict[str, Any]]:
+    left = manifest.counts.read
+    rows = [{"step": "read", "removed": 0, "left": left}]
+    for name, removed in [
+        ("rejected", manifest.counts.rejected),
+        *((s.name, s.removed) for s in manifest.steps),
+    ]:
+        left -= removed
+        rows.append({"step": name, "removed": removed, "left": left})
+    return rows
+
+
+def _show_troubles(run: Run, key: str) -> None:
+    history = run.ledger.history()
+    if rows := history.trouble_table() if history else []:
+        more = f"; `shardwise status` lists all {len(rows):,}" * (len(rows) > _MOST_ROWS)
+        create_table_artifact(rows[:_MOST_ROWS], key, f"Splits and deaths{more}")
+
+
+@contextlib.contextmanager
+def _harmless() -> Iterator[None]:
+    """A run does not fail for want of a table."""
+    try:
+        yield
+    except (PrefectException, httpx.HTTPError) as error:
+        logger.info("Could not update the run's page: %s", error)
+
+
+class _Progress(Observer):
+    """One bar, for the stage at hand, beside whatever `inner` shows."""
+
+    def __init__(self, inner: Observer, key: str) -> None:
+        self._inner, self._key = inner, key
+        self._bar: UUID | None = None
+        self._stage, self._size = "", 0
+        self._shown = -float("inf")
+
+    def note(self, text: str) -> None:
+        self._inner.note(text)
+
+    def warn(self, text: str) -> None:
+        self._inner.warn(text)
+
+    def stage_started(self, name: str, size: int, cached: int) -> None:
+        self._inner.stage_started(name, size, cached)
+        self._stage, self._size = name, size
+
+    def advanced(self, done: int) -> None:
+        self._inner.advanced(done)
+        if time.monotonic() - self._shown >= _SECONDS_BETWEEN_UPDATES:
+            share = min(1, done / (self._size or 1))
+            self.show(100 * share, f"{self._stage}: {format_size(done)} of {format_size(self._size)}")
+
+    def stage_finished(self) -> None:
+        self._inner.stage_finished()
+
+    def show(self, percent: float, description: str) -> None:
+        with _harmless():
+            if self._bar:
+                update_progress_artifact(self._bar, percent, description)
+            else:
+                self._bar = cast(UUID, create_progress_artifact(percent, self._key, description))
+        self._shown = time.monotonic()

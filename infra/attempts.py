@@ -1,0 +1,138 @@
+"""One attempt at one shard: what a worker is sent, and the ways in which the attempt can end.
+
+Nothing here depends on Prefect or Dask, so every executor shares it.
+"""
+
+import errno
+import functools
+import hashlib
+import logging
+import pickle
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from . import storage
+from .errors import ShardwiseError
+from .shards import Job, Result, Span, SpanResult, Work
+
+# Torch, RMM, cuBLAS and the C library report a failed allocation with these words, not with a MemoryError.
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "bad_alloc",
+    "alloc_failed",
+    "can't allocate memory",
+    "cannot allocate memory",
+)
+
+logger = logging.getLogger(__name__)
+
+
+class OutOfMemory(ShardwiseError):
+    """An allocation failed, but the worker is still alive."""
+
+
+class TaskError(ShardwiseError):
+    """An unexpected exception, which may not happen on a second try."""
+
+
+@dataclass(frozen=True)
+class StagePayload:
+    """A stage's function and its inputs. They grow with the corpus, so they are sent as a file."""
+
+    uri: str
+    checksum: str
+
+    @classmethod
+    def write(cls, folder: str, work: Work, inputs: Sequence[SpanResult]) -> "StagePayload":
+        with storage.Sink(storage.join(folder, "payload")) as sink:
+            sink.write(pickle.dumps((work, inputs)))
+        return cls(sink.uri, sink.checksum)
+
+
+@functools.lru_cache(maxsize=1)
+def _read(payload: StagePayload) -> tuple[Work, Sequence[SpanResult]]:
+    try:
+        content = storage.read_bytes(payload.uri)
+    except FileNotFoundError:
+        raise ShardwiseError(
+            f"A worker cannot see {payload.uri}. The output and work folders must be on storage that "
+            "all workers share, and must not be deleted during a run."
+        ) from None
+    # Being able to write to the work folder must not be enough to run code on a worker.
+    if f"sha256:{hashlib.sha256(content).hexdigest()}" != payload.checksum:
+        raise ShardwiseError(f"{payload.uri} was changed during the run. Run again.")
+    return pickle.loads(content)
+
+
+@dataclass(eq=False)
+class ShardAttempt:
+    """Everything that a worker needs to run a shard once."""
+
+    name: str
+    payload: StagePayload
+    spans: Sequence[Span]
+    batch_bytes: int
+    folder: str
+    reject_reason: str | None
+    resident: int = 0  # The memory that a worker is expected to retain, such as a model's.
+    device: str = "cpu"
+
+    def run(self, progress: Callable[[int], None]) -> Result:
+        work, inputs = _read(self.payload)
+        job = Job(
+            self.spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device
+        )
+        facts = work(job)
+        return Result(job.folder, job.files, facts)
+
+    def explain(self, error: BaseException) -> ShardwiseError:
+        """Turn whatever `run` raised into an error that holds only text, and that says what to do."""
+        if isinstance(error, ShardwiseError):
+            return error.with_traceback(None)
+        what = "".join(traceback.format_exception_only(error)).strip()[:1000]
+        if is_out_of_memory(error):
+            return OutOfMemory(f"out of memory ({what.splitlines()[0][:200]})")
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return ShardwiseError(
+                f"The disk is full: writing under {self.folder} failed ({error.strerror}). "
+                "Free some space or choose another --work-dir, then run again."
+            )
+        if isinstance(error, PermissionError) and error.filename:
+            return ShardwiseError(
+                f"A worker cannot use {error.filename}: {error.strerror}. Allow it, and run again."
+            )
+        logger.error("%s failed", self.name, exc_info=error)
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return TaskError(f"{what} (raised in {place.name}, {place.filename} line {place.lineno})")
+
+
+@dataclass(frozen=True)
+class Death:
+    kind: Literal["memory", "timeout", "crash"]
+    cause: str
+    peak_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class AttemptResult:
+    attempt: ShardAttempt
+    # None means that the worker left before the task began, so the shard is not to blame.
+    outcome: Result | Death | ShardwiseError | None
+    peak_memory: int | None = None
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error, or one that it wraps, means that host or device memory ran out."""
+    for _ in range(10):
+        if error is None:
+            break
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+            return True
+        if isinstance(error, RuntimeError | OSError) and any(
+            phrase in str(error).lower() for phrase in _OUT_OF_MEMORY
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

@@ -1,0 +1,99 @@
+"""JSON arrays, objects that wrap one, and pretty-printed objects, as one record a line."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...errors import DamagedSource, InputError
+from . import scanner
+from .layout import JsonLayout, several_arrays
+
+_NEXT = re.compile(rb"[^\0- ,:\xef\xbb\xbf]")
+
+
+def record_lines(uri: str, blocks: Iterator[bytes], layout: JsonLayout, key_given: bool) -> Iterator[bytes]:
+    """The staged bytes. No record is held whole, so the range reader is the one to judge its size."""
+    stream = _Stream(uri, blocks)
+    if not layout.arrays:
+        yield from stream.values()
+        stream.expect(b"")
+    while stream.peek():
+        yield from stream.array() if layout.key is None else _unwrap(uri, stream, layout.key, key_given)
+
+
+def _unwrap(uri: str, stream: "_Stream", wanted: str, key_given: bool) -> Iterator[bytes]:
+    found = False
+    stream.expect(b"{")
+    while stream.peek() == b'"':
+        try:
+            key = json.loads(stream.skip_value())["text"]
+        except ValueError:
+            key = None
+        if key == wanted and stream.peek() == b"[":
+            found = True
+            yield from stream.array()
+        elif re.match(rb"\[\s*\{", stream.skip_value()) and not key_given:
+            raise several_arrays(uri, [wanted, str(key)])
+    stream.expect(b"}")
+    if not found:
+        raise InputError(f"{uri} has no array under the key {wanted!r}. Correct read.records_key.")
+
+
+class _Stream:
+    def __init__(self, uri: str, blocks: Iterator[bytes]) -> None:
+        self._uri = uri
+        self._blocks = blocks
+        self._block = b""
+        self._at = 0
+        self._records = 0
+        self._out = np.empty(0, np.uint8)
+
+    def peek(self) -> bytes:
+        """The next byte that is not space or a separator; empty at the end."""
+        while self._fill():
+            if match := _NEXT.search(self._block, self._at):
+                self._at = match.start()
+                return match[0]
+            self._at = len(self._block)
+        return b""
+
+    def expect(self, wanted: bytes) -> None:
+        if (found := self.peek()) != wanted:
+            what = f"has an unexpected {found.decode(errors='replace')!r}" if found else "is cut short"
+            raise DamagedSource(self._uri, f"its JSON {what} after record {self._records:,}")
+        self._at += len(found)
+
+    def array(self) -> Iterator[bytes]:
+        self.expect(b"[")
+        yield from self.values()
+        self.expect(b"]")
+
+    def skip_value(self) -> bytes:
+        """Pass over one value, and return how it begins."""
+        start = b""
+        for piece in self.values(single=True):
+            start += piece[: 4096 - len(start)]
+        return start
+
+    def values(self, single: bool = False) -> Iterator[bytes]:
+        state = np.zeros(4, np.int64)
+        while self._fill():
+            data = np.frombuffer(self._block, np.uint8)
+            if len(self._out) < (room := len(data) * scanner.MAX_GROWTH):
+                self._out = np.empty(room, np.uint8)
+            self._at, written = scanner.scan(data, self._at, self._out, state, single)
+            yield self._out[:written].tobytes()
+            if self._at < len(data) or (single and state[scanner.COUNT]):
+                break
+        self._records += 0 if single else int(state[scanner.COUNT])
+        if state[scanner.MODE] != scanner.BETWEEN:
+            raise DamagedSource(
+                self._uri, f"record {self._records + 1:,} is cut short, or lacks a closing bracket or quote"
+            )
+
+    def _fill(self) -> bool:
+        if self._at == len(self._block):
+            self._block, self._at = next(self._blocks, b""), 0
+        return bool(self._block)

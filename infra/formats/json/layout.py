@@ -1,0 +1,107 @@
+"""How a JSON source holds its records, judged from its first bytes."""
+
+import itertools
+import json
+import re
+from dataclasses import dataclass
+
+from ...errors import InputError
+from ..field_names import names_text
+
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_TOKEN = re.compile(rf"({_STRING}?)(\s*:(?=(\s*\[\s*\{{)?))?|[][{{}}]")  # the head may end in a string
+_OPENS_RECORDS = re.compile(rf"\s*(\[\s*)?\{{\s*{_STRING}\s*:")
+_OPENS_ARRAY = re.compile(r'\s*\[\s*([]["{]|$|(-?\d+|null)\s*[],])')
+
+
+@dataclass(frozen=True)
+class JsonLayout:
+    """Records are the elements of arrays, at the top or under `key`; without `arrays`, the top values."""
+
+    arrays: bool
+    key: str | None = None
+
+
+def looks_like_json(head: str) -> bool:
+    """Whether the content is JSON records beyond doubt, whatever the file is called."""
+    return bool(_OPENS_RECORDS.match(head)) or _has_record_lines(_first_lines(head))
+
+
+def find_layout(uri: str, head: str, named_lines: bool, records_key: str | None) -> JsonLayout | None:
+    """The layout, or None for one record a line. `named_lines` says that the file's name claims so."""
+    lines = _first_lines(head)
+    if not lines or _has_record_lines(lines):
+        return None
+    first_is_whole = len(lines) > 1 and _is_json(lines[0])
+    if _OPENS_ARRAY.match(head):
+        return None if named_lines and first_is_whole else JsonLayout(arrays=True)
+    if first_is_whole:
+        return None
+    if not lines[0].lstrip().startswith("{"):
+        if any(line.rstrip() in ("[", "{") or line.startswith('[{"') for line in lines[1:3]):
+            raise InputError(f"{uri} has {lines[0].strip()[:60]!r} above its JSON. Remove what is not JSON.")
+        return None
+    keys = _keys_of_record_arrays(head)
+    if records_key is not None and keys is not None:
+        return JsonLayout(arrays=True, key=records_key)
+    # Either the only line so far, or a broken line of JSON Lines with the next record below it.
+    one_line = len(lines) == 1 or (
+        lines[1].startswith("{") and (named_lines or lines[0].rstrip()[-1] not in "[,:")
+    )
+    if keys and not (named_lines and one_line):
+        if len(keys) > 1:
+            raise several_arrays(uri, keys)
+        return JsonLayout(arrays=True, key=keys[0])
+    return None if one_line and not (len(lines) == 1 and _runs_on(lines[0])) else JsonLayout(arrays=False)
+
+
+def several_arrays(uri: str, keys: list[str]) -> InputError:
+    return InputError(
+        f"{uri} holds several arrays that could be its records: {', '.join(keys)}. "
+        f"Choose one, as in --set read.records_key={keys[0]}."
+    )
+
+
+def _first_lines(head: str) -> list[str]:
+    return list(itertools.islice(filter(str.strip, head.split("\n")), 20))
+
+
+def _is_json(line: str) -> bool:
+    try:
+        json.loads(line, parse_int=float)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _runs_on(line: str) -> bool:
+    """Whether a whole object is followed by another on the same line."""
+    try:
+        _, end = json.JSONDecoder(parse_int=float).raw_decode(line := line.lstrip())
+    except (ValueError, RecursionError):
+        return False
+    return line[end:].lstrip(" ,").startswith("{")
+
+
+def _has_record_lines(lines: list[str]) -> bool:
+    """Two whole objects on successive lines, with no comma between, occur in no other layout."""
+    whole = (line.lstrip().startswith('{"') and _is_json(line) for line in lines)
+    return any(first and second for first, second in itertools.pairwise(whole))
+
+
+def _keys_of_record_arrays(head: str) -> list[str] | None:
+    """The first object's keys that hold arrays of objects; None if it is a record, or not alone."""
+    keys = []
+    depth = 0
+    for token in _TOKEN.finditer(head):
+        if token[2] and depth == 1:
+            key = json.loads(token[1]) if _is_json(token[1]) else token[1]
+            if names_text(key):
+                return None
+            if token[3]:
+                keys.append(key)
+        elif token[0] in "[{":
+            depth += 1
+        elif token[0] in "]}" and not (depth := depth - 1):
+            return None if head[token.end() :].strip() else keys
+    return keys

@@ -1,0 +1,247 @@
+"""Uncompressed UTF-8 JSON Lines, read by byte range. A range owns the lines that start in it."""
+
+import codecs
+import io
+import json
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ... import storage
+from ...errors import ShardwiseError
+from ...sizes import format_size
+from ..batch import Batch, Lifted, Places
+from ..options import ReadOptions
+from ..rejection import Rejection, excerpt, from_line
+from . import codec as json_codec
+
+_BOM = codecs.BOM_UTF8
+_SPACE = b" \t\r\n"
+_LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
+_STEP = 1 << 20  # the most that is held while looking for the end of a line
+_HEAD = 1 << 12  # enough of a line for an excerpt, or for all of a staged rejection
+_OVERSHOOT = 1 << 12  # read past a batch in the hope that its last line ends there
+
+
+class _Line(NamedTuple):
+    start: int
+    stop: int  # equal to `start` for a blank line
+    end: int  # where the next line begins
+
+
+class _Block(NamedTuple):
+    """Whole lines and their records' places within `data`. Of a line too long to hold, only its head."""
+
+    offset: int
+    size: int
+    data: bytes
+    starts: Places
+    stops: Places
+
+
+def _pieces(file: BinaryIO, position: int) -> Iterator[bytes]:
+    """The bytes from `position` on, in reads that start small because most lines are."""
+    file.seek(position)
+    size = 256
+    while piece := file.read(size):
+        yield piece
+        size = min(4 * size, _STEP)
+
+
+def _line_start(file: BinaryIO, start: int, stop: int) -> int:
+    """Where the first line of the range begins; `stop` or later when it owns none."""
+    if start == 0:
+        return 0
+    position = start - 1
+    for piece in _pieces(file, position):
+        if (found := piece.find(b"\n")) >= 0:
+            return position + found + 1
+        if (position := position + len(piece)) >= stop:
+            break
+    return stop
+
+
+def _measure(file: BinaryIO, position: int) -> _Line:
+    """Find the bounds of the line that begins at `position`, without holding it."""
+    file.seek(position)
+    start = stop = end = position + len(_BOM) * (file.read(len(_BOM)) == _BOM)
+    blank = True
+    for piece in _pieces(file, start):
+        part, newline, _ = piece.partition(b"\n")
+        if length := len(part.rstrip(b"\r")):
+            stop = end + length
+        blank = blank and not part.lstrip(_SPACE)
+        end += len(part) + len(newline)
+        if newline:
+            break
+    return _Line(start, start if blank else stop, end)
+
+
+def _first_record(file: BinaryIO, start: int, stop: int) -> int | None:
+    """Where the range's first line that is not blank begins."""
+    position = _line_start(file, start, stop)
+    while position < stop:
+        file.seek(position)
+        if not (head := file.read(len(_BOM) + 1)):
+            break
+        # The first byte nearly always settles it, which spares walking a long line.
+        if head.removeprefix(_BOM)[:1] not in _SPACE:
+            return position
+        line = _measure(file, position)
+        if line.stop > line.start:
+            return position
+        position = line.end
+    return None
+
+
+def _split(data: bytes, size: int) -> tuple[Places, Places]:
+    """The bounds of the lines in the first `size` bytes, which end with a line feed."""
+    codes = np.frombuffer(data, np.uint8, size)
+    ends = np.flatnonzero(codes == _LF)
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    stops = ends - (codes[ends - 1] == _CR)
+    usual = (starts == stops) | ((codes[starts] == _OPEN) & (codes[stops - 1] == _CLOSE))
+    file = io.BytesIO(data)
+    for index in np.flatnonzero(~usual).tolist():
+        starts[index], stops[index], _ = _measure(file, int(starts[index]))
+    return starts, stops
+
+
+def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> _Block:
+    """Lines that start within `wanted` bytes of `position`: at least one, and nearly always all."""
+    file.seek(position)
+    data = file.read(wanted + _OVERSHOOT)
+    if size := data.find(b"\n", wanted - 1) + 1 or data.rfind(b"\n") + 1:
+        return _Block(position, size, data, *_split(data, size))
+    del data
+    line = _measure(file, position)
+    length = line.stop - line.start
+    file.seek(line.start)
+    data = file.read(length if length <= longest else min(length, _HEAD))
+    return _Block(line.start, line.end - position, data, np.array([0]), np.array([length]))
+
+
+@dataclass(frozen=True)
+class LineReader:
+    uri: str
+    options: ReadOptions
+    # Tried on each block of lines. What it takes out of them comes as `Batch.lifted`.
+    lift: Callable[[bytes, Places, Places], Lifted | None] | None = None
+
+    def extent(self) -> tuple[int, int]:
+        with storage.open_read(self.uri) as file:
+            size = file.seek(0, io.SEEK_END)
+        return size, size
+
+    def read(
+        self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None
+    ) -> Iterator[Batch]:
+        return self._batches(start, stop, batch_bytes, None)
+
+    def read_unparsed(self, start: int, stop: int, reason: str) -> Iterator[Batch]:
+        return self._batches(start, stop, _OVERSHOOT, reason)
+
+    def midpoint(self, start: int, stop: int) -> int | None:
+        with storage.open_read(self.uri) as file:
+            if (first := _first_record(file, start, stop)) is None:
+                return None
+            middle = max((first + stop) // 2, first + 1)
+            if (cut := _first_record(file, middle, stop)) is not None:
+                return cut
+            # One long record fills the second half. Cutting just before it isolates it in one step.
+            last, limit = first, middle
+            while last + 1 < limit:
+                probe = (last + limit + 1) // 2
+                found = _first_record(file, probe, limit)
+                last, limit = (last, probe) if found is None else (found, limit)
+            return last if last > first else None
+
+    def fetch(self, starts: Places, stops: Places, batch_bytes: int) -> Iterator[bytes]:
+        with storage.open_read(self.uri) as file:
+            first = 0
+            while first < len(starts):
+                last = max(first + 1, int(np.searchsorted(stops, starts[first] + batch_bytes, "right")))
+                yield self._copy(file, starts[first:last], stops[first:last])
+                first = last
+
+    def _shrunk(self) -> ShardwiseError:
+        return ShardwiseError(f"{self.uri} got shorter during the run. Run again once it is complete.")
+
+    def _copy(self, file: BinaryIO, starts: Places, stops: Places) -> bytes:
+        offset, size = int(starts[0]), int(stops[-1] - starts[0])
+        file.seek(offset)
+        view = memoryview(file.read(size))
+        if len(view) < size:
+            raise self._shrunk()
+        # Records with only a line feed between them are copied as one piece.
+        apart = starts[1:] != stops[:-1] + 1
+        begins = (starts[np.append(True, apart)] - offset).tolist()
+        ends = (stops[np.append(apart, True)] - offset).tolist()
+        return b"\n".join([*(view[begin:end] for begin, end in zip(begins, ends, strict=True)), b""])
+
+    def _batches(self, start: int, stop: int, batch_bytes: int, refusal: str | None) -> Iterator[Batch]:
+        longest = self.options.max_record_size if refusal is None else 0
+        seen = 0
+        with storage.open_read(self.uri) as file:
+            stop = min(stop, file.seek(0, io.SEEK_END))
+            position = _line_start(file, start, stop)
+            if position >= stop:
+                nothing = np.empty(0, np.int64)
+                yield Batch([], nothing, nothing, nothing, 0, 0)
+            while position < stop:
+                block = _read_block(file, position, min(batch_bytes, stop - position), longest)
+                if not block.size:
+                    raise self._shrunk()
+                filled = np.flatnonzero(block.stops > block.starts)
+                starts, stops = block.starts[filled], block.stops[filled]
+                records, lifted = self._records(block.data, starts, stops, refusal)
+                offset, numbers, size = block.offset, filled + seen, block.size
+                seen += len(block.starts)
+                position += size
+                del block  # a long line need not stay in memory twice while the caller works on it
+                yield Batch(records, starts + offset, stops + offset, numbers, seen, size, lifted)
+                del records, lifted  # nor need two batches be held while the next is parsed
+
+    def _records(
+        self, data: bytes, starts: Places, stops: Places, refusal: str | None
+    ) -> tuple[list[Any], Lifted | None]:
+        whole = refusal is None and (stops - starts <= self.options.max_record_size).all()
+        if whole and self.lift and (lifted := self.lift(data, starts, stops)):
+            records = self._parse(lifted.rests.data, lifted.rest_offsets[:-1], lifted.rest_offsets[1:], None)
+            if Rejection not in map(type, records):
+                return records, lifted
+        return self._parse(memoryview(data), starts, stops, refusal), None
+
+    def _parse(self, view: memoryview, starts: Places, stops: Places, refusal: str | None) -> list[Any]:
+        longest, deepest = self.options.max_record_size, self.options.max_depth
+        too_long = f"larger than {format_size(longest)} (read.max_record_size)"
+        too_deep = f"nested more than {deepest} levels deep (read.max_depth)"
+        decode = json_codec.decode
+        records: list[Any] = []
+        reasons: dict[int, str] = {}
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+            try:
+                if refusal is not None or stop - start > longest:
+                    reason = too_long if refusal is None else refusal
+                elif type(record := decode(view[start:stop])) is dict:
+                    records.append(record)
+                    continue
+                else:
+                    reason = f"{json_codec.kind_of(record)}, not a JSON object"
+            except UnicodeDecodeError:
+                reason = "invalid UTF-8"
+            except json.JSONDecodeError:
+                reason = "broken JSON"
+            except RecursionError:
+                reason = too_deep
+            reasons[len(records)] = reason
+            records.append(None)
+        if json_codec.nested_deeper(records, deepest):
+            deep = (n for n, record in enumerate(records) if json_codec.nested_deeper([record], deepest))
+            reasons.update(dict.fromkeys(deep, too_deep))
+        for index, reason in reasons.items():
+            head = bytes(view[starts[index] : stops[index]][:_HEAD])
+            records[index] = from_line(head) or Rejection(reason, excerpt(head))
+        return records

@@ -1,0 +1,235 @@
+"""The output folder: who may use it, where its state lives, and how files are published into it."""
+
+import contextlib
+import fcntl
+import json
+import math
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from .. import storage
+from ..errors import InputError, ShardwiseError
+from ..shards import cache_key
+from . import manifest as manifests
+from .manifest import FOLDERS, FileEntry, Manifest
+
+REPORT = "report.html"
+
+_OWN = ".shardwise"
+# What a file system or a file manager may leave in a folder that is otherwise empty.
+_LITTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
+_PUBLISHED_NAME = re.compile(r"\.?\d{8}-\d{12}-[0-9a-f]{16}\..+")
+_COPIES_AT_ONCE = 16  # S3 has no rename, and its server does the copying
+
+
+def published_name(source: int, record: int, checksum: str, suffix: str) -> str:
+    """A name that sorts by where the file starts in the input, and changes with its content."""
+    return f"{source:08d}-{record:012d}-{checksum.partition(':')[2][:16]}.{suffix}"
+
+
+class Output:
+    def __init__(self, location: str, work_dir: str | None = None) -> None:
+        self.uri = storage.absolute(location)
+        self._own = storage.join(self.uri, _OWN)
+        self._manifest = storage.join(self.uri, manifests.NAME)
+        self._next = storage.join(self._own, "next-manifest.json")
+        self._moves = storage.join(self._own, "next-moves.json")
+        self._next_report = storage.join(self._own, f"next-{REPORT}")
+        self._lease = storage.join(self._own, "lease")
+        name = f"shardwise-{cache_key(self.uri)[:16]}"
+        # A work folder may serve many outputs and hold other things, so we keep to a folder inside it.
+        self.work = storage.join(storage.absolute(work_dir), name) if work_dir else f"{self._own}/work"
+        cache = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        self.local = self._own if storage.is_local(self.uri) else os.path.join(cache, name)
+        self.manifest: Manifest | None = None
+        self._published_at = 0.0
+        self._untouched: set[str] = set()
+        self._trusted_work: dict[str, int] = {}
+        self.confirm_claim: Callable[[], None] = lambda: None
+
+    def exists(self) -> bool:
+        return storage.is_folder(self._own) or storage.info(self._manifest) is not None
+
+    def refuse_if_foreign(self) -> None:
+        try:
+            if storage.is_local(self.uri) and storage.info(self.uri):
+                raise InputError(f"The output {self.uri} is a file. Give a folder.")
+            names = set(storage.names(self.uri)) - _LITTER
+        except PermissionError as error:
+            raise InputError(f"Cannot read the output {self.uri}: {error.strerror}.") from None
+        if names and _OWN not in names and not manifests.read_manifest(self._manifest):
+            raise InputError(
+                f"{self.uri} is not empty and is not a Shardwise output (it holds {min(names)!r}). "
+                "Choose a new or empty folder."
+            )
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder for one run. The lock dies with the process, and a lease soon after it."""
+        self.refuse_if_foreign()
+        with contextlib.ExitStack() as stack:
+            with _writing_to(self.local if self.local != self._own else self.uri):
+                os.makedirs(self.local, exist_ok=True)
+                lock = os.open(os.path.join(self.local, "lock"), os.O_CREAT | os.O_RDWR, 0o666)
+            stack.callback(os.close, lock)
+            # `status` takes the lock for an instant to see whether a run is alive.
+            if not any(_try_lock(lock, fcntl.LOCK_EX, wait) for wait in (0, 0.1, 0.2)):
+                raise InputError(f"Another run is using {self.uri}. Wait for it, or stop it.")
+            if not storage.is_local(self.uri):
+                from ..storage.lease import Lease  # slow to import
+
+                with _writing_to(self.uri):
+                    lease = stack.enter_context(Lease(self._lease, self.uri, _name_of(lock)))
+                self.confirm_claim = lease.confirm
+            self._finish_publishing()
+            self._load()
+            yield
+
+    def in_use(self) -> bool:
+        if not storage.is_local(self.uri):
+            from ..storage.lease import is_held
+
+            return is_held(self._lease)
+        try:
+            with open(os.path.join(self.local, "lock"), "rb") as lock:
+                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def is_untouched(self, path: str) -> bool:
+        """Whether a file is in the manifest and has not been written to since."""
+        return path in self._untouched
+
+    def trust_work(self) -> None:
+        """Take cached work that has not changed since the last publish as sound, without reading it."""
+        self._trusted_work = storage.unchanged_since(self.work, self._published_at)
+
+    def is_trusted(self, uri: str, size: int) -> bool:
+        return self._trusted_work.get(uri) == size
+
+    def is_reported(self, manifest: Manifest) -> bool:
+        """Whether this very result is published, with a report."""
+        return (
+            self.manifest is not None
+            and self.manifest == manifest.model_copy(update={"run": self.manifest.run})
+            and storage.info(storage.join(self.uri, REPORT)) is not None
+        )
+
+    def stage_report(self, page: str | None) -> None:
+        """Set what the next publish puts in place as the report. None leaves the present one."""
+        self.confirm_claim()
+        if page is None:
+            storage.remove(self._next_report)
+        else:
+            storage.write_bytes(self._next_report, page.encode())
+
+    def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
+        """Move `built` files (by published path) in, replace the manifest, then retire what it dropped."""
+        if storage.is_local(self.uri):
+            for folder in FOLDERS:
+                os.makedirs(storage.join(self.uri, folder), exist_ok=True)
+        # Relative where possible: a copy of the output folder must not reach into the original.
+        moves = {path: origin.removeprefix(f"{self._own}/") for path, origin in built.items()}
+        self.confirm_claim()
+        storage.write_bytes(self._next, manifest.to_bytes())
+        storage.write_bytes(self._moves, json.dumps(moves).encode())
+        self._finish_publishing()
+        if self.manifest != manifest:
+            raise ShardwiseError(f"Finished files vanished from {self.work} before publishing. Run again.")
+
+    def _finish_publishing(self) -> None:
+        """Carry out a publish that was begun, by this run or by one that was killed.
+
+        Every step can be repeated, and until the manifest is replaced the old one stays true.
+        """
+        if storage.info(self._moves) is None:
+            return
+        self._load()
+        with contextlib.suppress(InputError, ValueError):  # damaged plans are dropped, which costs only time
+            if manifest := manifests.read_manifest(self._next):
+                self._move_in(manifest, json.loads(storage.read_bytes(self._moves)))
+        self._load()
+        self.confirm_claim()
+        self._retire()
+        storage.remove(self._moves)
+        storage.remove(self._next)
+
+    def _move_in(self, manifest: Manifest, built: Mapping[str, str]) -> None:
+        # One listing, or a night would ask S3 about every file of all the nights before.
+        waiting = storage.unchanged_since(self.work, math.inf)
+
+        def move_in(entry: FileEntry) -> bool:
+            origin, target = built[entry.path], storage.join(self.uri, entry.path)
+            if origin.startswith("work/"):
+                origin = storage.join(self._own, origin)
+            if self.is_untouched(entry.path):
+                if origin in waiting:
+                    storage.remove(origin)
+                return True
+            if storage.info(origin):
+                storage.move(origin, target)
+            return (file := storage.info(target)) is not None and file.size == entry.size
+
+        with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
+            inside_s3 = not (storage.is_local(self.work) or storage.is_local(self.uri))
+            complete = all((threads.map if inside_s3 else map)(move_in, manifest.files()))
+        if complete:
+            self.confirm_claim()
+            if storage.info(self._next_report):
+                storage.move(self._next_report, storage.join(self.uri, REPORT))
+            storage.write_bytes(self._manifest, manifest.to_bytes(), scratch=self._own)
+
+    def _load(self) -> None:
+        self.manifest = manifests.read_manifest(self._manifest)
+        if self.manifest and (file := storage.info(self._manifest)):
+            self._published_at = file.modified
+            sizes: dict[str, int] = {}
+            for folder in FOLDERS:
+                sizes |= storage.unchanged_since(storage.join(self.uri, folder), file.modified)
+            self._untouched = {
+                entry.path
+                for entry in self.manifest.files()
+                if sizes.get(storage.join(self.uri, entry.path)) == entry.size
+            }
+
+    def _retire(self) -> None:
+        """Remove our files that the manifest does not list. Other people's stay."""
+        for path in self.unlisted(self.manifest.files() if self.manifest else []):
+            if _PUBLISHED_NAME.fullmatch(path.partition("/")[2]):
+                storage.remove(storage.join(self.uri, path))
+
+    def unlisted(self, entries: list[FileEntry]) -> list[str]:
+        present = {
+            f"{folder}/{name}"
+            for folder in FOLDERS
+            for name in storage.names(storage.join(self.uri, folder))
+            if name not in _LITTER
+        }
+        return sorted(present - {entry.path for entry in entries})
+
+
+@contextlib.contextmanager
+def _writing_to(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError) as error:
+        raise InputError(f"Cannot write to {uri}: {error.strerror}.") from None
+
+
+def _name_of(lock: int) -> str:
+    if not os.pread(lock, 32, 0):
+        os.pwrite(lock, uuid.uuid4().hex.encode(), 0)
+    return os.pread(lock, 32, 0).decode(errors="replace")
+
+
+def _try_lock(handle: int, kind: int, after: float = 0) -> bool:
+    time.sleep(after)
+    try:
+        fcntl.flock(handle, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,125 @@
+"""`manifest.json`: the authority on what an output folder holds."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from .. import storage
+from ..errors import InputError
+
+FORMAT_VERSION = 1
+NAME = "manifest.json"
+FOLDERS = ("data", "removed", "rejected", "index", "tokens")
+
+
+class Counts(BaseModel):
+    read: int = 0
+    kept: int = 0
+    removed: int = 0
+    rejected: int = 0
+
+
+class SourceEntry(BaseModel):
+    uri: str
+    size: int
+    fingerprint: str
+    format: str | None = None
+    text: str | None = None  # the fields taken as the text
+    counts: Counts = Field(default_factory=Counts)
+    damaged: str | None = None  # why it was left out
+
+
+class SkippedEntry(BaseModel):
+    uri: str
+    reason: str
+
+
+class StepEntry(BaseModel):
+    name: str
+    removed: int = 0
+    seconds: float | None = None  # for steps that run inside the scan
+    capped_buckets: int | None = None  # for matching steps
+    tally: dict[str, int] = Field(default_factory=dict)  # records changed, rules skipped and the like
+
+
+class FileEntry(BaseModel):
+    path: str  # relative to the output folder
+    records: int
+    size: int
+    checksum: str  # ALGORITHM:HEX
+
+
+class TokenizerEntry(BaseModel):
+    name: str
+    checksum: str  # of tokenizer.json
+    dtype: str  # of the ids in tokens/
+    vocab_size: int  # the highest id plus one
+    eos: str
+    eos_id: int
+    special_ids: list[int]
+    sentence_end_ids: list[int]
+    chat_template: bool  # whether it has one
+    tokens: int = 0
+    forced_cuts: int = 0  # in long texts, where no cut was found that leaves the ids alone
+    refused_chats: int = 0  # by the template, and so in the plain form
+
+
+class RunEntry(BaseModel):
+    bytes_scanned: int = 0
+    splits: int = 0
+    worker_deaths: int = 0
+    seconds: float = 0
+
+
+class Manifest(BaseModel):
+    tool: Literal["shardwise"] = "shardwise"
+    format_version: int = FORMAT_VERSION
+    recipe: dict[str, Any]
+    output_format: str
+    counts: Counts
+    steps: list[StepEntry]
+    run: RunEntry
+    sources: list[SourceEntry]
+    skipped: list[SkippedEntry]
+    data: list[FileEntry]
+    removed: list[FileEntry]
+    rejected: list[FileEntry]
+    index: list[FileEntry]
+    tokens: list[FileEntry] = []
+    tokenizer: TokenizerEntry | None = None
+
+    def beside_data(self, suffix: str) -> list[FileEntry]:
+        """The files of one kind in `index/` or `tokens/`: one for each data file, or none."""
+        return [entry for entry in (*self.index, *self.tokens) if entry.path.endswith(f".{suffix}")]
+
+    def files(self) -> list[FileEntry]:
+        return [entry for folder in FOLDERS for entry in getattr(self, folder)]
+
+    def to_bytes(self) -> bytes:
+        # Escaped to ASCII, since a file name need not be valid Unicode.
+        return json.dumps(self.model_dump(), indent=1).encode() + b"\n"
+
+
+def read_manifest(uri: str) -> Manifest | None:
+    """The manifest at `uri`, or None when there is no such file."""
+    if storage.info(uri) is None:
+        return None
+    try:
+        content = json.loads(storage.read_bytes(uri))
+        if not isinstance(content, dict) or content.get("tool") != "shardwise":
+            raise InputError(f"{uri} was not written by Shardwise. Choose another output folder.")
+        if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
+            raise InputError(f"{uri} has format version {version}. Upgrade Shardwise to open it.")
+        return Manifest.model_validate(content)
+    except ValueError as error:
+        cause = "a field is missing or wrong" if isinstance(error, ValidationError) else str(error)
+        raise InputError(
+            f"{uri} is damaged ({cause}). Restore it, or delete it and run again to rebuild it."
+        ) from None
+
+
+def published_manifest(output: str) -> Manifest:
+    if (manifest := read_manifest(storage.join(output, NAME))) is None:
+        raise InputError(f"{output} has no {NAME}: no run has finished there.")
+    return manifest

@@ -1,0 +1,122 @@
+"""The offsets in `index/`, by which any record of a JSON Lines data file is found in one read.
+
+Row n describes record n. A frame is a run of whole lines that can be read alone: a gzip member, a zstd frame,
+or in an uncompressed file the line itself. Parquet needs no offsets, as its footer lists its row groups.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+from isal import igzip
+
+from .. import storage
+from ..formats.json import codec as json_codec
+from ..formats.streams import zstd
+from ..storage.arrays import Column, Rows, gather, groups, runs
+
+SUFFIX = "offsets"
+OFFSET = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])  # a frame, and a place in its content
+
+_EXPANDERS: dict[str, Callable[[Any], bytes]] = {"jsonl.gz": igzip.decompress, "jsonl.zst": zstd.decompress}
+_decode_strictly = msgspec.json.Decoder().decode_lines
+_BLOCK = 1 << 20
+_HELD = 2 << 20  # bytes of frames that are read at once
+_TAKEN = 2048  # records that are read at once, which bounds the gaps that are read with them
+_LARGEST_FRAME = np.iinfo(np.uint32).max
+
+
+def _borders(lines: bytes | bytearray) -> np.ndarray:
+    """Where each line starts, and then the end."""
+    codes = np.frombuffer(lines, np.uint8)
+    ends = (np.flatnonzero(codes[at : at + _BLOCK] == 10) + (at + 1) for at in range(0, len(codes), _BLOCK))
+    return np.concatenate([[0], *ends])
+
+
+def _rows(count: int, start: Any, size: Any, line: Any) -> bytes:
+    if count and np.max(size) > _LARGEST_FRAME:
+        raise OverflowError("a record of 4 GiB or more cannot be indexed; lower read.max_record_size")
+    rows = np.empty(count, OFFSET)
+    rows["start"], rows["size"], rows["line"] = start, size, line
+    return rows.tobytes()
+
+
+def of_lines(lines: bytes, position: int) -> bytes:
+    """The rows for lines that are written as they are, from `position` on."""
+    borders = _borders(lines)
+    return _rows(len(borders) - 1, position + borders[:-1], np.diff(borders), 0)
+
+
+def of_frame(lines: bytearray, position: int, size: int) -> bytes:
+    """The rows for lines that were compressed to `size` bytes at `position`."""
+    starts = _borders(lines)[:-1]
+    return _rows(len(starts), position, size, starts)
+
+
+def read_joined(uri: str, starts: np.ndarray, stops: np.ndarray) -> memoryview:
+    """Ascending, disjoint byte ranges, back to back."""
+    if (starts[1:] == stops[:-1]).all():
+        return memoryview(storage.read_ranges(uri, [int(starts[0])], [int(stops[-1])])[0])
+    return memoryview(gather(uri, starts, stops).buffers()[2]).cast("B")[: int((stops - starts).sum())]
+
+
+def split(joined: memoryview, sizes: np.ndarray) -> list[memoryview]:
+    return [joined[start:stop] for start, stop in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]
+
+
+def _decode(lines: memoryview, sizes: np.ndarray) -> list[dict[str, Any]]:
+    try:
+        return _decode_strictly(lines)
+    except (msgspec.DecodeError, ValueError):
+        return list(map(json_codec.decode, split(lines, sizes)))
+
+
+class IndexedLines:
+    """A data file with its offsets. It holds no file open."""
+
+    def __init__(self, uri: str, offsets_uri: str, records: int, format: str) -> None:
+        self._uri, self._expand = uri, _EXPANDERS.get(format)
+        self._offsets = Column(OFFSET, [Rows(offsets_uri, 0, records)])
+
+    def take(self, numbers: np.ndarray) -> list[dict[str, Any]]:
+        """The records with these numbers, which are ascending and distinct."""
+        records = []
+        for some in np.split(numbers, range(_TAKEN, len(numbers), _TAKEN)):
+            first, last = int(some[0]), int(some[-1])
+            together = last - first + 1 == len(some)
+            rows = self._offsets.read(first, last + 1) if together else self._offsets.take(some)
+            records += [record for batch, _ in self._batches(rows, _HELD) for record in batch]
+        return records
+
+    def read(self, start: int, stop: int, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
+        """A range of records in batches of about `batch_bytes`, each with its size before parsing."""
+        at_once = _BLOCK // OFFSET.itemsize
+        for first in range(start, stop, at_once):
+            yield from self._batches(self._offsets.read(first, min(first + at_once, stop)), batch_bytes)
+
+    def _batches(self, rows: np.ndarray, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
+        firsts = runs(rows["start"])
+        starts, sizes = rows["start"][firsts[:-1]], rows["size"][firsts[:-1]].astype(np.int64)
+        records: list[dict[str, Any]] = []
+        size = 0
+        for _, some in groups(np.cumsum(sizes) // batch_bytes):
+            places = (self._uri, starts[some], starts[some] + sizes[some])
+            if not self._expand:
+                yield _decode(read_joined(*places), sizes[some]), int(sizes[some].sum())
+                continue
+            for n, frame in enumerate(split(read_joined(*places), sizes[some]), some.start):
+                size += self._parse(frame, rows["line"][firsts[n] : firsts[n + 1]], records)
+                if size >= batch_bytes:
+                    yield records, size
+                    records, size = [], 0
+        if records:
+            yield records, size
+
+    def _parse(self, frame: memoryview, lines: np.ndarray, records: list[dict[str, Any]]) -> int:
+        assert self._expand
+        content = self._expand(frame)
+        wanted = [memoryview(content)[start : content.find(b"\n", start)] for start in lines.tolist()]
+        records += map(json_codec.decode, wanted)
+        return sum(map(len, wanted))

@@ -1,0 +1,190 @@
+"""Output files in each format, written from what the range readers fetch, and read back.
+
+`columns` says how a table's values are spelled in JSON, and `shapes` how JSON values are typed in Parquet.
+"""
+
+import contextlib
+import functools
+import io
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, TypeAlias, cast
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from isal import igzip
+
+from .. import storage
+from ..errors import InputError
+from ..formats import streams
+from ..formats.json import codec as json_codec
+from ..formats.options import OutputFormat
+from ..formats.streams import zstd
+from ..formats.tables import values as columns
+from ..formats.tables.files import size_of
+from ..formats.tables.reader import TableReader
+from . import offsets
+
+# To read one record, the loader expands its whole frame or row group.
+FRAME_BYTES = 1 << 16
+ROW_GROUP_BYTES = 1 << 20
+# Each column of each row group has an entry in the footer, so wide tables get larger groups.
+_NARROW, _WIDE = 16, 256
+_READ_BYTES = 1 << 20
+_PIECES = 1024  # small batches cost far more memory than their rows do
+
+Chunk: TypeAlias = bytes | pa.RecordBatch
+
+_COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
+    "jsonl.gz": functools.partial(igzip.compress, compresslevel=2, mtime=0),
+    "jsonl.zst": functools.partial(zstd.compress, options={zstd.CompressionParameter.checksum_flag: 1}),
+}
+
+
+def _as_lines(chunk: Chunk) -> bytes:
+    if not isinstance(chunk, pa.RecordBatch):
+        return chunk
+    if repeated := [name for name, count in Counter(chunk.schema.names).items() if count > 1]:
+        raise InputError(
+            f"A source has several columns named {repeated[0]!r}; JSON can hold only one. Rename them."
+        )
+    return "".join([json_codec.encode(record) + "\n" for record in columns.rows(chunk)]).encode()
+
+
+class LineWriter:
+    def __init__(self, sink: BinaryIO, index: BinaryIO | None) -> None:
+        self._sink, self._index = sink, index
+
+    def write(self, chunk: Chunk) -> None:
+        lines = _as_lines(chunk)
+        if self._index:
+            self._index.write(offsets.of_lines(lines, self._sink.tell()))
+        self._sink.write(lines)
+
+
+class FrameWriter:
+    """Compresses whole lines in frames that stand alone. Each ends with the line that fills it."""
+
+    def __init__(self, sink: BinaryIO, index: BinaryIO | None, compress: Callable[[Any], bytes]) -> None:
+        self._sink, self._index = sink, index
+        self._compress = compress
+        self._pending = bytearray()
+        self._empty = True
+
+    def write(self, chunk: Chunk) -> None:
+        lines = _as_lines(chunk)
+        view, start = memoryview(lines), 0
+        while stop := lines.find(b"\n", start + max(0, FRAME_BYTES - 1 - len(self._pending))) + 1:
+            self._pending += view[start:stop]
+            self._flush()
+            start = stop
+        self._pending += view[start:]
+
+    def finish(self) -> None:
+        # A file of no bytes is not valid gzip or zstd.
+        if self._pending or self._empty:
+            self._flush()
+
+    def _flush(self) -> None:
+        frame = self._compress(self._pending)
+        if self._index:
+            self._index.write(offsets.of_frame(self._pending, self._sink.tell(), len(frame)))
+        self._sink.write(frame)
+        self._pending, self._empty = bytearray(), False
+
+
+class TableWriter:
+    def __init__(self, file: pq.ParquetWriter, schema: pa.Schema) -> None:
+        self._file = file
+        self._schema = schema
+        self._pending: list[pa.Table] = []
+        self._size = 0
+        self._group_bytes = ROW_GROUP_BYTES * min(max(len(schema), _NARROW), _WIDE) // _NARROW
+
+    def write(self, chunk: Chunk) -> None:
+        if isinstance(chunk, pa.RecordBatch):
+            table = _conform(chunk, self._schema)
+        else:
+            records = [json_codec.decode(line) for line in io.BytesIO(chunk)]
+            table = pa.table(
+                [_gather(records, field, self._schema) for field in self._schema], schema=self._schema
+            )
+        self._pending.append(table)
+        # A few rows can keep a large dictionary or buffer alive.
+        self._size += max(sum(map(size_of, table.to_batches())), table.get_total_buffer_size())
+        if self._size >= self._group_bytes or len(self._pending) >= _PIECES:
+            self.finish()
+
+    def finish(self) -> None:
+        if sum(map(len, self._pending)):
+            table = pa.concat_tables(self._pending)
+            groups = max(1, sum(map(size_of, table.to_batches())) // self._group_bytes)
+            self._file.write_table(table, -(-len(table) // groups))
+        self._pending, self._size = [], 0
+
+
+def _array(values: list[Any], field: pa.Field) -> pa.Array:
+    if all(value is None for value in values):
+        # The column may come from another source, with a type that cannot be built from Python values.
+        return pa.nulls(len(values), field.type)
+    if columns.is_json(field):
+        values = [None if value is None else json_codec.encode(value) for value in values]
+    return pa.array(values, field.type)
+
+
+def _gather(records: list[dict[str, Any]], field: pa.Field, schema: pa.Schema) -> pa.Array:
+    name = field.name
+    if not columns.holds_others(field):
+        return _array([record.get(name) for record in records], field)
+    placed = set(schema.names) - {name}
+    return _array([{k: v for k, v in record.items() if k not in placed} for record in records], field)
+
+
+def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
+    def column(field: pa.Field) -> pa.Array:
+        if columns.holds_others(field):
+            return _gather(columns.rows(batch), field, schema)
+        index = batch.schema.get_field_index(field.name)
+        if index < 0 or pa.types.is_null(batch.schema.field(index).type):
+            return pa.nulls(batch.num_rows, field.type)
+        array, given = batch.column(index), batch.schema.field(index)
+        if given.type == field.type and columns.is_json(given) == columns.is_json(field):
+            return array
+        if columns.is_json(field) or pa.types.is_nested(field.type):
+            return _array(columns.values(array, given), field)
+        return array.cast(field.type)
+
+    if columns.alike(batch.schema, schema):
+        return pa.table(batch.columns, schema=schema)
+    return pa.table([column(field) for field in schema], schema=schema)
+
+
+@contextlib.contextmanager
+def open_writer(
+    format: OutputFormat, sink: BinaryIO, schema: pa.Schema | None, index: BinaryIO | None = None
+) -> Iterator[LineWriter | FrameWriter | TableWriter]:
+    """Write to `sink`, which stays open. Parquet needs the schema of a Shape that has seen every record.
+
+    The other formats write their records' offsets to `index`.
+    """
+    if format == "jsonl":
+        yield LineWriter(sink, index)
+    elif format == "parquet":
+        with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as file:
+            yield (tables := TableWriter(file, schema))
+            tables.finish()
+    else:
+        yield (frames := FrameWriter(sink, index, _COMPRESSORS[format]))
+        frames.finish()
+
+
+def read_records(uri: str) -> Iterator[dict[str, Any]]:
+    """The records of an output file. From Parquet, a field that a record lacked comes back as None."""
+    head = storage.read_bytes(uri, 0, 8)
+    if head.startswith(b"PAR1"):
+        for batch in TableReader(uri).read(0, sys.maxsize, _READ_BYTES):
+            yield from cast(list[dict[str, Any]], batch.records)
+    else:
+        layers = [layer] if (layer := streams.compression_of(head)) else []
+        yield from map(json_codec.decode, streams.as_file(streams.read_blocks(uri, layers)))

@@ -1,0 +1,128 @@
+"""Arrays on storage: flat files of fixed-width rows, read by position and never mapped into memory."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from .. import storage
+
+_ROUND = 8 << 20  # bytes read at once by `gather`, the gaps between ranges included
+
+
+def runs(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts, and then the length."""
+    if not len(values):
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
+
+
+def groups(values: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each run of equal integers: its value and its place."""
+    for start, stop in itertools.pairwise(runs(values).tolist()):
+        yield int(values[start]), slice(start, stop)
+
+
+def gather(uri: str, starts: np.ndarray, stops: np.ndarray) -> pa.LargeBinaryArray:
+    """Ascending, disjoint byte ranges of a file. Near ones are read together."""
+    if not len(starts):
+        return pa.array([], pa.large_binary())
+    gap = 4096 if storage.is_local(uri) else 1 << 20
+    apart = (starts[1:] - stops[:-1] > gap) | (starts[1:] // _ROUND != starts[:-1] // _ROUND)
+    read_of = np.concatenate([[0], np.cumsum(apart)])
+    firsts = runs(read_of)
+    read_starts, read_stops = starts[firsts[:-1]], stops[firsts[1:] - 1]
+    before = np.cumsum(read_stops - read_starts) - (read_stops - read_starts)
+    found = []
+    for _, reads in groups(before // _ROUND):
+        data = b"".join(storage.read_ranges(uri, read_starts[reads].tolist(), read_stops[reads].tolist()))
+        wanted = slice(firsts[reads.start], firsts[reads.stop])
+        shift = (before - read_starts - before[reads.start])[read_of[wanted]]
+        # Seen as strings, the bytes alternate between a wanted range and a gap.
+        borders = np.column_stack([starts[wanted] + shift, stops[wanted] + shift]).ravel()
+        both = pa.LargeBinaryArray.from_buffers(
+            pa.large_binary(), len(borders) - 1, [None, pa.py_buffer(borders), pa.py_buffer(data)]
+        )
+        # From a buffer, because converting a NumPy array has Arrow import pandas.
+        even = np.arange(0, len(both), 2, dtype=np.int64)
+        found.append(both.take(pa.Array.from_buffers(pa.int64(), len(even), [None, pa.py_buffer(even)])))
+    return pa.concat_arrays(found) if len(found) > 1 else found[0]
+
+
+@dataclass(frozen=True)
+class Rows:
+    uri: str
+    first: int
+    count: int
+
+
+class Column:
+    """One array whose rows lie in several files."""
+
+    def __init__(self, dtype: np.dtype, parts: Sequence[Rows]) -> None:
+        self.dtype = dtype
+        self._parts = parts
+        self._bounds = np.cumsum([0, *(part.count for part in parts)])
+
+    @classmethod
+    def of_file(cls, dtype: np.dtype, uri: str, size: int) -> "Column":
+        return cls(dtype, [Rows(uri, 0, size // dtype.itemsize)])
+
+    def __len__(self) -> int:
+        return int(self._bounds[-1])
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        width, stop, blocks = self.dtype.itemsize, min(stop, len(self)), []
+        while start < stop:
+            index = int(np.searchsorted(self._bounds, start, "right")) - 1
+            part, end = self._parts[index], min(stop, int(self._bounds[index + 1]))
+            first = part.first + start - int(self._bounds[index])
+            blocks += storage.read_ranges(part.uri, [first * width], [(first + end - start) * width])
+            start = end
+        return np.frombuffer(b"".join(blocks), self.dtype)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The given rows, which are ascending and distinct."""
+        width, taken = self.dtype.itemsize, np.empty(len(rows), self.dtype)
+        for index, place in groups(np.searchsorted(self._bounds, rows, "right") - 1):
+            part = self._parts[index]
+            starts = (rows[place] - self._bounds[index] + part.first) * width
+            data = gather(part.uri, starts, starts + width).buffers()[2]
+            taken[place] = np.frombuffer(data, self.dtype, len(starts))
+        return taken
+
+    def search(self, field: str, value: int) -> int:
+        """The first row whose `field`, by which the column is sorted, is `value` or more."""
+        low, high = 0, len(self)
+        while (high - low) * self.dtype.itemsize > 1 << 16:
+            probe = (low + high) // 2
+            low, high = (
+                (probe + 1, high) if int(self.read(probe, probe + 1)[field][0]) < value else (low, probe)
+            )
+        return low + int(np.count_nonzero(self.read(low, high)[field] < value))
+
+    def between(self, field: str, least: int, beyond: int) -> np.ndarray:
+        return self.read(self.search(field, least), self.search(field, beyond))
+
+
+def merge(columns: Sequence[Column], field: str, batch_bytes: int) -> Iterator[list[np.ndarray]]:
+    """Walk sorted columns in step: the next rows of each, never parting rows with equal `field`."""
+    held = [column.read(0, 0) for column in columns]
+    taken = [0] * len(columns)
+    while True:
+        for n, column in enumerate(columns):
+            share = max(1, batch_bytes // (column.dtype.itemsize * len(columns)))
+            while taken[n] < len(column) and (
+                len(held[n]) <= share // 2 or held[n][field][0] == held[n][field][-1]
+            ):
+                held[n] = np.concatenate([held[n], column.read(taken[n], taken[n] + share)])
+                taken[n] += share
+        unfinished = [held[n][field][-1] for n, column in enumerate(columns) if taken[n] < len(column)]
+        if not unfinished:
+            yield held
+            return
+        cuts = [np.searchsorted(rows[field], min(unfinished)) for rows in held]
+        yield [rows[:cut] for rows, cut in zip(held, cuts, strict=True)]
+        held = [rows[cut:] for rows, cut in zip(held, cuts, strict=True)]

@@ -1,0 +1,1 @@
+"""Kernels that compute MinHash signatures and compare them."""

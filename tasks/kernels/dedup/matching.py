@@ -1,0 +1,109 @@
+"""Band keys, signature comparison and the keep-first rule. None allocates more than its result."""
+
+import numpy as np
+from numba import njit
+
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+UNSEARCHED = -1
+_NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
+# The arguments of `keep_first` from `own` to `least`, for links that name no seats.
+NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1)
+
+
+@njit(cache=True, nogil=True)
+def band_keys(signatures: np.ndarray, wanted: np.ndarray, bands: int, rows: int) -> np.ndarray:
+    """A 64-bit key for each band of each wanted signature: `rows` adjacent lanes, and the band's number."""
+    keys = np.empty((len(wanted), bands), np.uint64)
+    for n in range(len(wanted)):
+        signature = signatures[wanted[n]]
+        for band in range(bands):
+            key = np.uint64(band + 1) * _MULTIPLIER
+            for lane in range(band * rows, (band + 1) * rows):
+                key = (key ^ np.uint64(signature[lane])) * _MULTIPLIER
+                key ^= key >> np.uint64(29)
+            keys[n, band] = key * _MULTIPLIER
+    return keys
+
+
+@njit(cache=True, nogil=True)
+def _agreeing(a: np.ndarray, b: np.ndarray) -> int:
+    count = np.uint16(0)
+    for lane in range(len(a)):
+        count = np.uint16(count + np.uint16(a[lane] == b[lane]))
+    return int(count)
+
+
+@njit(cache=True, nogil=True)
+def agreeing(signatures: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In how many lanes each pair of rows agrees."""
+    counts = np.empty(len(left), np.int32)
+    for n in range(len(left)):
+        counts[n] = _agreeing(signatures[left[n]], signatures[right[n]])
+    return counts
+
+
+@njit(cache=True, nogil=True)
+def keep_first(
+    records: np.ndarray,
+    others: np.ndarray,
+    scores: np.ndarray,
+    slots: np.ndarray,
+    own: np.ndarray,
+    signatures: np.ndarray,
+    occupants: np.ndarray,
+    occupant_signatures: np.ndarray,
+    least: int,
+    removed: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Walk links sorted by record. Returns the records removed, their twins and scores, and the links walked.
+
+    A link with no `seats` names in `others` an earlier record that is known to be similar, by `scores`.
+    A link with some names the first of that many seats of a crowded bucket. A seat holds a kept member
+    (`seated` is its index plus one, or zero when free), to be compared with `signatures[own]`.
+    Kept records take free seats, and removed ones set their bit in `removed`.
+    Seats of `UNSEARCHED` or less say that a search for twins ended at the record in `others`. The walk
+    stops before a record whose earliest twin may lie beyond that.
+    """
+    found = np.empty((len(records), 2), np.int64)
+    found_scores = np.empty(len(records), np.float32)
+    count = first = 0
+    while first < len(records):
+        record, twin, score = records[first], records[first], np.float32(0)
+        last, searched = first, record
+        while last < len(records) and records[last] == record:
+            other = others[last]
+            if not slots[last] and other < twin and not removed[other >> 3] & (1 << (other & 7)):
+                twin, score = other, scores[last]
+            if slots[last] <= UNSEARCHED:
+                searched = min(searched, other + 1)
+            for slot in range(other, other + slots[last]):
+                if not 0 < occupants[slot] <= twin:
+                    break
+                lanes = _agreeing(signatures[own[last]], occupant_signatures[slot])
+                if lanes >= least:
+                    twin, score = occupants[slot] - 1, np.float32(lanes / signatures.shape[1])
+            last += 1
+        if searched < twin:
+            break
+        if twin < record:
+            removed[record >> 3] |= 1 << (record & 7)
+            found[count, 0], found[count, 1], found_scores[count] = record, twin, score
+            count += 1
+        else:
+            for link in range(first, last):
+                for slot in range(others[link], others[link] + slots[link]):
+                    if not occupants[slot]:
+                        occupants[slot] = record + 1
+                        for lane in range(signatures.shape[1]):
+                            occupant_signatures[slot, lane] = signatures[own[link], lane]
+                        break
+        first = last
+    return found[:count, 0], found[:count, 1], found_scores[:count], first
+
+
+def warm() -> None:
+    """Compile these kernels for the arrays that matching passes, or load them from Numba's cache."""
+    band_keys(np.frombuffer(b"", np.uint16).reshape(0, 8), _NONE, 1, 1)
+    agreeing(_NO_SIGNATURES, _NONE, _NONE)
+    scores, slots = np.zeros(0, np.float32), np.zeros(0, np.int32)
+    keep_first(_NONE, _NONE, scores, slots, *NO_SLOTS, np.zeros(0, np.uint8))

@@ -1,0 +1,112 @@
+"""MinHash signatures of word 5-grams. The share of equal lanes in two estimates their Jaccard similarity.
+
+A shingle is the sum of its five word hashes, each times a weight, mixed and cut to an odd 32-bit number.
+A lane multiplies every shingle by its own odd number, modulo 2**32, and keeps the lowest product: that
+permutes the odd numbers, and any order of work gives the same result. The lowest product is stored
+as 16 mixed bits.
+"""
+
+import hashlib
+import unicodedata
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ..text.words import BLOCK_WORDS, Bytes, Hashes, Offsets, word_blocks
+
+HASHES = 256
+SHINGLE_WORDS = 5
+MIN_WORDS = 10
+
+# Signatures are comparable only within one version. A newer Python knows more letters.
+VERSION = f"1/unicode-{unicodedata.unidata_version}"
+
+
+def _odd_numbers(name: bytes, dtype: str, count: int) -> np.ndarray:
+    return np.frombuffer(hashlib.shake_128(name).digest(count * np.dtype(dtype).itemsize), dtype) | 1
+
+
+WEIGHTS = _odd_numbers(b"weights", "<u8", SHINGLE_WORDS)
+MULTIPLIERS = _odd_numbers(b"lanes", "<u4", HASHES)
+
+_HIGHEST = 0xFFFFFFFF
+# Shingles that stay in registers while the lanes pass by.
+_GROUP = 8
+
+
+def sign(data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
+    """A row of HASHES lanes for each text, all zero if and only if it has under MIN_WORDS words.
+
+    Needs a few MB besides the result, however long a text is.
+    """
+    signatures = np.zeros((max(len(offsets) - 1, 0), HASHES), np.uint16)
+    lowest = np.full(HASHES, _HIGHEST, np.uint32)
+    shingles = np.empty(MIN_WORDS + BLOCK_WORDS, np.uint32)
+    done = 0
+    # The overlap bridges blocks and shows that a text is long enough. A repeated shingle changes no minimum.
+    for hashes, ends in word_blocks(data, offsets, overlap=MIN_WORDS):
+        _sign_block(hashes, ends, shingles, lowest, signatures[done:])
+        done += len(ends)
+    return signatures
+
+
+def warm() -> None:
+    """Builds the tables, and compiles or loads from Numba's cache all that `sign` needs."""
+    sign(np.zeros(1, np.uint8), np.arange(2))
+
+
+@njit(cache=True, nogil=True)
+def _sign_block(
+    hashes: Hashes,
+    ends: Offsets,
+    shingles: NDArray[np.uint32],
+    lowest: NDArray[np.uint32],
+    signatures: NDArray[np.uint16],
+) -> None:
+    """Signs the texts that end in this block, and leaves in `lowest` the minima of the one that does not."""
+    for place in range(len(hashes) - SHINGLE_WORDS + 1):
+        total = np.uint64(0)
+        for word in range(SHINGLE_WORDS):
+            total += hashes[place + word] * WEIGHTS[word]
+        # Without this, texts made from one template would give shingles with linear relations.
+        total = (total ^ total >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+        shingles[place] = total >> np.uint64(32) | np.uint64(1)
+
+    start = np.int64(0)
+    for text in range(len(ends) + 1):
+        end = ends[text] if text < len(ends) else np.int64(len(hashes))
+        if end - start >= MIN_WORDS:
+            _lower(lowest, shingles, start, end - SHINGLE_WORDS + 1)
+            if text < len(ends):
+                _store(lowest, signatures, text)
+        start = end
+
+
+@njit
+def _lower(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int, stop: int) -> None:
+    # The last group is filled up with repeats.
+    last = stop - 1
+    for at in range(start, stop, _GROUP):
+        a, b = shingles[at], shingles[min(at + 1, last)]
+        c, d = shingles[min(at + 2, last)], shingles[min(at + 3, last)]
+        e, f = shingles[min(at + 4, last)], shingles[min(at + 5, last)]
+        g, h = shingles[min(at + 6, last)], shingles[min(at + 7, last)]
+        for lane in range(HASHES):
+            m = MULTIPLIERS[lane]
+            # Numba widens products to 64 bits; narrowing each lets the loop use 32-bit vectors.
+            lowest[lane] = min(
+                lowest[lane],
+                min(np.uint32(a * m), np.uint32(b * m), np.uint32(c * m), np.uint32(d * m)),
+                min(np.uint32(e * m), np.uint32(f * m), np.uint32(g * m), np.uint32(h * m)),
+            )
+
+
+@njit
+def _store(lowest: NDArray[np.uint32], signatures: NDArray[np.uint16], text: int) -> None:
+    """Writes a text's row, with no lane zero, and resets `lowest` for the next text."""
+    for lane in range(HASHES):
+        mixed = np.uint32(lowest[lane] * np.uint32(0x9E3779B1))
+        mixed = np.uint32(np.uint32(mixed ^ mixed >> 15) * np.uint32(0x85EBCA6B))
+        signatures[text, lane] = max(np.uint16(mixed >> 16), np.uint16(1))
+        lowest[lane] = _HIGHEST

@@ -1,0 +1,109 @@
+"""Launches minhash.cu through CuPy. The signatures are those of `minhash.sign`, so caches are shared.
+
+The device decodes, normalises, folds, splits and hashes. It hands back to the CPU kernel the texts in which
+neighbouring characters may compose or swap (that takes Unicode's sequential algorithm) and malformed ones.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..text import characters
+from ..text.words import BASE, Bytes, Offsets, checked
+from . import minhash
+from .minhash import HASHES
+
+SOURCE = Path(__file__).with_name("minhash.cu")
+SEGMENT = 32  # bytes for a thread: one sector of the device's cache
+TILE = 1024  # words for a block
+
+_CONSTANTS = {
+    "SEGMENT": SEGMENT,
+    "TILE": TILE,
+    "BASE": f"{BASE}ull",
+    **{name: getattr(minhash, name) for name in ("HASHES", "SHINGLE_WORDS", "MIN_WORDS")},
+    **{
+        name: getattr(characters, name)
+        for name in ("CODE_POINTS", "GAP", "LETTER", "ALONE", "SEVERAL", "END", "KIND_BITS", "CLASS_BITS")
+    },
+    "TAKES": characters.TAKES,
+    "JOINS": characters.JOINS,
+}
+OPTIONS = ("-std=c++17", *(f"-D{name}={value}" for name, value in _CONSTANTS.items()))
+
+# The most device memory that a byte (which can be two words) and a text can need.
+_PER_BYTE = 18
+_PER_TEXT = 6 * HASHES + 64
+# The driver does not count as free what a memory pool holds ready, so there is always some room.
+_LEAST_ROOM = 32 << 20
+
+
+class Signer:
+    """The compiled kernels and 9 MB of tables, on the current device."""
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._cupy = cupy
+        self._module = cupy.RawModule(code=SOURCE.read_text(), options=OPTIONS)
+        self._folds, self._expansions, self._contexts = map(cupy.asarray, characters.tables())
+        self._weights, self._multipliers = map(cupy.asarray, (minhash.WEIGHTS, minhash.MULTIPLIERS))
+
+    def sign(self, data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
+        """As `minhash.sign`, in batches that take at most half of the free device memory."""
+        signatures, unsure = self.attempt(data, offsets)
+        if len(left := np.flatnonzero(unsure)):
+            texts = [data[offsets[text] : offsets[text + 1]] for text in left]
+            signatures[left] = minhash.sign(np.concatenate(texts), np.cumsum([0, *map(len, texts)]))
+        return signatures
+
+    def attempt(self, data: Bytes, offsets: Offsets) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
+        """The device's signatures, and which of them are void: a text too large for it has none either."""
+        data, offsets = checked(data, offsets)
+        count = len(offsets) - 1
+        signatures, unsure = np.zeros((count, HASHES), np.uint16), np.ones(count, bool)
+        room = max(self._cupy.cuda.runtime.memGetInfo()[0] // 2, _LEAST_ROOM)
+        needed = offsets * _PER_BYTE + np.arange(count + 1) * _PER_TEXT
+        start = 0
+        while start < count:
+            stop = int(needed.searchsorted(needed[start] + room, "right")) - 1
+            if stop > start:
+                texts = self._cupy.asarray(data[offsets[start] : offsets[stop]])
+                signatures[start:stop], unsure[start:stop] = map(
+                    self._cupy.asnumpy, self.launch(texts, offsets[start : stop + 1] - offsets[start])
+                )
+            start = max(stop, start + 1)
+        return signatures, unsure
+
+    def launch(self, data: Any, offsets: Offsets) -> tuple[Any, Any]:
+        """Runs the kernels on bytes that are on the device, and leaves the results there."""
+        cupy, count = self._cupy, len(offsets) - 1
+        firsts = np.append(0, np.cumsum(-(-np.diff(offsets) // SEGMENT)))
+        segments, first_segments = int(firsts[-1]), cupy.asarray(firsts)
+        texts = data, cupy.asarray(offsets), first_segments, np.int64(count), self._folds, self._expansions
+
+        counts, unsure = cupy.zeros(segments + 1, np.int64), cupy.zeros(count, np.uint32)
+        self._run("count_words", -(-segments // HASHES), *texts, self._contexts, counts, unsure)
+        words_before = cupy.cumsum(counts)
+        hashes = cupy.empty(int(words_before[-1]), np.uint64)
+        self._run("hash_words", -(-segments // HASHES), *texts, words_before, hashes)
+
+        first_words = words_before[first_segments]
+        lowest = cupy.full((count, HASHES), 0xFFFFFFFF, np.uint32)
+        words = hashes, first_words, np.int64(count)
+        self._run("lower_lanes", -(-len(hashes) // TILE), *words, self._weights, self._multipliers, lowest)
+        signatures = cupy.empty((count, HASHES), np.uint16)
+        self._run("store_lanes", count, lowest, first_words, signatures)
+        return signatures, unsure
+
+    def _run(self, kernel: str, blocks: int, *arguments: Any) -> None:
+        if blocks:
+            self._module.get_function(kernel)((blocks,), (HASHES,), arguments)
+
+
+@cache
+def signer() -> Signer:
+    return Signer()

@@ -1,0 +1,1 @@
+"""Kernels that measure a text for the quality rules."""

@@ -1,0 +1,117 @@
+"""C4's walk over the lines of a page. Needs a copy of the page, and the tokens of one line."""
+
+import numpy as np
+from numba import njit
+
+from .char_flags import DIGIT, PUNCTUATION, SPACE, TERMINAL, CharFlags, Codes, line_end, stripped, trait
+from .splitting import ALL, START, STOP, split
+
+LOREM_IPSUM, JAVASCRIPT, POLICY, CURLY_BRACKET, CITATIONS, UNPUNCTUATED = (1 << bit for bit in range(6))
+
+_PHRASES = {
+    "lorem ipsum": LOREM_IPSUM,
+    "javascript": JAVASCRIPT,
+    **dict.fromkeys(["terms of use", "privacy policy", "cookie policy"], POLICY),
+    **dict.fromkeys(["uses cookies", "use of cookies", "use cookies"], POLICY),
+}
+# The last sixteen characters read are kept as two numbers, so a phrase is found by two comparisons.
+_TAILS = np.array([int.from_bytes(phrase[-8:].encode()) for phrase in _PHRASES], np.uint64)
+_HEADS = np.array([int.from_bytes(phrase[:-8].encode()) for phrase in _PHRASES], np.uint64)
+_MASKS = np.array([(1 << 8 * (len(phrase) - 8)) - 1 for phrase in _PHRASES], np.uint64)
+_FLAGS = np.array(list(_PHRASES.values()))
+_LAST_TWO = np.isin(np.arange(1 << 16), _TAILS & np.uint64(0xFFFF))
+_EDIT, _NEEDED = (np.array(list(map(ord, mark)), np.uint32) for mark in ("[edit]", "[citation needed]"))
+_DOT, _OPEN, _CLOSE, _CURLY = map(ord, ".[]{")
+_ENDINGS = tuple(map(ord, "\"'"))
+
+
+@njit
+def _spells(codes: Codes, at: int, stop: int, mark: Codes) -> bool:
+    matched = 0
+    while matched < len(mark) and at + matched < stop and codes[at + matched] == mark[matched]:
+        matched += 1
+    return matched == len(mark)
+
+
+@njit
+def _citation(table: CharFlags, codes: Codes, at: int, stop: int) -> int:
+    """The length of the citation mark that opens at `at`, or 0."""
+    end = at + 1
+    while end < stop and trait(table, codes, end) & DIGIT:
+        end += 1
+    if end < stop and codes[end] == _CLOSE:
+        return end + 1 - at
+    if _spells(codes, at, stop, _EDIT):
+        return len(_EDIT)
+    return len(_NEEDED) if _spells(codes, at, stop, _NEEDED) else 0
+
+
+@njit
+def _words(table: CharFlags, line: Codes) -> tuple[int, int]:
+    """How many runs lie between spaces, and the length of the longest."""
+    words = longest = run = 0
+    for at in range(len(line)):
+        run = (run + 1) * (trait(table, line, at) & SPACE == 0)
+        words, longest = words + (run == 1), max(longest, run)
+    return words, longest
+
+
+@njit
+def _findings(table: CharFlags, line: Codes) -> int:
+    found, head, tail, eight = 0, np.uint64(0), np.uint64(0), np.uint64(8)
+    for code in line:
+        found |= CURLY_BRACKET * (code == _CURLY)
+        small = min(code, 255) | 32 * (65 <= code <= 90)
+        head, tail = head << eight | tail >> np.uint64(56), tail << eight | np.uint64(small)
+        if _LAST_TWO[tail & np.uint64(0xFFFF)]:
+            for n in range(len(_TAILS)):
+                if tail == _TAILS[n] and head & _MASKS[n] == _HEADS[n]:
+                    found |= _FLAGS[n]
+    last = len(line) - 1
+    ended = last >= 0 and (trait(table, line, last) & TERMINAL != 0 or line[last] in _ENDINGS)
+    if not ended or (last > 1 and line[last] == line[last - 1] == line[last - 2] == _DOT):
+        found |= UNPUNCTUATED
+    return found
+
+
+@njit
+def _sentences(table: CharFlags, line: Codes) -> int:
+    tokens, _ = split(table, line)
+    sentences, ended = min(len(tokens), 1), False
+    for at in range(len(tokens)):
+        if tokens[at, ALL] & TERMINAL and tokens[at, STOP] - tokens[at, START] == 1:
+            ended = True
+        elif ended and not tokens[at, ALL] & PUNCTUATION:
+            sentences, ended = sentences + 1, False
+    return sentences
+
+
+@njit(cache=True, nogil=True)
+def keep_lines(
+    table: CharFlags, codes: Codes, rules: int, least_words: int, longest_word: int, enough: int
+) -> tuple[Codes, int, int]:
+    """The lines that stay; their sentences, counted up to `enough`; the rule that drops the page."""
+    kept, size, sentences, after = np.empty(len(codes) + 1, np.uint32), 0, 0, 0
+    while after < len(codes):
+        at = after
+        stop, after = line_end(table, codes, at)
+        at, stop = stripped(table, codes, at, stop)
+        words, longest = _words(table, codes[at:stop])
+        if words < least_words or longest > longest_word:
+            continue
+        end = size
+        while at < stop:
+            skip = _citation(table, codes, at, stop) if codes[at] == _OPEN and rules & CITATIONS else 0
+            kept[end] = codes[at]
+            at, end = at + max(skip, 1), end + (skip == 0)
+        found = _findings(table, kept[size:end]) & rules
+        if found & UNPUNCTUATED:
+            continue
+        if found & LOREM_IPSUM or (found & CURLY_BRACKET and not found & JAVASCRIPT):
+            return kept[:0], sentences, LOREM_IPSUM if found & LOREM_IPSUM else CURLY_BRACKET
+        if not found:
+            if sentences < enough:
+                sentences += _sentences(table, kept[size:end])
+            kept[end], size = 10, end + 1
+    start, stop = stripped(table, kept, 0, size)
+    return kept[start:stop], sentences, 0

@@ -1,0 +1,83 @@
+"""What the quality kernels need to know of each code point."""
+
+import unicodedata
+from functools import cache
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ..text.characters import ALONE, KIND_BITS, tables
+
+Codes = NDArray[np.uint32]
+CharFlags = NDArray[np.uint16]
+
+SPACE, BREAK, LETTER, LOWER, UPPER, DIGIT, PUNCTUATION, TERMINAL = (1 << bit for bit in range(8))
+UNSPACED, QUOTE, EDGE, ICON, CURRENCY = (1 << bit for bit in range(8, 13))
+
+# All that lies beyond is Han, or not text.
+_LAST = 0x20000
+_BY_CATEGORY = {
+    **dict.fromkeys(("Lo", "Lm"), LETTER | LOWER | UPPER),
+    **dict.fromkeys(("Lu", "Lt"), LETTER | UPPER),
+    **dict.fromkeys(("Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po"), PUNCTUATION),
+    "Ll": LETTER | LOWER,
+    "Mn": LOWER,
+    "Mc": LOWER,
+    "Nd": DIGIT,
+    "So": ICON | EDGE,
+    "Sc": CURRENCY,
+    "Zs": SPACE,
+}
+_BY_CHARACTER = {
+    SPACE: "\t\x1f",
+    SPACE | BREAK: "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029",
+    PUNCTUATION: "$+<=>^`|~´►━～" + "".join(map(chr, [*range(9), *range(14, 28), *range(127, 160)])),
+    QUOTE | EDGE: "'\"“”„‘’‚`´«»「」『』（）〔〕【】《》〈〉⟦⟧,",
+    EDGE: "…:;!?¿¡؟()[]{}<>_#*&。？！，、；：～·।،۔؛٪—–",  # split off either end of a word
+}
+_TERMINAL_NAMES = ("FULL STOP", "QUESTION MARK", "EXCLAMATION MARK", "DANDA", "INTERROBANG")
+
+
+@cache
+def traits() -> CharFlags:
+    """Flags by code point, in 256 KB."""
+    categories = list(map(unicodedata.category, map(chr, range(_LAST + 1))))
+    table = np.array([_BY_CATEGORY.get(category, 0) for category in categories], np.uint16)
+    for code in np.flatnonzero(table & PUNCTUATION).tolist():
+        name = unicodedata.name(chr(code), "")
+        if "INVERTED" not in name and any(part in name for part in _TERMINAL_NAMES):
+            # Only the ASCII full stop also ends abbreviations, so the splitter has rules of its own for it.
+            table[code] |= TERMINAL | EDGE * (code > 127)
+    for flags, characters in _BY_CHARACTER.items():
+        table[list(map(ord, characters))] |= flags
+    table[tables().folds[: _LAST + 1] & ((1 << KIND_BITS) - 1) == ALONE] |= UNSPACED
+    table[0x0F00:0x1000] |= UNSPACED  # Tibetan
+    return table
+
+
+def code_points(text: str) -> Codes:
+    """Writable, like the arrays that kernels return, since Numba would compile anew for a read-only one."""
+    return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), np.uint32)
+
+
+@njit
+def trait(table: CharFlags, codes: Codes, at: int) -> int:
+    return table[min(codes[np.uint64(at)], np.uint32(_LAST))]
+
+
+@njit
+def stripped(table: CharFlags, codes: Codes, start: int, stop: int) -> tuple[int, int]:
+    while start < stop and trait(table, codes, start) & SPACE:
+        start += 1
+    while start < stop and trait(table, codes, stop - 1) & SPACE:
+        stop -= 1
+    return start, stop
+
+
+@njit
+def line_end(table: CharFlags, codes: Codes, start: int) -> tuple[int, int]:
+    """Where the line stops and where the next starts, as `str.splitlines` has it."""
+    while start < len(codes) and not trait(table, codes, start) & BREAK:
+        start += 1
+    return start, start + 1 + (start + 1 < len(codes) and codes[start] == 13 and codes[start + 1] == 10)

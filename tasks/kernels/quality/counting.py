@@ -1,0 +1,69 @@
+"""Counts of words and lines for the Gopher and FineWeb rules. These need no memory of their own."""
+
+import numpy as np
+from numba import njit
+
+from .char_flags import LETTER, PUNCTUATION, TERMINAL, UNSPACED, CharFlags, Codes, line_end, stripped, trait
+from .splitting import ALL, ANY, START, STOP, Hashes, Tokens, token_hashes
+
+_STOP_WORDS = token_hashes("the be to of and that have with")
+_DOT, _ELLIPSIS, _DASH, _BULLET = map(ord, ".…-•")
+
+
+@njit(cache=True, nogil=True)
+def count_words(tokens: Tokens, hashes: Hashes) -> tuple[int, int, int, int, int]:
+    """Words, their characters, tokens with a letter, stop words, and distinct stop words."""
+    words = characters = lettered = stops = seen = distinct = 0
+    for at in range(len(hashes)):
+        if not tokens[at, ALL] & PUNCTUATION:
+            words, characters = words + 1, characters + tokens[at, STOP] - tokens[at, START]
+        lettered += tokens[at, ANY] & LETTER != 0
+        for n in range(len(_STOP_WORDS)):
+            same = int(hashes[at] == _STOP_WORDS[n])
+            stops, seen = stops + same, seen | same << n
+    for n in range(len(_STOP_WORDS)):
+        distinct += seen >> n & 1
+    return words, characters, lettered, stops, distinct
+
+
+@njit(cache=True, nogil=True)
+def unspaced_share(table: CharFlags, codes: Codes) -> float:
+    """The share of letters that belong to scripts written without spaces."""
+    letters = unspaced = 0
+    for at in range(len(codes)):
+        flags = trait(table, codes, at)
+        letters += flags & LETTER != 0
+        unspaced += flags & (LETTER | UNSPACED) == LETTER | UNSPACED
+    return unspaced / max(letters, 1)
+
+
+@njit(cache=True, nogil=True)
+def count_marked_lines(table: CharFlags, codes: Codes) -> tuple[int, int, int]:
+    """All lines, those that start with a bullet, and those that end in an ellipsis."""
+    lines = bullets = ellipses = at = 0
+    while at < len(codes):
+        stop, after = line_end(table, codes, at)
+        start, stop = stripped(table, codes, at, stop)
+        lines, at = lines + 1, after
+        if start < stop:
+            bullets += codes[start] == _DASH or codes[start] == _BULLET
+            dots = stop - start > 2 and codes[stop - 1] == codes[stop - 2] == codes[stop - 3] == _DOT
+            ellipses += dots or codes[stop - 1] == _ELLIPSIS
+    return lines, bullets, ellipses
+
+
+@njit(cache=True, nogil=True)
+def count_filled_lines(table: CharFlags, codes: Codes, short: int) -> tuple[int, int, int]:
+    """Lines that are not blank, those that end a sentence, and those of `short` characters or fewer."""
+    lines = ended = brief = at = 0
+    while at < len(codes):
+        start = at
+        while at < len(codes) and codes[np.uint64(at)] != 10:
+            at += 1
+        first, last = stripped(table, codes, start, at)
+        if first < last:
+            lines += 1
+            ended += trait(table, codes, last - 1) & TERMINAL != 0
+            brief += at - start - (codes[at - 1] == 13) <= short
+        at += 1
+    return lines, ended, brief

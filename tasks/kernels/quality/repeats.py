@@ -1,0 +1,100 @@
+"""How much of a text repeats: lines, paragraphs and n-grams. Needs under 100 bytes a token or line."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from .char_flags import SPACE, CharFlags, Codes, trait
+from .splitting import BASE, START, STOP, Hashes, Tokens
+
+_LONGEST_TOP, _LONGEST = 4, 10
+
+
+@njit
+def _new_table(entries: int) -> Hashes:
+    size = 16
+    while size < 2 * entries:
+        size *= 2
+    return np.zeros(size, np.uint64)
+
+
+@njit
+def _enter(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
+    """The key's slot, and whether it was there already."""
+    key, mask = key | np.uint64(1), np.uint64(len(keys) - 1)
+    slot = ((key ^ key >> np.uint64(29)) * BASE >> np.uint64(32)) & mask
+    while keys[slot] and keys[slot] != key:
+        slot = (slot + np.uint64(1)) & mask
+    known = keys[slot] != 0
+    keys[slot] = key
+    return slot, known
+
+
+@njit
+def _joined(first: np.uint64, second: np.uint64) -> np.uint64:
+    return ((first ^ first >> np.uint64(31)) + second) * BASE
+
+
+@njit(cache=True, nogil=True)
+def repeated_parts(table: CharFlags, codes: Codes, breaks: int) -> tuple[int, int, int]:
+    """Cut at `breaks` line feeds or more in a row: the non-blank parts, the repeats, their length."""
+    feeds = 1
+    for code in codes:
+        feeds += code == 10
+    keys = _new_table(feeds)
+    parts = repeats = characters = at = 0
+    while at < len(codes):
+        start, value, flags = at, np.uint64(0), SPACE
+        while at < len(codes):
+            code = codes[np.uint64(at)]
+            if code == 10 and (breaks == 1 or at + 1 == len(codes) or codes[at + 1] == 10):
+                break
+            value, flags = _joined(value, np.uint64(code)), flags & trait(table, codes, at)
+            at += 1
+        if not flags:
+            parts += 1
+            if _enter(keys, value)[1]:
+                repeats, characters = repeats + 1, characters + at - start
+        while at < len(codes) and codes[at] == 10:
+            at += 1
+    return parts, repeats, characters
+
+
+@njit(cache=True, nogil=True)
+def repeated_grams(tokens: Tokens, hashes: Hashes) -> NDArray[np.int64]:
+    """Characters by n: up to 4, in all copies of the commonest n-gram; from 5 to 10, in repeated n-grams.
+
+    Only where an n-gram repeats can a longer one, so each round looks at fewer places than the last.
+    """
+    count, characters = len(hashes), np.zeros(_LONGEST + 1, np.int64)
+    before = np.zeros(count + 1, np.int64)
+    for at in range(count):
+        before[at + 1] = before[at] + tokens[at, STOP] - tokens[at, START]
+    places, grams, slots, left = np.arange(count), hashes.copy(), np.empty(count, np.uint64), count
+    for n in range(2, min(count, _LONGEST) + 1):
+        while left and places[left - 1] + n > count:
+            left -= 1
+        keys = _new_table(left)
+        copies = np.zeros(len(keys), np.int32)
+        for i in range(left):
+            grams[i] = _joined(grams[i], hashes[places[i] + n - 1])
+            slots[i] = _enter(keys, grams[i])[0]
+            copies[slots[i]] += 1
+        most, top, kept, skip_to = 1, 0, 0, 0
+        met = np.zeros(len(keys), np.bool_)
+        for i in range(left):
+            at, slot = places[i], slots[i]
+            if copies[slot] == 1:
+                continue
+            if copies[slot] > most:
+                most, top = copies[slot], at
+            if at >= skip_to:
+                if met[slot]:
+                    characters[n], skip_to = characters[n] + before[at + n] - before[at], at + n
+                met[slot] = True
+            places[kept], grams[kept] = at, grams[i]
+            kept += 1
+        left = kept
+        if n <= _LONGEST_TOP:
+            characters[n] = (before[top + n] - before[top] + n - 1) * most
+    return characters

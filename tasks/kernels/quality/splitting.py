@@ -1,0 +1,196 @@
+"""Tokens as the quality rules count them: words, with punctuation split off as English tokenizers do.
+
+The published thresholds were tuned on spaCy's tokens, so this follows its conventions where they are common.
+Needs 25 bytes a character at most.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from .char_flags import (
+    CURRENCY,
+    DIGIT,
+    EDGE,
+    ICON,
+    LETTER,
+    LOWER,
+    QUOTE,
+    SPACE,
+    UPPER,
+    CharFlags,
+    Codes,
+    trait,
+)
+
+BASE = np.uint64(0x9E3779B97F4A7C15)
+
+# A row for each token: where it starts and stops, and the flags that any and that all of its characters have.
+START, STOP, ANY, ALL = range(4)
+Tokens = NDArray[np.int32]
+Hashes = NDArray[np.uint64]
+
+
+def token_hashes(words: str) -> Hashes:
+    """What `split` gives each of these words."""
+    hashes = []
+    for word in words.split():
+        value = 0
+        for character in word:
+            value = (value + ord(character)) * int(BASE) % 2**64
+        hashes.append(value)
+    return np.array(hashes, np.uint64)
+
+
+_DOT, _DASH, _SLASH, _COLON, _PLUS, _PERCENT, _EQUALS, _COMMA, _APOSTROPHE = map(ord, ".-/:+%=,'")
+_ABBREVIATIONS = token_hashes(
+    "Mr Mrs Ms Dr Prof St Jr Mt Rev Gen Gov Sen Rep Inc Ltd Co co Corp Bros vs e.g i.e a.m p.m Ph.D "
+    "Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec Calif Fla Mass Mich Wash"
+)
+_CONTRACTIONS = token_hashes("s S m d t re ve ll")
+_UNITS = token_hashes("km m cm mm nm in ft kg g mg t lb oz mph mb MB kb KB gb GB TB T G M K am pm")
+
+
+@njit
+def _hash(codes: Codes, start: int, stop: int) -> np.uint64:
+    value = np.uint64(0)
+    for at in range(start, stop):
+        value = (value + codes[at]) * BASE
+    return value
+
+
+@njit
+def _among(codes: Codes, start: int, stop: int, known: Hashes) -> bool:
+    if stop - start > 5:
+        return False
+    value, found = _hash(codes, start, stop), False
+    for other in known:
+        found |= other == value
+    return found
+
+
+@njit
+def _prefix(table: CharFlags, codes: Codes, start: int, stop: int) -> int:
+    """The length of the token that comes off the front of a chunk of two characters or more."""
+    code = codes[start]
+    if code == _DOT:
+        end = start
+        while end < stop and codes[end] == _DOT:
+            end += 1
+        return end - start if end - start > 1 else 0
+    if code == _PLUS:
+        return 0 if trait(table, codes, start + 1) & DIGIT else 1
+    return 1 if trait(table, codes, start) & (EDGE | CURRENCY) or code in (_PERCENT, _EQUALS, 0xA7) else 0
+
+
+@njit
+def _suffix(table: CharFlags, codes: Codes, start: int, stop: int) -> int:
+    """The length of the token that comes off its end."""
+    code, last, before = codes[stop - 1], trait(table, codes, stop - 1), trait(table, codes, stop - 2)
+    if last & EDGE or (before & DIGIT and (last & CURRENCY or code in (_PLUS, _PERCENT))):
+        return 1
+    at = stop - 1
+    if code == _DOT:
+        while at > start and codes[at - 1] == _DOT:
+            at -= 1
+        if at < stop - 1:
+            return stop - at
+        if (stop - start == 2 and before & LETTER) or _among(codes, start, at, _ABBREVIATIONS):
+            return 0
+        capitals = at - start > 1 and before & trait(table, codes, at - 2) & UPPER
+        closed = before & (LOWER | DIGIT | EDGE) or codes[at - 1] in (_PERCENT, _DASH, _PLUS)
+        return 1 if capitals or closed else 0
+    while at >= start and at > stop - 5 and trait(table, codes, at) & LETTER:
+        at -= 1
+    if at > start and codes[at] in (_APOSTROPHE, 0x2019) and _among(codes, at + 1, stop, _CONTRACTIONS):
+        return stop - at + (1 if code == ord("t") else 0)
+    if at >= start and trait(table, codes, at) & DIGIT and _among(codes, at + 1, stop, _UNITS):
+        return stop - at - 1
+    return 0
+
+
+@njit
+def _is_address(table: CharFlags, codes: Codes, start: int, stop: int) -> bool:
+    """A URL or an e-mail address: a dot and two small letters or more, then the end, a path or a port."""
+    letters = -1
+    for at in range(start + 1, stop):
+        code = codes[at]
+        if code in (_SLASH, _COLON) and letters >= 2:
+            return True
+        if code == _DOT:
+            letters = 0 if codes[at - 1] != _DOT else -1
+        else:
+            letters = letters + 1 if letters >= 0 and trait(table, codes, at) & LOWER else -1
+    return letters >= 2
+
+
+@njit
+def _infix(table: CharFlags, codes: Codes, at: int, stop: int) -> int:
+    """The length of the token that parts a word at `at`, which is not its first character."""
+    code, end = codes[at], at + 1
+    if code == 0x2026 or trait(table, codes, at) & ICON:
+        return 1
+    while code in (_DOT, _DASH) and end < stop and codes[end] == code and (code == _DOT or end < at + 3):
+        end += 1
+    if code == _DOT and end > at + 1:
+        return end - at
+    if end == stop:
+        return 0
+    before, after = trait(table, codes, at - 1), trait(table, codes, end)
+    if code == _DOT:
+        return 1 if before & (LOWER | QUOTE) and after & (UPPER | QUOTE) else 0
+    if code in (_PLUS, _DASH, ord("*"), ord("^")) and before & after & DIGIT:
+        return end - at
+    if code == _COMMA:
+        return 1 if before & after & LETTER else 0
+    parts = code in (_DASH, 0x2013, 0x2014, ord("~"), _COLON, ord("<"), ord(">"), _EQUALS, _SLASH)
+    return end - at if parts and before & (LETTER | DIGIT) and after & LETTER else 0
+
+
+@njit
+def _mark_cuts(table: CharFlags, codes: Codes, start: int, stop: int, cuts: NDArray[np.bool_]) -> None:
+    while stop - start > 1:
+        size = _prefix(table, codes, start, stop)
+        if not size:
+            break
+        start += size
+        cuts[start] = True
+    while stop - start > 1:
+        size = _suffix(table, codes, start, stop)
+        if not size:
+            break
+        stop -= size
+        cuts[stop] = True
+    if not _is_address(table, codes, start, stop):
+        at = start + 1
+        while at < stop:
+            size = 0 if trait(table, codes, at) & LETTER else _infix(table, codes, at, stop)
+            if size:
+                cuts[at] = cuts[at + size] = True
+            at += max(size, 1)
+
+
+@njit(cache=True, nogil=True)
+def split(table: CharFlags, codes: Codes) -> tuple[Tokens, Hashes]:
+    tokens, hashes = np.empty((len(codes), 4), np.int32), np.empty(len(codes), np.uint64)
+    cuts = np.zeros(len(codes) + 1, np.bool_)
+    count = at = marked = 0
+    while at < len(codes):
+        start, value, some, every = at, np.uint64(0), 0, 0xFFFF
+        while at < len(codes):
+            flags = trait(table, codes, at)
+            if flags & SPACE or (start < at < marked and cuts[at]):
+                break
+            value, some, every = (value + codes[np.uint64(at)]) * BASE, some | flags, every & flags
+            at += 1
+        if at == start:
+            at += 1
+        elif start >= marked and not every & LETTER and at - start > 1:
+            # Most chunks are plain words. Any other is read again once its cuts are known.
+            _mark_cuts(table, codes, start, at, cuts)
+            marked, at = at, start
+        else:
+            tokens[count, START], tokens[count, STOP] = start, at
+            tokens[count, ANY], tokens[count, ALL], hashes[count] = some, every, value
+            count += 1
+    return tokens[:count], hashes[:count]

@@ -1,0 +1,1 @@
+"""Kernels that turn text into words and runs of words."""

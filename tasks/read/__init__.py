@@ -1,0 +1,1 @@
+"""Sources as workers see them: unpacking, surveying and sampling."""

@@ -1,0 +1,96 @@
+"""A small sample of a source, for a trial."""
+
+import itertools
+import math
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...infra.formats.batch import Batch
+from ...infra.formats.ranges import Reader
+from ...infra.sizes import MB
+from .sample import peek
+from .sources import Source
+
+_LARGEST_RECORD = 4 * MB
+_FEWEST_RECORDS = 8
+_BYTES_A_PLACE = 32 << 10
+# Each place in a table costs decoding its row group up to there.
+_PLACES_IN_LINES, _PLACES_IN_TABLES = 256, 8
+
+
+@dataclass(frozen=True)
+class Sample:
+    uri: str  # of the source
+    file: Path | None  # None if no record could be read
+    rejected: int  # seen beside those in the file
+    weight: float  # how many of the source's records each of these stands for
+    from_head: bool  # only the start of the source was looked at
+    unpacked: int  # bytes of the copy that a run makes, if it needs one
+    unpacking: float  # and seconds
+
+
+def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
+    """About `size` bytes from evenly spaced places, or from the first `reach` stored bytes of a stream."""
+    largest = min(source.options.max_record_size, _LARGEST_RECORD)
+    source = replace(source, options=source.options.model_copy(update={"max_record_size": largest}))
+    if source.format.name == "parquet" and not source.format.compression:
+        source = replace(source, format=replace(source.format, direct=True))
+    started, tabular = time.process_time(), source.format.tabular
+    with peek(source, reach) as opened:
+        reader, seconds = opened.reader, (time.process_time() - started) / opened.share
+        length, total = reader.extent()
+        places = min(_PLACES_IN_TABLES if tabular else _PLACES_IN_LINES, math.ceil(size / _BYTES_A_PLACE))
+        span = math.ceil(length * min(1, size / (total or 1)) / places)
+        while True:
+            ranges = [(length * n // places, length * (n + 1) // places) for n in range(places)]
+            ranges = [(start, min(stop, start + span)) for start, stop in ranges if start < stop]
+            covered = sum(stop - start for start, stop in ranges)
+            found = [_places(batch) for batch in _batches(reader, ranges)]
+            if covered == length or sum(len(starts) for starts, _, _ in found) >= _FEWEST_RECORDS:
+                break
+            if (span := 4 * span) * places * total > length * max(16 * size, 4 * MB):
+                break
+        starts, stops = (
+            np.concatenate([np.empty(0, np.int64), *(part[n] for part in found)]) for n in (0, 1)
+        )
+        file = Path(f"{stem}.{'parquet' if tabular else 'jsonl'}") if len(starts) else None
+        if file:
+            _store(file, reader.fetch(starts, stops, MB), tabular)
+    copied = not source.format.direct
+    return Sample(
+        source.uri,
+        file,
+        sum(part[2] for part in found),
+        length / (covered or 1) / opened.share,
+        opened.share < 1,
+        int(total / opened.share) * copied,
+        seconds * copied,
+    )
+
+
+def _batches(reader: Reader, ranges: list[tuple[int, int]]) -> Iterator[Batch]:
+    return (batch for start, stop in ranges for batch in reader.read(start, stop, MB))
+
+
+def _places(batch: Batch) -> tuple[np.ndarray, np.ndarray, int]:
+    """Where the readable records are, and how many others there are."""
+    good = np.array([isinstance(record, dict) for record in batch.records], bool)
+    return batch.starts[good], batch.stops[good], int((~good).sum())
+
+
+def _store(file: Path, chunks: Iterator[bytes | pa.RecordBatch], tabular: bool) -> None:
+    if not tabular:
+        with file.open("wb") as sink:
+            sink.writelines(chunks)
+        return
+    first: pa.RecordBatch = next(chunks)
+    with pq.ParquetWriter(os.fspath(file), first.schema) as writer:
+        for batch in itertools.chain([first], chunks):
+            writer.write_batch(batch)

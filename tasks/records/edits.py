@@ -1,0 +1,111 @@
+"""Putting changed strings into fetched records. Every other byte of a line, and every type, stays."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from ...infra.formats.json import codec as json_codec
+from ...infra.formats.tables import values as columns
+from .fields import Path
+
+Edits = dict[Path, str]
+
+_TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{},]', re.DOTALL)
+_QUOTE, _COMMA, _OBJECT, _ARRAY = b'",{['
+
+
+def dump_edits(edits: Edits) -> bytes:
+    return json_codec.encode(list(edits.items())).encode()
+
+
+def load_edits(stored: bytes | memoryview) -> Edits:
+    return {tuple(path): text for path, text in json_codec.decode(stored)}
+
+
+def splice(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | pa.RecordBatch:
+    """`chunk` is whole lines or rows, and `edits` is by their position in it."""
+    if isinstance(chunk, bytes):
+        lines = chunk.split(b"\n")
+        for row, changes in edits.items():
+            lines[row] = _in_json(lines[row], changes)
+        return b"\n".join(lines)
+    return pa.RecordBatch.from_arrays(
+        _in_fields(list(chunk.schema), chunk.columns, edits), schema=chunk.schema
+    )
+
+
+def _in_json(text: bytes, edits: Edits) -> bytes:
+    pieces: list[bytes | memoryview] = []
+    path: list[str | int | None] = []  # None: in an object, where a key comes next
+    view, copied = memoryview(text), 0
+    for token in _TOKEN.finditer(text):
+        start, stop = token.span()
+        if (mark := text[start]) == _QUOTE:
+            if path and path[-1] is None:
+                path[-1] = json_codec.decode(view[start:stop])
+            elif (new := edits.get(tuple(path))) is not None:  # type: ignore[arg-type]
+                pieces += view[copied:start], json_codec.encode(new).encode()
+                copied = stop
+        elif mark == _COMMA:
+            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None
+        elif mark in (_OBJECT, _ARRAY):
+            path.append(0 if mark == _ARRAY else None)
+        else:
+            path.pop()
+    return b"".join([*pieces, view[copied:]])
+
+
+def _in_fields(fields: list[pa.Field], arrays: list[pa.Array], edits: Mapping[int, Edits]) -> list[pa.Array]:
+    places = {field.name: n for n, field in enumerate(fields) if not columns.holds_others(field)}
+    others = next((n for n, field in enumerate(fields) if columns.holds_others(field)), -1)
+    inner: dict[int, dict[int, Edits]] = defaultdict(lambda: defaultdict(dict))
+    for row, changes in edits.items():
+        for path, text in changes.items():
+            place, rest = (places[path[0]], path[1:]) if path[0] in places else (others, path)
+            inner[place][row][rest] = text
+    return [
+        _in_array(array, columns.is_json(field), inner[n]) if n in inner else array
+        for n, (field, array) in enumerate(zip(fields, arrays, strict=True))
+    ]
+
+
+def _in_array(array: pa.Array, is_json: bool, edits: Mapping[int, Edits]) -> pa.Array:
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, _in_array(array.storage, is_json, edits))
+    if pa.types.is_dictionary(kind):
+        return _in_array(array.dictionary_decode(), is_json, edits).dictionary_encode().cast(kind)
+    if pa.types.is_struct(kind):
+        children = _in_fields(list(kind), [array.field(n) for n in range(kind.num_fields)], edits)
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+    if pa.types.is_nested(kind):
+        return _in_lists(array, edits)
+    values = array.cast(pa.large_binary()).to_pylist()
+    for row, changes in edits.items():
+        # A JSON column may hold a text that is not JSON, which was read as it stands.
+        spelled = is_json and (() not in changes or values[row].lstrip().startswith(b'"'))
+        values[row] = _in_json(values[row], changes) if spelled else changes[()].encode(errors="replace")
+    return pa.array(values, pa.large_binary()).cast(kind, safe=False)
+
+
+def _in_lists(array: pa.Array, edits: Mapping[int, Edits]) -> pa.Array:
+    """Lists of every kind, and maps, which are lists of entries."""
+    kind, items = array.type, array.values
+    inner: dict[int, Edits] = defaultdict(dict)
+    for row, changes in edits.items():
+        fixed = pa.types.is_fixed_size_list(kind)
+        first = (array.offset + row) * kind.list_size if fixed else array.offsets[row].as_py()
+        for (head, *rest), text in changes.items():
+            if pa.types.is_map(kind):
+                if isinstance(head, str):
+                    head, rest = (
+                        items.field(0)[first : first + len(array[row])].index(head).as_py(),
+                        [1, *rest],
+                    )
+                rest[0] = items.type.field(rest[0]).name
+            inner[first + int(head)][tuple(rest)] = text
+    items = _in_array(items, columns.is_json(kind.field(0)), inner)
+    own = array.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(kind, len(array), own, offset=array.offset, children=[items])

@@ -1,0 +1,167 @@
+"""The text and the id of a record, as the steps see them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...infra.errors import InputError
+from ...infra.formats.json import codec as json_codec
+from ...infra.formats.rejection import Rejection, excerpt
+from . import chats
+from .fields import Path, columns_of, keys_to, locate, value_at
+from .text_names import CHATS, SETUP, choose, reading_order, role_of
+
+
+@dataclass(slots=True)
+class Text:
+    whole: str  # what `exact` compares
+    body: str  # what every other step sees: no system prompts, no tool lists
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one string of the record, rather than a chat or several fields."""
+        return self.whole is self.body
+
+
+@dataclass(frozen=True)
+class TextFields:
+    names: tuple[str, ...]
+    # Read too in the records that have them, so that a field which first appears late is not overlooked.
+    optional: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " + ".join(self.names)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The top-level names to read. A source need not have them all."""
+        return tuple(dict.fromkeys(column for path in self._paths for column in columns_of(path)))
+
+    @functools.cached_property
+    def only(self) -> str | None:
+        """The one field whose string, where a record has one, is all its text."""
+        return self.names[0] if len(self.names) == 1 and not self.optional else None
+
+    @functools.cached_property
+    def _paths(self) -> Sequence[str]:
+        # A record's text must not depend on which of its fields the sample happened to show.
+        return sorted((*self.names, *self.optional), key=reading_order) if self.optional else self.names
+
+    def values(self, record: dict[str, Any]) -> dict[str, Any]:
+        """The fields that the record fills, in reading order."""
+        return {name: value for name in self._paths if (value := _read(record, name)) not in (None, "", [])}
+
+    def extract(self, record: dict[str, Any]) -> Text | Rejection:
+        if self.only and type(text := record.get(self.only)) is str:
+            return Text(text, text)
+        values = {name: _read(record, name) for name in self._paths}
+        if not any(isinstance(values[name], str | list) for name in self.names):
+            return self._rejection(record)
+        filled = {name: value for name, value in values.items() if value not in (None, "", [])}
+        text = values[self.names[0]]
+        if len(self.names) == 1 and isinstance(text, str) and filled.keys() <= set(self.names):
+            return Text(text, text)
+        try:
+            return _compose(filled)
+        except RecursionError:
+            return Rejection("nested too deeply to compare", "")
+
+    def rewrite(self, record: dict[str, Any], edit: Callable[[str], str]) -> dict[Path, str]:
+        """Pass every string in these fields through `edit`, in place. Returns those that changed."""
+        changed: dict[Path, str] = {}
+        for name in self._paths:
+            if not (slot := locate(record, name)):
+                continue
+            (holder, key), value, path = slot, _read(record, name), keys_to(record, name)
+            if isinstance(value, list) and value is not holder[key]:  # a chat that a string spells out
+                if _rewrite([value], 0, (), edit):
+                    holder[key] = changed[path] = json_codec.encode(value)
+            else:
+                changed |= _rewrite(holder, key, path, edit)
+        return changed
+
+    def strings(self, record: dict[str, Any]) -> list[str]:
+        found: list[str] = []
+
+        def note(text: str) -> str:
+            found.append(text)
+            return text
+
+        self.rewrite(record, note)
+        return found
+
+    def _rejection(self, record: dict[str, Any]) -> Rejection:
+        states = (
+            f"{name} is {json_codec.kind_of(value_at(record, name)) if locate(record, name) else 'missing'}"
+            for name in self.names
+        )
+        return Rejection(excerpt("no text: " + ", ".join(states)), excerpt(json_codec.encode(record)))
+
+
+def _rewrite(holder: Any, key: str | int, path: Path, edit: Callable[[str], str]) -> dict[Path, str]:
+    value, changed = _decoded(holder[key]), {}
+    if isinstance(value, str):
+        if (new := edit(value)) != value:
+            holder[key] = changed[path] = new
+    elif isinstance(value, dict | list):
+        for inner in value if isinstance(value, dict) else range(len(value)):
+            changed |= _rewrite(value, inner, (*path, inner), edit)
+    return changed
+
+
+def _decoded(value: Any) -> Any:
+    """Some Parquet writers store text without marking it as such."""
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return value
+
+
+def _read(record: dict[str, Any], name: str) -> Any:
+    value = _decoded(value_at(record, name) if "." in name else record.get(name))
+    if isinstance(value, str) and name.lower() in (*CHATS, "tools", "functions"):
+        return value if (chat := chats.from_cell(value)) is None else chat
+    return value
+
+
+def _compose(values: dict[str, Any]) -> Text:
+    """The text of a chat or of several fields. Its `whole` is JSON, so that no boundary is in doubt."""
+    setup: list[Any] = []
+    identities: list[Any] = []
+    spoken: list[chats.Slot] = []
+    for name, value in values.items():
+        role = role_of(name)
+        if name.lower() in SETUP:
+            setup.append([role, chats.canonical(value), {}])
+        elif isinstance(value, list):
+            turns = chats.turns(value)
+            said = [turn.identity for turn in turns]
+            identities += said if role == "chat" else [[role, said]]
+            spoken += [slot for turn in turns if not turn.is_setup for slot in turn.slots]
+        else:
+            identities.append([role, chats.canonical(value)])
+            spoken += chats.slots(values, name)
+    body = "\n".join(str(chats.canonical(holder[key])) for holder, key in spoken)
+    # The first character keeps this apart from a plain text that happens to spell the same JSON.
+    return Text("\x00" + json_codec.encode(setup + identities), body)
+
+
+def find_fields(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> TextFields:
+    """Decide from a source's first records where its text is. `wanted` is the user's own choice."""
+    try:
+        return TextFields(*choose(sample, wanted))
+    except LookupError as error:
+        raise InputError(f"{uri}: {json_codec.escape_surrogates(error.args[0])}") from None
+
+
+def record_id(record: dict[str, Any], id_field: str) -> str | None:
+    """The id as text that UTF-8 can hold; None when it is missing or null."""
+    value = value_at(record, id_field) if "." in id_field else record.get(id_field)
+    if type(value) is bytes:
+        value = _decoded(value)
+    if type(value) is str:
+        return value if value.isascii() else json_codec.escape_surrogates(value)
+    if type(value) is int:
+        return str(value)
+    return None if value is None else json_codec.encode(value).strip('"')

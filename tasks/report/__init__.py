@@ -1,0 +1,1 @@
+"""The stage that gathers the statistics and examples for the report."""

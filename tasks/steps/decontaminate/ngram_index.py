@@ -1,0 +1,111 @@
+"""Which runs of words show that a text holds a benchmark item, and an index of them."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ...kernels.text import grams, words
+from ...kernels.text.grams import LONGEST, SHORTEST
+from .items import Item
+
+
+class NgramIndex:
+    """Peaks at about 100 bytes for each word of the items, and keeps a third of that."""
+
+    def __init__(self, items: Iterable[Item], many: int) -> None:
+        """A run of words that `many` items have is boilerplate."""
+        self.names: list[str] = []
+        self.items = 0
+        texts, owners, seen = [], [], set()
+        for item in items:
+            self.items += 1
+            # An item that is listed many times is still one item, but a short question may well be generic.
+            if (whole := "\n".join(item.strings)) in seen and len(whole.split(None, LONGEST)) >= LONGEST:
+                continue
+            seen.add(whole)
+            texts += item.strings
+            owners += [len(self.names)] * len(item.strings)
+            self.names.append(item.name)
+        hashes, bounds = words.word_hashes(*_encoded(texts))
+        del texts, seen
+        owner_of = np.repeat(np.array(owners, np.int32), np.diff(bounds))  # by word
+
+        starts, sizes = _windows(bounds[:-1], bounds[1:])
+        _, _, spread = _distinct(grams.gram_hashes(hashes, starts, sizes), owner_of[starts])
+        # In a tiny benchmark, what every item has is boilerplate too.
+        common = spread >= min(many, max(3, len(self.names)))
+        starts, sizes = _without_boilerplate(starts, sizes, common, bounds)
+
+        self._known, first, spread = _distinct(grams.gram_hashes(hashes, starts, sizes), owner_of[starts])
+        self._owners, self._shared = owner_of[starts[first]], spread[first] > 1
+        self._sieve = grams.sieve_of(grams.gram_hashes(hashes, starts, np.full_like(sizes, SHORTEST)))
+        self.unchecked = len(self.names) - len(np.unique(owner_of[starts]))
+
+    def search(self, texts: Sequence[str]) -> list[str | None]:
+        """The name of an item that each text holds."""
+        names: list[str | None] = []
+        open_text = -1  # what was found so far in a text that spans blocks
+        for block, ends in words.word_blocks(*_encoded(texts), overlap=LONGEST - 1):
+            found = grams.first_known(block, ends, self._sieve, self._known, self._shared).tolist()
+            if open_text >= 0 and (found[0] < 0 or self._shared[found[0]] >= self._shared[open_text]):
+                found[0] = open_text
+            open_text = found.pop()
+            names += [None if place < 0 else self.names[self._owners[place]] for place in found]
+        return names
+
+
+def _encoded(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+    return np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)])
+
+
+def _windows(firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The start and size of every 13-gram of these runs of words, and of the short runs whole."""
+    lengths = ends - firsts
+    counts = np.where(lengths < SHORTEST, 0, np.maximum(lengths - LONGEST + 1, 1))
+    starts = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    return starts, np.repeat(np.minimum(lengths, LONGEST), counts)
+
+
+def _distinct(hashes: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct hashes, where the first item has each, and for every hash how many items have it."""
+    order = np.lexsort((owners, hashes))
+    hashes, owners = hashes[order], owners[order]
+    opens = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
+    group = np.cumsum(opens) - 1
+    spread = np.empty(len(hashes), np.int32)
+    spread[order] = np.bincount(group[opens | (owners != np.roll(owners, 1))])[group]
+    return hashes[opens], order[opens], spread
+
+
+def _without_boilerplate(
+    starts: np.ndarray, sizes: np.ndarray, common: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Dropping only the common grams would leave those of twelve words of boilerplate and one of chance."""
+    if not common.any():
+        return starts, sizes
+    depth = np.zeros(bounds[-1] + 1, np.int32)
+    np.add.at(depth, starts[common], 1)
+    np.add.at(depth, starts[common] + sizes[common], -1)
+    own = np.cumsum(depth[:-1]) == 0
+    borders = np.union1d(bounds, np.flatnonzero(own[1:] != own[:-1]) + 1)
+    runs = own[borders[:-1]]
+    own_starts, own_sizes = _windows(borders[:-1][runs], borders[1:][runs])
+
+    string_of = np.searchsorted(bounds, starts, "right")
+    bare = np.flatnonzero(~common & ~np.isin(string_of, np.searchsorted(bounds, own_starts, "right")))
+    before = np.append(0, np.cumsum(own))
+    telling = before[starts[bare] + sizes[bare]] - before[starts[bare]]
+    chosen = bare[list(_most_telling(string_of[bare].tolist(), telling.tolist()))]
+    return np.append(own_starts, starts[chosen]), np.append(own_sizes, sizes[chosen])
+
+
+def _most_telling(strings: list[int], own_words: list[int]) -> Iterator[int]:
+    """For strings that are mostly template: the gram with most of their own words, if chance is unlikely."""
+    for _, group in itertools.groupby(range(len(strings)), strings.__getitem__):
+        places = list(group)
+        most = max(own_words[n] for n in places)
+        best = [n for n in places if own_words[n] == most]
+        if most > 1 or (most and len(best) > 2):
+            yield best[len(best) // 2]

@@ -1,0 +1,57 @@
+"""The `language` step: keep the records that are written in the chosen languages."""
+
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from ....infra.options import unknown
+from ...step import FilterStep, Judge, Removal
+from . import model as languages
+
+# The model has one label for Norwegian, and its own for Filipino.
+_SAME = {"nb": "no", "fil": "tl"}
+
+
+class Language(FilterStep):
+    """Keep the records that are in one of the chosen languages."""
+
+    name = "language"
+
+    keep: tuple[str, ...] = Field(("en",), min_length=1, description="ISO 639-1 codes, such as [en, de].")
+    min_confidence: float = Field(0.65, ge=0, le=1, description="The least probability of those languages.")
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _read_codes(cls, given: Any) -> Any:
+        given = given.replace(",", " ").split() if isinstance(given, str) else given
+        if not isinstance(given := [given] if given is False else given, list | tuple):
+            return given
+        # YAML reads Norwegian's code as false.
+        codes = ["no" if code is False else str(code).lower() for code in given]
+        codes, known = [_SAME.get(code, code) for code in codes], languages.known_codes()
+        for code in codes:
+            if code not in known:
+                raise ValueError(unknown("language code", code, known))
+        return tuple(dict.fromkeys(codes))
+
+    def resident(self) -> int:
+        return languages.RESIDENT
+
+    def identity(self) -> object:
+        return self, languages.model_digest()
+
+    def judge(self) -> Judge:
+        languages.identify("load")
+        return lambda texts, tally: [self._verdict(languages.identify(text)) for text in texts]
+
+    def _verdict(self, found: dict[str, float]) -> Removal | None:
+        if not found:
+            return Removal("no letters")
+        best = next(iter(found))
+        # Summed, so that a page in two wanted languages is not lost for being half in each.
+        confidence = sum(found.get(code, 0) for code in self.keep)
+        if confidence >= self.min_confidence and (best in self.keep or confidence > found[best]):
+            return None
+        if best in self.keep:
+            return Removal("min_confidence", confidence)
+        return Removal("unwanted language", found[best], detail=best)

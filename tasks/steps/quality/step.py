@@ -1,0 +1,102 @@
+"""The `quality` step: length bounds, and the heuristics of Gopher, C4 and FineWeb."""
+
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from ....infra.options import unknown
+from ....infra.sizes import MB
+from ...step import FilterStep, Judge, Removal, Tally, Verdict
+from ..language import model as languages
+from .rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition, Measures
+
+if TYPE_CHECKING:
+    from .page import Page
+
+RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
+
+_VERSION = 1
+
+
+class Quality(FilterStep):
+    """Remove records by simple measures of their text. The first rule that fails is the reason."""
+
+    name = "quality"
+
+    rules: tuple[RuleSet, ...] = Field(get_args(RuleSet), description="The sets of rules to apply.")
+    min_characters: Count = Field(None, description="Not counting white space at either end.")
+    max_characters: Count = Field(None, description="Not counting white space at either end.")
+    gopher_repetition: GopherRepetition = GopherRepetition.model_validate({})
+    gopher_quality: GopherQuality = GopherQuality.model_validate({})
+    c4: C4 = C4.model_validate({})
+    fineweb: FineWeb = FineWeb.model_validate({})
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _in_fixed_order(cls, given: Any) -> Any:
+        given = given.replace(",", " ").split() if isinstance(given, str) else given
+        if not isinstance(given, list | tuple):
+            return given
+        for name in given:
+            if name not in get_args(RuleSet):
+                raise ValueError(unknown("set of rules", name, get_args(RuleSet)))
+        return tuple(name for name in get_args(RuleSet) if name in given)
+
+    @model_validator(mode="after")
+    def _bounds_leave_room(self) -> "Quality":
+        words = self.gopher_quality
+        for measure, least, most in (
+            ("characters", self.min_characters, self.max_characters),
+            ("words", words.min_words, words.max_words),
+            ("word_length", words.min_word_length, words.max_word_length),
+        ):
+            if least is not None and most is not None and least > most:
+                raise ValueError(f"min_{measure} is above max_{measure}, which would remove every record")
+        return self
+
+    def resident(self) -> int:
+        return languages.RESIDENT + 30 * MB if self.rules else 0
+
+    def identity(self) -> object:
+        return self, _VERSION, languages.model_digest()
+
+    def judge(self) -> Judge:
+        if self.rules:
+            from .page import Page
+
+            # Loads the kernels and the model, which would otherwise count as the first batch's time.
+            page = Page("Grüße aus Wien.")
+            page.breaks()
+            for name in self.rules:
+                list(self._measure(name, page, spaced=True)[1])
+        return lambda texts, tally: [self._by_length(text) or self._by_rules(text, tally) for text in texts]
+
+    def _by_length(self, text: str) -> Removal | None:
+        if self.min_characters is None and self.max_characters is None:
+            return None
+        if (length := len(text.strip())) < (self.min_characters or 0):
+            return Removal("min_characters", length)
+        too_long = self.max_characters is not None and length > self.max_characters
+        return Removal("max_characters", length) if too_long else None
+
+    def _by_rules(self, text: str, tally: Tally) -> Verdict:
+        if not self.rules:
+            return None
+        from .page import Page
+
+        page = Page(text)
+        tally.update(broken := page.breaks())
+        for name in self.rules:
+            kept, measures = self._measure(name, page, spaced=SPACES not in broken)
+            if removal := getattr(self, name).first_failure(measures, broken):
+                return removal
+            if self.c4.rewrite and kept != page.text:
+                page = Page(kept)
+        return None if page.text is text else page.text
+
+    def _measure(self, rules: RuleSet, page: "Page", spaced: bool) -> tuple[str, Measures]:
+        if rules == "c4":
+            return page.c4(self.c4, spaced)
+        if rules == "fineweb":
+            return page.text, page.fineweb(self.fineweb)
+        return page.text, page.repetition() if rules == "gopher_repetition" else page.quality()

@@ -1,0 +1,154 @@
+"""The `compare` stage: link each member of a cluster to the first few similar members before it.
+
+A shard is a range of the comparisons to make, so it may hold many clusters or a part of one.
+"""
+
+import bisect
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....infra.shards import Extent, Facts, Job, SpanResult, Stage, cache_key
+from ....infra.storage.arrays import Column, Rows
+from ...kernels.dedup.matching import UNSEARCHED
+from ...match.files import LINK
+from .search import Members, Search
+
+# A record with this many links in a cluster gets no more. If none is to a kept record, `settle` searches on.
+MOST_LINKS = 16
+# Fetching a vector takes as long as this many comparisons, and scanning a byte as long as this many.
+_FETCH = 1000
+_COMPARISONS_PER_BYTE = 24
+
+
+def work_in(clusters: np.ndarray) -> np.ndarray:
+    judged, size = clusters["new"] - clusters["start"], clusters["stop"] - clusters["start"]
+    return np.where(size > judged, _work_before(size) - _work_before(judged) + judged * _FETCH, 0)
+
+
+def _work_before(member: Any) -> Any:
+    """The work of the members before this place in a cluster, for a number or an array."""
+    return member * (member - 1) // 2 + member * _FETCH
+
+
+def compare_stage(search: Search, listed: SpanResult) -> Stage:
+    work, key = listed.facts["work"], cache_key(search.work_key, listed.files["members"].checksum)
+    return Stage(
+        "semantic-compare",
+        [Extent(key, "comparisons", work, work // _COMPARISONS_PER_BYTE)],
+        functools.partial(_compare, search, listed),
+        search.batch_bytes,
+        prefers_gpu=True,
+    )
+
+
+def link_columns(pieces: Sequence[SpanResult]) -> list[Column]:
+    """What these shards found, in runs that are each sorted by record."""
+    return [
+        Column(LINK, [Rows(piece.uri("links"), first, count)])
+        for piece in pieces
+        for first, count in piece.facts["runs"]
+    ]
+
+
+def _compare(search: Search, listed: SpanResult, job: Job) -> list[Facts]:
+    comparer = Comparer(search, Members(listed), job)
+    runs: list[tuple[int, int]] = []
+    held: list[np.ndarray] = []
+    size = 0
+    with job.create("links") as sink:
+
+        def flush() -> None:
+            links = np.concatenate(held)
+            runs.append((sink.size // LINK.itemsize, len(links)))
+            sink.write(links[np.argsort(links["record"], kind="stable")].view(np.uint8))
+            held.clear()
+
+        for cluster, start, stop in _blocks(comparer.members.clusters, job, search.rows_at_once(job)):
+            if len(links := comparer.link(cluster, start, stop)):
+                held.append(links)
+                if (size := size + links.nbytes) > job.batch_bytes:
+                    flush()
+                    size = 0
+        if held:
+            flush()
+    return [{"runs": runs}]
+
+
+def _blocks(clusters: np.ndarray, job: Job, at_once: int) -> Iterator[tuple[int, int, int]]:
+    """The members whose work begins inside this job's span: a cluster, and a range of the list."""
+    (span,) = job.spans
+    bounds = np.concatenate([[0], np.cumsum(work_in(clusters))])
+    for cluster in range(int(np.searchsorted(bounds, span.start, "right")) - 1, len(clusters)):
+        if bounds[cluster] >= span.stop:
+            break
+        first, new, last = clusters[cluster].tolist()
+        start, stop = (
+            bisect.bisect_left(
+                range(last - first),
+                at - int(bounds[cluster]) + _work_before(new - first),
+                new - first,
+                key=_work_before,
+            )
+            for at in (span.start, span.stop)
+        )
+        for at in range(start, stop, at_once):
+            end = min(at + at_once, stop)
+            yield cluster, first + at, first + end
+            job.progress((_work_before(end) - _work_before(at)) // _COMPARISONS_PER_BYTE)
+
+
+class Comparer:
+    """Holds two blocks of a cluster's vectors at a time, however large the cluster is."""
+
+    def __init__(self, search: Search, members: Members, job: Job) -> None:
+        self.members = members
+        self._search, self._job = search, job
+        self._at_once = search.rows_at_once(job)
+        self._tiling = search.tiling(job)
+
+    def link(self, cluster: int, start: int, stop: int) -> np.ndarray:
+        records = self.members.records(start, stop)
+        before = range(int(self.members.clusters["start"][cluster]), start)
+        links = self.earliest(records, before, MOST_LINKS, among_themselves=True)
+        # The last link of a record that has all it may have also says where its search ended.
+        links = links[np.argsort(links["record"], kind="stable")]
+        full = links["record"][MOST_LINKS - 1 :] == links["record"][: max(0, len(links) - MOST_LINKS + 1)]
+        marks = links[MOST_LINKS - 1 :][full]
+        marks["slots"] = UNSEARCHED - cluster
+        return np.concatenate([links, marks])
+
+    def earliest(
+        self,
+        records: np.ndarray,
+        places: range,
+        most: int,
+        among_themselves: bool = False,
+        admit: Callable[[np.ndarray], np.ndarray] = lambda records: records,
+    ) -> np.ndarray:
+        """Link ascending records to the first `most` similar ones among those at `places` in the list."""
+        from ...kernels.vectors.tiles import earliest_similar
+
+        take = self._search.vectors.take
+        queries, wanted, found = take(records), np.full(len(records), most), [np.zeros(0, LINK)]
+
+        def compare(others: np.ndarray, keys: np.ndarray) -> None:
+            before, threshold = np.searchsorted(others, records), self._search.step.threshold
+            query, key, cosines = earliest_similar(
+                queries, keys, before, wanted, threshold, self._tiling, lambda: self._job.progress(0)
+            )
+            wanted[:] -= np.bincount(query, minlength=len(wanted))
+            links = np.zeros(len(query), LINK)
+            links["record"], links["other"], links["score"] = records[query], others[key], cosines
+            found.append(links)
+
+        for first in places[:: self._at_once]:
+            if not wanted.any():
+                break
+            if len(others := admit(self.members.records(first, min(first + self._at_once, places.stop)))):
+                compare(others, take(others))
+        if among_themselves and wanted.any():
+            compare(records, queries)
+        return np.concatenate(found)

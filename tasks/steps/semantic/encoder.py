@@ -1,0 +1,121 @@
+"""Texts to unit vectors with sentence-transformers. Only workers import this."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from sentence_transformers import SentenceTransformer
+from tokenizers import Tokenizer
+
+from ....infra.errors import InputError
+from ...kernels.vectors.tiles import free_memory
+from .model import Model
+from .vectors import unit_rows
+from .windows import Tokens, windows_of
+
+# Attention is quadratic in a window's width, so models with a long context get no wider ones.
+_WIDEST_WINDOW = 512
+_CPU_BATCH_TOKENS = 2048
+_GPU_BATCH_TOKENS = 1 << 17
+# A transformer's activations, for each token and each dimension of its output.
+_BYTES_PER_ACTIVATION = 256
+# Stands in for a tokenizer that cannot say where its tokens are.
+_ROUGH_TOKEN = re.compile(r"[!-~]{1,4}|\S")
+
+
+class Encoder:
+    def __init__(self, model: Model, device: str) -> None:
+        self._device = device
+        self._model = _load(model, device)
+        self.width = len(self._model.encode("a", show_progress_bar=False))
+        self._static = self._model.max_seq_length == float("inf")
+        tokenizer: Any = getattr(self._model, "tokenizer", None)
+        backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        self._tokenizer = backend if isinstance(backend, Tokenizer) else None
+        self._unknown = _unknown_id(backend) if self._tokenizer else None
+        prompt = self._model.prompts.get(self._model.default_prompt_name or "") or ""
+        added = len(self._tokenize(prompt).places) + 2  # a model puts a marker at each end
+        self._window = max(1, int(min(self._model.max_seq_length or _WIDEST_WINDOW, _WIDEST_WINDOW)) - added)
+
+    def encode(
+        self, texts: Sequence[str], most_windows: int, share: float, progress: Callable[[int], None]
+    ) -> np.ndarray:
+        """A row for each text: the mean of its windows by their tokens, or zeros if it has none.
+
+        `share` is the part of a full batch to take at once.
+        """
+        owned = [
+            (window, n)
+            for n, text in enumerate(texts)
+            for window in windows_of(text, self._tokenize, self._window, most_windows)
+        ]
+        owned.sort(key=lambda pair: pair[0].tokens)  # so that a batch needs little padding
+        sums = np.zeros((len(texts), self.width), np.float32)
+        batch_tokens = int(self._batch_tokens() * share)
+        while owned:
+            count = max(1, batch_tokens // (owned[-1][0].tokens + 2))
+            windows, owners = zip(*owned[-count:], strict=True)
+            del owned[-count:]
+            vectors = self._model.encode(
+                [window.text for window in windows], batch_size=count, show_progress_bar=False
+            )
+            weights = np.array([window.tokens for window in windows], np.float32)
+            np.add.at(sums, list(owners), unit_rows(np.asarray(vectors)) * weights[:, None])
+            progress(0)
+        return unit_rows(sums)
+
+    def _batch_tokens(self) -> int:
+        if self._static:  # it holds nothing for a token but its id
+            return _GPU_BATCH_TOKENS // 4
+        if self._device == "cpu":
+            return _CPU_BATCH_TOKENS
+        affordable = free_memory(self._device) // (2 * _BYTES_PER_ACTIVATION * self.width)
+        return min(max(affordable, _CPU_BATCH_TOKENS), _GPU_BATCH_TOKENS)
+
+    def _tokenize(self, text: str) -> Tokens:
+        if not self._tokenizer:
+            return Tokens([found.span() for found in _ROUGH_TOKEN.finditer(text)])
+        # The model turns these on again whenever it tokenizes.
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        places = encoding.offsets
+        lost = (b - a for id, (a, b) in zip(encoding.ids, places, strict=True) if id == self._unknown)
+        return Tokens(places, sum(lost))
+
+
+@functools.lru_cache(maxsize=1)
+def encoder_of(model: Model, device: str) -> Encoder:
+    """A worker loads the model once, for all its tasks."""
+    return Encoder(model, device)
+
+
+def _load(model: Model, device: str) -> SentenceTransformer:
+    transformers.logging.disable_progress_bar()
+    # A worker on another host does not share the driver's download.
+    here = os.path.isdir(model.folder) or model.name == model.folder
+    try:
+        loaded = SentenceTransformer(
+            model.folder if here else model.name, revision=None if here else model.revision, device="cpu"
+        )
+    except Exception as error:
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            raise
+        raise InputError(
+            f"semantic.model: sentence-transformers cannot load {model.name}: {str(error).strip()[:500]}"
+        ) from None
+    # In float32 everywhere, so that vectors from a GPU and from a CPU can share a cache.
+    return loaded.to(device, torch.float32)
+
+
+def _unknown_id(tokenizer: Tokenizer) -> int | None:
+    if token := getattr(tokenizer.model, "unk_token", None):
+        return tokenizer.token_to_id(token)
+    # A Unigram model tells only in its serialised form, where this comes before the vocabulary.
+    found = re.search(r'"unk_id":\s*(\d+)', tokenizer.to_str())
+    return int(found[1]) if found else None

@@ -1,0 +1,81 @@
+"""Finding an embedding model before any work starts, without importing torch."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ....infra.errors import InputError
+from ....infra.shards import cache_key
+
+INSTALL = "In Shardwise's folder, run: pip install '.[semantic]'"
+
+_SETTINGS = ["*.json", "*.txt", "*.model"]
+_WEIGHTS = ["*.safetensors", "*.bin"]  # the second is fetched only where the first is missing
+_OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    folder: str
+    revision: str  # the hub's commit, or a fingerprint of the user's folder
+    size: int  # of its weights
+
+
+def find_model(name: str) -> Model:
+    """A folder, or a hub name, which is downloaded here so that workers do not each do it."""
+    folder = Path(name).expanduser().absolute()
+    if not folder.is_dir():
+        if folder.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
+            raise InputError(f"semantic.model: {folder} is not a folder. Give a model's folder or hub name.")
+        name, folder = _download(name)
+        revision = folder.name
+    else:
+        name, revision = str(folder), cache_key(_fingerprints(folder))
+    if not any((folder / file).is_file() for file in ("modules.json", "config.json")):
+        raise InputError(
+            f"semantic.model: {name} has neither modules.json nor config.json, "
+            "so it is not a model that sentence-transformers can load."
+        )
+    return Model(name, str(folder), revision, _weights_size(folder))
+
+
+def _download(name: str) -> tuple[str, Path]:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        """Shown for a real download, and not for each look at the cache."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 3})
+
+    # A bare name is short for one of the library's own models, or else is one of the hub's oldest.
+    for repository in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
+        try:
+            for weights in _WEIGHTS:
+                wanted = [*_SETTINGS, weights]
+                found = snapshot_download(
+                    repository, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES, tqdm_class=Bar
+                )
+                if _weights_size(Path(found)):
+                    break
+            return repository, Path(found)
+        except Exception as error:  # the hub's client raises those of whichever HTTP library it uses
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+    raise InputError(
+        f"semantic.model: cannot get {name!r} from the Hugging Face hub ({cause}). "
+        "Check the name and the network, set HF_TOKEN for a private model, or give a folder."
+    )
+
+
+def _weights_size(folder: Path) -> int:
+    sizes = (sum(file.stat().st_size for file in folder.rglob(weights)) for weights in _WEIGHTS)
+    return next(filter(None, sizes), 0)
+
+
+def _fingerprints(folder: Path) -> list[tuple[str, int, int]]:
+    names = sorted(os.path.relpath(file, folder) for file in folder.rglob("*") if file.is_file())
+    statuses = ((name, (folder / name).stat()) for name in names if not name.startswith("."))
+    return [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]

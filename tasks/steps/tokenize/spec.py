@@ -1,0 +1,172 @@
+"""What the driver knows of a tokenizer. It is read from JSON: a built one can take hundreds of megabytes."""
+
+import difflib
+import functools
+import hashlib
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from ....infra.errors import InputError
+from ....infra.output.manifest import TokenizerEntry
+from ....infra.output.token_files import id_type
+from ....infra.shards import SpanResult, cache_key
+from ....infra.sizes import MB
+from .fetch import MAIN, fetch
+
+# A byte-level vocabulary spells the unprintable bytes with the characters from U+0100 on.
+BYTE_LEVEL = {byte: 256 + n for n, byte in enumerate([*range(33), *range(127, 161), 173])}
+
+_USUAL_EOS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|eos|>", "<EOS>", "[SEP]")
+_FULL_STOPS = ".!?。！？।؟"
+_CLOSERS = "\"')]”’»」』）\n "
+# Bytes of a built tokenizer for each entry of its vocabulary. A Unigram model keeps a trie.
+_ENTRY_BYTES = {True: 1400, False: 650}
+_LIBRARY = 15 * MB
+
+
+class _Model(msgspec.Struct):
+    vocab: dict[str, int] | list[tuple[str, float]]
+
+
+class _Added(msgspec.Struct):
+    id: int
+    content: str
+    special: bool = False
+
+
+class _File(msgspec.Struct):
+    model: _Model
+    added_tokens: list[_Added] = []
+    post_processor: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class TokenizerSpec:
+    entry: TokenizerEntry
+    packed: bytes = field(repr=False)  # tokenizer.json: workers need neither the hub nor the driver's disk
+    special_tokens: tuple[str, ...]
+    templates: dict[str, str]  # for chats, by name
+    named_tokens: dict[str, str]  # such as bos_token, for the templates
+    resident: int
+
+    @functools.cached_property
+    def key(self) -> str:
+        return cache_key(self.entry.checksum, self.entry.eos, self.templates, self.named_tokens)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def describe(self, tokenized: Sequence[SpanResult], warn: Callable[[str], None]) -> TokenizerEntry:
+        counts = Counter[str]()
+        for piece in tokenized:
+            counts.update(piece.facts)
+        if count := counts["forced_cuts"]:
+            warn(f"tokenize: {count:,} cuts in long texts were forced, so the ids beside them may differ")
+        if count := counts["refused_chats"]:
+            warn(f"tokenize: the chat template failed on {count:,} chats, which got the plain form")
+        return self.entry.model_copy(update=counts)
+
+
+def read_spec(name: str, eos: str | None) -> TokenizerSpec:
+    files = fetch(name)
+    digests = tuple((file, hashlib.sha256(content).hexdigest()) for file, content in files.items())
+    if (key := (name, eos, digests)) not in _latest:
+        _latest.clear()
+        _latest[key] = _parse(name, eos, files)
+    return _latest[key]
+
+
+_latest: dict[object, TokenizerSpec] = {}  # a run asks more than once
+
+
+def _parse(name: str, eos: str | None, files: dict[str, bytes]) -> TokenizerSpec:
+    try:
+        file = msgspec.json.decode(files[MAIN], type=_File)
+    except ValueError as error:
+        raise InputError(f"tokenize.tokenizer: {name} is not a Hugging Face {MAIN} ({error}).") from None
+    vocab, added = file.model.vocab, file.added_tokens
+    ids = vocab if isinstance(vocab, dict) else {token: n for n, (token, _) in enumerate(vocab)}
+    ids |= {token.content: token.id for token in added}
+    special = {token.content: token.id for token in added if token.special}
+    settings = _settings(name, files, "special_tokens_map.json") | {
+        key: value for key, value in _settings(name, files, "tokenizer_config.json").items() if value
+    }
+    named = {
+        key: text
+        for key, value in sorted(settings.items())
+        if key.endswith("_token")
+        and isinstance(text := value.get("content") if isinstance(value, dict) else value, str)
+    }
+    if eos is None:
+        numbered = _settings(name, files, "config.json").get("eos_token_id")
+        numbered = numbered if isinstance(numbered, list) else [numbered]
+        known = (
+            named.get("eos_token"),
+            *_appended(file.post_processor or {}),
+            *(token for number in numbered for token in special if special[token] == number),
+            *(token for token in _USUAL_EOS if token in special),
+        )
+        if (eos := next(filter(None, known), None)) is None:
+            raise InputError(f"{name} names no EOS token. Choose one with --set tokenize.eos=TOKEN.")
+    if eos not in ids:
+        nearest = difflib.get_close_matches(eos, special, n=5, cutoff=0)
+        hint = f" Its special tokens include {', '.join(map(repr, nearest))}." if nearest else ""
+        raise InputError(f"tokenize.eos: {eos!r} is not a token of {name}.{hint}")
+    templates, size = _templates(settings, files), max(ids.values()) + 1
+    entry = TokenizerEntry(
+        name=name,
+        checksum=f"sha256:{hashlib.sha256(files[MAIN]).hexdigest()}",
+        dtype=id_type(size),
+        vocab_size=size,
+        eos=eos,
+        eos_id=ids[eos],
+        special_ids=sorted({ids[eos], *special.values()}),
+        sentence_end_ids=_sentence_ends(ids, byte_level=b'"ByteLevel"' in files[MAIN]),
+        chat_template=bool(templates),
+    )
+    resident = _LIBRARY + len(ids) * _ENTRY_BYTES[isinstance(vocab, list)]
+    tokens = tuple(dict.fromkeys([*special, eos]))
+    return TokenizerSpec(entry, zlib.compress(files[MAIN], 1), tokens, templates, named, resident)
+
+
+def _settings(name: str, files: dict[str, bytes], file: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(files.get(file, "{}")))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"tokenize.tokenizer: the {file} of {name} is damaged ({error}).") from None
+
+
+def _appended(processor: dict[str, Any]) -> Iterator[str]:
+    """The token that a post-processor ends each text with."""
+    for inner in reversed(processor.get("processors", [])):
+        yield from _appended(inner)
+    if "sep" in processor:
+        yield processor["sep"][0]
+    for last in processor.get("single", [])[-1:]:
+        if "SpecialToken" in last:
+            yield last["SpecialToken"]["id"]
+
+
+def _templates(settings: dict[str, Any], files: dict[str, bytes]) -> dict[str, str]:
+    given = files.get("chat_template.jinja", b"").decode(errors="replace") or settings.get("chat_template")
+    if isinstance(given, list):
+        return {entry["name"]: entry["template"] for entry in given}
+    return {"default": given} if isinstance(given, str) else {}
+
+
+def _sentence_ends(ids: dict[str, int], byte_level: bool) -> list[int]:
+    """Tokens that end in a full stop, or in one and then closing quotes and the like."""
+
+    def any_of(marks: str) -> str:
+        spelled = (mark.encode().decode("latin-1").translate(BYTE_LEVEL) for mark in marks)
+        return f"(?:{'|'.join(map(re.escape, spelled if byte_level else marks))})"
+
+    ends = re.compile(f"{any_of(_FULL_STOPS)}{any_of(_CLOSERS)}*(?:</w>)?\\Z").search
+    return sorted(number for token, number in ids.items() if ends(token))

@@ -1,0 +1,1 @@
+"""The stage that writes the output's files."""

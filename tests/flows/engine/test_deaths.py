@@ -1,0 +1,133 @@
+"""What the loop does about deaths, which are staged here. tests/end_to_end has real ones."""
+
+import inline
+import pytest
+from corpora import article, kept_ids, mixed_texts, rejected, result, write_jsonl
+
+from shardwise.flows import ShardwiseError
+from shardwise.infra.attempts import Death, is_out_of_memory
+
+MEMORY = Death("memory", "out of memory", 10**9)
+CRASH = Death("crash", "segmentation fault (SIGSEGV)")
+
+
+def scanning(attempt):
+    return attempt.name.startswith("scan") and not attempt.reject_reason
+
+
+def poisoned(source, death):
+    """A pool whose workers die on any line with "poison" in it."""
+    places, at = [], 0
+    for line in source.read_bytes().splitlines(keepends=True):
+        places += [at] * (b"poison" in line)
+        at += len(line)
+
+    def interfere(attempt):
+        guilty = scanning(attempt) and any(
+            span.start <= at < span.stop for span in attempt.spans for at in places
+        )
+        return death if guilty else None
+
+    return inline.InlinePool(interfere, workers=2)
+
+
+@pytest.mark.parametrize("places", [[0], [1999], [1234], [5, 6, 1500], range(50, 2000, 100)], ids=str)
+def test_poison_records_are_isolated(tmp_path, places):
+    texts = ["poison" if n in places else f"text {n}" for n in range(2000)]
+    source = write_jsonl(tmp_path / "in.jsonl", texts)
+    manifest = inline.curate([source], tmp_path / "out", poisoned(source, CRASH), steps=[])
+    assert [row["record"] - 1 for row in rejected(tmp_path / "out")] == list(places)
+    assert manifest.counts.kept == 2000 - len(places)
+    assert manifest.run.worker_deaths <= 16 * len(places)
+
+
+def test_a_row_of_books_at_the_start_does_not_stop_the_run(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", ["poison " * 20_000] * 12 + [article(n) for n in range(100)])
+    assert inline.curate([source], tmp_path / "out", poisoned(source, MEMORY), steps=[]).counts.rejected == 12
+
+
+def test_a_rejected_record_is_tried_again_only_with_a_larger_budget(tmp_path):
+    source, out = write_jsonl(tmp_path / "in.jsonl", ["a", "poison", "poison", "b"]), tmp_path / "out"
+    inline.curate([source], out, poisoned(source, MEMORY), memory="2GB")
+    assert inline.curate([source], out, memory="2GB").counts.rejected == 2
+    manifest = inline.curate([source], out, memory="3GB")
+    assert (kept_ids(out), rejected(out)) == (["r0", "r1", "r3"], [])
+    assert manifest.run.bytes_scanned < source.stat().st_size
+
+
+@pytest.mark.parametrize(
+    "death", [CRASH, MEMORY, Death("timeout", "timed out")], ids=lambda death: death.kind
+)
+@pytest.mark.parametrize("records", [1, 3, 5000])
+def test_a_run_where_everything_dies_stops_soon_and_blames_no_record(tmp_path, death, records):
+    source, out = write_jsonl(tmp_path / "in.jsonl", [f"text {n}" for n in range(records)]), tmp_path / "out"
+    pool = inline.InlinePool(lambda attempt: death if scanning(attempt) else None, workers=2)
+    with pytest.raises(ShardwiseError, match="Workers keep dying in scan") as raised:
+        inline.curate([source], out, pool, steps=[])
+    assert death.cause in str(raised.value)
+    assert len(pool.attempts) < {"crash": 40, "memory": 150, "timeout": 15}[death.kind]
+    assert inline.curate([source], out, steps=[]).counts.kept == records
+
+
+def test_a_size_that_proves_too_large_carries_over(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [f"text {n}" for n in range(3000)])
+    size = source.stat().st_size // 20
+
+    def interfere(attempt):
+        return MEMORY if scanning(attempt) and attempt.spans[0].size > size // 3 else None
+
+    pool = inline.InlinePool(interfere, peak_memory=10**10)
+    manifest = inline.curate([source], tmp_path / "out", pool, steps=[], shard_size=size)
+    assert manifest.counts.kept == 3000
+    assert manifest.run.worker_deaths <= 6  # against 60, were each shard to find out alone
+
+
+def test_one_bad_record_does_not_shrink_the_other_shards(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", ["poison" if n == 7 else f"text {n}" for n in range(3000)])
+    size, pool = source.stat().st_size // 10 + 1, poisoned(source, MEMORY)
+    inline.curate([source], tmp_path / "out", pool, steps=[], shard_size=size)
+    assert sum(attempt.spans[0].start >= size - 1 for attempt in pool.ran("scan")) == 9
+
+
+@pytest.mark.parametrize("stage", ["survey", "exact-band", "fuzzy-bucket", "fuzzy-settle", "write"])
+def test_any_stage_restarts_smaller_with_the_same_result(tmp_path, stage):
+    source = write_jsonl(tmp_path / "in.jsonl", mixed_texts(300))
+    inline.curate([source], tmp_path / "calm")
+    pool = inline.InlinePool(lambda attempt: MEMORY if attempt in pool.ran(stage)[:3] else None)
+    assert inline.curate([source], tmp_path / "out", pool).run.worker_deaths == 3
+    assert pool.ran(stage)[-1].batch_bytes < pool.ran(stage)[0].batch_bytes
+    assert result(tmp_path / "out") == result(tmp_path / "calm")
+
+
+@pytest.mark.parametrize("stage", ["exact-settle", "write"])
+def test_a_later_stage_fails_naming_the_memory_rather_than_reject(tmp_path, stage):
+    source = write_jsonl(tmp_path / "in.jsonl", mixed_texts(300))
+    pool = inline.InlinePool(lambda attempt: MEMORY if attempt.name.startswith(stage) else None)
+    with pytest.raises(ShardwiseError, match=f"{stage} needs more than .* --memory 4GB"):
+        inline.curate([source], tmp_path / "out", pool)
+    assert len(pool.ran(stage)) < 40
+
+
+def wrapped(error):
+    try:
+        raise ValueError("the model failed") from error
+    except ValueError as outer:
+        return outer
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (MemoryError(), True),
+        (type("OutOfMemoryError", (MemoryError,), {})("Out of memory allocating 8 bytes"), True),  # CuPy
+        (type("OutOfMemoryError", (RuntimeError,), {})("CUDA ran dry"), True),  # torch
+        (RuntimeError("std::bad_alloc: RMM failure"), True),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), True),
+        (OSError(12, "Cannot allocate memory"), True),
+        (wrapped(MemoryError()), True),
+        (RuntimeError("shapes do not match"), False),
+        (ValueError("a text about being out of memory"), False),
+    ],
+)
+def test_out_of_memory_is_known_in_all_its_shapes(error, expected):
+    assert is_out_of_memory(error) is expected

@@ -1,0 +1,132 @@
+import datetime
+import decimal
+import errno
+import gzip
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from staged import WriteOnly, format_of, saved, staged
+
+from shardwise.infra.errors import DamagedSource, InputError
+from shardwise.infra.formats.options import ReadOptions
+from shardwise.infra.formats.staging import stage
+from shardwise.infra.formats.tables import layout as table_layout
+from shardwise.infra.formats.tables import rechunk
+
+LABEL = pa.dictionary(pa.int16(), pa.string())
+SCHEMA = pa.schema(
+    {
+        "text": pa.large_string(),
+        "view": pa.string_view(),
+        "n": pa.uint64(),
+        "price": pa.decimal128(5, 2),
+        "when": pa.timestamp("ns", "Europe/Paris"),
+        "label": LABEL,
+        "turns": pa.list_(pa.struct({"role": LABEL, "content": pa.string()})),
+        "pair": pa.list_(LABEL, 2),
+        "tags": pa.map_(pa.string(), LABEL),
+    },
+    metadata={"origin": "test"},
+)
+
+
+def row(n):
+    label = f"label {n // 70}"
+    rest = {"label": label, "turns": [{"role": label, "content": "c" * n}, None], "tags": [("k", label)]}
+    return {
+        "text": f"{n} " * 20,
+        "view": f"a text too long to inline {n}",
+        "n": 2**63 + n,
+        "price": decimal.Decimal("1.50"),
+        "when": datetime.datetime(2019, 4, 7, tzinfo=datetime.UTC),
+        "pair": [label, "x"],
+        **(rest if n >= 300 and n % 7 else {}),
+    }
+
+
+TABLE = pa.Table.from_batches(
+    [pa.RecordBatch.from_pylist([row(n) for n in range(at, at + 300)], SCHEMA) for at in (0, 300, 600)]
+)
+PLAIN = TABLE.select(["text", "view", "n"])
+
+
+def save(path, table, kind, **options):
+    if kind == "parquet":
+        pq.write_table(table, path, **{"row_group_size": 300, **options})
+    else:
+        start = pa.ipc.new_file if kind == "file" else pa.ipc.new_stream
+        with start(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+            writer.write_table(table)
+    return path
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "table"), [("parquet", TABLE), ("stream", TABLE), ("file", PLAIN), ("stream", TABLE[:0])]
+)
+def test_values_types_and_metadata_are_unchanged(tmp_path, monkeypatch, kind, table, packed):
+    monkeypatch.setattr(rechunk, "_BATCH", 20_000)
+    path = save(tmp_path / "a", table, kind)
+    schema = pq.read_schema(path) if kind == "parquet" else table.schema
+    if packed:
+        saved(path, gzip.compress(path.read_bytes()))
+    saved(copy := tmp_path / "staged", staged(path))
+    assert format_of(copy).direct
+    reader = pa.ipc.open_file(copy)
+    assert (reader.schema, reader.schema.metadata) == (schema, {b"origin": b"test"})
+    assert reader.read_all().to_pylist() == table.to_pylist()
+    assert reader.num_record_batches >= len(table) // 300
+
+
+def test_slices_of_views_do_not_repeat_their_parent(tmp_path):
+    path = save(tmp_path / "a", pa.table({"text": pa.array(["x" * 100] * 5000, pa.string_view())}), "stream")
+    assert len(staged(path)) < 1.1 * path.stat().st_size
+
+
+@pytest.mark.parametrize("kind", ["parquet", "file"])
+def test_only_modest_groups_are_direct(tmp_path, monkeypatch, kind):
+    path = save(tmp_path / "a.jsonl", PLAIN, kind)
+    found = format_of(path)
+    assert (found.name, found.tabular, found.direct) == (kind.replace("file", "arrow"), True, True)
+    monkeypatch.setattr(table_layout, "MODEST", 10_000)
+    assert not format_of(path).direct
+
+
+def test_streams_and_compressed_batches_are_staged(tmp_path):
+    assert not format_of(save(tmp_path / "a", PLAIN, "stream")).direct
+    path = save(tmp_path / "b", PLAIN, "file", compression="zstd")
+    assert not format_of(path).direct
+    assert pa.ipc.open_file(staged(path)).read_all().equals(PLAIN)
+
+
+@pytest.mark.parametrize("length", [1000, 10_000])
+def test_a_row_group_of_duplicates_counts_at_its_decoded_size(tmp_path, monkeypatch, length):
+    monkeypatch.setattr(table_layout, "MODEST", 100_000)
+    assert not format_of(save(tmp_path / "a", pa.table({"text": ["x" * length] * 300}), "parquet")).direct
+
+
+@pytest.mark.parametrize("kind", ["parquet", "file", "stream"])
+@pytest.mark.parametrize("missing", [1, 8, 5000])
+def test_a_table_cut_short_is_damaged(tmp_path, kind, missing):
+    path = save(tmp_path / "a", PLAIN, kind)
+    with pytest.raises(DamagedSource):
+        staged(saved(path, path.read_bytes()[:-missing]))
+
+
+def test_too_many_categories_for_the_index_type_are_explained(tmp_path):
+    kind = pa.dictionary(pa.int8(), pa.string())
+    column = pa.chunked_array([pa.array([f"{part}{n}" for n in range(100)], kind) for part in "ab"])
+    with pytest.raises(InputError, match=r"'label'.*int8"):
+        staged(save(tmp_path / "a", pa.table({"label": column}), "stream"))
+
+
+def test_a_full_disk_is_not_damage(tmp_path):
+    class Full(WriteOnly):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = save(tmp_path / "a", PLAIN, "parquet")
+    with pytest.raises(OSError, match="No space") as caught:
+        stage(str(path), format_of(path), ReadOptions(), Full(), lambda size: None)
+    assert caught.value.errno == errno.ENOSPC

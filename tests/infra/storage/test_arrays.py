@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from shardwise.infra.storage import arrays as columns
+from shardwise.infra.storage.arrays import Column, Rows
+
+ROW = np.dtype([("key", "<i8"), ("value", "<i8")])
+
+
+def sorted_rows(rng, count):
+    rows = np.zeros(count, ROW)
+    rows["key"], rows["value"] = np.sort(rng.integers(0, 300, count)), rng.integers(0, 1 << 60, count)
+    return rows
+
+
+def stored(folder, rows, rng):
+    """Spread over several files, each of which starts with rows that are not the column's."""
+    folder.mkdir(exist_ok=True)
+    parts = []
+    for n, part in enumerate(np.split(rows, np.sort(rng.integers(0, len(rows) + 1, 4)))):
+        (folder / str(n)).write_bytes(bytes(n * ROW.itemsize) + part.tobytes())
+        parts.append(Rows(str(folder / str(n)), n, len(part)))
+    return Column(ROW, parts)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_column_reads_like_the_array(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(columns, "_ROUND", 20_000)
+    rng = np.random.default_rng(seed)
+    rows = sorted_rows(rng, int(rng.choice([1, 50, 20_000])))
+    column = stored(tmp_path, rows, rng)
+    start, stop = sorted(rng.integers(0, len(rows) + 5, 2).tolist())
+    least, beyond = sorted(rng.integers(0, 320, 2).tolist())
+    some = np.flatnonzero(rng.random(len(rows)) < rng.choice([0.001, 0.5]))
+
+    assert np.array_equal(column.read(start, stop), rows[start:stop])
+    assert np.array_equal(column.take(some), rows[some])
+    assert np.array_equal(
+        column.between("key", least, beyond), rows[(rows["key"] >= least) & (rows["key"] < beyond)]
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_merging_gives_every_row_once_and_never_parts_a_key(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    arrays = [sorted_rows(rng, count) for count in rng.choice([0, 3, 700], 4)]
+    sources = [stored(tmp_path / str(n), rows, rng) for n, rows in enumerate(arrays)]
+
+    batches = list(columns.merge(sources, "key", int(rng.choice([1, 2000]))))
+
+    for n, rows in enumerate(arrays):
+        assert np.array_equal(np.concatenate([batch[n] for batch in batches]), rows)
+    keys = np.concatenate([np.unique(np.concatenate(batch)["key"]) for batch in batches])
+    assert (np.diff(keys) > 0).all()
