@@ -2,16 +2,14 @@
 
 import os
 import time
-from collections import Counter, defaultdict
 
 from ...infra.output.folder import Output
 from ...infra.output.manifest import published_manifest
 from ...infra.sizes import format_size
 from ...infra.state import database
 from ...infra.state.history import History, read_history
+from ..report.stages import STAGE_HEADINGS, stage_rows
 from .terminal import say, show_table
-
-STAGE_HEADINGS = ["stage", "shards done", "left", "splits", "deaths", "work", "task seconds", "peak memory"]
 
 
 def show_status(location: str, state_db: str | None) -> None:
@@ -25,8 +23,16 @@ def show_status(location: str, state_db: str | None) -> None:
         say("No state was found. If the run was given --state-db, give it here too.")
         return
     _show_run(history, output)
-    _show_stages(history)
-    _show_troubles(history)
+    say("")
+    if stages := list(stage_rows(history)):
+        show_table(STAGE_HEADINGS, stages, right=range(1, len(STAGE_HEADINGS)))
+    elif history.runs[-1].status == "finished":
+        say("All work was found in the cache.")
+    else:
+        say("No shard has run.")
+    if troubles := history.trouble_table():
+        say("")
+        show_table(list(troubles[0]), [list(row.values()) for row in troubles], right=[0, 4])
 
 
 def _show_run(history: History, output: Output) -> None:
@@ -34,57 +40,11 @@ def _show_run(history: History, output: Output) -> None:
     state = "stopped" if run.status == "running" and not output.in_use() else run.status
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started))
     took = f", {run.ended - run.started:.0f} s" if run.ended else ""
-    earlier = len(history.runs) - 1
-    say(
-        f"Run {run.id}: {state} (started {started}{took})"
-        + (f"; shown with {earlier} that it resumed" * bool(earlier))
-    )
+    resumed = f"; shown with {len(history.runs) - 1} that it resumed" if len(history.runs) > 1 else ""
+    say(f"Run {run.id}: {state} (started {started}{took}){resumed}")
     say(
         f"Sources: {count:,}, {format_size(size)}. Budget: {format_size(run.memory)}. "
         f"Workers: {run.workers} of {format_size(run.worker_memory)}."
     )
     if run.error:
         say(run.error, "red")
-
-
-def stage_rows(history: History) -> list[tuple[object, ...]]:
-    shards: dict[str, Counter[str]] = defaultdict(Counter)
-    done = Counter[str]()
-    for stage, status, count, size in history.stages:
-        shards[stage][status] = count
-        done[stage] += size if status == "done" else 0
-    deaths = Counter(trouble.stage for trouble in history.troubles if trouble.outcome == "died")
-    usage = {
-        stage: (f"{seconds or 0:.1f}", format_size(peak) if peak else "")
-        for stage, seconds, peak in history.usage
-    }
-    return [
-        (
-            stage,
-            count["done"],
-            count["pending"] + count["running"] + count["failed"],
-            count["split"],
-            deaths[stage],
-            format_size(done[stage]),
-            *usage.get(stage, ("", "")),
-        )
-        for stage, count in shards.items()
-    ]
-
-
-def _show_stages(history: History) -> None:
-    say("")
-    if rows := stage_rows(history):
-        show_table(STAGE_HEADINGS, rows, right=range(1, 8))
-    else:
-        say(
-            "No shard has run."
-            if history.runs[-1].status != "finished"
-            else "All work was found in the cache."
-        )
-
-
-def _show_troubles(history: History) -> None:
-    if rows := history.trouble_table():
-        say("")
-        show_table(list(rows[0]), [list(row.values()) for row in rows], right=[0, 4])

@@ -1,9 +1,7 @@
 """Writing report.html, and the warnings that it repeats."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ...infra import storage
 from ...infra.errors import ShardwiseError
@@ -14,7 +12,7 @@ from ...infra.state import database
 from ...infra.state.history import read_history
 from ...tasks.match.files import Duplicates
 from ...tasks.read.sources import unpack_stage
-from ...tasks.report.statistics import FILE, Digest
+from ...tasks.report.statistics import FILE, ReportTask, Statistics
 from ...tasks.scan.corpus import Corpus
 from ...tasks.steps.decontaminate.step import UNCHECKED
 from ..engine.loop import ShardLoop
@@ -22,45 +20,48 @@ from ..run import Run
 from .page import render
 
 _FEW_RECORDS = 1 << 16
-_SOURCES_NAMED = 5
+_MAX_SOURCE_WARNINGS = 5
 
 
 def make_digest(
     run: Run, loop: ShardLoop, corpus: Corpus, duplicates: Sequence[Duplicates], kept: int
-) -> Any:
-    """None if it cannot be had: a finished corpus must not go unpublished for want of examples."""
+) -> Statistics | None:
+    """Run the report stage. If it fails, warn and return None, so that the corpus is still published."""
     if kept == len(corpus) <= _FEW_RECORDS:  # no text is to be read, so this is not worth a task
-        return Digest(corpus, duplicates, [], []).gather()
+        return ReportTask(corpus, duplicates, [], []).gather()
     spans = [Span(Extent(source.key, source.uri, 1, source.size, source), 0, 1) for source in corpus.sources]
-    work = Digest(corpus, duplicates, run.recipe.steps.chosen(), loop.cache.find(unpack_stage(spans)))
+    work = ReportTask(corpus, duplicates, run.recipe.steps.chosen(), loop.cache.find(unpack_stage(spans)))
     try:
-        (piece,) = loop.run(work.stage())
-        if storage.checksum(piece.uri(FILE)) != piece.files[FILE].checksum:  # unchecked when nothing is new
-            raise ShardwiseError(f"{piece.uri(FILE)} is damaged. Delete it and run again.")
+        (result,) = loop.run(work.stage())
+        # The cache does not verify this file on a run with no new input, so it is verified here.
+        if storage.checksum(result.uri(FILE)) != result.files[FILE].checksum:
+            raise ShardwiseError(f"{result.uri(FILE)} is damaged. Delete it and run again.")
     except ShardwiseError as error:
         run.observer.warn(f"{REPORT} has no examples or histograms: {error}")
         return None
-    return json.loads(storage.read_bytes(piece.uri(FILE)))
+    return Statistics.from_json(storage.read_bytes(result.uri(FILE)))
 
 
-def write_report(run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]], digest: Any) -> None:
+def write_report(
+    run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]], stats: Statistics | None
+) -> None:
     """`fates` counts each source's records as kept, as rejected, or under the step that removed them."""
     warnings = [*_heavy_losses(fates), *_unchecked_items(manifest)]
     for warning in warnings:
         run.observer.warn(warning)
     with database.connect(run.output, run.recipe.state_db) as engine:
         history = read_history(engine, database.owner(run.output, run.recipe.state_db))
-    # A night with nothing new keeps the report of the run that did the work, with its times and memory.
+    # A run with no new input keeps the report of the run that did the work, with its times and memory.
     idle = not (history and history.stages) and run.output.is_reported(manifest)
-    run.output.stage_report(None if idle else render(manifest, fates, warnings, digest, history))
+    run.output.stage_report(None if idle else render(manifest, fates, warnings, stats, history))
 
 
 def _heavy_losses(fates: Mapping[str, Counter[str]]) -> list[str]:
-    # A source of one record, such as a text file, is only ever kept or lost whole.
+    """Warn of sources that lost over half their records, except one-record ones, which lose all or none."""
     heavy = [(uri, counts) for uri, counts in fates.items() if counts.total() > max(1, 2 * counts["kept"])]
     heavy.sort(key=lambda source: source[1]["kept"] - source[1].total())
     warnings = []
-    for uri, counts in heavy[:_SOURCES_NAMED]:
+    for uri, counts in heavy[:_MAX_SOURCE_WARNINGS]:
         lost = counts - Counter(kept=counts["kept"])
         ((cause, most),) = lost.most_common(1)
         warnings.append(
@@ -68,8 +69,8 @@ def _heavy_losses(fates: Mapping[str, Counter[str]]) -> list[str]:
             f"({lost.total() / counts.total():.0%}); {most:,} were "
             + (cause if cause == "rejected" else f"removed by {cause}")
         )
-    if len(heavy) > _SOURCES_NAMED:
-        warnings.append(f"{len(heavy) - _SOURCES_NAMED:,} more sources lost most of their records")
+    if len(heavy) > _MAX_SOURCE_WARNINGS:
+        warnings.append(f"{len(heavy) - _MAX_SOURCE_WARNINGS:,} more sources lost most of their records")
     return warnings
 
 

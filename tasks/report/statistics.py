@@ -1,4 +1,4 @@
-"""The `report` stage: one pass over the small columns, for what report.html shows.
+"""The `report` stage: one pass over the records' metadata, for the numbers and examples in report.html.
 
 It holds a fixed number of rows at a time, and its result has a fixed size. Only the records shown are read.
 """
@@ -7,19 +7,19 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from ...infra.shards import Extent, Facts, Job, SpanResult, Stage, cache_key
 from ..match.files import Duplicates
 from ..scan.corpus import RECORD, Corpus, Fate
 from ..step import Step
-from .excerpts import Excerpts, differences, shortened
+from .excerpts import Excerpt, ExcerptReader, differences
 
 LENGTH_BINS = 64  # two for each doubling
 SCORE_BINS = 100
-FILE = "digest.json"
+FILE = "statistics.json"
 
 _ROWS_AT_ONCE = 1 << 18
 _EXAMPLES = 3
@@ -28,135 +28,158 @@ _PAIRS = 5
 _MOST_COPIED = 8
 _CANDIDATES = 1 << 14
 
-_CHOICE = np.dtype([("rank", "<f8"), ("record", "<i8"), ("twin", "<i8"), ("score", "<f8")])
+# A record that may become an example. Those with the lowest ranks are shown.
+_RANKED = np.dtype([("rank", "<f8"), ("record", "<i8"), ("twin", "<i8"), ("score", "<f8")])
+
+
+class Pair(msgspec.Struct):
+    score: float
+    twin: Excerpt
+    removed: Excerpt
+    runs: list[tuple[str, str]]  # see `differences`
+
+
+class Statistics(msgspec.Struct):
+    lengths: dict[str, list[int]]  # histograms of the "kept" and the "removed" records
+    scores: dict[str, list[int]]  # a histogram for each step that removes near duplicates
+    weakest: dict[str, list[Pair]]  # the least similar pairs of each of those steps
+    causes: list[tuple[int, list[Excerpt]]]  # a count and examples for each of the commonest reasons
+    other_causes: int  # the number of records lost for rarer reasons
+    most_copied: list[tuple[int, Excerpt]]
+    all_seekable: bool
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Statistics":
+        return msgspec.convert(json.loads(data), cls)  # msgspec's own JSON refuses lone surrogates
 
 
 @dataclass(frozen=True)
-class Digest:
+class ReportTask:
     corpus: Corpus
     duplicates: Sequence[Duplicates]
     steps: Sequence[Step]
-    copies: Sequence[SpanResult]  # of the sources that this run has unpacked
+    unpacked: Sequence[SpanResult]  # the copies of compressed sources that this run made
 
     def stage(self) -> Stage:
-        key = cache_key(self.corpus.key, [found.piece.span.extent.key for found in self.duplicates])
+        # With FILE in the key, a result that an older version cached under another name is not reused.
+        key = cache_key(FILE, self.corpus.key, [found.piece.span.extent.key for found in self.duplicates])
         extent = Extent(key, "all records", 1, len(self.corpus) * RECORD.itemsize)
         return Stage("report", [extent], self, keep_after_publish=True)
 
     def __call__(self, job: Job) -> list[Facts]:
         with job.create(FILE) as sink:
-            sink.write(json.dumps(self.gather(job.progress)).encode())
+            sink.write(json.dumps(msgspec.to_builtins(self.gather(job.progress))).encode())
         return [{}]
 
-    def gather(self, progress: Callable[[int], None] = lambda size: None) -> dict[str, Any]:
-        excerpts = Excerpts(self.corpus, self.copies, self.steps, progress)
-        walk = _Walk(self.corpus, excerpts.at_hand)
+    def gather(self, progress: Callable[[int], None] = lambda size: None) -> Statistics:
+        reader = ExcerptReader(self.corpus, self.unpacked, self.steps)
+        totals = _Accumulator(self.corpus, self.duplicates, reader.seekable)
         for start in range(0, len(self.corpus), _ROWS_AT_ONCE):
-            walk.add(start, self.corpus.records.read(start, start + _ROWS_AT_ONCE), self.duplicates)
-            progress(min(_ROWS_AT_ONCE, len(self.corpus) - start) * RECORD.itemsize)
-        causes, copied = dict(walk.counts.most_common(_CAUSES)), self._most_copied(walk)
-        chosen = np.concatenate([np.empty(0, _CHOICE), *(walk.examples[cause] for cause in causes)])
-        pairs = np.concatenate([np.empty(0, _CHOICE), *walk.weakest.values()])
-        shown = excerpts.of(
-            np.array([*chosen["record"], *pairs["record"], *pairs["twin"], *copied], np.int64)
+            totals.add(start, rows := self.corpus.records.read(start, start + _ROWS_AT_ONCE))
+            progress(rows.nbytes)
+        causes, copied = dict(totals.counts.most_common(_CAUSES)), totals.most_copied()
+        wanted = [row["record"] for cause in causes for row in totals.examples[cause]]
+        wanted += [
+            row[side] for rows in totals.weakest.values() for row in rows for side in ("record", "twin")
+        ]
+        excerpts = reader.read(np.array([*wanted, *copied], np.int64), progress)
+        reasons = {found.step.name: found.step.reason for found in self.duplicates}
+
+        def example(cause: int | str, row: np.void) -> Excerpt:
+            excerpt = excerpts[row["record"]].shortened()
+            if isinstance(cause, str):
+                excerpt.step, excerpt.reason, excerpt.score = cause, reasons[cause], float(row["score"])
+            return excerpt
+
+        def pair(row: np.void) -> Pair:
+            twin, removed = excerpts[row["twin"]], excerpts[row["record"]]
+            runs = differences(twin.text, removed.text)
+            return Pair(float(row["score"]), twin.shortened(), removed.shortened(), runs)
+
+        return Statistics(
+            lengths={name: counts.tolist() for name, counts in totals.lengths.items()},
+            scores={name: counts.tolist() for name, counts in totals.scores.items()},
+            weakest={name: list(map(pair, rows)) for name, rows in totals.weakest.items()},
+            causes=[
+                (n, [example(cause, row) for row in totals.examples[cause]]) for cause, n in causes.items()
+            ],
+            other_causes=totals.counts.total() - sum(causes.values()),
+            most_copied=[(count, excerpts[twin].shortened()) for twin, count in copied.items()],
+            all_seekable=bool(reader.seekable.all()),
         )
-        names = {found.step.name: found.step.reason for found in self.duplicates}
 
-        def example(choice: np.void) -> dict[str, Any]:
-            score = {} if np.isnan(choice["score"]) else {"score": float(choice["score"])}
-            return shortened(shown[choice["record"]]) | score
 
-        def cause(key: int | str) -> dict[str, Any]:
-            examples = [example(choice) for choice in walk.examples[key]]
-            label = {"step": key, "reason": names[key]} if isinstance(key, str) else examples[0]["cause"]
-            return label | {"count": causes[key], "examples": examples}
+class _Accumulator:
+    """Adds up counts and histograms a batch of rows at a time, and keeps the best examples so far."""
 
-        def pair(choice: np.void) -> dict[str, Any]:
-            sides = [shown[choice[side]] for side in ("twin", "record")]
-            runs = differences(*(side["text"] for side in sides))
-            return {"score": float(choice["score"]), "sides": list(map(shortened, sides)), "runs": runs}
+    def __init__(self, corpus: Corpus, duplicates: Sequence[Duplicates], seekable: np.ndarray) -> None:
+        self._corpus, self._duplicates, self._seekable = corpus, duplicates, seekable
+        self.lengths = {name: np.zeros(LENGTH_BINS, np.int64) for name in ("kept", "removed")}
+        self.scores: dict[str, np.ndarray] = {}
+        # A cause is a matching step's name, or the hash that the scan gave a reason.
+        self.counts: Counter[int | str] = Counter()
+        self.examples: dict[int | str, np.ndarray] = {}
+        self.weakest: dict[str, np.ndarray] = {}
+        self._twins: np.ndarray = np.empty(0, np.int64)
+        self._copies: np.ndarray = np.empty(0)
 
-        return {
-            "lengths": walk.lengths.tolist(),
-            "scores": {name: counts.tolist() for name, counts in walk.scores.items()},
-            "causes": list(map(cause, causes)),
-            "other_causes": walk.counts.total() - sum(causes.values()),
-            "pairs": {name: list(map(pair, choices)) for name, choices in walk.weakest.items()},
-            "copied": [shortened(shown[twin]) | {"copies": count} for twin, count in copied.items()],
-            "all_at_hand": bool(excerpts.at_hand.all()),
-        }
+    def add(self, start: int, rows: np.ndarray) -> None:
+        lost = rows["fate"] != Fate.ALIVE
+        causes, records = rows["cause"][lost], start + np.flatnonzero(lost)
+        for cause in np.unique(causes).tolist():
+            if cause in self.counts or len(self.counts) < 25 * _CAUSES:
+                self._count_cause(cause, self._rank(records[causes == cause]))
+        for duplicates in self._duplicates:
+            if not len(found := duplicates.between(start, start + len(rows))):
+                continue
+            name, ranked = duplicates.step.name, self._rank(found["record"])
+            lost[found["record"] - start] = True
+            ranked["twin"], ranked["score"] = found["twin"], found["score"]
+            self._count_cause(name, ranked)
+            self._count_twins(found["twin"])
+            if name != "exact":
+                bins = np.clip((ranked["score"] * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
+                self.scores[name] = self.scores.get(name, 0) + np.bincount(bins, minlength=SCORE_BINS)
+                # Rank by score, breaking ties at random so that the pairs do not all come from one source.
+                ranked["rank"] = ranked["rank"] // 2 * 2 + ranked["score"] + ranked["rank"] % 1 * 1e-9
+                self.weakest[name] = _lowest_ranks(self.weakest.get(name), ranked, _PAIRS)
+        bins = (2 * np.log2(np.maximum(rows["characters"], 1))).astype(np.int64).clip(0, LENGTH_BINS - 1)
+        for name, chosen in ("kept", ~lost), ("removed", lost & (rows["fate"] != Fate.REJECTED)):
+            self.lengths[name] += np.bincount(bins[chosen], minlength=LENGTH_BINS)
 
-    def _most_copied(self, walk: "_Walk") -> dict[int, int]:
-        """The walk knew only which twins may be the commonest. This counts those exactly."""
-        twins, counts = walk.twins, np.zeros(len(walk.twins), np.int64)
-        for start in range(0, len(self.corpus) if len(twins) else 0, _ROWS_AT_ONCE):
-            for duplicates in self.duplicates:
+    def most_copied(self) -> dict[int, int]:
+        """The first pass found only which twins may be the commonest. This one counts those exactly."""
+        twins, counts = self._twins, np.zeros(len(self._twins), np.int64)
+        for start in range(0, len(self._corpus) if len(twins) else 0, _ROWS_AT_ONCE):
+            for duplicates in self._duplicates:
                 found = duplicates.between(start, start + _ROWS_AT_ONCE)["twin"]
                 places = np.minimum(np.searchsorted(twins, found), len(twins) - 1)
                 counts += np.bincount(places[twins[places] == found], minlength=len(twins))
         return {int(twins[n]): int(counts[n]) for n in np.argsort(-counts, kind="stable")[:_MOST_COPIED]}
 
+    def _rank(self, records: np.ndarray) -> np.ndarray:
+        """Give each record a pseudorandom rank below 1, plus 2 if its source is slow to read."""
+        ranked = np.zeros(len(records), _RANKED)
+        ranked["record"], ranked["rank"] = records, (records + 1) * 0.6180339887498949 % 1
+        ranked["rank"] += np.where(self._seekable[self._corpus.source_of(records)], 0, 2)
+        return ranked
 
-class _Walk:
-    def __init__(self, corpus: Corpus, at_hand: np.ndarray) -> None:
-        self._corpus, self._at_hand = corpus, at_hand
-        self.lengths = np.zeros((2, LENGTH_BINS), np.int64)  # of the kept, and of the removed
-        self.scores: dict[str, np.ndarray] = {}
-        # A cause is a matching step's name, or the hash that the scan gave a reason.
-        self.counts: Counter[int | str] = Counter()
-        self.examples: dict[Any, np.ndarray] = {}
-        self.weakest: dict[Any, np.ndarray] = {}
-        self.twins: np.ndarray = np.empty(0, np.int64)
-        self._copies: np.ndarray = np.empty(0)
-
-    def add(self, start: int, rows: np.ndarray, duplicates: Sequence[Duplicates]) -> None:
-        lost = rows["fate"] != Fate.ALIVE
-        causes, records = rows["cause"][lost], start + np.flatnonzero(lost)
-        for cause in np.unique(causes).tolist():
-            if cause in self.counts or len(self.counts) < 25 * _CAUSES:
-                self._note(cause, self._choices(records[causes == cause]))
-        for step in duplicates:
-            if not len(found := step.between(start, start + len(rows))):
-                continue
-            name, choices = step.step.name, self._choices(found["record"])
-            lost[found["record"] - start] = True
-            choices["twin"], choices["score"] = found["twin"], found["score"]
-            self._note(name, choices)
-            self._count_twins(found["twin"])
-            if name != "exact":
-                bins = np.clip((choices["score"] * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
-                self.scores[name] = self.scores.get(name, 0) + np.bincount(bins, minlength=SCORE_BINS)
-                # By score, with ties left to chance so that they do not all come from the first source.
-                choices["rank"] = choices["rank"] // 2 * 2 + choices["score"] + choices["rank"] % 1 * 1e-9
-                _keep_least(self.weakest, name, choices, _PAIRS)
-        bins = (2 * np.log2(np.maximum(rows["characters"], 1))).astype(np.int64).clip(0, LENGTH_BINS - 1)
-        self.lengths[0] += np.bincount(bins[~lost], minlength=LENGTH_BINS)
-        self.lengths[1] += np.bincount(bins[lost & (rows["fate"] != Fate.REJECTED)], minlength=LENGTH_BINS)
-
-    def _choices(self, records: np.ndarray) -> np.ndarray:
-        """Ranked as if at random, but those first whose sources are cheap to read."""
-        choices = np.zeros(len(records), _CHOICE)
-        choices["record"], choices["score"] = records, np.nan
-        choices["rank"] = (records + 1) * 0.6180339887498949 % 1
-        choices["rank"] += 2 * ~self._at_hand[self._corpus.source_of(records)]
-        return choices
-
-    def _note(self, cause: int | str, choices: np.ndarray) -> None:
-        self.counts[cause] += len(choices)
-        _keep_least(self.examples, cause, choices, _EXAMPLES)
+    def _count_cause(self, cause: int | str, ranked: np.ndarray) -> None:
+        self.counts[cause] += len(ranked)
+        self.examples[cause] = _lowest_ranks(self.examples.get(cause), ranked, _EXAMPLES)
 
     def _count_twins(self, twins: np.ndarray) -> None:
-        """Misra and Gries's summary: it cannot lose a twin that has over 1 in _CANDIDATES of all copies."""
-        self.twins, which = np.unique(np.append(self.twins, twins), return_inverse=True)
+        """Update a Misra-Gries summary, which keeps every twin with over 1 in _CANDIDATES of all copies."""
+        self._twins, which = np.unique(np.append(self._twins, twins), return_inverse=True)
         self._copies = np.bincount(which, np.append(self._copies, np.ones(len(twins))))
-        if len(self.twins) > _CANDIDATES:
+        if len(self._twins) > _CANDIDATES:
             order = np.argsort(-self._copies, kind="stable")
             top = np.sort(order[:_CANDIDATES])
-            self.twins, self._copies = self.twins[top], self._copies[top] - self._copies[order[_CANDIDATES]]
+            self._twins, self._copies = self._twins[top], self._copies[top] - self._copies[order[_CANDIDATES]]
 
 
-def _keep_least(held: dict[Any, np.ndarray], key: object, choices: np.ndarray, count: int) -> None:
-    if len(choices) > count:
-        choices = choices[choices["rank"] <= np.partition(choices["rank"], count)[count]]
-    choices = np.concatenate([held.get(key, choices[:0]), choices])
-    held[key] = choices[np.argsort(choices["rank"], kind="stable")[:count]]
+def _lowest_ranks(held: np.ndarray | None, new: np.ndarray, count: int) -> np.ndarray:
+    if len(new) > count:  # partitioning first spares sorting the whole batch
+        new = new[new["rank"] <= np.partition(new["rank"], count)[count]]
+    rows = new if held is None else np.concatenate([held, new])
+    return rows[np.argsort(rows["rank"], kind="stable")[:count]]

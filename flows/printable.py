@@ -1,0 +1,10 @@
+"""Making text from users' files safe to show, in a terminal or on a page."""
+
+import re
+
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, the marks that reorder a line, and surrogates, which UTF-8 lacks."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
