@@ -1,13 +1,18 @@
-"""Writing report.html, and the warnings that it repeats."""
+"""Writing report.html: one page with no script and nothing to fetch, whose size is bounded."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import jinja2
+import yaml
 
 from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.output.folder import REPORT
 from ...infra.output.manifest import Manifest
 from ...infra.shards import Extent, Span
+from ...infra.sizes import format_size
 from ...infra.state import database
 from ...infra.state.history import read_history
 from ...tasks.match.files import Duplicates
@@ -16,11 +21,22 @@ from ...tasks.report.statistics import FILE, ReportTask, Statistics
 from ...tasks.scan.corpus import Corpus
 from ...tasks.steps.decontaminate.step import UNCHECKED
 from ..engine.loop import ShardLoop
+from ..printable import printable
 from ..run import Run
-from .page import render
+from . import charts, stages
 
 _FEW_RECORDS = 1 << 16
 _MAX_SOURCE_WARNINGS = 5
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__name__, "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: f"{value:,}" if type(value) is int else value,
+)
+_TEMPLATES.globals.update(charts=charts, stages=stages)
+_TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part / (whole or 1):.1%}")
 
 
 def make_digest(
@@ -46,37 +62,41 @@ def write_report(
     run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]], stats: Statistics | None
 ) -> None:
     """`fates` counts each source's records as kept, as rejected, or under the step that removed them."""
-    warnings = [*_heavy_losses(fates), *_unchecked_items(manifest)]
+    warnings = list(_heavy_losses(fates))
+    for step in manifest.steps:
+        if count := step.tally.get(UNCHECKED):
+            warnings.append(f"decontaminate left out {count:,} of {step.tally['items']:,} {UNCHECKED}")
     for warning in warnings:
         run.observer.warn(warning)
     with database.connect(run.output, run.recipe.state_db) as engine:
         history = read_history(engine, database.owner(run.output, run.recipe.state_db))
     # A run with no new input keeps the report of the run that did the work, with its times and memory.
-    idle = not (history and history.stages) and run.output.is_reported(manifest)
-    run.output.stage_report(None if idle else render(manifest, fates, warnings, stats, history))
+    if not (history and history.stages) and run.output.is_reported(manifest):
+        run.output.stage_report(None)
+        return
+    folder = "/".join(os.path.commonprefix([s.uri.split("/")[:-1] for s in manifest.sources]))  # noqa: RUF071
+    page = _TEMPLATES.get_template("report.html.jinja").render(
+        manifest=manifest,
+        fates=fates,
+        warnings=warnings,
+        stats=stats,
+        history=history,
+        worst=sorted(manifest.sources, key=lambda s: s.counts.kept / s.counts.read if s.counts.read else 1),
+        steps_yaml=yaml.safe_dump(manifest.recipe["steps"], default_flow_style=None, sort_keys=False),
+        relative=lambda text: text.removeprefix(folder and f"{folder}/")[:500],
+    )
+    # Applying this to the whole page means that no value in the template can be missed.
+    run.output.stage_report(printable(page.replace("\r\n", "\n")))
 
 
-def _heavy_losses(fates: Mapping[str, Counter[str]]) -> list[str]:
+def _heavy_losses(fates: Mapping[str, Counter[str]]) -> Iterator[str]:
     """Warn of sources that lost over half their records, except one-record ones, which lose all or none."""
     heavy = [(uri, counts) for uri, counts in fates.items() if counts.total() > max(1, 2 * counts["kept"])]
     heavy.sort(key=lambda source: source[1]["kept"] - source[1].total())
-    warnings = []
     for uri, counts in heavy[:_MAX_SOURCE_WARNINGS]:
-        lost = counts - Counter(kept=counts["kept"])
-        ((cause, most),) = lost.most_common(1)
-        warnings.append(
-            f"{uri} lost {lost.total():,} of its {counts.total():,} records "
-            f"({lost.total() / counts.total():.0%}); {most:,} were "
-            + (cause if cause == "rejected" else f"removed by {cause}")
-        )
+        losses = counts - Counter(kept=counts["kept"])
+        lost, read, (cause, most) = losses.total(), counts.total(), losses.most_common(1)[0]
+        fate = cause if cause == "rejected" else f"removed by {cause}"
+        yield f"{uri} lost {lost:,} of its {read:,} records ({lost / read:.0%}); {most:,} were {fate}"
     if len(heavy) > _MAX_SOURCE_WARNINGS:
-        warnings.append(f"{len(heavy) - _MAX_SOURCE_WARNINGS:,} more sources lost most of their records")
-    return warnings
-
-
-def _unchecked_items(manifest: Manifest) -> list[str]:
-    return [
-        f"decontaminate left out {count:,} of {step.tally['items']:,} {UNCHECKED}"
-        for step in manifest.steps
-        if (count := step.tally.get(UNCHECKED))
-    ]
+        yield f"{len(heavy) - _MAX_SOURCE_WARNINGS:,} more sources lost most of their records"

@@ -46,6 +46,8 @@ def test_record_text_stays_text(tmp_path):
     curate(source, tmp_path / "out")
     report = Report(tmp_path / "out")
     assert hostile[:-3] in report.text
+    assert hostile[:-3] + r"\x1b\u202e\ud800" in report.within("pre")
+    assert not set(hostile[-3:]) & set(report.source)
     assert not {"script", "img", "link", "a"} & set(report.tags)
     assert not {"src", "href", "onerror"} & report.attributes
 
