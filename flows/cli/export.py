@@ -1,4 +1,4 @@
-"""`shardwise export`: all token files as one pair, streamed."""
+"""`shardwise export`: stream all token files into one .bin file and one .idx file."""
 
 import hashlib
 import uuid
@@ -19,7 +19,7 @@ _FAIRSEQ_SHIFT, _FAIRSEQ_EOS = 4, 2
 
 
 def export_tokens(location: str, destination: str, to: str) -> str:
-    """Returns what to tell the user. Existing files are replaced only once the new ones are whole."""
+    """Return a message for the user. Existing files are replaced only once the new ones are complete."""
     flavours: dict[str, Flavour] = {name: name for name in get_args(Flavour)}
     if to not in flavours:
         raise InputError(f"--to: {unknown('format', to, flavours)}")
@@ -32,7 +32,9 @@ def export_tokens(location: str, destination: str, to: str) -> str:
     if folder in [storage.join(output, name) for name in FOLDERS]:
         raise InputError(f"{folder} must hold only what the manifest lists. Choose another DEST.")
 
-    targets = [f"{prefix}.bin", f"{prefix}.idx", *[storage.join(folder, "dict.txt")] * (to == "fairseq")]
+    targets = [f"{prefix}.bin", f"{prefix}.idx"]
+    if to == "fairseq":
+        targets.append(storage.join(folder, "dict.txt"))
     partials = [storage.join(folder, f".{uuid.uuid4().hex}.partial") for _ in targets]
     try:
         _write(output, manifest, manifest.tokenizer, flavours[to], partials)
@@ -48,7 +50,7 @@ def export_tokens(location: str, destination: str, to: str) -> str:
 
 def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavour, uris: list[str]) -> None:
     dtype = tokenizer.dtype
-    blocks = (block for entry in manifest.beside_data("bin") for block in _checked(output, entry))
+    blocks = (block for entry in manifest.beside_data("bin") for block in _read_verified(output, entry))
     with storage.Sink(uris[0], durable=True) as sink:
         if to == "megatron":
             for block in blocks:
@@ -59,28 +61,26 @@ def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavo
             shifted[tokenizer.eos_id] = _FAIRSEQ_EOS
             counts = np.zeros(tokenizer.vocab_size, np.int64)
             for block in blocks:
-                # Clipped, so that a damaged file is reported by its checksum.
+                # Clip the ids, so that a damaged file fails its checksum instead of an array lookup.
                 ids = np.frombuffer(block, token_files.stored(tokenizer.dtype)).clip(0, len(counts) - 1)
                 counts += np.bincount(ids, minlength=len(counts))
                 sink.write(shifted[ids])
-            # The symbols are the tokenizer's ids: its texts may hold spaces, or be fairseq's own.
+            # Ids serve as symbols, because a token's text may hold spaces or be one that fairseq reserves.
             lines = (f"{id} {count}\n" for id, count in enumerate(counts.tolist()))
             storage.write_bytes(uris[2], "".join(lines).encode())
 
-    indexes = manifest.beside_data("idx")
-    for entry in indexes:
-        for _ in _checked(output, entry):
-            pass
-
     def lengths() -> Iterator[np.ndarray]:
-        for entry in indexes:
+        for entry in manifest.beside_data("idx"):
             yield from token_files.read_lengths(storage.join(output, entry.path), entry.records)
 
+    for entry in manifest.beside_data("idx"):
+        for _ in _read_verified(output, entry):
+            pass  # reading to the end verifies the checksum
     with storage.Sink(uris[1], durable=True) as sink:
         token_files.write_index(sink, dtype, manifest.counts.kept, lengths, to)
 
 
-def _checked(output: str, entry: FileEntry) -> Iterator[bytes]:
+def _read_verified(output: str, entry: FileEntry) -> Iterator[bytes]:
     uri, digest = storage.join(output, entry.path), hashlib.sha256()
     if (file := storage.info(uri)) and file.size == entry.size:
         for block in storage.read_blocks(uri):

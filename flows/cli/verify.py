@@ -1,4 +1,4 @@
-"""`shardwise verify`: an output folder against its manifest."""
+"""`shardwise verify`: check an output folder against its manifest."""
 
 from collections.abc import Iterator
 
@@ -15,11 +15,11 @@ from .terminal import say
 def show_verification(location: str) -> None:
     output = Output(location)
     manifest = published_manifest(output.uri)
-    count = 0
+    intact = True
     for problem in problems(output, manifest):
         say(problem)
-        count += 1
-    if count:
+        intact = False
+    if not intact:
         raise ShardwiseError(
             f"{output.uri} does not match its manifest. Delete the files named above, "
             "and run the command that made it again to rebuild those that are missing."
@@ -46,8 +46,10 @@ def problems(output: Output, manifest: Manifest) -> Iterator[str]:
             yield f"manifest.json counts {count:,} records for {folder}/, but its files list {listed:,}"
     records = [entry.records for entry in manifest.data]
     suffixes = [PLACES_SUFFIX]
-    suffixes += [] if manifest.output_format == "parquet" else [offsets.SUFFIX]
-    suffixes += ["bin", "idx"] if manifest.tokenizer else []
+    if manifest.output_format != "parquet":
+        suffixes.append(offsets.SUFFIX)
+    if manifest.tokenizer:
+        suffixes += ["bin", "idx"]
     for suffix in suffixes:
         if [entry.records for entry in manifest.beside_data(suffix)] != records:
             yield f"manifest.json does not list a .{suffix} file that matches each data file"
