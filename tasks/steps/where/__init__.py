@@ -1,0 +1,1 @@
+"""The `where` step, which keeps the records whose fields meet a condition."""
