@@ -10,6 +10,7 @@ from . import streams
 from .json import layout as json_layout
 from .json.layout import JsonLayout
 from .options import FormatName, ReadOptions
+from .registry import FORMATS
 from .tables import layout as table_layout
 from .text import csv_layout
 from .text.csv_layout import CsvLayout
@@ -17,20 +18,11 @@ from .text.encoding import guess_encoding, is_surely_utf8, marked_encoding, to_u
 
 _HEAD = 1 << 16
 _LONG_HEAD = 4 << 20
-_LAYERS = 3
+_MAX_LAYERS = 3
 
-_SUFFIXES: dict[FormatName, str] = {
-    "jsonl": "jsonl|ndjson|jsonlines|jl|ldjson",
-    "json": "json",
-    "csv": "csv|tsv|tab|psv",
-    "text": "txt|text",
-    "wet": "wet",
-    "parquet": "parquet|parq|pq",
-    "arrow": "arrows?|feather|ipc",
-}
-_PACKED = r"(\.(gz|gzip|bgz|zst|zstd|bz2|bzip2|xz))*$"
+_COMPRESSED = r"(\.(gz|gzip|bgz|zst|zstd|bz2|bzip2|xz))*$"
 _CODE_OR_SETTINGS = re.compile(
-    r"\.(py|ipynb|sh|bat|ps1|js|css|sql|ya?ml|toml|ini|cfg|conf|log|html?|xml|svg|rtf|cff|bib)" + _PACKED,
+    r"\.(py|ipynb|sh|bat|ps1|js|css|sql|ya?ml|toml|ini|cfg|conf|log|html?|xml|svg|rtf|cff|bib)" + _COMPRESSED,
     re.IGNORECASE,
 )
 _UNSUPPORTED = {
@@ -61,25 +53,25 @@ class Format:
     """All that reading a source depends on, besides the options."""
 
     name: FormatName
-    direct: bool = False  # it can be entered in the middle as it is, with no staging
+    direct: bool = False  # it can be read by range in place, with no staging
     compression: tuple[str, ...] = ()  # the outermost layer first
     encoding: str = "utf-8"
-    guessed: bool = False  # nothing vouches for the encoding but the look of the head
+    guessed: bool = False  # the encoding is a guess from the first bytes, which later ones may overturn
     lone_cr: bool = False  # lines end in CR alone
     json: JsonLayout | None = None
     csv: CsvLayout | None = None
 
     @property
     def tabular(self) -> bool:
-        return self.name in ("parquet", "arrow")
+        return FORMATS[self.name].is_table
 
 
 def detect(file: FileInfo, options: ReadOptions) -> Format:
-    """Raises NotData for a foreign file, InputError for an ambiguous one and DamagedSource for damage."""
+    """Raises NotData for an unsupported file, InputError for an ambiguous one, or DamagedSource."""
     uri = file.uri
     compression: tuple[str, ...] = ()
     head = _read_head(uri, compression, _HEAD)
-    while len(compression) < _LAYERS and (layer := streams.compression_of(head)):
+    while len(compression) < _MAX_LAYERS and (layer := streams.compression_of(head)):
         compression += (layer,)
         head = _read_head(uri, compression, _HEAD)
     if not head:
@@ -94,7 +86,7 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
             raise NotData(uri, reason)
     if head.startswith(b"version https://git-lfs."):
         raise InputError(f"{uri} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
-    if not options.format and _CODE_OR_SETTINGS.search(uri):
+    if not claimed and _CODE_OR_SETTINGS.search(uri):
         raise NotData(uri, "code, markup, a log or settings; --set read.format=text would read it as text")
     # Very long records leave too few lines in a short head to judge by.
     if len(head) >= _HEAD and head.count(b"\n") < 3:
@@ -111,14 +103,14 @@ def _detect_text(
     text = b"".join(to_utf8(uri, iter([head]), encoding or "utf-8")).decode(errors="replace")
     lone_cr = text.count("\r") > 2 * text.count("\n")
     lines = text.replace("\r", "\n") if lone_cr else text
-    name = options.format if options.format in ("csv", "text") else _name(uri, lines, claimed, options)
+    name = options.format if options.format in ("csv", "text") else _text_format(uri, lines, claimed, options)
     found = Format(name, encoding=encoding or "utf-8", lone_cr=lone_cr)
     if name in ("csv", "text"):
         _check_is_text(uri, text, claimed)
         if not encoding:
             found = replace(found, encoding=guess_encoding(uri, head), guessed=True)
         return replace(found, csv=csv_layout.find_layout(uri, text, options)) if name == "csv" else found
-    if name == "wet":
+    if name != "json":
         return found
     named_lines = claimed == "jsonl"
     if options.format != "jsonl" and (
@@ -128,14 +120,14 @@ def _detect_text(
     return replace(found, name="jsonl", direct=plain and found.encoding == "utf-8" and not lone_cr)
 
 
-def _name(uri: str, text: str, claimed: FormatName | None, options: ReadOptions) -> FormatName:
+def _text_format(uri: str, text: str, claimed: FormatName | None, options: ReadOptions) -> FormatName:
     if not text.strip() or json_layout.looks_like_json(text):
         return "json"
+    for name, entry in FORMATS.items():
+        if entry.has_signature and entry.load().recognises(text):
+            return name
     if re.match(r"\s*WARC/\d\.\d+\r?\n", text):
-        kinds = set(re.findall(r"^WARC-Type: *(\w+)", text, re.MULTILINE | re.IGNORECASE))
-        if kinds - {"warcinfo"} and "conversion" not in kinds:
-            raise NotData(uri, "a WARC or WAT file, with no extracted text; use the crawl's WET files")
-        return "wet"
+        raise NotData(uri, "a WARC or WAT file, with no extracted text; use the crawl's WET files")
     if claimed not in (None, "text") and re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise DamagedSource(uri, "it holds a web page, as a failed download does")
     if claimed in ("json", "jsonl"):
@@ -158,8 +150,10 @@ def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
 
 
 def _claimed_by_name(uri: str) -> FormatName | None:
-    claims = (n for n, ends in _SUFFIXES.items() if re.search(rf"\.({ends}){_PACKED}", uri, re.IGNORECASE))
-    return next(claims, None)
+    for name, entry in FORMATS.items():
+        if re.search(rf"\.({entry.suffixes}){_COMPRESSED}", uri, re.IGNORECASE):
+            return name
+    return None
 
 
 def _read_head(uri: str, compression: tuple[str, ...], size: int) -> bytes:

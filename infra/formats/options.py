@@ -1,14 +1,18 @@
 """Settings for reading sources: the `read` section of a recipe."""
 
 import codecs
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, field_validator
 
 from ..options import Options
 from ..sizes import MB, Size
+from .registry import FORMATS
 
-FormatName = Literal["jsonl", "json", "csv", "text", "wet", "parquet", "arrow"]
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[*FORMATS]
 Quoting = Literal["double", "backslash", "none"]
 OutputFormat = Literal["jsonl", "jsonl.gz", "jsonl.zst", "parquet"]
 
@@ -45,20 +49,20 @@ class ReadOptions(Options):
 
     @field_validator("encoding")
     @classmethod
-    def _name_the_codec(cls, name: str | None) -> str | None:
+    def _normalize_encoding(cls, name: str | None) -> str | None:
         if name is None:
             return None
         try:
             "a".encode(name)
         except LookupError:
             raise ValueError(f"unknown encoding {name!r}; examples: utf-8, cp1252, shift_jis") from None
-        # The mark is looked for in any case, and without one these codecs cannot tell the byte order.
+        # Detection handles byte-order marks, and without a mark these codecs cannot tell the byte order.
         codec = codecs.lookup(name).name
         return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(codec, codec)
 
     @field_validator("separator")
     @classmethod
-    def _name_the_character(cls, given: str | None) -> str | None:
+    def _normalize_separator(cls, given: str | None) -> str | None:
         if given is None:
             return None
         separator = _SEPARATORS.get(given.lower(), given)

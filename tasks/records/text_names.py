@@ -5,19 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...infra.formats.field_names import ANSWERS, ASKS, CHATS, DETAILS, PLAIN, PREFERENCES, SETUP
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
-
-PLAIN = (
-    *("content", "contents", "body", "document", "article", "sentence", "markdown", "code"),
-    *("raw_content", "raw_text", "page_content", "full_text", "plain_text"),
-)
-CHATS = ("messages", "conversations", "conversation", "dialog", "dialogue", "chat", "turns")
-ASKS = ("instruction", "prompt", "question", "query", "problem")
-DETAILS = ("history", "context", "input", "inputs", "choices", "options")
-ANSWERS = ("output", "response", "completion", "solution", "answer", "answers", "targets")
-PREFERENCES = ("chosen", "rejected")
-SETUP = ("tools", "functions", "system", "system_prompt")
 
 _EXCHANGE = (*ASKS, *DETAILS, *ANSWERS, *PREFERENCES)
 _ROLES = {
@@ -50,7 +40,7 @@ def reading_order(name: str) -> int:
 def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
     """Raises LookupError, with a message for the user, when nothing fits or several things do."""
     if wanted:
-        return _check(sample, tuple(dict.fromkeys(wanted)))
+        return _validate_wanted(sample, tuple(dict.fromkeys(wanted)))
     if not sample:
         return ("text",), ()
     if len(sample) == 1 and _holds_columns(sample[0]):
@@ -58,7 +48,7 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
             "it seems to hold whole columns in one record. Save one object for each record, "
             "or insist on this one with --text-field."
         )
-    # A field that only a stray record has is no rival to one that most have.
+    # A field that only a few records have does not compete with one that most have.
     counts = Counter(name for record in sample for name, value in record.items() if _is_text(value))
     found = {choice: max(counts[name] for name in choice[0]) for choice in _candidates(sample, counts)}
     common = [choice for choice, count in found.items() if 2 * count >= max(found.values())]
@@ -70,8 +60,8 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
         common = [choice for choice in common if len(choice[0]) == 1]
     if len(common) == 1:
         return common[0]
-    rivals = " or in ".join(" + ".join(names) for names, _ in common)
-    problem = f"the text could be in {rivals}" if common else "no field with a usual name holds text"
+    candidates = " or in ".join(" + ".join(names) for names, _ in common)
+    problem = f"the text could be in {candidates}" if common else "no field with a usual name holds text"
     error = LookupError if common else NoText
     raise error(f"{problem}. {_listing(sample)} Name the right one with --text-field.")
 
@@ -96,14 +86,14 @@ def _candidates(sample: Sample, counts: Counter[str]) -> Iterator[Choice]:
 
     for name in among(("text", *PLAIN, *CHATS)):
         if counts[name]:
-            yield (name,), _spelled(sample, SETUP) if _is_chat(sample, name) else ()
+            yield (name,), _in_source_case(sample, SETUP) if _is_chat(sample, name) else ()
     details, answers = among(DETAILS), among((*ANSWERS, *PREFERENCES))
-    # Beside an instruction, a prompt is that instruction and its input put together.
+    # Where both occur, `prompt` only repeats `instruction` and `input`, so `instruction` wins.
     asks = [[name] for name in among(["instruction"]) or among(ASKS) if counts[name]]
     if answers and (asks or details or len(answers) > 1):
         for ask in asks or [[]]:
             names = (*ask, *details, *answers)
-            further = _spelled(sample, (*DETAILS, *ANSWERS, *PREFERENCES, *SETUP))
+            further = _in_source_case(sample, (*DETAILS, *ANSWERS, *PREFERENCES, *SETUP))
             if any(counts[name] for name in names):
                 yield names, tuple(name for name in further if name not in names)
 
@@ -112,13 +102,13 @@ def _is_chat(sample: Sample, path: str) -> bool:
     return role_of(path) == "chat" or any(isinstance(value_at(record, path), list) for record in sample)
 
 
-def _spelled(sample: Sample, known: Sequence[str]) -> tuple[str, ...]:
+def _in_source_case(sample: Sample, known: Sequence[str]) -> tuple[str, ...]:
     """These names in the letter case that the source gives them."""
     spellings = {name.lower(): name for record in sample for name in record}
     return tuple(spellings.get(word, word) for word in known)
 
 
-def _check(sample: Sample, wanted: tuple[str, ...]) -> Choice:
+def _validate_wanted(sample: Sample, wanted: tuple[str, ...]) -> Choice:
     for path in wanted:
         if sample and not any(locate(record, path) for record in sample):
             paths = {name.lower(): name for name in _kinds(sample)}
@@ -128,7 +118,7 @@ def _check(sample: Sample, wanted: tuple[str, ...]) -> Choice:
     values = [value for path in wanted for record in sample if (value := value_at(record, path)) is not None]
     if values and not any(map(_is_text, values)):
         raise LookupError(f"--text-field {' + '.join(wanted)} holds no text. {_listing(sample)}")
-    setup = _spelled(sample, SETUP) if any(_is_chat(sample, path) for path in wanted) else ()
+    setup = _in_source_case(sample, SETUP) if any(_is_chat(sample, path) for path in wanted) else ()
     return wanted, tuple(name for name in setup if name not in wanted)
 
 

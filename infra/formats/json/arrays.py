@@ -7,15 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...errors import DamagedSource, InputError
+from ..options import ReadOptions
 from . import scanner
 from .layout import JsonLayout, several_arrays
 
 _NEXT = re.compile(rb"[^\0- ,:\xef\xbb\xbf]")
 
 
-def record_lines(uri: str, blocks: Iterator[bytes], layout: JsonLayout, key_given: bool) -> Iterator[bytes]:
-    """The staged bytes. No record is held whole, so the range reader is the one to judge its size."""
-    stream = _Stream(uri, blocks)
+def record_lines(
+    uri: str, blocks: Iterator[bytes], layout: JsonLayout, options: ReadOptions
+) -> Iterator[bytes]:
+    """No record is held whole here, so it is the range reader that rejects those that are too large."""
+    stream, key_given = _Stream(uri, blocks), options.records_key is not None
     if not layout.arrays:
         yield from stream.values()
         stream.expect(b"")
@@ -71,7 +74,7 @@ class _Stream:
         self.expect(b"]")
 
     def skip_value(self) -> bytes:
-        """Pass over one value, and return how it begins."""
+        """Skip one value, and return its first bytes."""
         start = b""
         for piece in self.values(single=True):
             start += piece[: 4096 - len(start)]

@@ -15,6 +15,7 @@ from ...sizes import format_size
 from ..batch import Batch, Lifted, Places
 from ..options import ReadOptions
 from ..rejection import Rejection, excerpt, from_line
+from ..text.encoding import with_last_line_ended
 from . import codec as json_codec
 
 _BOM = codecs.BOM_UTF8
@@ -39,6 +40,11 @@ class _Block(NamedTuple):
     data: bytes
     starts: Places
     stops: Places
+
+
+def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadOptions) -> Iterator[bytes]:
+    """Lines are staged unparsed, because the range reader checks each one, as it does in a plain file."""
+    return with_last_line_ended(blocks)
 
 
 def _pieces(file: BinaryIO, position: int) -> Iterator[bytes]:

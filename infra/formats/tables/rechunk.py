@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, BinaryIO
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,7 +24,7 @@ _Pieces = Iterator[tuple[pa.RecordBatch, float]]
 
 
 def rechunk(
-    uri: str, parquet: bool, compression: Sequence[str], sink: BinaryIO, progress: Callable[[int], None]
+    uri: str, parquet: bool, compression: Sequence[str], sink: IO[bytes], progress: Callable[[int], None]
 ) -> None:
     with contextlib.ExitStack() as stack:
         file: IO[bytes]

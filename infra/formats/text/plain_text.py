@@ -7,7 +7,7 @@ from .buffer import BoundedBuffer, text_line
 from .encoding import with_last_line_ended
 
 
-def record_lines(blocks: Iterator[bytes], options: ReadOptions) -> Iterator[bytes]:
+def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadOptions) -> Iterator[bytes]:
     split = {"line": _by_line, "paragraph": _by_paragraph, "file": _whole}[options.text_unit]
     return split(blocks, options.max_record_size)
 

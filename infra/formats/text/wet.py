@@ -1,9 +1,11 @@
 """Common Crawl's text extracts: WARC files whose `conversion` records each hold the text of a page."""
 
 import io
+import re
 from collections.abc import Iterator
 
 from ...errors import DamagedSource, InputError
+from ..options import ReadOptions
 from ..streams import BLOCK, as_file
 from .buffer import text_line, too_large
 
@@ -16,8 +18,15 @@ _FIELDS = {
 _WANTED = {*_FIELDS.values(), "warc-type", "content-length"}
 
 
-def record_lines(uri: str, blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
-    file = as_file(blocks)
+def recognises(head: str) -> bool:
+    if not re.match(r"\s*WARC/\d\.\d+\r?\n", head):
+        return False
+    kinds = set(re.findall(r"^WARC-Type: *(\w+)", head, re.MULTILINE | re.IGNORECASE))
+    return "conversion" in kinds or kinds <= {"warcinfo"}
+
+
+def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadOptions) -> Iterator[bytes]:
+    file, limit = as_file(blocks), options.max_record_size
     records = others = 0
     try:
         while (headers := _read_headers(file)) is not None:
@@ -56,7 +65,7 @@ def _read_headers(file: io.BufferedReader) -> dict[str, str] | None:
 
 
 def _read_body(file: io.BufferedReader, length: int, keep: int) -> bytes:
-    """Pass over `length` bytes, and return the first `keep`."""
+    """Consume `length` bytes, and return the first `keep`."""
     body = file.read(keep)
     left = length - len(body)
     while left and (passed := file.read(min(left, BLOCK))):

@@ -5,14 +5,16 @@ import random
 import subprocess
 import sys
 import tarfile
+import types
 import zipfile
 
 import pytest
-from staged import format_of, saved
+from staged import format_of, records, saved
 
 from shardwise.infra.errors import DamagedSource, InputError
 from shardwise.infra.formats.detect import NotData
 from shardwise.infra.formats.options import ReadOptions
+from shardwise.infra.formats.registry import FORMATS, InputFormat
 
 LINES = '{"text": "a"}\n{"text": "b"}\n'
 NOISE = random.Random(0).randbytes(2000)
@@ -123,3 +125,19 @@ def test_bad_options_are_refused(options):
 def test_the_driver_does_not_load_numba():
     code = "import sys, shardwise.infra.formats.staging; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_options_load_no_reader():
+    code = "import sys, shardwise.infra.formats.options; sys.exit('pyarrow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_new_format_needs_only_its_module_and_a_row(tmp_path, monkeypatch):
+    module = types.SimpleNamespace(
+        recognises=lambda head: head.startswith("<html>"),
+        record_lines=lambda uri, blocks, layout, options: [b'{"text": "%b"}\n' % b"".join(blocks)[6:]],
+    )
+    monkeypatch.setitem(sys.modules, "shardwise.infra.formats.page", module)
+    monkeypatch.setitem(FORMATS, "html", InputFormat("html?", "page", has_signature=True))
+    for name in ("a.html", "b"):
+        assert records(saved(tmp_path / name, "<html>hello")) == [{"text": "hello"}]

@@ -166,7 +166,7 @@ def test_text_in_any_blocks_equals_a_plain_split(unit):
             expected = re.findall(r".+(?:\n.+)*", "\n".join(expected))
         blocks = in_blocks("".join(line + "\n" for line in lines).encode(), rng)
         options = ReadOptions(text_unit=unit, max_record_size=20)
-        found = parsed(b"".join(plain_text.record_lines(blocks, options)))
+        found = parsed(b"".join(plain_text.record_lines("a", blocks, None, options)))
         for text, record in zip(expected, found, strict=True):
             if len(text.encode()) > 20:
                 assert "read.max_record_size" in record.reason

@@ -7,6 +7,7 @@ from staged import in_blocks, parsed, records, saved, staged
 from shardwise.infra.errors import DamagedSource, InputError
 from shardwise.infra.formats.json.arrays import record_lines
 from shardwise.infra.formats.json.layout import JsonLayout
+from shardwise.infra.formats.options import ReadOptions
 
 A, B = {"text": "a"}, {"text": "b"}
 
@@ -86,5 +87,6 @@ def test_any_blocks_give_the_elements_of_a_whole_parse():
         key = rng.choice([None, "data"])
         whole = {"before": value(rng), key: elements, "after": value(rng)} if key else elements
         text = json.dumps(whole, indent=rng.choice([None, 0, 2]), ensure_ascii=seed % 2)
-        lines = record_lines("a", in_blocks(text.encode(), rng), JsonLayout(True, key), key_given=True)
+        options = ReadOptions(records_key=key)
+        lines = record_lines("a", in_blocks(text.encode(), rng), JsonLayout(True, key), options)
         assert parsed(b"".join(lines)) == [{"text": e} if isinstance(e, str) else e for e in elements]

@@ -1,0 +1,37 @@
+"""The input formats. To add one, write its module and add a row to `FORMATS`.
+
+A format that is not a table names a module of this package with these functions:
+
+- `record_lines(uri, blocks, layout, options)` turns the source's UTF-8 blocks into JSON Lines.
+  `layout` is what detection found out about a JSON or CSV file, and None for other formats.
+- `recognises(head)`, if the format `has_signature`, says whether a file with this start is in the format.
+
+The module is imported on first use, so that reading this table loads neither pyarrow nor Numba.
+"""
+
+import importlib
+from dataclasses import dataclass
+from types import ModuleType
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    suffixes: str  # a regular expression
+    module: str = ""
+    is_table: bool = False  # pyarrow reads it, and it is staged as an Arrow file
+    has_signature: bool = False  # its first characters identify it, whatever the file is called
+    wants_lf: bool = False  # line endings are turned into LF before its module sees them
+
+    def load(self) -> ModuleType:
+        return importlib.import_module(f".{self.module}", __package__)
+
+
+FORMATS = {
+    "jsonl": InputFormat("jsonl|ndjson|jsonlines|jl|ldjson", "json.lines", wants_lf=True),
+    "json": InputFormat("json", "json.arrays"),
+    "csv": InputFormat("csv|tsv|tab|psv", "text.delimited"),
+    "text": InputFormat("txt|text", "text.plain_text", wants_lf=True),
+    "wet": InputFormat("wet", "text.wet", has_signature=True),
+    "parquet": InputFormat("parquet|parq|pq", is_table=True),
+    "arrow": InputFormat("arrows?|feather|ipc", is_table=True),
+}
