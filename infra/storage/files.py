@@ -1,4 +1,4 @@
-"""Files by absolute path or URI. Every access goes through fsspec, so local disks and S3 share one path."""
+"""File operations that take an absolute path or an s3:// URI, so that callers need not tell them apart."""
 
 import contextlib
 import errno
@@ -17,16 +17,14 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_
 
 from ..errors import InputError
 
-_WRITE_BEHIND = 16 << 20
+_WRITE_BEHIND = 16 << 20  # bytes after which a durable file is passed on to the disk
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET}
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the same call may well succeed a moment later."""
-    return isinstance(error, ConnectionError | TimeoutError) or (
-        isinstance(error, OSError) and error.errno in _TRANSIENT
-    )
+    """Whether the same call may succeed a moment later."""
+    return isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) in _TRANSIENT
 
 
 # For network file systems. S3 requests are retried one by one, in `s3`.
@@ -51,7 +49,7 @@ def is_local(uri: str) -> bool:
 
 
 def absolute(location: str) -> str:
-    """The one spelling of a location: an absolute path, or a URI without a trailing slash."""
+    """The canonical form of a location: an absolute path, or a URI without a trailing slash."""
     location = location.removeprefix("file://")
     if not (scheme := _SCHEME.match(location)):
         return os.path.abspath(os.path.expanduser(location))
@@ -72,7 +70,7 @@ def is_within(uri: str, root: str) -> bool:
     if is_local(uri) and is_local(root):
         uri, root = os.path.realpath(uri), os.path.realpath(root)
     elif is_local(uri) or is_local(root) or {".", ".."} & set(re.split(r"[/\\]", uri)):
-        return False  # to S3 dots are plain names, but some servers and proxies resolve them
+        return False  # S3 takes "." and ".." for plain names, but some servers and proxies resolve them
     return f"{uri}/".startswith(f"{root.rstrip('/')}/")
 
 
@@ -88,13 +86,9 @@ def filesystem(uri: str) -> fsspec.AbstractFileSystem:
     return s3.connect()
 
 
-def describe(uri: str, details: dict[str, Any]) -> FileInfo:
-    if is_local(uri):
-        # fsspec rounds the time to a float, which can miss a rewrite within the same microsecond.
-        status = os.stat(uri)
-        return FileInfo(uri, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime)
+def object_info(uri: str, details: dict[str, Any]) -> FileInfo:
     tag = details["ETag"].strip('"')
-    # Whole seconds, since a listing may be more precise than the object's own headers.
+    # Cut to whole seconds, since a listing may be more precise than the object's own headers.
     modified = int(details["LastModified"].timestamp())
     return FileInfo(uri, details["size"], f"{details['size']}-{tag}", modified)
 
@@ -104,17 +98,20 @@ def info(uri: str) -> FileInfo | None:
     """The file at `uri`, or None when there is nothing there, or something other than a file."""
     try:
         if is_local(uri):
-            return describe(uri, {}) if stat.S_ISREG(os.stat(uri).st_mode) else None
+            # fsspec rounds the time to a float, which can miss a rewrite within the same microsecond.
+            status = os.stat(uri)
+            file = FileInfo(uri, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime)
+            return file if stat.S_ISREG(status.st_mode) else None
         if uri.count("/") == 2:  # a bucket
             return None
-        details = filesystem(uri).ask("head_object", uri)
+        details = filesystem(uri).call_object("head_object", uri)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except PermissionError:
         if not is_local(uri) and is_folder(uri):  # a policy for `raw/*` does not cover the key `raw`
             return None
         raise
-    return describe(uri, details | {"size": details["ContentLength"]})
+    return object_info(uri, details | {"size": details["ContentLength"]})
 
 
 @retry_transient
@@ -130,26 +127,24 @@ def is_folder(uri: str) -> bool:
 @retry_transient
 def unchanged_since(folder: str, moment: float) -> dict[str, int]:
     """The sizes of the files at any depth in a folder that nothing has written to after `moment`."""
-    if not is_local(folder):
-        files = (describe(uri, details) for uri, details in filesystem(folder).objects_under(folder))
-        return {file.uri: file.size for file in files if file.modified <= moment}
-    sizes = {}
-    for parent, _, found in os.walk(folder):
-        for uri in (join(parent, name) for name in found):
-            with contextlib.suppress(FileNotFoundError):
-                if (status := os.stat(uri)).st_mtime <= moment:
-                    sizes[uri] = status.st_size
-    return sizes
+    if is_local(folder):
+        files = (info(join(parent, name)) for parent, _, found in os.walk(folder) for name in found)
+    else:
+        files = (object_info(uri, details) for uri, details in filesystem(folder).objects_under(folder))
+    return {file.uri: file.size for file in files if file and file.modified <= moment}
 
 
 @retry_transient
-def names(folder: str) -> list[str]:
-    """The sorted names directly inside a folder; none when it does not exist."""
+def list_folder(folder: str, detail: bool) -> list[Any]:
+    """fsspec's `ls`, except that a folder which does not exist is empty."""
     try:
-        paths = filesystem(folder).ls(folder, detail=False)
+        return filesystem(folder).ls(folder, detail=detail)
     except FileNotFoundError:
         return []
-    return sorted({path.rsplit("/", 1)[-1] for path in paths} - {""})
+
+
+def names(folder: str) -> list[str]:
+    return sorted({path.rsplit("/", 1)[-1] for path in list_folder(folder, detail=False)} - {""})
 
 
 @retry_transient
@@ -170,7 +165,7 @@ def read_bytes(uri: str, start: int | None = None, stop: int | None = None) -> b
 
 @retry_transient
 def read_ranges(uri: str, starts: list[int], stops: list[int]) -> list[bytes]:
-    """Byte ranges that the file is known to hold."""
+    """Read several byte ranges. A range that passes the end of the file is an error."""
     if is_local(uri):
         # fsspec would open the file once for each range.
         with open(uri, "rb", buffering=0) as file:
@@ -190,27 +185,27 @@ def read_blocks(uri: str) -> Iterator[bytes]:
 
 
 def checksum(uri: str, progress: Callable[[int], None] = lambda size: None) -> str:
-    digest = hashlib.sha256()
+    sha256 = hashlib.sha256()
     for block in read_blocks(uri):
-        digest.update(block)
+        sha256.update(block)
         progress(len(block))
-    return f"sha256:{digest.hexdigest()}"
+    return f"sha256:{sha256.hexdigest()}"
 
 
 class Sink(io.RawIOBase):
-    """A new file that knows the size and checksum of what was written to it."""
+    """A new file that tracks its own size and checksum. If `durable`, closing it syncs it to disk."""
 
     def __init__(self, uri: str, durable: bool = False) -> None:
         self.uri = uri
         self.size = 0
         self._durable = durable and is_local(uri)
-        self._digest = hashlib.sha256()
+        self._sha256 = hashlib.sha256()
         self._file: Any = None
         self._file = filesystem(uri).open(uri, "wb")
 
     @property
     def checksum(self) -> str:
-        return f"sha256:{self._digest.hexdigest()}"
+        return f"sha256:{self._sha256.hexdigest()}"
 
     def writable(self) -> bool:
         return True
@@ -221,11 +216,11 @@ class Sink(io.RawIOBase):
     def write(self, data: Any) -> int:
         size = memoryview(data).nbytes
         self._file.write(data)
-        self._digest.update(data)
+        self._sha256.update(data)
         self.size += size
         if self._durable and self.size % _WRITE_BEHIND < size and hasattr(os, "posix_fadvise"):
-            # Starts writing to disk, and frees the pages that are already there. Reusing those costs a
-            # quarter of the CPU time of taking new ones, and leaves the sources in the cache.
+            # This starts writing to disk and frees the cached pages that are already written. Reusing them
+            # costs a quarter of the CPU time of taking new pages, and leaves the sources in the page cache.
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return size
 
@@ -241,7 +236,7 @@ class Sink(io.RawIOBase):
 
 @retry_transient
 def write_bytes(uri: str, data: bytes, scratch: str | None = None) -> None:
-    """Replace a file in one step. Locally it is built in the folder `scratch`, by default its own."""
+    """Replace a file atomically. A local file is first written in `scratch`, by default its own folder."""
     if not is_local(uri):
         filesystem(uri).pipe_file(uri, data)
         return
@@ -272,13 +267,13 @@ def move(origin: str, target: str) -> None:
                 sink.write(block)
         os.replace(partial, target)
     elif is_local(origin):
-        # s3fs's `put_file` would hold 100 MB. An upload that is not completed leaves no object.
+        # s3fs's `put_file` would hold 100 MB in memory. An upload that is not completed leaves no object.
         upload = filesystem(target).open(target, "wb")
         try:
             for block in read_blocks(origin):
                 upload.write(block)
         except BaseException:
-            upload.closed = True  # or collecting it would complete it
+            upload.closed = True  # otherwise garbage collection would complete the partial upload
             raise
         upload.close()
     else:

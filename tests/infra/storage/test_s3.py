@@ -30,9 +30,9 @@ def is_listing(method, path):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(s3, "PATIENCE", 0.3)
-    monkeypatch.setattr(s3, "FIRST_PATIENCE", 0.3)
+def short_retries(monkeypatch):
+    monkeypatch.setattr(s3, "RETRY_SECONDS", 0.3)
+    monkeypatch.setattr(s3, "FIRST_RETRY_SECONDS", 0.3)
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_changed_object_replaces_its_files_and_work_may_be_local(bucket, tmp_p
 def test_listings_are_fresh_and_whole_though_pages_fail(bucket, proxy):
     names = [f"{bucket}/in/{n:04d}.jsonl" for n in range(1003)]
     s3.connect().pipe(dict.fromkeys(names[:-1], b"{}"), batch_size=8)
-    s3.connect().ask("put_object", f"{bucket}/in/", Body=b"")  # as consoles mark a folder
+    s3.connect().call_object("put_object", f"{bucket}/in/", Body=b"")  # as consoles mark a folder
     assert listed(f"{bucket}/in") == names[:-1]
     storage.write_bytes(names[-1], b"{}")
 
@@ -112,7 +112,7 @@ def test_listings_are_fresh_and_whole_though_pages_fail(bucket, proxy):
 
 
 @pytest.mark.parametrize("fault", [403, 503, "drop"])
-def test_a_listing_that_fails_is_not_taken_for_deletion(bucket, proxy, impatient, fault):
+def test_a_listing_that_fails_is_not_taken_for_deletion(bucket, proxy, short_retries, fault):
     for folder in "ab":
         storage.write_bytes(f"{bucket}/in/{folder}/x.jsonl", json.dumps({"text": folder}).encode())
     inline.curate([f"{bucket}/in"], out := f"{bucket}/out", steps="exact")
@@ -132,7 +132,17 @@ def test_reads_are_ranged(bucket, proxy):
         assert file.read(100) == content[2_000_000:][:100]
     assert storage.read_ranges(uri, [5, 9, 3_000_000], [9, 9, 3_000_000]) == [content[5:9], b"", b""]
     assert storage.read_bytes(uri, 2_999_998, 3_000_006) == content[-2:]
+    assert storage.read_ranges(uri, [7], [7]) == [b""]
     assert proxy.bytes_sent < 100_000
+
+
+def test_read_ahead_grows_with_a_long_read(bucket, proxy):
+    content = random.Random(0).randbytes(4_000_000)
+    storage.write_bytes(uri := f"{bucket}/file", content)
+    proxy.reset()
+    with storage.open_read(uri) as file:
+        assert b"".join(iter(lambda: file.read(10_000), b"")) == content
+    assert 4 < [method for method, _ in proxy.requests].count("GET") < 10
 
 
 def test_throttling_and_dropped_connections_are_outlasted_in_the_middle_of_a_file(bucket, proxy):
@@ -168,7 +178,7 @@ def test_keys_that_may_see_only_inside_the_two_folders_are_enough(bucket, proxy)
     assert inline.curate([f"{bucket}/in"], f"{bucket}/out", steps="exact").counts.kept == 1
 
 
-def test_an_outage_fails_the_run_plainly_and_the_next_resumes(bucket, proxy, impatient, tmp_path):
+def test_an_outage_fails_the_run_plainly_and_the_next_resumes(bucket, proxy, short_retries, tmp_path):
     source = write_jsonl(tmp_path / "in.jsonl", mixed_texts(40))
     proxy.fault = lambda method, path: "drop" if method == "PUT" and "/out/removed/" in path else None
     with pytest.raises(ShardwiseError, match="S3 kept failing"):
