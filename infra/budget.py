@@ -13,14 +13,14 @@ from .errors import InputError
 from .sizes import MB, format_size
 
 # Resident memory of the driver, the private Prefect server, and the Dask scheduler with its nannies.
-_FIXED = 560 * MB
-# A worker can pass its limit by this much between two looks of its nanny.
+_OVERHEAD = 560 * MB
+# A worker can exceed its limit by this much between two memory checks by its nanny.
 _OVERSHOOT = 90 * MB
 _IDLE_WORKER = 270 * MB
 _SMALLEST_WORKER = 350 * MB
-_ROOMY_WORKER = 600 * MB
+_PREFERRED_WORKER = 600 * MB
 
-# A Prefect task costs a quarter of a CPU second, so a shard should be worth that.
+# A Prefect task costs a quarter of a CPU second, which would dominate the time of a smaller shard.
 _SMALLEST_SHARD = 16 * MB
 _LARGEST_SHARD = 512 * MB
 
@@ -32,7 +32,7 @@ class Budget:
     worker_memory: int
     shard_size: int | None = None  # set by the user
     resident: int = 0  # what the steps' libraries and models take of each worker's memory
-    gpus: tuple[str, ...] = ()  # one each for that many of the workers, which get more memory
+    gpus: tuple[str, ...] = ()  # each GPU goes to one worker, which also gets more memory
 
     @property
     def array_bytes(self) -> int:
@@ -40,7 +40,7 @@ class Budget:
         return min(max(self.worker_memory - _IDLE_WORKER - self.resident, 64 * MB) // 8, 256 * MB)
 
     def shard_bytes(self, total: int, largest: int | None = None) -> int:
-        """The shard size for `total` bytes of work: equal shards, as many for each worker."""
+        """The shard size that splits `total` bytes into equal shards, the same number for each worker."""
         largest = largest or self.shard_size or _LARGEST_SHARD
         if self.shard_size:
             return min(self.shard_size, largest)
@@ -49,7 +49,7 @@ class Budget:
 
 
 def floor(workers: int, resident: int = 0) -> int:
-    return _FIXED + workers * (_SMALLEST_WORKER + resident + _OVERSHOOT)
+    return _OVERHEAD + workers * (_SMALLEST_WORKER + resident + _OVERSHOOT)
 
 
 def plan_budget(
@@ -58,23 +58,19 @@ def plan_budget(
     total = memory or int(0.75 * free_memory())
     if total < (least := floor(workers or 1, resident)):
         which = "The memory budget" if memory else "The default memory budget, 75% of what is free,"
-        raise InputError(
-            f"{which} is {format_size(total)}, below the floor of {format_size(least)} for "
-            + (
-                f"{workers} workers. Raise --memory or lower --workers."
-                if (workers or 1) > 1
-                else "a run. Raise --memory."
-            )
-        )
+        problem = f"{which} is {format_size(total)}, below the floor of {format_size(least)}"
+        if workers and workers > 1:
+            raise InputError(f"{problem} for {workers} workers. Raise --memory or lower --workers.")
+        raise InputError(f"{problem} for a run. Raise --memory.")
     if workers is None:
-        affordable = (total - _FIXED) // (_ROOMY_WORKER + resident + _OVERSHOOT)
+        affordable = (total - _OVERHEAD) // (_PREFERRED_WORKER + resident + _OVERSHOOT)
         useful = math.ceil(input_size / (shard_size or _SMALLEST_SHARD))
         workers = max(1, min(usable_cores(), affordable, useful))
-    return Budget(total, workers, (total - _FIXED) // workers - _OVERSHOOT, shard_size, resident)
+    return Budget(total, workers, (total - _OVERHEAD) // workers - _OVERSHOOT, shard_size, resident)
 
 
 def free_memory(root: Path = Path("/")) -> int:
-    """What the machine has free, or less where a container's limit says so."""
+    """The machine's available memory, or what is left under a container's limit if that is less."""
     free = psutil.virtual_memory().available
     for folder in _control_groups(root, "memory"):
         for limit, usage, cache in (

@@ -11,12 +11,10 @@ _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def parse_size(value: object) -> object:
-    """Read `700KB`, `1.5G` or `4GiB`; anything but text is left for pydantic to judge."""
-    if isinstance(value, bool):
-        raise ValueError("expected a size such as 128MB or 4GiB")
-    if not isinstance(value, str):
+    """Parse `700KB`, `1.5G` or `4GiB`. Pydantic validates other types, but would take a bool for a number."""
+    if not isinstance(value, str | bool):
         return value
-    if not (match := _SIZE.fullmatch(value.strip())):
+    if not (match := _SIZE.fullmatch(str(value).strip())):
         raise ValueError("expected a size such as 128MB or 4GiB")
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0

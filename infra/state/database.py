@@ -4,7 +4,6 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import Iterator
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -18,13 +17,13 @@ def own_file(output: Output) -> str:
 
 
 def owner(output: Output, url: str | None) -> str:
-    """What marks an output's rows. Its own database needs no mark, so the folder can be moved."""
+    """The key of an output's rows. It is empty in the output's own database, so the folder can be moved."""
     return output.uri.encode(errors="backslashreplace").decode() if url else ""
 
 
 @contextlib.contextmanager
 def connect(output: Output, url: str | None, mend: bool = False) -> Iterator[sa.Engine]:
-    """An engine on the current schema. With `mend`, a damaged file of our own is started afresh."""
+    """Open and migrate the database. With `mend`, the output's own SQLite file is replaced if damaged."""
     if mend and url is None:
         _discard_if_damaged(own_file(output))
     engine = _engine(url or sa.URL.create("sqlite", database=own_file(output)))
@@ -42,10 +41,14 @@ def connect(output: Output, url: str | None, mend: bool = False) -> Iterator[sa.
 def _engine(given: str | sa.URL) -> sa.Engine:
     try:
         url = sa.make_url(given)
-        if "@" in (url.host or ""):  # the rest of a password, which errors would show as the host
+        if "@" in (url.host or ""):  # part of a password was parsed as the host, and errors would show it
             raise ValueError
         if url.get_backend_name() == "sqlite":
-            return _make_transactional(sa.create_engine(url))
+            # Python's sqlite3 commits schema changes one by one, so a kill could leave half a migration.
+            # Turn its own transactions off, and begin them explicitly.
+            engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30})
+            sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+            return engine
         if url.get_backend_name() not in ("postgres", "postgresql"):
             raise ValueError
         if "+" not in url.drivername:
@@ -84,28 +87,13 @@ def upgrade(engine: sa.Engine) -> None:
         command.upgrade(config, "head")
 
 
-def _make_transactional(engine: sa.Engine) -> sa.Engine:
-    """Python's sqlite3 commits schema changes one by one, so a kill could leave half a migration."""
-
-    @sa.event.listens_for(engine, "connect")
-    def leave_transactions_to_us(connection: sqlite3.Connection, record: Any) -> None:
-        connection.isolation_level = None
-        connection.execute("PRAGMA busy_timeout = 30000")
-
-    @sa.event.listens_for(engine, "begin")
-    def begin(connection: sa.Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
-    return engine
-
-
 def _discard_if_damaged(path: str) -> None:
     try:
         with contextlib.closing(sqlite3.connect(path)) as connection:
             if connection.execute("PRAGMA quick_check").fetchone() == ("ok",):
                 return
     except sqlite3.OperationalError:
-        return  # locked, or a full disk: not damage
+        return  # a locked file or a full disk is not damage
     except sqlite3.DatabaseError:
         pass
     for suffix in ("", "-journal"):

@@ -9,18 +9,16 @@ import sqlalchemy as sa
 from ..sizes import format_size
 from .tables import attempts, runs, shards, sources
 
-Rows = Sequence[Any]
-
 
 @dataclass(frozen=True)
 class History:
     """The latest run, with the unfinished runs that it resumed."""
 
-    runs: Rows
+    runs: Sequence[Any]
     sources: Any  # count, size
-    stages: Rows  # stage, status, shards, size
-    usage: Rows  # stage, seconds, peak_memory
-    troubles: Rows  # attempts that died or failed, and shards that were split
+    stages: Sequence[Any]  # stage, status, shards, size
+    usage: Sequence[Any]  # stage, seconds, peak_memory
+    troubles: Sequence[Any]  # attempts that died or failed, and shards that were split
 
     def trouble_table(self) -> list[dict[str, Any]]:
         return [
@@ -42,43 +40,32 @@ def _total(column: sa.Column[int]) -> sa.Cast[int]:
 
 def read_history(engine: sa.Engine, owner: str) -> History | None:
     with engine.connect() as db:
-        known = db.execute(sa.select(runs).where(runs.c.output == owner).order_by(runs.c.id)).all()
-        if not known:
+        all_runs = db.execute(sa.select(runs).where(runs.c.output == owner).order_by(runs.c.id)).all()
+        if not all_runs:
             return None
-        first = max((n + 1 for n, run in enumerate(known[:-1]) if run.status == "finished"), default=0)
-        ours = shards.c.run_id.in_([run.id for run in known[first:]])
-        size = _total(sources.c.size)
-        listed = sa.select(sa.func.count(), size).where(sources.c.run_id == known[-1].id)
+        first = max((n + 1 for n, run in enumerate(all_runs[:-1]) if run.status == "finished"), default=0)
+        in_these_runs = shards.c.run_id.in_([run.id for run in all_runs[first:]])
+        listed = sa.select(sa.func.count(), _total(sources.c.size)).where(sources.c.run_id == all_runs[-1].id)
         stages = (
             sa.select(shards.c.stage, shards.c.status, sa.func.count(), _total(shards.c.size))
-            .where(ours)
+            .where(in_these_runs)
             .group_by(shards.c.stage, shards.c.status)
             .order_by(sa.func.min(shards.c.id))
         )
+        seconds = sa.func.sum(attempts.c.ended - attempts.c.started)
         usage = (
-            sa.select(
-                shards.c.stage,
-                sa.func.sum(attempts.c.ended - attempts.c.started),
-                sa.func.max(attempts.c.peak_memory),
-            )
+            sa.select(shards.c.stage, seconds, sa.func.max(attempts.c.peak_memory))
             .join_from(shards, attempts)
-            .where(ours)
+            .where(in_these_runs)
             .group_by(shards.c.stage)
         )
         bad_attempt = (attempts.c.shard_id == shards.c.id) & attempts.c.outcome.in_(["died", "failed"])
         troubles = (
-            sa.select(
-                *(shards.c[name] for name in ("id", "stage", "label", "size", "status", "given_up")),
-                attempts.c.outcome,
-                attempts.c.cause,
-                attempts.c.peak_memory,
-            )
+            sa.select(*shards.c["id", "stage", "label", "size", "status", "given_up"])
+            .add_columns(*attempts.c["outcome", "cause", "peak_memory"])
             .outerjoin_from(shards, attempts, bad_attempt)
-            .where(ours, attempts.c.id.is_not(None) | (shards.c.status == "split"))
+            .where(in_these_runs, attempts.c.id.is_not(None) | (shards.c.status == "split"))
             .order_by(shards.c.id, attempts.c.id)
         )
-        return History(
-            known[first:],
-            db.execute(listed).one(),
-            *(db.execute(query).all() for query in (stages, usage, troubles)),
-        )
+        rows = (db.execute(query).all() for query in (stages, usage, troubles))
+        return History(all_runs[first:], db.execute(listed).one(), *rows)

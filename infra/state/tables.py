@@ -43,8 +43,8 @@ shards = Table(
     Column("size", BigInteger, nullable=False),
     Column("status", Text, nullable=False),  # pending, running, done, split, failed, abandoned
     Column("result", JSON(none_as_null=True)),  # null again once pruned
-    Column("folder", Text),  # of the result; apart, as PostgreSQL cannot look into JSON that holds \u0000
-    Column("given_up", Text),  # how its one record killed workers; a run with more memory tries it again
+    Column("folder", Text),  # repeated from the result, as PostgreSQL cannot query JSON that holds \u0000
+    Column("given_up", Text),  # why the shard's only record was rejected; a run with more memory retries it
 )
 
 attempts = Table(

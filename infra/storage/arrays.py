@@ -9,43 +9,43 @@ import pyarrow as pa
 
 from .. import storage
 
-_ROUND = 8 << 20  # bytes read at once by `gather`, the gaps between ranges included
+_GATHER_BYTES = 8 << 20  # bytes read at once by `gather`, the gaps between ranges included
 
 
 def runs(values: np.ndarray) -> np.ndarray:
-    """Where each run of equal values starts, and then the length."""
+    """The index at which each run of equal values starts, followed by `len(values)`."""
     if not len(values):
         return np.zeros(1, np.int64)
     return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
 
 
 def groups(values: np.ndarray) -> Iterator[tuple[int, slice]]:
-    """Each run of equal integers: its value and its place."""
+    """Yield the value and the slice of each run of equal integers."""
     for start, stop in itertools.pairwise(runs(values).tolist()):
         yield int(values[start]), slice(start, stop)
 
 
 def gather(uri: str, starts: np.ndarray, stops: np.ndarray) -> pa.LargeBinaryArray:
-    """Ascending, disjoint byte ranges of a file. Near ones are read together."""
+    """Read ascending, disjoint byte ranges of a file. Ranges that lie close together share one read."""
     if not len(starts):
         return pa.array([], pa.large_binary())
     gap = 4096 if storage.is_local(uri) else 1 << 20
-    apart = (starts[1:] - stops[:-1] > gap) | (starts[1:] // _ROUND != starts[:-1] // _ROUND)
+    apart = (starts[1:] - stops[:-1] > gap) | (starts[1:] // _GATHER_BYTES != starts[:-1] // _GATHER_BYTES)
     read_of = np.concatenate([[0], np.cumsum(apart)])
     firsts = runs(read_of)
     read_starts, read_stops = starts[firsts[:-1]], stops[firsts[1:] - 1]
     before = np.cumsum(read_stops - read_starts) - (read_stops - read_starts)
     found = []
-    for _, reads in groups(before // _ROUND):
+    for _, reads in groups(before // _GATHER_BYTES):
         data = b"".join(storage.read_ranges(uri, read_starts[reads].tolist(), read_stops[reads].tolist()))
         wanted = slice(firsts[reads.start], firsts[reads.stop])
         shift = (before - read_starts - before[reads.start])[read_of[wanted]]
-        # Seen as strings, the bytes alternate between a wanted range and a gap.
+        # View the bytes as an Arrow array in which wanted ranges and gaps alternate, and take the former.
         borders = np.column_stack([starts[wanted] + shift, stops[wanted] + shift]).ravel()
         both = pa.LargeBinaryArray.from_buffers(
             pa.large_binary(), len(borders) - 1, [None, pa.py_buffer(borders), pa.py_buffer(data)]
         )
-        # From a buffer, because converting a NumPy array has Arrow import pandas.
+        # The indices are passed as a buffer, because converting a NumPy array makes Arrow import pandas.
         even = np.arange(0, len(both), 2, dtype=np.int64)
         found.append(both.take(pa.Array.from_buffers(pa.int64(), len(even), [None, pa.py_buffer(even)])))
     return pa.concat_arrays(found) if len(found) > 1 else found[0]
@@ -84,7 +84,7 @@ class Column:
         return np.frombuffer(b"".join(blocks), self.dtype)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The given rows, which are ascending and distinct."""
+        """Read the rows with these numbers, which must be ascending and distinct."""
         width, taken = self.dtype.itemsize, np.empty(len(rows), self.dtype)
         for index, place in groups(np.searchsorted(self._bounds, rows, "right") - 1):
             part = self._parts[index]
@@ -97,10 +97,11 @@ class Column:
         """The first row whose `field`, by which the column is sorted, is `value` or more."""
         low, high = 0, len(self)
         while (high - low) * self.dtype.itemsize > 1 << 16:
-            probe = (low + high) // 2
-            low, high = (
-                (probe + 1, high) if int(self.read(probe, probe + 1)[field][0]) < value else (low, probe)
-            )
+            middle = (low + high) // 2
+            if int(self.read(middle, middle + 1)[field][0]) < value:
+                low = middle + 1
+            else:
+                high = middle
         return low + int(np.count_nonzero(self.read(low, high)[field] < value))
 
     def between(self, field: str, least: int, beyond: int) -> np.ndarray:
@@ -108,21 +109,21 @@ class Column:
 
 
 def merge(columns: Sequence[Column], field: str, batch_bytes: int) -> Iterator[list[np.ndarray]]:
-    """Walk sorted columns in step: the next rows of each, never parting rows with equal `field`."""
-    held = [column.read(0, 0) for column in columns]
+    """Yield the next rows of each column, all sorted by `field`. Rows with equal `field` share a batch."""
+    buffered = [column.read(0, 0) for column in columns]
     taken = [0] * len(columns)
     while True:
         for n, column in enumerate(columns):
             share = max(1, batch_bytes // (column.dtype.itemsize * len(columns)))
             while taken[n] < len(column) and (
-                len(held[n]) <= share // 2 or held[n][field][0] == held[n][field][-1]
+                len(buffered[n]) <= share // 2 or buffered[n][field][0] == buffered[n][field][-1]
             ):
-                held[n] = np.concatenate([held[n], column.read(taken[n], taken[n] + share)])
+                buffered[n] = np.concatenate([buffered[n], column.read(taken[n], taken[n] + share)])
                 taken[n] += share
-        unfinished = [held[n][field][-1] for n, column in enumerate(columns) if taken[n] < len(column)]
+        unfinished = [buffered[n][field][-1] for n, column in enumerate(columns) if taken[n] < len(column)]
         if not unfinished:
-            yield held
+            yield buffered
             return
-        cuts = [np.searchsorted(rows[field], min(unfinished)) for rows in held]
-        yield [rows[:cut] for rows, cut in zip(held, cuts, strict=True)]
-        held = [rows[cut:] for rows, cut in zip(held, cuts, strict=True)]
+        cuts = [np.searchsorted(rows[field], min(unfinished)) for rows in buffered]
+        yield [rows[:cut] for rows, cut in zip(buffered, cuts, strict=True)]
+        buffered = [rows[cut:] for rows, cut in zip(buffered, cuts, strict=True)]
