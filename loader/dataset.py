@@ -1,4 +1,4 @@
-"""What all data sets share: indexing, and reading many items in the order in which they are stored."""
+"""The base class of all data sets. It handles indexing, and reads batches of items in storage order."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def by_file(bounds: np.ndarray, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Ascending indices, as each file and the numbers within it. `bounds` has each file's first index."""
+    """Split ascending indices into (file, indices within it). `bounds` has each file's first index."""
     for file, place in groups(np.searchsorted(bounds, indices, "right") - 1):
         yield file, indices[place] - bounds[file]
 
@@ -46,10 +46,10 @@ class Dataset(ABC, Generic[Item]):
             return self.__getitems__(np.arange(*index.indices(len(self))))
         if not -len(self) <= (index := operator.index(index)) < len(self):
             raise IndexError(f"index {index} is out of range for {len(self):,} items")
-        return self._guarded(np.array([index % len(self)]))[0]
+        return self._read_or_explain(np.array([index % len(self)]))[0]
 
     def __getitems__(self, indices: Sequence[int] | np.ndarray) -> list[Item]:
-        """Many items at once, which is far quicker. PyTorch's `DataLoader` calls this by itself."""
+        """Read many items at once, which is much faster. PyTorch's `DataLoader` calls this automatically."""
         if not len(wanted := np.asarray(indices)):
             return []
         if wanted.dtype.kind not in "iu":
@@ -57,13 +57,13 @@ class Dataset(ABC, Generic[Item]):
         if int(wanted.min()) < -len(self) or int(wanted.max()) >= len(self):
             raise IndexError(f"an index is out of range for {len(self):,} items")
         distinct, which = np.unique(wanted.astype(np.int64) % len(self), return_inverse=True)
-        return list(map(self._guarded(distinct).__getitem__, which.tolist()))
+        return list(map(self._read_or_explain(distinct).__getitem__, which.tolist()))
 
     def __iter__(self) -> Iterator[Item]:
         for start in range(0, len(self), _READ_AHEAD):
             yield from self[start : start + _READ_AHEAD]
 
-    def _guarded(self, indices: np.ndarray) -> list[Item]:
+    def _read_or_explain(self, indices: np.ndarray) -> list[Item]:
         try:
             return self._read(indices)
         except FileNotFoundError as error:

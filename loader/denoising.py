@@ -11,9 +11,9 @@ from .tokens import Tokens, Windows
 
 
 class Denoising(Dataset[dict[str, np.ndarray]]):
-    """Item i is `{"source": noised ids, "target": clean ids}`. Its noise follows from seed, epoch and i.
+    """Item i is `{"source": noised ids, "target": clean ids}`. The noise depends only on seed, epoch and i.
 
-    The noise comes in the order of the ratios below. Special tokens are never masked, deleted or made up.
+    Noise is applied in the order of the ratios below. Special tokens are never masked, deleted or made up.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
         return len(self._windows)
 
     def at_epoch(self, epoch: int) -> Self:
-        """The same items with another epoch's noise. `Mixture` calls this by itself."""
+        """The same items with another epoch's noise. `Mixture` calls this automatically."""
         other = copy.copy(self)
         other.epoch = whole_number("epoch", epoch, 0)
         return other
@@ -68,9 +68,9 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
         return items
 
     def _noise(self, target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        # A BOS that opens the sample and an EOS that closes it stay where they are.
+        # A leading BOS and a trailing EOS stay where they are.
         stop = len(target) - int(target[-1] == self.tokenizer.eos_id)
-        start = int(stop > 0 and target[0] != self.tokenizer.eos_id and _among(target[:1], self._special)[0])
+        start = int(stop > 0 and target[0] != self.tokenizer.eos_id and _is_in(target[:1], self._special)[0])
         ids = target[start:stop]
         for name, noise in (
             ("permute", self._permute),
@@ -84,18 +84,18 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
         return np.concatenate([target[:start], ids, target[stop:]])
 
     def _permute(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
-        ends = _among(ids, self._sentence_ends)
+        ends = _is_in(ids, self._sentence_ends)
         opens = ends[:-1] & (~ends[1:] | (ids[:-1] == self.tokenizer.eos_id))
         sentence = np.concatenate([[0], np.cumsum(opens)])
         places = np.arange(sentence[-1] + 1)
-        moved = rng.choice(places, _share(len(places), ratio, rng), replace=False)
+        moved = rng.choice(places, _random_round(len(places), ratio, rng), replace=False)
         places[np.sort(moved)] = moved
         return ids[np.argsort(places[sentence], kind="stable")]
 
     def _infill(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
-        """Spans never overlap, so just `ratio` of the ordinary ids go. An empty span only adds a mask."""
-        ordinary = np.flatnonzero(~_among(ids, self._special))
-        if not (masked := _share(len(ordinary), ratio, rng)):
+        """Replace disjoint spans, `ratio` of the ordinary ids in all, by a mask each. A span may be empty."""
+        ordinary = np.flatnonzero(~_is_in(ids, self._special))
+        if not (masked := _random_round(len(ordinary), ratio, rng)):
             return ids
         lengths = np.empty(0, np.int64)
         while lengths.sum() < masked:
@@ -103,7 +103,7 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
         lengths = lengths[: np.searchsorted(np.cumsum(lengths), masked) + 1]
         lengths[-1] -= lengths.sum() - masked
         rng.shuffle(lengths)
-        # Each span takes a gap between the ids that stay: one of its own, where there are enough.
+        # Each span goes in a gap between the remaining ids. Spans share a gap only if there are too few.
         gaps = len(ordinary) - masked + 1
         stay_before = np.sort(rng.choice(gaps, len(lengths), replace=len(lengths) > gaps))
         gone = ordinary[np.repeat(stay_before, lengths) + np.arange(masked)]
@@ -112,28 +112,28 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
         return np.insert(np.delete(ids, gone), places, self._masks(len(places), rng))
 
     def _delete(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
-        ordinary = np.flatnonzero(~_among(ids, self._special))
-        return np.delete(ids, rng.choice(ordinary, _share(len(ordinary), ratio, rng), replace=False))
+        ordinary = np.flatnonzero(~_is_in(ids, self._special))
+        return np.delete(ids, rng.choice(ordinary, _random_round(len(ordinary), ratio, rng), replace=False))
 
     def _insert(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
-        count = _share(len(ids), ratio, rng)
+        count = _random_round(len(ids), ratio, rng)
         return np.insert(ids, rng.integers(0, len(ids) + 1, count), self._masks(count, rng))
 
     def _rotate(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
         return np.roll(ids, rng.integers(len(ids))) if rng.random() < ratio else ids
 
     def _masks(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Masks, of which some are random ordinary ids instead."""
+        """`count` mask ids, with `random_ratio` of them replaced by random ordinary ids."""
         special = self._special[self._special < self.tokenizer.vocab_size]
         ranks = rng.integers(max(1, self.tokenizer.vocab_size - len(special)), size=count)
         random = ranks + np.searchsorted(special - np.arange(len(special)), ranks, "right")
         return np.where(rng.random(count) < self._ratios["random"], random, self._mask_id)
 
 
-def _among(ids: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+def _is_in(ids: np.ndarray, ascending: np.ndarray) -> np.ndarray:
     return ascending.take(np.searchsorted(ascending, ids), mode="clip") == ids
 
 
-def _share(count: int, ratio: float, rng: np.random.Generator) -> int:
-    """Rounded by chance, so that short samples get their share too."""
+def _random_round(count: int, ratio: float, rng: np.random.Generator) -> int:
+    """`count * ratio`, rounded up or down at random, so that short items get noise too."""
     return min(count, int(count * ratio + rng.random()))

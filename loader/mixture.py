@@ -25,9 +25,9 @@ class Batch:
 
 
 class Mixture:
-    """`mixture[step]` is this rank's `Batch`. Iterating gives the first epoch, and steps go on past it.
+    """`mixture[step]` is this rank's `Batch`. Iterating gives one epoch; higher steps give later epochs.
 
-    A data set is anything with a length and items; a path stands for its `Records`.
+    A data set is anything that supports `len` and indexing. A path is opened as `Records`.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Mixture:
         if not datasets:
             raise ValueError("a Mixture needs at least one data set")
         shares = None if weights is None else _shares(weights, datasets)
-        # Ranks must agree however each built its mapping, and a seed must vary the turns that weights give.
+        # Sorting by a seeded hash makes all ranks agree on the order, and lets the seed vary the schedule.
         names = [name for name in datasets if shares is None or shares[name]]
         self._names = sorted(names, key=lambda name: int(keys(self._seed, str(name))[0]))
         self._datasets = [
@@ -76,9 +76,9 @@ class Mixture:
         if step < 0:
             raise IndexError(f"steps count from 0 and have no end, so there is no step {step}")
         step = whole_number("step", step, 0)
-        n, turn = self._by_weight(step, self._shares) if self._shares else self._by_size(step)
+        n, batch_number = self._by_weight(step, self._shares) if self._shares else self._by_size(step)
         name, dataset = self._names[n], self._datasets[n]
-        epoch, batch = divmod(turn, self._steps[n])
+        epoch, batch = divmod(batch_number, self._steps[n])
         first = (batch * self._world_size + self._rank) * self._batch_size
         positions = np.arange(first, first + self._batch_size)
         indices = permute(positions, self._sizes[n], self._seed, epoch, str(name))
@@ -89,34 +89,34 @@ class Mixture:
         return Batch(name, indices, [dataset[index] for index in indices.tolist()])
 
     def _by_size(self, step: int) -> tuple[int, int]:
-        """A data set and one of its turns, such that an epoch has each of its batches once."""
+        """Choose a data set and a batch number in it, so that an epoch has every batch exactly once."""
         epoch, position = divmod(step, len(self))
         slot = int(permute(np.array([position]), len(self), self._seed, epoch)[0])
         n = int(np.searchsorted(self._first_steps, slot, "right")) - 1
         return n, epoch * self._steps[n] + slot - int(self._first_steps[n])
 
     def _by_weight(self, step: int, shares: list[Any]) -> tuple[int, int]:
-        """A data set and how many turns it has had, with no walk through the earlier steps.
+        """Choose a data set, and count the batches that it has given, without replaying earlier steps.
 
-        The sets are halved until one is left, and each time the steps are dealt evenly between the halves.
+        The data sets are halved until one is left. Each time, the halves share the steps by their weights.
         """
         low, high = 0, len(self._names)
         while high - low > 1:
             middle = (low + high) // 2
             share = (shares[middle] - shares[low]) / (shares[high] - shares[low])
             phase = Fraction(int(keys(self._seed, low, high)[0]), 1 << 64)
-            dealt = math.floor(step * share + phase)
-            if math.floor((step + 1) * share + phase) > dealt:
-                high, step = middle, dealt
+            lower_steps = math.floor(step * share + phase)
+            if math.floor((step + 1) * share + phase) > lower_steps:
+                high, step = middle, lower_steps
             else:
-                low, step = middle, step - dealt
+                low, step = middle, step - lower_steps
         return low, step
 
 
 def _shares(weights: Mapping[str, float], datasets: Mapping[str, Any]) -> dict[str, Fraction]:
-    if odd := sorted(map(repr, weights.keys() ^ datasets.keys())):
+    if mismatched := sorted(map(repr, weights.keys() ^ datasets.keys())):
         raise ValueError(
-            f"weights must name each data set and nothing else; they differ in {', '.join(odd[:5])}"
+            f"weights must name each data set and nothing else; they differ in {', '.join(mismatched[:5])}"
         )
     for name, weight in weights.items():
         if not 0 <= weight < math.inf:

@@ -1,4 +1,4 @@
-"""Rows of a Parquet data file. A data file's name changes with its content, so what is cached stays true."""
+"""Reads rows of a Parquet data file. A file's name changes with its content, so caches never go stale."""
 
 import functools
 from typing import Any
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..infra import storage
-from ..infra.formats.tables import values as columns
+from ..infra.formats.tables import values
 from ..infra.formats.tables.reader import take
 from .dataset import by_file
 
@@ -20,13 +20,13 @@ def _footer(uri: str) -> tuple[pq.FileMetaData, np.ndarray]:
     return footer, np.cumsum([0, *(footer.row_group(n).num_rows for n in range(footer.num_row_groups))])
 
 
-@functools.lru_cache(maxsize=1)  # for those who read one record after another
+@functools.lru_cache(maxsize=1)  # makes reading consecutive records cheap
 def _row_group(uri: str, group: int) -> list[pa.RecordBatch]:
     with storage.open_read(uri) as file:
         table = pq.ParquetFile(
             file, metadata=_footer(uri)[0], pre_buffer=False, page_checksum_verification=True
         )
-        # Without threads, which a forked worker would wait for in vain.
+        # A forked worker would wait forever for Arrow's threads, which do not survive the fork.
         return table.read_row_group(group, use_threads=False).to_batches()
 
 
@@ -36,5 +36,5 @@ def take_rows(uri: str, numbers: np.ndarray) -> list[dict[str, Any]]:
     for group, rows in by_file(_footer(uri)[1], numbers):
         batches = _row_group(uri, group)
         for batch, wanted in by_file(np.cumsum([0, *map(len, batches)]), rows):
-            records += columns.rows(take(batches[batch], wanted))
+            records += values.rows(take(batches[batch], wanted))
     return records

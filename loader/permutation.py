@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 _ROUNDS = 8
-_FEWEST_BITS = 4  # fewer would reach few of a tiny set's orders
+_FEWEST_BITS = 4  # with fewer, most orders of a tiny data set could never occur
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
@@ -14,14 +14,14 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> 31)
 
 
-def keys(*causes: int | str) -> np.ndarray:
-    """Random numbers that follow from `causes` alone, in any process."""
-    return np.frombuffer(hashlib.shake_128(ascii(causes).encode()).digest(8 * _ROUNDS), "<u8")
+def keys(*seeds: int | str) -> np.ndarray:
+    """Pseudo-random numbers that depend only on `seeds`, and are the same in every process."""
+    return np.frombuffer(hashlib.shake_128(ascii(seeds).encode()).digest(8 * _ROUNDS), "<u8")
 
 
-def permute(positions: np.ndarray, size: int, *causes: int | str) -> np.ndarray:
-    """What stands at these positions in one shuffle of `range(size)`. Memory: a few times `positions`."""
-    bits, round_keys = max(_FEWEST_BITS, (size - 1).bit_length()), keys(size, *causes)
+def permute(positions: np.ndarray, size: int, *seeds: int | str) -> np.ndarray:
+    """The values at these positions in a shuffle of `range(size)`. Memory: a few times `positions`."""
+    bits, round_keys = max(_FEWEST_BITS, (size - 1).bit_length()), keys(size, *seeds)
     low_bits = bits // 2
     low_mask, high_mask = (1 << low_bits) - 1, (1 << bits - low_bits) - 1
     values, pending = positions.astype(np.uint64), np.arange(len(positions))

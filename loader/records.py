@@ -12,7 +12,7 @@ from .dataset import Dataset, by_file
 
 
 class Records(Dataset[dict[str, Any]]):
-    """`Records(out)[i]` is a kept record, as a dict. It stays with the manifest that it opened."""
+    """`Records(out)[i]` is a kept record, as a dict. It does not see what later runs publish."""
 
     def __init__(self, out: str | os.PathLike[str]) -> None:
         self._out = storage.absolute(os.fspath(out))
@@ -34,9 +34,7 @@ class Records(Dataset[dict[str, Any]]):
 
                 records += take_rows(uri, numbers)
             else:
-                index, count = (
-                    storage.join(self._out, self._offsets[file]),
-                    self._bounds[file + 1] - self._bounds[file],
-                )
-                records += offsets.IndexedLines(uri, index, int(count), self._format).take(numbers)
+                index = storage.join(self._out, self._offsets[file])
+                count = int(self._bounds[file + 1] - self._bounds[file])
+                records += offsets.IndexedLines(uri, index, count, self._format).take(numbers)
         return records

@@ -25,7 +25,7 @@ class Tokens(Dataset[np.ndarray]):
         bins = manifest.beside_data("bin")
         self._stems = [entry.path.removesuffix(".bin") for entry in bins]
         self._bounds = np.cumsum([0, *(entry.records for entry in bins)])
-        self._bytes = np.cumsum([0, *(entry.size for entry in bins)])
+        self._byte_bounds = np.cumsum([0, *(entry.size for entry in bins)])
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
@@ -33,25 +33,26 @@ class Tokens(Dataset[np.ndarray]):
     def _read(self, indices: np.ndarray) -> list[np.ndarray]:
         found = []
         for file, numbers in by_file(self._bounds, indices):
-            count, size = (int(bounds[file + 1] - bounds[file]) for bounds in (self._bounds, self._bytes))
+            count = int(self._bounds[file + 1] - self._bounds[file])
+            size = int(self._byte_bounds[file + 1] - self._byte_bounds[file])
             places = token_files.read_places(self._uri(file, "idx"), count, size, numbers)
-            found += self._ranges(file, *places)
+            found += self._read_byte_ranges(file, *places)
         return list(map(self._ids, found))
 
-    def _between(self, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
-        """Ascending, disjoint ranges of all ids back to back. One may cross any number of files."""
+    def _read_id_ranges(self, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
+        """Read ascending, disjoint ranges of the concatenated ids. A range may cross any number of files."""
         starts, stops = starts * self._dtype.itemsize, stops * self._dtype.itemsize
-        firsts = np.searchsorted(stops, self._bytes[:-1], "right")
-        lasts = np.searchsorted(starts, self._bytes[1:])
+        firsts = np.searchsorted(stops, self._byte_bounds[:-1], "right")
+        lasts = np.searchsorted(starts, self._byte_bounds[1:])
         parts: list[list[memoryview]] = [[] for _ in starts]
         for file in np.flatnonzero(firsts < lasts).tolist():
-            (low, high), some = self._bytes[file : file + 2], slice(firsts[file], lasts[file])
-            within = (ends[some].clip(low, high) - low for ends in (starts, stops))
-            for held, part in zip(parts[some], self._ranges(file, *within), strict=True):
-                held.append(part)
-        return [self._ids(b"".join(held)) for held in parts]
+            (low, high), overlapping = self._byte_bounds[file : file + 2], slice(firsts[file], lasts[file])
+            within = (ends[overlapping].clip(low, high) - low for ends in (starts, stops))
+            for pieces, part in zip(parts[overlapping], self._read_byte_ranges(file, *within), strict=True):
+                pieces.append(part)
+        return [self._ids(b"".join(pieces)) for pieces in parts]
 
-    def _ranges(self, file: int, starts: np.ndarray, stops: np.ndarray) -> list[memoryview]:
+    def _read_byte_ranges(self, file: int, starts: np.ndarray, stops: np.ndarray) -> list[memoryview]:
         return split(read_joined(self._uri(file, "bin"), starts, stops), stops - starts)
 
     def _ids(self, data: bytes | memoryview) -> np.ndarray:
@@ -74,4 +75,4 @@ class Windows(Dataset[np.ndarray]):
         return self.tokenizer.tokens // self._length
 
     def _read(self, indices: np.ndarray) -> list[np.ndarray]:
-        return self._tokens._between(indices * self._length, (indices + 1) * self._length)
+        return self._tokens._read_id_ranges(indices * self._length, (indices + 1) * self._length)
