@@ -1,8 +1,8 @@
 // MinHash signatures from UTF-8, bit for bit those of minhash.py. minhash_cuda.py launches these kernels
 // in order and defines the names in capitals. No header is included, so NVRTC needs no toolkit.
 //
-// Nothing is shared out by text. A thread finds the words of SEGMENT bytes, and a block hashes TILE words,
-// so a book is spread over many blocks and a block takes many short texts.
+// Work is divided by size, not by text. A thread finds the words of SEGMENT bytes, and a block hashes TILE
+// words, so a book is spread over many blocks and a block takes many short texts.
 // Memory: 8 bytes a word, 16 a segment and 6 a lane of each text, besides the texts themselves.
 
 typedef unsigned char u8;
@@ -14,7 +14,7 @@ typedef long long i64;
 #define KIND_MASK ((1u << KIND_BITS) - 1)
 #define CLASS_MASK ((1u << CLASS_BITS) - 1)
 
-// The last of the `count` ascending `starts` that is at most `place`. Empty ranges are thereby passed over.
+// The index of the last of the `count` ascending `starts` that is at most `place`. This skips empty ranges.
 __device__ i64 owner(const i64* starts, i64 count, i64 place) {
     i64 low = 0, high = count;
     while (high - low > 1) {
@@ -107,28 +107,28 @@ __device__ bool may_interact(u32 before, u32 context) {
     return context & JOINS && before & (TAKES | JOINS | CLASS_MASK);
 }
 
-// A thread for each segment. Marks as `unsure` the texts that cannot be folded a character at a time.
+// A thread for each segment. Sets `needs_cpu` for the texts that cannot be folded a character at a time.
 extern "C" __global__ void count_words(
     const u8* data, const i64* offsets, const i64* first_segments, i64 texts,
-    const u32* folds, const u32* expansions, const u32* contexts, i64* counts, u32* unsure
+    const u32* folds, const u32* expansions, const u32* contexts, i64* counts, u32* needs_cpu
 ) {
     i64 number = (i64)blockIdx.x * blockDim.x + threadIdx.x;
     if (number >= first_segments[texts]) return;
     Segment segment(data, offsets, first_segments, texts, number);
     Words words(folds, expansions, nullptr, segment.previous);
     u32 before = contexts[segment.previous];
-    bool doubt = false;
+    bool unsupported = false;
     while (segment.at < segment.stop) {
-        u32 code = decode(data, segment.at, segment.end, doubt);
+        u32 code = decode(data, segment.at, segment.end, unsupported);
         u32 context = contexts[code];
-        doubt |= may_interact(before, context);
+        unsupported |= may_interact(before, context);
         before = context;
         words.add(code, true);
     }
     // The next segment would take a stray byte for the tail of this one's last character.
-    doubt |= segment.at < segment.end && continues(data[segment.at]);
+    unsupported |= segment.at < segment.end && continues(data[segment.at]);
     counts[number + 1] = words.count;
-    if (doubt) atomicOr(unsure + segment.text, 1u);
+    if (unsupported) atomicOr(needs_cpu + segment.text, 1u);
 }
 
 // A thread for each segment, which reads on to the end of its last word.

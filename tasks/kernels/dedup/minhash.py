@@ -1,9 +1,8 @@
 """MinHash signatures of word 5-grams. The share of equal lanes in two estimates their Jaccard similarity.
 
-A shingle is the sum of its five word hashes, each times a weight, mixed and cut to an odd 32-bit number.
-A lane multiplies every shingle by its own odd number, modulo 2**32, and keeps the lowest product: that
-permutes the odd numbers, and any order of work gives the same result. The lowest product is stored
-as 16 mixed bits.
+A shingle is the weighted sum of five word hashes, mixed and cut to an odd 32-bit number. A lane is one hash
+function: it multiplies every shingle by its own odd number, modulo 2**32, which permutes the odd numbers. It
+keeps the lowest product, so the order of work does not matter, and stores it as 16 mixed bits.
 """
 
 import hashlib
@@ -31,20 +30,21 @@ WEIGHTS = _odd_numbers(b"weights", "<u8", SHINGLE_WORDS)
 MULTIPLIERS = _odd_numbers(b"lanes", "<u4", HASHES)
 
 _HIGHEST = 0xFFFFFFFF
-# Shingles that stay in registers while the lanes pass by.
+# This many shingles stay in registers during one loop over the lanes.
 _GROUP = 8
 
 
 def sign(data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
-    """A row of HASHES lanes for each text, all zero if and only if it has under MIN_WORDS words.
+    """Computes each text's signature: HASHES lanes, all zero if and only if it has under MIN_WORDS words.
 
-    Needs a few MB besides the result, however long a text is.
+    Memory: a few MB besides the result, however long a text is.
     """
     signatures = np.zeros((max(len(offsets) - 1, 0), HASHES), np.uint16)
     lowest = np.full(HASHES, _HIGHEST, np.uint32)
     shingles = np.empty(MIN_WORDS + BLOCK_WORDS, np.uint32)
     done = 0
-    # The overlap bridges blocks and shows that a text is long enough. A repeated shingle changes no minimum.
+    # The overlap keeps the shingles that cross blocks, and shows that a continued text has MIN_WORDS words.
+    # It repeats some shingles, which changes no minimum.
     for hashes, ends in word_blocks(data, offsets, overlap=MIN_WORDS):
         _sign_block(hashes, ends, shingles, lowest, signatures[done:])
         done += len(ends)
@@ -64,7 +64,7 @@ def _sign_block(
     lowest: NDArray[np.uint32],
     signatures: NDArray[np.uint16],
 ) -> None:
-    """Signs the texts that end in this block, and leaves in `lowest` the minima of the one that does not."""
+    """Computes the signatures of the texts that end in this block. `lowest` keeps the next text's minima."""
     for place in range(len(hashes) - SHINGLE_WORDS + 1):
         total = np.uint64(0)
         for word in range(SHINGLE_WORDS):
@@ -77,15 +77,15 @@ def _sign_block(
     for text in range(len(ends) + 1):
         end = ends[text] if text < len(ends) else np.int64(len(hashes))
         if end - start >= MIN_WORDS:
-            _lower(lowest, shingles, start, end - SHINGLE_WORDS + 1)
+            _update_minima(lowest, shingles, start, end - SHINGLE_WORDS + 1)
             if text < len(ends):
-                _store(lowest, signatures, text)
+                _store_signature(lowest, signatures, text)
         start = end
 
 
 @njit
-def _lower(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int, stop: int) -> None:
-    # The last group is filled up with repeats.
+def _update_minima(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int, stop: int) -> None:
+    # The last group is padded by repeating the last shingle.
     last = stop - 1
     for at in range(start, stop, _GROUP):
         a, b = shingles[at], shingles[min(at + 1, last)]
@@ -103,7 +103,7 @@ def _lower(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int,
 
 
 @njit
-def _store(lowest: NDArray[np.uint32], signatures: NDArray[np.uint16], text: int) -> None:
+def _store_signature(lowest: NDArray[np.uint32], signatures: NDArray[np.uint16], text: int) -> None:
     """Writes a text's row, with no lane zero, and resets `lowest` for the next text."""
     for lane in range(HASHES):
         mixed = np.uint32(lowest[lane] * np.uint32(0x9E3779B1))

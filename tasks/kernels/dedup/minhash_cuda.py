@@ -1,7 +1,7 @@
 """Launches minhash.cu through CuPy. The signatures are those of `minhash.sign`, so caches are shared.
 
-The device decodes, normalises, folds, splits and hashes. It hands back to the CPU kernel the texts in which
-neighbouring characters may compose or swap (that takes Unicode's sequential algorithm) and malformed ones.
+The device decodes, normalises, folds, splits and hashes. It leaves two kinds of text to the CPU: malformed
+ones, and those whose characters may compose or be reordered, which needs Unicode's sequential algorithm.
 """
 
 from functools import cache
@@ -34,10 +34,10 @@ _CONSTANTS = {
 }
 OPTIONS = ("-std=c++17", *(f"-D{name}={value}" for name, value in _CONSTANTS.items()))
 
-# The most device memory that a byte (which can be two words) and a text can need.
+# Memory: the most that the device needs for each byte (which can become two words) and for each text.
 _PER_BYTE = 18
 _PER_TEXT = 6 * HASHES + 64
-# The driver does not count as free what a memory pool holds ready, so there is always some room.
+# The driver does not report a memory pool's unused memory as free, so assume that there is at least this.
 _LEAST_ROOM = 32 << 20
 
 
@@ -54,17 +54,17 @@ class Signer:
 
     def sign(self, data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
         """As `minhash.sign`, in batches that take at most half of the free device memory."""
-        signatures, unsure = self.attempt(data, offsets)
-        if len(left := np.flatnonzero(unsure)):
+        signatures, needs_cpu = self.attempt(data, offsets)
+        if len(left := np.flatnonzero(needs_cpu)):
             texts = [data[offsets[text] : offsets[text + 1]] for text in left]
             signatures[left] = minhash.sign(np.concatenate(texts), np.cumsum([0, *map(len, texts)]))
         return signatures
 
     def attempt(self, data: Bytes, offsets: Offsets) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
-        """The device's signatures, and which of them are void: a text too large for it has none either."""
+        """The device's signatures, and a mask of the texts left to the CPU, such as those too large."""
         data, offsets = checked(data, offsets)
         count = len(offsets) - 1
-        signatures, unsure = np.zeros((count, HASHES), np.uint16), np.ones(count, bool)
+        signatures, needs_cpu = np.zeros((count, HASHES), np.uint16), np.ones(count, bool)
         room = max(self._cupy.cuda.runtime.memGetInfo()[0] // 2, _LEAST_ROOM)
         needed = offsets * _PER_BYTE + np.arange(count + 1) * _PER_TEXT
         start = 0
@@ -72,11 +72,11 @@ class Signer:
             stop = int(needed.searchsorted(needed[start] + room, "right")) - 1
             if stop > start:
                 texts = self._cupy.asarray(data[offsets[start] : offsets[stop]])
-                signatures[start:stop], unsure[start:stop] = map(
+                signatures[start:stop], needs_cpu[start:stop] = map(
                     self._cupy.asnumpy, self.launch(texts, offsets[start : stop + 1] - offsets[start])
                 )
             start = max(stop, start + 1)
-        return signatures, unsure
+        return signatures, needs_cpu
 
     def launch(self, data: Any, offsets: Offsets) -> tuple[Any, Any]:
         """Runs the kernels on bytes that are on the device, and leaves the results there."""
@@ -85,8 +85,8 @@ class Signer:
         segments, first_segments = int(firsts[-1]), cupy.asarray(firsts)
         texts = data, cupy.asarray(offsets), first_segments, np.int64(count), self._folds, self._expansions
 
-        counts, unsure = cupy.zeros(segments + 1, np.int64), cupy.zeros(count, np.uint32)
-        self._run("count_words", -(-segments // HASHES), *texts, self._contexts, counts, unsure)
+        counts, needs_cpu = cupy.zeros(segments + 1, np.int64), cupy.zeros(count, np.uint32)
+        self._run("count_words", -(-segments // HASHES), *texts, self._contexts, counts, needs_cpu)
         words_before = cupy.cumsum(counts)
         hashes = cupy.empty(int(words_before[-1]), np.uint64)
         self._run("hash_words", -(-segments // HASHES), *texts, words_before, hashes)
@@ -97,7 +97,7 @@ class Signer:
         self._run("lower_lanes", -(-len(hashes) // TILE), *words, self._weights, self._multipliers, lowest)
         signatures = cupy.empty((count, HASHES), np.uint16)
         self._run("store_lanes", count, lowest, first_words, signatures)
-        return signatures, unsure
+        return signatures, needs_cpu
 
     def _run(self, kernel: str, blocks: int, *arguments: Any) -> None:
         if blocks:

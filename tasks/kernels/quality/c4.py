@@ -1,9 +1,9 @@
-"""C4's walk over the lines of a page. Needs a copy of the page, and the tokens of one line."""
+"""C4's line filter. Memory: a copy of the page, and the tokens of one line."""
 
 import numpy as np
 from numba import njit
 
-from .char_flags import DIGIT, PUNCTUATION, SPACE, TERMINAL, CharFlags, Codes, line_end, stripped, trait
+from .char_flags import DIGIT, PUNCTUATION, SPACE, TERMINAL, Codes, Flags, flags_at, line_end, stripped
 from .splitting import ALL, START, STOP, split
 
 LOREM_IPSUM, JAVASCRIPT, POLICY, CURLY_BRACKET, CITATIONS, UNPUNCTUATED = (1 << bit for bit in range(6))
@@ -26,7 +26,7 @@ _ENDINGS = tuple(map(ord, "\"'"))
 
 
 @njit
-def _spells(codes: Codes, at: int, stop: int, mark: Codes) -> bool:
+def _starts_with(codes: Codes, at: int, stop: int, mark: Codes) -> bool:
     matched = 0
     while matched < len(mark) and at + matched < stop and codes[at + matched] == mark[matched]:
         matched += 1
@@ -34,48 +34,48 @@ def _spells(codes: Codes, at: int, stop: int, mark: Codes) -> bool:
 
 
 @njit
-def _citation(table: CharFlags, codes: Codes, at: int, stop: int) -> int:
-    """The length of the citation mark that opens at `at`, or 0."""
+def _citation_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
+    """The length of the citation mark, such as `[12]` or `[edit]`, that starts at `at`, or 0."""
     end = at + 1
-    while end < stop and trait(table, codes, end) & DIGIT:
+    while end < stop and flags_at(table, codes, end) & DIGIT:
         end += 1
     if end < stop and codes[end] == _CLOSE:
         return end + 1 - at
-    if _spells(codes, at, stop, _EDIT):
+    if _starts_with(codes, at, stop, _EDIT):
         return len(_EDIT)
-    return len(_NEEDED) if _spells(codes, at, stop, _NEEDED) else 0
+    return len(_NEEDED) if _starts_with(codes, at, stop, _NEEDED) else 0
 
 
 @njit
-def _words(table: CharFlags, line: Codes) -> tuple[int, int]:
-    """How many runs lie between spaces, and the length of the longest."""
+def _count_words(table: Flags, line: Codes) -> tuple[int, int]:
+    """The number of space-separated words, and the length of the longest."""
     words = longest = run = 0
     for at in range(len(line)):
-        run = (run + 1) * (trait(table, line, at) & SPACE == 0)
+        run = (run + 1) * (flags_at(table, line, at) & SPACE == 0)
         words, longest = words + (run == 1), max(longest, run)
     return words, longest
 
 
 @njit
-def _findings(table: CharFlags, line: Codes) -> int:
+def _broken_rules(table: Flags, line: Codes) -> int:
     found, head, tail, eight = 0, np.uint64(0), np.uint64(0), np.uint64(8)
     for code in line:
         found |= CURLY_BRACKET * (code == _CURLY)
-        small = min(code, 255) | 32 * (65 <= code <= 90)
-        head, tail = head << eight | tail >> np.uint64(56), tail << eight | np.uint64(small)
+        lowered = min(code, 255) | 32 * (65 <= code <= 90)
+        head, tail = head << eight | tail >> np.uint64(56), tail << eight | np.uint64(lowered)
         if _LAST_TWO[tail & np.uint64(0xFFFF)]:
             for n in range(len(_TAILS)):
                 if tail == _TAILS[n] and head & _MASKS[n] == _HEADS[n]:
                     found |= _FLAGS[n]
     last = len(line) - 1
-    ended = last >= 0 and (trait(table, line, last) & TERMINAL != 0 or line[last] in _ENDINGS)
+    ended = last >= 0 and (flags_at(table, line, last) & TERMINAL != 0 or line[last] in _ENDINGS)
     if not ended or (last > 1 and line[last] == line[last - 1] == line[last - 2] == _DOT):
         found |= UNPUNCTUATED
     return found
 
 
 @njit
-def _sentences(table: CharFlags, line: Codes) -> int:
+def _count_sentences(table: Flags, line: Codes) -> int:
     tokens, _ = split(table, line)
     sentences, ended = min(len(tokens), 1), False
     for at in range(len(tokens)):
@@ -88,30 +88,30 @@ def _sentences(table: CharFlags, line: Codes) -> int:
 
 @njit(cache=True, nogil=True)
 def keep_lines(
-    table: CharFlags, codes: Codes, rules: int, least_words: int, longest_word: int, enough: int
+    table: Flags, codes: Codes, rules: int, least_words: int, longest_word: int, enough: int
 ) -> tuple[Codes, int, int]:
-    """The lines that stay; their sentences, counted up to `enough`; the rule that drops the page."""
+    """Returns the kept lines, their sentences (counted up to `enough`), and any rule that drops the page."""
     kept, size, sentences, after = np.empty(len(codes) + 1, np.uint32), 0, 0, 0
     while after < len(codes):
         at = after
         stop, after = line_end(table, codes, at)
         at, stop = stripped(table, codes, at, stop)
-        words, longest = _words(table, codes[at:stop])
+        words, longest = _count_words(table, codes[at:stop])
         if words < least_words or longest > longest_word:
             continue
         end = size
         while at < stop:
-            skip = _citation(table, codes, at, stop) if codes[at] == _OPEN and rules & CITATIONS else 0
+            skip = _citation_length(table, codes, at, stop) if codes[at] == _OPEN and rules & CITATIONS else 0
             kept[end] = codes[at]
             at, end = at + max(skip, 1), end + (skip == 0)
-        found = _findings(table, kept[size:end]) & rules
+        found = _broken_rules(table, kept[size:end]) & rules
         if found & UNPUNCTUATED:
             continue
         if found & LOREM_IPSUM or (found & CURLY_BRACKET and not found & JAVASCRIPT):
             return kept[:0], sentences, LOREM_IPSUM if found & LOREM_IPSUM else CURLY_BRACKET
         if not found:
             if sentences < enough:
-                sentences += _sentences(table, kept[size:end])
+                sentences += _count_sentences(table, kept[size:end])
             kept[end], size = 10, end + 1
     start, stop = stripped(table, kept, 0, size)
     return kept[start:stop], sentences, 0

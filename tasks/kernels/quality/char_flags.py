@@ -1,4 +1,4 @@
-"""What the quality kernels need to know of each code point."""
+"""A table of bit flags for each code point, such as LETTER or SPACE, which the quality kernels look up."""
 
 import unicodedata
 from functools import cache
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from ..text.characters import ALONE, KIND_BITS, tables
 
 Codes = NDArray[np.uint32]
-CharFlags = NDArray[np.uint16]
+Flags = NDArray[np.uint16]
 
 SPACE, BREAK, LETTER, LOWER, UPPER, DIGIT, PUNCTUATION, TERMINAL = (1 << bit for bit in range(8))
 UNSPACED, QUOTE, EDGE, ICON, CURRENCY = (1 << bit for bit in range(8, 13))
 
-# All that lies beyond is Han, or not text.
+# Higher code points are Han or not text, so they share this one's flags.
 _LAST = 0x20000
 _BY_CATEGORY = {
     **dict.fromkeys(("Lo", "Lm"), LETTER | LOWER | UPPER),
@@ -40,15 +40,16 @@ _TERMINAL_NAMES = ("FULL STOP", "QUESTION MARK", "EXCLAMATION MARK", "DANDA", "I
 
 
 @cache
-def traits() -> CharFlags:
-    """Flags by code point, in 256 KB."""
+def traits() -> Flags:
+    """The flags, indexed by code point. Memory: 256 KB."""
     categories = list(map(unicodedata.category, map(chr, range(_LAST + 1))))
     table = np.array([_BY_CATEGORY.get(category, 0) for category in categories], np.uint16)
     for code in np.flatnonzero(table & PUNCTUATION).tolist():
         name = unicodedata.name(chr(code), "")
         if "INVERTED" not in name and any(part in name for part in _TERMINAL_NAMES):
-            # Only the ASCII full stop also ends abbreviations, so the splitter has rules of its own for it.
-            table[code] |= TERMINAL | EDGE * (code > 127)
+            table[code] |= TERMINAL
+            if code > 127:  # the ASCII full stop also ends abbreviations, so the splitter has rules for it
+                table[code] |= EDGE
     for flags, characters in _BY_CHARACTER.items():
         table[list(map(ord, characters))] |= flags
     table[tables().folds[: _LAST + 1] & ((1 << KIND_BITS) - 1) == ALONE] |= UNSPACED
@@ -57,27 +58,27 @@ def traits() -> CharFlags:
 
 
 def code_points(text: str) -> Codes:
-    """Writable, like the arrays that kernels return, since Numba would compile anew for a read-only one."""
+    """The array is writable, like those that kernels return, as Numba would recompile for a read-only one."""
     return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), np.uint32)
 
 
 @njit
-def trait(table: CharFlags, codes: Codes, at: int) -> int:
+def flags_at(table: Flags, codes: Codes, at: int) -> int:
     return table[min(codes[np.uint64(at)], np.uint32(_LAST))]
 
 
 @njit
-def stripped(table: CharFlags, codes: Codes, start: int, stop: int) -> tuple[int, int]:
-    while start < stop and trait(table, codes, start) & SPACE:
+def stripped(table: Flags, codes: Codes, start: int, stop: int) -> tuple[int, int]:
+    while start < stop and flags_at(table, codes, start) & SPACE:
         start += 1
-    while start < stop and trait(table, codes, stop - 1) & SPACE:
+    while start < stop and flags_at(table, codes, stop - 1) & SPACE:
         stop -= 1
     return start, stop
 
 
 @njit
-def line_end(table: CharFlags, codes: Codes, start: int) -> tuple[int, int]:
-    """Where the line stops and where the next starts, as `str.splitlines` has it."""
-    while start < len(codes) and not trait(table, codes, start) & BREAK:
+def line_end(table: Flags, codes: Codes, start: int) -> tuple[int, int]:
+    """Where the line stops and where the next starts, by the rules of `str.splitlines`."""
+    while start < len(codes) and not flags_at(table, codes, start) & BREAK:
         start += 1
     return start, start + 1 + (start + 1 < len(codes) and codes[start] == 13 and codes[start + 1] == 10)

@@ -1,9 +1,9 @@
-"""Counts of words and lines for the Gopher and FineWeb rules. These need no memory of their own."""
+"""Counts of words and lines for the Gopher and FineWeb rules. Memory: nothing is allocated."""
 
 import numpy as np
 from numba import njit
 
-from .char_flags import LETTER, PUNCTUATION, TERMINAL, UNSPACED, CharFlags, Codes, line_end, stripped, trait
+from .char_flags import LETTER, PUNCTUATION, TERMINAL, UNSPACED, Codes, Flags, flags_at, line_end, stripped
 from .splitting import ALL, ANY, START, STOP, Hashes, Tokens, token_hashes
 
 _STOP_WORDS = token_hashes("the be to of and that have with")
@@ -12,7 +12,7 @@ _DOT, _ELLIPSIS, _DASH, _BULLET = map(ord, ".…-•")
 
 @njit(cache=True, nogil=True)
 def count_words(tokens: Tokens, hashes: Hashes) -> tuple[int, int, int, int, int]:
-    """Words, their characters, tokens with a letter, stop words, and distinct stop words."""
+    """Counts words, their characters, tokens with a letter, stop words, and distinct stop words."""
     words = characters = lettered = stops = seen = distinct = 0
     for at in range(len(hashes)):
         if not tokens[at, ALL] & PUNCTUATION:
@@ -27,19 +27,19 @@ def count_words(tokens: Tokens, hashes: Hashes) -> tuple[int, int, int, int, int
 
 
 @njit(cache=True, nogil=True)
-def unspaced_share(table: CharFlags, codes: Codes) -> float:
+def unspaced_share(table: Flags, codes: Codes) -> float:
     """The share of letters that belong to scripts written without spaces."""
     letters = unspaced = 0
     for at in range(len(codes)):
-        flags = trait(table, codes, at)
+        flags = flags_at(table, codes, at)
         letters += flags & LETTER != 0
         unspaced += flags & (LETTER | UNSPACED) == LETTER | UNSPACED
     return unspaced / max(letters, 1)
 
 
 @njit(cache=True, nogil=True)
-def count_marked_lines(table: CharFlags, codes: Codes) -> tuple[int, int, int]:
-    """All lines, those that start with a bullet, and those that end in an ellipsis."""
+def count_marked_lines(table: Flags, codes: Codes) -> tuple[int, int, int]:
+    """Counts all lines, those that start with a bullet, and those that end in an ellipsis."""
     lines = bullets = ellipses = at = 0
     while at < len(codes):
         stop, after = line_end(table, codes, at)
@@ -53,8 +53,8 @@ def count_marked_lines(table: CharFlags, codes: Codes) -> tuple[int, int, int]:
 
 
 @njit(cache=True, nogil=True)
-def count_filled_lines(table: CharFlags, codes: Codes, short: int) -> tuple[int, int, int]:
-    """Lines that are not blank, those that end a sentence, and those of `short` characters or fewer."""
+def count_filled_lines(table: Flags, codes: Codes, short: int) -> tuple[int, int, int]:
+    """Counts non-blank lines, those that end a sentence, and those of `short` characters or fewer."""
     lines = ended = brief = at = 0
     while at < len(codes):
         start = at
@@ -63,7 +63,7 @@ def count_filled_lines(table: CharFlags, codes: Codes, short: int) -> tuple[int,
         first, last = stripped(table, codes, start, at)
         if first < last:
             lines += 1
-            ended += trait(table, codes, last - 1) & TERMINAL != 0
+            ended += flags_at(table, codes, last - 1) & TERMINAL != 0
             brief += at - start - (codes[at - 1] == 13) <= short
         at += 1
     return lines, ended, brief

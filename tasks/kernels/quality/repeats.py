@@ -1,17 +1,17 @@
-"""How much of a text repeats: lines, paragraphs and n-grams. Needs under 100 bytes a token or line."""
+"""Measures the repeated lines, paragraphs and n-grams of a text. Memory: under 100 bytes a token or line."""
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from .char_flags import SPACE, CharFlags, Codes, trait
+from .char_flags import SPACE, Codes, Flags, flags_at
 from .splitting import BASE, START, STOP, Hashes, Tokens
 
 _LONGEST_TOP, _LONGEST = 4, 10
 
 
 @njit
-def _new_table(entries: int) -> Hashes:
+def _new_hash_set(entries: int) -> Hashes:
     size = 16
     while size < 2 * entries:
         size *= 2
@@ -19,8 +19,8 @@ def _new_table(entries: int) -> Hashes:
 
 
 @njit
-def _enter(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
-    """The key's slot, and whether it was there already."""
+def _insert(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
+    """Adds a key to an open-addressing hash set. Returns its slot, and whether it was there already."""
     key, mask = key | np.uint64(1), np.uint64(len(keys) - 1)
     slot = ((key ^ key >> np.uint64(29)) * BASE >> np.uint64(32)) & mask
     while keys[slot] and keys[slot] != key:
@@ -31,17 +31,17 @@ def _enter(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
 
 
 @njit
-def _joined(first: np.uint64, second: np.uint64) -> np.uint64:
+def _extend_hash(first: np.uint64, second: np.uint64) -> np.uint64:
     return ((first ^ first >> np.uint64(31)) + second) * BASE
 
 
 @njit(cache=True, nogil=True)
-def repeated_parts(table: CharFlags, codes: Codes, breaks: int) -> tuple[int, int, int]:
-    """Cut at `breaks` line feeds or more in a row: the non-blank parts, the repeats, their length."""
+def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, int]:
+    """Splits at `breaks` or more line feeds. Counts non-blank parts, repeats, and the repeats' characters."""
     feeds = 1
     for code in codes:
         feeds += code == 10
-    keys = _new_table(feeds)
+    keys = _new_hash_set(feeds)
     parts = repeats = characters = at = 0
     while at < len(codes):
         start, value, flags = at, np.uint64(0), SPACE
@@ -49,11 +49,11 @@ def repeated_parts(table: CharFlags, codes: Codes, breaks: int) -> tuple[int, in
             code = codes[np.uint64(at)]
             if code == 10 and (breaks == 1 or at + 1 == len(codes) or codes[at + 1] == 10):
                 break
-            value, flags = _joined(value, np.uint64(code)), flags & trait(table, codes, at)
+            value, flags = _extend_hash(value, np.uint64(code)), flags & flags_at(table, codes, at)
             at += 1
         if not flags:
             parts += 1
-            if _enter(keys, value)[1]:
+            if _insert(keys, value)[1]:
                 repeats, characters = repeats + 1, characters + at - start
         while at < len(codes) and codes[at] == 10:
             at += 1
@@ -62,9 +62,9 @@ def repeated_parts(table: CharFlags, codes: Codes, breaks: int) -> tuple[int, in
 
 @njit(cache=True, nogil=True)
 def repeated_grams(tokens: Tokens, hashes: Hashes) -> NDArray[np.int64]:
-    """Characters by n: up to 4, in all copies of the commonest n-gram; from 5 to 10, in repeated n-grams.
+    """Item n counts the characters in all copies of the commonest n-gram (n <= 4) or in repeats (5 to 10).
 
-    Only where an n-gram repeats can a longer one, so each round looks at fewer places than the last.
+    An n-gram can only repeat where its first n - 1 tokens do, so each round checks fewer positions.
     """
     count, characters = len(hashes), np.zeros(_LONGEST + 1, np.int64)
     before = np.zeros(count + 1, np.int64)
@@ -74,14 +74,14 @@ def repeated_grams(tokens: Tokens, hashes: Hashes) -> NDArray[np.int64]:
     for n in range(2, min(count, _LONGEST) + 1):
         while left and places[left - 1] + n > count:
             left -= 1
-        keys = _new_table(left)
+        keys = _new_hash_set(left)
         copies = np.zeros(len(keys), np.int32)
         for i in range(left):
-            grams[i] = _joined(grams[i], hashes[places[i] + n - 1])
-            slots[i] = _enter(keys, grams[i])[0]
+            grams[i] = _extend_hash(grams[i], hashes[places[i] + n - 1])
+            slots[i] = _insert(keys, grams[i])[0]
             copies[slots[i]] += 1
         most, top, kept, skip_to = 1, 0, 0, 0
-        met = np.zeros(len(keys), np.bool_)
+        seen = np.zeros(len(keys), np.bool_)
         for i in range(left):
             at, slot = places[i], slots[i]
             if copies[slot] == 1:
@@ -89,9 +89,9 @@ def repeated_grams(tokens: Tokens, hashes: Hashes) -> NDArray[np.int64]:
             if copies[slot] > most:
                 most, top = copies[slot], at
             if at >= skip_to:
-                if met[slot]:
+                if seen[slot]:
                     characters[n], skip_to = characters[n] + before[at + n] - before[at], at + n
-                met[slot] = True
+                seen[slot] = True
             places[kept], grams[kept] = at, grams[i]
             kept += 1
         left = kept

@@ -1,7 +1,7 @@
 """Tokens as the quality rules count them: words, with punctuation split off as English tokenizers do.
 
 The published thresholds were tuned on spaCy's tokens, so this follows its conventions where they are common.
-Needs 25 bytes a character at most.
+A chunk is a run of characters between spaces. Memory: at most 25 bytes a character.
 """
 
 import numpy as np
@@ -18,9 +18,9 @@ from .char_flags import (
     QUOTE,
     SPACE,
     UPPER,
-    CharFlags,
     Codes,
-    trait,
+    Flags,
+    flags_at,
 )
 
 BASE = np.uint64(0x9E3779B97F4A7C15)
@@ -32,7 +32,7 @@ Hashes = NDArray[np.uint64]
 
 
 def token_hashes(words: str) -> Hashes:
-    """What `split` gives each of these words."""
+    """The hash that `split` gives to each of these space-separated words."""
     hashes = []
     for word in words.split():
         value = 0
@@ -60,7 +60,7 @@ def _hash(codes: Codes, start: int, stop: int) -> np.uint64:
 
 
 @njit
-def _among(codes: Codes, start: int, stop: int, known: Hashes) -> bool:
+def _is_one_of(codes: Codes, start: int, stop: int, known: Hashes) -> bool:
     if stop - start > 5:
         return False
     value, found = _hash(codes, start, stop), False
@@ -70,8 +70,8 @@ def _among(codes: Codes, start: int, stop: int, known: Hashes) -> bool:
 
 
 @njit
-def _prefix(table: CharFlags, codes: Codes, start: int, stop: int) -> int:
-    """The length of the token that comes off the front of a chunk of two characters or more."""
+def _prefix_length(table: Flags, codes: Codes, start: int, stop: int) -> int:
+    """The length of the token to split off the start of a chunk of two characters or more, or 0."""
     code = codes[start]
     if code == _DOT:
         end = start
@@ -79,14 +79,14 @@ def _prefix(table: CharFlags, codes: Codes, start: int, stop: int) -> int:
             end += 1
         return end - start if end - start > 1 else 0
     if code == _PLUS:
-        return 0 if trait(table, codes, start + 1) & DIGIT else 1
-    return 1 if trait(table, codes, start) & (EDGE | CURRENCY) or code in (_PERCENT, _EQUALS, 0xA7) else 0
+        return 0 if flags_at(table, codes, start + 1) & DIGIT else 1
+    return 1 if flags_at(table, codes, start) & (EDGE | CURRENCY) or code in (_PERCENT, _EQUALS, 0xA7) else 0
 
 
 @njit
-def _suffix(table: CharFlags, codes: Codes, start: int, stop: int) -> int:
-    """The length of the token that comes off its end."""
-    code, last, before = codes[stop - 1], trait(table, codes, stop - 1), trait(table, codes, stop - 2)
+def _suffix_length(table: Flags, codes: Codes, start: int, stop: int) -> int:
+    """The length of the token to split off the end of a chunk of two characters or more, or 0."""
+    code, last, before = codes[stop - 1], flags_at(table, codes, stop - 1), flags_at(table, codes, stop - 2)
     if last & EDGE or (before & DIGIT and (last & CURRENCY or code in (_PLUS, _PERCENT))):
         return 1
     at = stop - 1
@@ -95,23 +95,23 @@ def _suffix(table: CharFlags, codes: Codes, start: int, stop: int) -> int:
             at -= 1
         if at < stop - 1:
             return stop - at
-        if (stop - start == 2 and before & LETTER) or _among(codes, start, at, _ABBREVIATIONS):
+        if (stop - start == 2 and before & LETTER) or _is_one_of(codes, start, at, _ABBREVIATIONS):
             return 0
-        capitals = at - start > 1 and before & trait(table, codes, at - 2) & UPPER
+        capitals = at - start > 1 and before & flags_at(table, codes, at - 2) & UPPER
         closed = before & (LOWER | DIGIT | EDGE) or codes[at - 1] in (_PERCENT, _DASH, _PLUS)
         return 1 if capitals or closed else 0
-    while at >= start and at > stop - 5 and trait(table, codes, at) & LETTER:
+    while at >= start and at > stop - 5 and flags_at(table, codes, at) & LETTER:
         at -= 1
-    if at > start and codes[at] in (_APOSTROPHE, 0x2019) and _among(codes, at + 1, stop, _CONTRACTIONS):
+    if at > start and codes[at] in (_APOSTROPHE, 0x2019) and _is_one_of(codes, at + 1, stop, _CONTRACTIONS):
         return stop - at + (1 if code == ord("t") else 0)
-    if at >= start and trait(table, codes, at) & DIGIT and _among(codes, at + 1, stop, _UNITS):
+    if at >= start and flags_at(table, codes, at) & DIGIT and _is_one_of(codes, at + 1, stop, _UNITS):
         return stop - at - 1
     return 0
 
 
 @njit
-def _is_address(table: CharFlags, codes: Codes, start: int, stop: int) -> bool:
-    """A URL or an e-mail address: a dot and two small letters or more, then the end, a path or a port."""
+def _is_address(table: Flags, codes: Codes, start: int, stop: int) -> bool:
+    """A URL or e-mail address has a dot, two or more lowercase letters, then its end, a path or a port."""
     letters = -1
     for at in range(start + 1, stop):
         code = codes[at]
@@ -120,15 +120,15 @@ def _is_address(table: CharFlags, codes: Codes, start: int, stop: int) -> bool:
         if code == _DOT:
             letters = 0 if codes[at - 1] != _DOT else -1
         else:
-            letters = letters + 1 if letters >= 0 and trait(table, codes, at) & LOWER else -1
+            letters = letters + 1 if letters >= 0 and flags_at(table, codes, at) & LOWER else -1
     return letters >= 2
 
 
 @njit
-def _infix(table: CharFlags, codes: Codes, at: int, stop: int) -> int:
-    """The length of the token that parts a word at `at`, which is not its first character."""
+def _infix_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
+    """The length of the separator token at `at`, or 0. `at` is never the chunk's first character."""
     code, end = codes[at], at + 1
-    if code == 0x2026 or trait(table, codes, at) & ICON:
+    if code == 0x2026 or flags_at(table, codes, at) & ICON:
         return 1
     while code in (_DOT, _DASH) and end < stop and codes[end] == code and (code == _DOT or end < at + 3):
         end += 1
@@ -136,27 +136,27 @@ def _infix(table: CharFlags, codes: Codes, at: int, stop: int) -> int:
         return end - at
     if end == stop:
         return 0
-    before, after = trait(table, codes, at - 1), trait(table, codes, end)
+    before, after = flags_at(table, codes, at - 1), flags_at(table, codes, end)
     if code == _DOT:
         return 1 if before & (LOWER | QUOTE) and after & (UPPER | QUOTE) else 0
     if code in (_PLUS, _DASH, ord("*"), ord("^")) and before & after & DIGIT:
         return end - at
     if code == _COMMA:
         return 1 if before & after & LETTER else 0
-    parts = code in (_DASH, 0x2013, 0x2014, ord("~"), _COLON, ord("<"), ord(">"), _EQUALS, _SLASH)
-    return end - at if parts and before & (LETTER | DIGIT) and after & LETTER else 0
+    separates = code in (_DASH, 0x2013, 0x2014, ord("~"), _COLON, ord("<"), ord(">"), _EQUALS, _SLASH)
+    return end - at if separates and before & (LETTER | DIGIT) and after & LETTER else 0
 
 
 @njit
-def _mark_cuts(table: CharFlags, codes: Codes, start: int, stop: int, cuts: NDArray[np.bool_]) -> None:
+def _mark_cuts(table: Flags, codes: Codes, start: int, stop: int, cuts: NDArray[np.bool_]) -> None:
     while stop - start > 1:
-        size = _prefix(table, codes, start, stop)
+        size = _prefix_length(table, codes, start, stop)
         if not size:
             break
         start += size
         cuts[start] = True
     while stop - start > 1:
-        size = _suffix(table, codes, start, stop)
+        size = _suffix_length(table, codes, start, stop)
         if not size:
             break
         stop -= size
@@ -164,21 +164,21 @@ def _mark_cuts(table: CharFlags, codes: Codes, start: int, stop: int, cuts: NDAr
     if not _is_address(table, codes, start, stop):
         at = start + 1
         while at < stop:
-            size = 0 if trait(table, codes, at) & LETTER else _infix(table, codes, at, stop)
+            size = 0 if flags_at(table, codes, at) & LETTER else _infix_length(table, codes, at, stop)
             if size:
                 cuts[at] = cuts[at + size] = True
             at += max(size, 1)
 
 
 @njit(cache=True, nogil=True)
-def split(table: CharFlags, codes: Codes) -> tuple[Tokens, Hashes]:
+def split(table: Flags, codes: Codes) -> tuple[Tokens, Hashes]:
     tokens, hashes = np.empty((len(codes), 4), np.int32), np.empty(len(codes), np.uint64)
     cuts = np.zeros(len(codes) + 1, np.bool_)
     count = at = marked = 0
     while at < len(codes):
         start, value, some, every = at, np.uint64(0), 0, 0xFFFF
         while at < len(codes):
-            flags = trait(table, codes, at)
+            flags = flags_at(table, codes, at)
             if flags & SPACE or (start < at < marked and cuts[at]):
                 break
             value, some, every = (value + codes[np.uint64(at)]) * BASE, some | flags, every & flags

@@ -1,4 +1,4 @@
-"""What the word kernels need to know of each code point, as tables built from Python's Unicode data."""
+"""Lookup tables by code point for the word kernels, built from Python's Unicode data."""
 
 from functools import cache, partial
 from typing import NamedTuple
@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 CODE_POINTS = 0x110000
 
-# A fold is `value << KIND_BITS | kind`. The value is the folded code point, except that for SEVERAL it is
-# a place in `expansions`, where the folds of the parts follow one another up to an END.
+# A fold is a character after NFKC and case folding, stored as `code point << KIND_BITS | kind`. A GAP lies
+# between words, a LETTER is part of one, and an ALONE is a whole word. A character that becomes SEVERAL has
+# an index into `expansions` instead of a code point; the folds of its parts run from there up to an END.
 GAP, LETTER, ALONE, SEVERAL = range(4)
 KIND_BITS = 2
 END = SEVERAL
 
-# A context holds the combining classes of the first and the last part of a character, and two flags:
-# whether it may compose with something that follows it, and with something before it.
+# A context holds the combining classes of the first and the last part of a decomposed character, and two
+# flags: TAKES if it may compose with a later character, and JOINS if it may compose with an earlier one.
 CLASS_BITS = 8
 TAKES = 1 << 2 * CLASS_BITS
 JOINS = TAKES << 1
@@ -30,8 +31,8 @@ _UNSPACED = (
     (0x3400, 0xA000),
     (0x20000, 0x40000),
 )
-# The rest is Han that never changes, unassigned or private; asking about it would only cost time.
-_VARIED = ((0, 0x3400), (0xA000, 0x20000), (0x2F800, 0x30000), (0xE0000, 0xE1000))
+# Only these ranges are looked up, to save time. The rest is unassigned, private, or Han that never changes.
+_LOOKED_UP = ((0, 0x3400), (0xA000, 0x20000), (0x2F800, 0x30000), (0xE0000, 0xE1000))
 
 
 class Tables(NamedTuple):
@@ -42,8 +43,8 @@ class Tables(NamedTuple):
 
 @cache
 def tables() -> Tables:
-    """Folds and contexts are indexed by code point. Most of their 9 MB is never touched."""
-    codes = np.concatenate([np.arange(*span, dtype=np.uint32) for span in _VARIED])
+    """Folds and contexts are indexed by code point. Memory: 9 MB, most of which is never touched."""
+    codes = np.concatenate([np.arange(*limits, dtype=np.uint32) for limits in _LOOKED_UP])
     characters = "".join(map(chr, codes.tolist()))
     in_words = np.fromiter((category(c)[0] in "LNM" for c in characters), bool, len(codes))
     decomposed = {

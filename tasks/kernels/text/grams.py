@@ -1,4 +1,4 @@
-"""Hashes of short runs of words, and the search for known ones. Only the results need memory."""
+"""Hashes word n-grams, and searches texts for known ones. Memory: only the results."""
 
 import numpy as np
 from numba import njit
@@ -10,7 +10,7 @@ SHORTEST, LONGEST = 8, 13
 
 
 @njit
-def _extended(gram: np.uint64, word: np.uint64) -> np.uint64:
+def _extend_hash(gram: np.uint64, word: np.uint64) -> np.uint64:
     return ((gram ^ gram >> np.uint64(31)) + word) * BASE
 
 
@@ -19,14 +19,14 @@ def gram_hashes(words: Hashes, starts: Offsets, sizes: Offsets) -> Hashes:
     grams = np.zeros(len(starts), np.uint64)
     for n in range(len(starts)):
         for at in range(starts[n], starts[n] + sizes[n]):
-            grams[n] = _extended(grams[n], words[at])
+            grams[n] = _extend_hash(grams[n], words[at])
     return grams
 
 
-def sieve_of(openings: Hashes) -> NDArray[np.bool_]:
-    """Marks the hashes of the known grams' first SHORTEST words, in up to 16 bytes for each."""
-    sieve = np.zeros(1 << (8 * len(openings)).bit_length(), np.bool_)
-    sieve[(openings >> np.uint64(32)) & np.uint64(len(sieve) - 1)] = True
+def sieve_of(prefixes: Hashes) -> NDArray[np.bool_]:
+    """A one-hash Bloom filter of the known n-grams' first SHORTEST words. Memory: up to 16 bytes for each."""
+    sieve = np.zeros(1 << (8 * len(prefixes)).bit_length(), np.bool_)
+    sieve[(prefixes >> np.uint64(32)) & np.uint64(len(sieve) - 1)] = True
     return sieve
 
 
@@ -34,9 +34,9 @@ def sieve_of(openings: Hashes) -> NDArray[np.bool_]:
 def first_known(
     words: Hashes, ends: Offsets, sieve: NDArray[np.bool_], known: Hashes, shared: NDArray[np.bool_]
 ) -> Offsets:
-    """For each text that ends in `words`, and for the rest: the place in `known` of a gram it holds, or -1.
+    """For each text, the index in `known` of an n-gram that it contains, or -1.
 
-    It is the first gram that is not `shared`, or else the first.
+    It is the first that is not `shared`, or else the first. The words after the last end count as a text.
     """
     found, start, mask = np.full(len(ends) + 1, -1), 0, np.uint64(len(sieve) - 1)
     for text in range(len(found)):
@@ -44,14 +44,14 @@ def first_known(
         for at in range(start, end - SHORTEST + 1):
             gram = np.uint64(0)
             for size in range(SHORTEST):
-                gram = _extended(gram, words[at + size])
+                gram = _extend_hash(gram, words[at + size])
             if not sieve[gram >> np.uint64(32) & mask]:
                 continue
             for after in range(at + SHORTEST, min(at + LONGEST, end) + 1):
                 place = np.searchsorted(known[:-1], gram)
                 if known[place] == gram and (found[text] < 0 or (shared[found[text]] and not shared[place])):
                     found[text] = place
-                gram = _extended(gram, words[min(after, end - 1)])
+                gram = _extend_hash(gram, words[min(after, end - 1)])
             if found[text] >= 0 and not shared[found[text]]:
                 break
         start = end

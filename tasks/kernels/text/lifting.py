@@ -1,7 +1,7 @@
-"""Lifting one field's string out of JSON lines as UTF-8, so that it never becomes a Python string.
+"""Extracts ("lifts") one string field from JSON lines as UTF-8, without making a Python string of it.
 
-What remains of a line has `""` in its place, and is valid JSON only if the line was. So a real parser still
-judges all else. This kernel gives up on whatever is unusual, and leaves the verdict to that parser too.
+The rest of each line, with `""` in the string's place, is valid JSON only if the line was, so a real parser
+still validates it. On anything unusual the kernel gives up, and that parser reads the whole line.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .words import Bytes, Offsets
 
-Eights = NDArray[np.uint64]
+WideView = NDArray[np.uint64]
 
 _QUOTE, _BACKSLASH, _COLON, _SPACE, _U = b'"\\: u'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
@@ -20,8 +20,8 @@ _ONES, _HIGHS, _QUOTES, _BACKSLASHES = (np.uint64(0x0101010101010101 * n) for n 
 
 _ESCAPES = np.zeros(256, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
-_DIGITS = np.full(256, -1, np.int64)
-_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_HEX_DIGITS = np.full(256, -1, np.int64)
+_HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
 class Lifted(NamedTuple):
@@ -33,7 +33,7 @@ class Lifted(NamedTuple):
 
 
 def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted | None:
-    """None unless every line has the string `field` at its top level. Needs twice the lines' bytes."""
+    """Returns None unless every line has the string `field` at its top level. Memory: twice `lines`."""
     if len(lines) < 8:
         return None
     data, size, count = np.frombuffer(lines, np.uint8), len(lines) + 8, len(starts)
@@ -45,26 +45,26 @@ def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted 
         np.zeros(count + 1, np.int64),
     )
     key = np.frombuffer(field, np.uint8)
-    return found if _lift(data, _eights(data), starts, stops, key, _eights(found.data), *found) else None
+    return found if _lift(data, _wide(data), starts, stops, key, _wide(found.data), *found) else None
 
 
 def warm() -> None:
     lift(b"a", b'{"a": ""}', np.array([0]), np.array([9]))
 
 
-def _eights(data: Bytes) -> Eights:
-    """The eight bytes from each position on, as one number."""
+def _wide(data: Bytes) -> WideView:
+    """A view in which item i is the eight bytes from position i, as one integer."""
     return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
 
 
 @njit(cache=True, nogil=True)
 def _lift(
     data: Bytes,
-    eights: Eights,
+    wide: WideView,
     starts: Offsets,
     stops: Offsets,
     key: Bytes,
-    out_eights: Eights,
+    out_wide: WideView,
     out: Bytes,
     offsets: Offsets,
     characters: Offsets,
@@ -76,13 +76,13 @@ def _lift(
         begin = _next_value(data, start, stop, key, 0)
         if not 0 <= begin < stop or data[begin] != _QUOTE:
             return False
-        end, written = _unescape(data, eights, begin + 1, stop, out, out_eights, offsets[line])
-        if end < 0 or not _well_formed(data, begin + 1, end + 1):
+        end, written = _unescape(data, wide, begin + 1, stop, out, out_wide, offsets[line])
+        if end < 0 or not _is_valid_utf8(data, begin + 1, end + 1):
             return False
-        # Of a key that comes twice, parsers take the last.
+        # Give up if the key comes again, because parsers would take the later value.
         if _next_value(data, end + 1, stop, key, 1) >= 0:
             return False
-        offsets[line + 1], characters[line] = written, _characters(out, offsets[line], written)
+        offsets[line + 1], characters[line] = written, _count_characters(out, offsets[line], written)
         place = rest_offsets[line]
         for first, beyond in (start, begin + 1), (end, stop):
             for at in range(first, beyond):
@@ -94,7 +94,7 @@ def _lift(
 
 @njit
 def _next_value(data: Bytes, at: int, stop: int, key: Bytes, depth: int) -> int:
-    """Where the value of `key` begins: -1 if nowhere, `stop` if a key with escapes might be it."""
+    """Where the value of `key` begins. Returns -1 if it is absent, and `stop` at a key with escapes."""
     while at < stop:
         byte = data[at]
         at += 1
@@ -128,13 +128,13 @@ def _after_spaces(data: Bytes, at: int, stop: int) -> int:
 
 @njit
 def _unescape(
-    data: Bytes, eights: Eights, at: int, stop: int, out: Bytes, out_eights: Eights, place: int
+    data: Bytes, wide: WideView, at: int, stop: int, out: Bytes, out_wide: WideView, place: int
 ) -> tuple[int, int]:
-    """Returns the place of the closing quote, or -1, and how far `out` is filled."""
+    """Copies a JSON string to `out`. Returns where its closing quote is (or -1), and its end in `out`."""
     while at < stop:
         if at + 8 <= stop:
-            eight = out_eights[np.uint64(place)] = eights[np.uint64(at)]
-            # The high bit of the first quote or backslash, and perhaps of later bytes.
+            eight = out_wide[np.uint64(place)] = wide[np.uint64(at)]
+            # `marks` gets the high bit of the first quote or backslash, and perhaps of later bytes.
             quotes, backslashes = eight ^ _QUOTES, eight ^ _BACKSLASHES
             marks = (quotes - _ONES | backslashes - _ONES) & ~eight & _HIGHS
             if not marks:
@@ -154,27 +154,27 @@ def _unescape(
             at, place = at + 2, place + 1
         else:
             code, at = _code_point(data, at, stop)
-            if not _size(code):
+            if not _utf8_length(code):
                 break
             place += _encode(code, out, place)
     return -1, place
 
 
 @njit
-def _well_formed(data: Bytes, start: int, stop: int) -> bool:
-    """Whether this is strict UTF-8 without controls, judging each byte by the three before it. No branch."""
+def _is_valid_utf8(data: Bytes, start: int, stop: int) -> bool:
+    """Whether this is strict UTF-8 without control characters. Branch-free: it looks three bytes back."""
     wrong = False
     for at in range(start, stop):
         byte, last = data[np.uint64(at)], data[np.uint64(at - 1)]
-        due = (last >= 0xC0) | (data[np.uint64(at - 2)] >= 0xE0) | (data[np.uint64(at - 3)] >= 0xF0)
-        wrong |= (due != (byte & 0xC0 == 0x80)) | (byte < _SPACE) | (byte & 0xFE == 0xC0) | (byte > 0xF4)
+        inside = (last >= 0xC0) | (data[np.uint64(at - 2)] >= 0xE0) | (data[np.uint64(at - 3)] >= 0xF0)
+        wrong |= (inside != (byte & 0xC0 == 0x80)) | (byte < _SPACE) | (byte & 0xFE == 0xC0) | (byte > 0xF4)
         wrong |= (last == 0xE0) & (byte < 0xA0) | (last == 0xF0) & (byte < 0x90)  # overlong
-        wrong |= (last == 0xED) & (byte >= 0xA0) | (last == 0xF4) & (byte >= 0x90)  # no character
+        wrong |= (last == 0xED) & (byte >= 0xA0) | (last == 0xF4) & (byte >= 0x90)  # surrogate, or too high
     return not wrong
 
 
 @njit
-def _characters(data: Bytes, start: int, stop: int) -> int:
+def _count_characters(data: Bytes, start: int, stop: int) -> int:
     count = np.uint32(0)
     for at in range(start, stop):
         count = np.uint32(count + (data[np.uint64(at)] & 0xC0 != 0x80))
@@ -182,8 +182,8 @@ def _characters(data: Bytes, start: int, stop: int) -> int:
 
 
 @njit
-def _size(code: int) -> int:
-    """In UTF-8; 0 for what it cannot hold."""
+def _utf8_length(code: int) -> int:
+    """The code point's length in UTF-8, or 0 if it cannot be encoded."""
     if not 0 <= code <= 0x10FFFF or 0xD800 <= code < 0xE000:
         return 0
     return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
@@ -191,27 +191,27 @@ def _size(code: int) -> int:
 
 @njit
 def _code_point(data: Bytes, at: int, stop: int) -> tuple[int, int]:
-    """What the `\\u` escape here, or a pair of them, stands for, and the position after it."""
-    code, low = _unit(data, at, stop), _unit(data, at + 6, stop)
+    """Decodes a `\\u` escape or a surrogate pair of them. Returns the code point and the next position."""
+    code, low = _utf16_unit(data, at, stop), _utf16_unit(data, at + 6, stop)
     if 0xD800 <= code < 0xDC00 and 0xDC00 <= low < 0xE000:
         return 0x10000 + (code - 0xD800 << 10) + low - 0xDC00, at + 12
     return code, at + 6
 
 
 @njit
-def _unit(data: Bytes, at: int, stop: int) -> int:
-    """Negative unless there is a `\\u` and four digits here."""
+def _utf16_unit(data: Bytes, at: int, stop: int) -> int:
+    """The value of the `\\uXXXX` escape at `at`, or a negative number if there is none."""
     if at + 6 > stop or data[at] != _BACKSLASH or data[at + 1] != _U:
         return -1
     code = 0
     for step in range(2, 6):
-        code = code << 4 | _DIGITS[data[at + step]]
+        code = code << 4 | _HEX_DIGITS[data[at + step]]
     return code
 
 
 @njit
 def _encode(code: int, out: Bytes, place: int) -> int:
-    size = _size(code)
+    size = _utf8_length(code)
     for step in range(size - 1, 0, -1):
         out[place + step] = 0x80 | code & 0x3F
         code >>= 6

@@ -1,9 +1,9 @@
-"""The one definition of words: after NFKC and case folding, runs of letters, digits and marks,
-and in scripts written without spaces, each character.
+"""Splits texts into words and hashes them. After NFKC and case folding, a word is a run of letters, digits
+and marks, or a single character in scripts that are written without spaces.
 
 A batch of texts is `data`, their UTF-8 back to back, and `offsets`: text i is data[offsets[i]:offsets[i+1]].
 A first pass finds the few places where normalising depends on a neighbour, and has Python normalise those.
-After it a table gives each character's folded form on its own, so a text can be entered anywhere.
+After that, a table folds each character independently, so a text can be cut into blocks anywhere.
 
 A word's hash starts at 0 and becomes `(hash + code point) * BASE`, modulo 2**64, with each folded character.
 Its low bits are not mixed.
@@ -34,12 +34,12 @@ BASE = np.uint64(0x9E3779B97F4A7C15)
 
 # Small enough for a block's hashes to stay in the processor's cache.
 _BLOCK_BYTES = 1 << 17
-# Sorting a pile of marks takes quadratic time, so one far taller than any language needs is cut up.
-_PILE_BYTES = 1024
-# Places this close are normalised in one call.
+# Sorting combining marks takes quadratic time, so a run far longer than any language needs is cut up.
+_CLUSTER_BYTES = 1024
+# Ranges this close together are normalised in one call.
 _NEAR_BYTES = 64
-# A block may run on to the end of a pile, and the squared katakana for "kilometre" is 6 words in 3 bytes.
-BLOCK_WORDS = 2 * (_BLOCK_BYTES + 2 * _PILE_BYTES)
+# A block may extend to the end of a cluster, and 3 bytes can be 6 words (the squared katakana "kilometre").
+BLOCK_WORDS = 2 * (_BLOCK_BYTES + 2 * _CLUSTER_BYTES)
 
 _KIND_MASK = (1 << KIND_BITS) - 1
 _CLASS_MASK = (1 << CLASS_BITS) - 1
@@ -50,7 +50,7 @@ Offsets = NDArray[np.int64]
 
 
 def word_hashes(data: Bytes, offsets: Offsets) -> tuple[Hashes, Offsets]:
-    """The hash of every word, and offsets into the hashes by text. Peaks at 16 bytes a word."""
+    """The hash of every word, and each text's offset into the hashes. Memory: 16 bytes a word at the peak."""
     hashes, word_offsets, count = [np.empty(0, np.uint64)], [np.zeros(1, np.int64)], 0
     for block, ends in word_blocks(data, offsets):
         hashes.append(block.copy())
@@ -60,58 +60,58 @@ def word_hashes(data: Bytes, offsets: Offsets) -> tuple[Hashes, Offsets]:
 
 
 def word_blocks(data: Bytes, offsets: Offsets, overlap: int = 0) -> Iterator[tuple[Hashes, Offsets]]:
-    """At most BLOCK_WORDS new word hashes at a time, with the places among them at which texts end.
+    """Yields at most BLOCK_WORDS new word hashes at a time, with the indices at which texts end among them.
 
-    Words after the last end belong to a text that goes on: the next block starts by repeating its last
-    `overlap` words, and overwrites this one. Needs a few MB, however long a text is.
+    Words after the last end belong to an unfinished text, and the next block repeats the last `overlap` of
+    them. Each block overwrites the one before. Memory: a few MB, however long a text is.
     """
     folds, expansions, _ = tables()
     hashes = np.empty(overlap + BLOCK_WORDS, np.uint64)
     unfinished, count = np.zeros(2, np.uint64), 0
     for block, ends in _composed_blocks(data, offsets):
         count = _hash_words(block, ends, folds, expansions, unfinished, hashes, count)
-        going_on = hashes[max(ends[-1] if len(ends) else 0, count - overlap) : count].copy()
+        carried = hashes[max(ends[-1] if len(ends) else 0, count - overlap) : count].copy()
         yield hashes[:count], ends
-        count = len(going_on)
-        hashes[:count] = going_on
+        count = len(carried)
+        hashes[:count] = carried
 
 
 def checked(data: Bytes, offsets: Offsets) -> tuple[Bytes, Offsets]:
-    """A batch as the kernels take it. They do not check bounds themselves."""
-    data, offsets = _frozen(data, np.uint8), _frozen(offsets, np.int64)
+    """Validates a batch and converts it to the kernels' types, since the kernels do not check bounds."""
+    data, offsets = _read_only(data, np.uint8), _read_only(offsets, np.int64)
     if not len(offsets) or offsets[0] < 0 or offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
         raise ValueError(f"Expected one more offset than texts, in ascending order from 0 to {len(data)}.")
     return data, offsets
 
 
 def _composed_blocks(data: Bytes, offsets: Offsets) -> Iterator[tuple[Bytes, Offsets]]:
-    """Blocks in which NFKC of each character in turn is NFKC of the text, and where texts end in them."""
+    """Yields blocks that can be normalised one character at a time, and where texts end in them."""
     data, offsets = checked(data, offsets)
-    spans = np.empty((_BLOCK_BYTES, 2), np.int64)
+    ranges = np.empty((_BLOCK_BYTES, 2), np.int64)
     start, ends = int(offsets[0]), offsets[1:]
     while len(ends):
-        stop, found = _find_spans(data, start, ends, tables().contexts, spans)
+        stop, found = _find_ranges(data, start, ends, tables().contexts, ranges)
         texts = ends.searchsorted(stop, "right")
         block = data[start:stop], ends[:texts] - start
-        yield _normalised(*block, spans[:found] - start) if found else block
+        yield _normalised(*block, ranges[:found] - start) if found else block
         start, ends = stop, ends[texts:]
 
 
-def _normalised(data: Bytes, ends: Offsets, spans: NDArray[np.int64]) -> tuple[Bytes, Offsets]:
+def _normalised(data: Bytes, ends: Offsets, ranges: NDArray[np.int64]) -> tuple[Bytes, Offsets]:
     source, result = data.tobytes(), bytearray()
     copied, growth = 0, [0]
-    for start, stop in spans.tolist():
-        span = source[start:stop].decode("utf-8", "surrogatepass")
+    for start, stop in ranges.tolist():
+        text = source[start:stop].decode("utf-8", "surrogatepass")
         result += source[copied:start]
-        result += unicodedata.normalize("NFKC", span).encode("utf-8", "surrogatepass")
+        result += unicodedata.normalize("NFKC", text).encode("utf-8", "surrogatepass")
         copied = stop
         growth.append(len(result) - stop)
     result += source[copied:]
-    return _frozen(result, np.uint8), ends + np.array(growth)[spans[:, 1].searchsorted(ends, "right")]
+    return _read_only(result, np.uint8), ends + np.array(growth)[ranges[:, 1].searchsorted(ends, "right")]
 
 
-def _frozen(values: np.ndarray | bytearray, dtype: type) -> np.ndarray:
-    """Numba compiles anew for each layout and for writable arrays, so the kernels get only one kind."""
+def _read_only(values: np.ndarray | bytearray, dtype: type) -> np.ndarray:
+    """Numba recompiles for each memory layout and for writable arrays, so the kernels get only one kind."""
     view: np.ndarray = np.require(values, dtype, ["C", "A"]).view()
     view.flags.writeable = False
     return view
@@ -149,12 +149,12 @@ def _eight_ascii(data: Bytes, position: int) -> bool:
 
 
 @njit(cache=True, nogil=True)
-def _find_spans(
-    data: Bytes, position: int, ends: Offsets, contexts: NDArray[np.uint32], spans: NDArray[np.int64]
+def _find_ranges(
+    data: Bytes, position: int, ends: Offsets, contexts: NDArray[np.uint32], ranges: NDArray[np.int64]
 ) -> tuple[int, int]:
-    """Lists the ranges of one block that may compose or be reordered. Returns its stop, and their count.
+    """Lists the ranges of one block that NFKC may compose or reorder. Returns the block's end and the count.
 
-    A cluster is a character and those after it that may depend on it. Blocks and spans hold whole clusters.
+    A cluster is a character and those after it that may depend on it. Blocks and ranges hold whole clusters.
     """
     stop, count = position + _BLOCK_BYTES, 0
     for end in ends:
@@ -164,24 +164,24 @@ def _find_spans(
         last_class, takes, changes = 0, False, False
         while position < end:
             if data[np.uint64(position)] < 0x80:
-                # Of a run of ASCII, only the last character can be what another depends on.
+                # In a run of ASCII, only the last character can combine with what follows.
                 while position + 8 < min(end, stop) and _eight_ascii(data, position + 1):
                     position += 8
             code, after = _decode(data, position, end)
             context = int(np.int64(contexts[np.uint64(code)]))
             first_class = context & _CLASS_MASK
             depends = context & (JOINS | _CLASS_MASK)
-            if not depends or position - cluster >= _PILE_BYTES:
+            if not depends or position - cluster >= _CLUSTER_BYTES:
                 if position >= stop:
                     return position, count
                 cluster, takes, changes = position, False, False
                 if depends:
                     barrier = position
             elif changes or 0 < first_class < last_class or (takes and context & JOINS):
-                if not count or spans[count - 1, 1] <= max(barrier, cluster - _NEAR_BYTES):
-                    spans[count, 0] = cluster
+                if not count or ranges[count - 1, 1] <= max(barrier, cluster - _NEAR_BYTES):
+                    ranges[count, 0] = cluster
                     count += 1
-                spans[count - 1, 1] = after
+                ranges[count - 1, 1] = after
                 changes = True
             takes |= context & TAKES != 0
             last_class = context >> CLASS_BITS & _CLASS_MASK
@@ -190,10 +190,10 @@ def _find_spans(
 
 
 @njit
-def _take(
+def _add_fold(
     fold: int, word: np.uint64, inside: np.uint64, hashes: Hashes, count: np.uint64
 ) -> tuple[np.uint64, np.uint64, np.uint64]:
-    """Adds a letter to the word, or ends the word. No branch: a processor cannot guess where words end."""
+    """Adds a letter to the word, or ends the word. Branch-free, as a CPU cannot predict where words end."""
     letter = np.uint64(fold & LETTER)
     hashes[count] = word
     word = (word + np.uint64(fold >> KIND_BITS)) * (BASE * letter)
@@ -210,9 +210,9 @@ def _hash_words(
     hashes: Hashes,
     first: int,
 ) -> np.int64:
-    """Fills `hashes` from `first` and returns how far, turning `ends` from bytes into words.
+    """Fills `hashes` from index `first` and returns the new end. Converts `ends` from bytes to word indices.
 
-    A word that the block leaves open waits in `unfinished`.
+    If the block stops inside a word, `unfinished` carries that word's state to the next call.
     """
     word, inside, count = unfinished[0], unfinished[1], np.uint64(first)
     position = np.int64(0)
@@ -221,7 +221,7 @@ def _hash_words(
         while position < end:
             lead = data[np.uint64(position)]
             if lead < 0x80:
-                word, inside, count = _take(folds[lead], word, inside, hashes, count)
+                word, inside, count = _add_fold(folds[lead], word, inside, hashes, count)
                 position += 1
                 continue
             code, position = _decode(data, position, end)
@@ -230,7 +230,7 @@ def _hash_words(
                 place = np.int64(fold >> KIND_BITS)
                 fold = expansions[place]
             while fold != END:
-                word, inside, count = _take(fold, word, inside, hashes, count)
+                word, inside, count = _add_fold(fold, word, inside, hashes, count)
                 if fold & ALONE:
                     hashes[count] = np.uint64(fold >> KIND_BITS) * BASE
                     count += np.uint64(1)
@@ -239,7 +239,7 @@ def _hash_words(
                 place += 1
                 fold = expansions[place]
         if text < len(ends):
-            word, inside, count = _take(np.uint32(GAP), word, inside, hashes, count)
+            word, inside, count = _add_fold(np.uint32(GAP), word, inside, hashes, count)
             ends[text] = count
     unfinished[0], unfinished[1] = word, inside
     return np.int64(count)

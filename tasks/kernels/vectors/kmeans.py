@@ -1,6 +1,6 @@
 """Spherical k-means, and the centroids nearest to a vector.
 
-Each holds a few copies of the centroids, one batch of vectors, and the scores of one tile.
+Memory: a few copies of the centroids, one batch of vectors, and the scores of one tile.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,23 +11,23 @@ import torch
 from .tiles import Tiling, earliest_similar
 
 _ROUNDS = 4
-# Beyond those asked for, this many centroids are ranked again in float32.
-_SPARE = 4
-_RIVALS = 16
+# This many more centroids than were asked for are ranked again in float32.
+_EXTRA_CANDIDATES = 4
+_MOST_NEIGHBOURS = 16
 
 
 class Centroids:
     def __init__(self, vectors: np.ndarray, tiling: Tiling) -> None:
         self._tiling = tiling
         self._exact = tiling.load(vectors)
-        # What all have in common changes no ranking, and would use up the few bits of half precision.
-        self._rough = (self._exact - self._exact.mean(0)).to(tiling.precision)
+        # Subtracting the mean changes no ranking, and leaves the few bits of half precision for what differs.
+        self._coarse = (self._exact - self._exact.mean(0)).to(tiling.precision)
 
     def nearest(self, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """For each vector, its `count` nearest centroids and their cosines, the nearest first."""
         tiling, (total, width) = self._tiling, self._exact.shape
-        count, screened = min(count, total), min(count + _SPARE, total)
-        # Twice a tile's cells, since each costs a fraction of what a cell of similarity may.
+        count, screened = min(count, total), min(count + _EXTRA_CANDIDATES, total)
+        # Twice a tile's cells fit, since a cell here needs a fraction of the memory of one in `tiles`.
         cells = 2 * tiling.rows * tiling.columns // max(total, 4 * screened * width)
         rows = 1 << max(1, cells).bit_length() - 1
         which, cosines = (
@@ -36,7 +36,7 @@ class Centroids:
         )
         for first in range(0, len(vectors), rows):
             batch = tiling.load(vectors[first : first + rows])
-            scores = (tiling.rough(batch) @ self._rough.T)[: len(batch)]
+            scores = (tiling.coarse(batch) @ self._coarse.T)[: len(batch)]
             near = scores.topk(screened, sorted=False).indices.sort().values
             exact = self._exact.index_select(0, near.ravel()).view(len(batch), screened, width)
             best, order = exact.mul_(batch[:, None]).sum(2).sort(descending=True, stable=True)
@@ -62,14 +62,14 @@ def kmeans(sample: Callable[[], Iterable[np.ndarray]], seeds: np.ndarray, tiling
 
 
 def distinct(centroids: np.ndarray, threshold: float, tiling: Tiling) -> np.ndarray:
-    """Drop each centroid that is within `threshold` of an earlier one which stays.
+    """Drop each centroid whose cosine with an earlier, kept centroid is `threshold` or more.
 
-    K-means spends many centroids on a crowd of near-copies, and would so keep its members from meeting.
+    K-means splits a large group of near-duplicates over many clusters, where they would never be compared.
     """
     order = np.arange(len(centroids))
-    wanted = np.full(len(centroids), _RIVALS)
+    wanted = np.full(len(centroids), _MOST_NEIGHBOURS)
     later, earlier, _ = earliest_similar(centroids, centroids, order, wanted, threshold, tiling)
-    stays = np.bincount(later, minlength=len(centroids)) < _RIVALS
+    stays = np.bincount(later, minlength=len(centroids)) < _MOST_NEIGHBOURS
     for pair in np.argsort(later, kind="stable").tolist():
         stays[later[pair]] &= not stays[earlier[pair]]
     return centroids[stays]

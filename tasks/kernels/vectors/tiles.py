@@ -1,8 +1,8 @@
 """Cosine similarity of unit vectors, a tile at a time, on a CPU or a GPU.
 
-A tile is screened in half precision where the hardware has it, with room for the worst rounding error. What
-passes is computed again in float32, so the precision changes the speed and never the result.
-Beside its arguments, a call holds a copy of each and `_BYTES_PER_CELL` for each cell of one tile.
+A tile is a block of the similarity matrix. It is screened in half precision where the hardware has it, with a
+margin for the worst rounding error. Pairs that pass are computed again in float32, so precision never changes
+the result. Memory: a copy of each argument, and `_BYTES_PER_CELL` for each cell of one tile.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-# When every pair is similar: the screened and the exact score, a running count, and masks.
+# The worst case, when every pair is similar: the screened and the exact score, a running count, and masks.
 _BYTES_PER_CELL = 20
-_CPU_CELLS = 1 << 22  # stays in the outer cache
+_CPU_CELLS = 1 << 22  # fits in the last-level cache
 _GPU_CELLS = 1 << 28
-# A CPU compiles and keeps a half-precision kernel for each shape, so tiles come in few shapes.
-_STEP = 128
+# On a CPU, torch compiles and keeps a half-precision kernel for each shape, so sizes are rounded up to this.
+_SIZE_STEP = 128
 # In float32 a vector's cosine with itself can fall this far short of 1.
 _ROUNDING = 2e-6
 
@@ -30,11 +30,11 @@ class Tiling:
 
     @classmethod
     def of(cls, device: str, share: float = 1) -> "Tiling":
-        """The tiles that suit a device, or `share` of them after running out of memory."""
+        """The tile size that suits a device. Pass a `share` below 1 after running out of memory."""
         if device == "cpu":
             cells, precision = _CPU_CELLS, torch.bfloat16 if _has_bfloat16() else torch.float32
         else:
-            # A memory pool may hold room that the device does not count as free, so this has a floor.
+            # A memory pool may hold unused memory that the device does not report as free, hence the minimum.
             affordable = max(_CPU_CELLS, free_memory(device) // (2 * _BYTES_PER_CELL))
             cells, precision = min(_GPU_CELLS, affordable), torch.float16
         cells = max(4, int(cells * min(share, 1)))
@@ -44,18 +44,18 @@ class Tiling:
     def load(self, vectors: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.require(vectors, requirements=("C", "W"))).to(self.device)
 
-    def rough(self, vectors: torch.Tensor) -> torch.Tensor:
-        """A copy in the screening precision, with zero rows to fill its last tile."""
+    def coarse(self, vectors: torch.Tensor) -> torch.Tensor:
+        """A copy in the precision used for screening, padded with rows of zeros to fill its last tile."""
         copy = vectors.new_empty((self.padded(len(vectors)), vectors.shape[1]), dtype=self.precision)
         copy[: len(vectors)], copy[len(vectors) :] = vectors, 0
         return copy
 
     def padded(self, count: int) -> int:
-        return count + -count % min(_STEP, self.rows)
+        return count + -count % min(_SIZE_STEP, self.rows)
 
 
 def free_memory(device: str) -> int:
-    """Of a GPU, counting what torch has set aside but does not use."""
+    """A GPU's free memory, including what torch has reserved but is not using."""
     free, _ = torch.cuda.mem_get_info(device)
     try:
         return free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -77,9 +77,9 @@ def earliest_similar(
     Returns the query, key and cosine of each pair. One query's pairs come in the order of their keys.
     """
     found = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))]
-    search = _Search(queries, keys, before.clip(0, len(keys)), wanted, threshold, tiling)
-    # Among few keys, much of a high tile would lie beyond `before`.
-    rows = tiling.rows // 2 if len(keys) < 8 * tiling.rows and tiling.rows > _STEP else tiling.rows
+    search = _TileSearch(queries, keys, before.clip(0, len(keys)), wanted, threshold, tiling)
+    # With few keys, much of a tall tile would lie beyond `before` and be wasted.
+    rows = tiling.rows // 2 if len(keys) < 8 * tiling.rows and tiling.rows > _SIZE_STEP else tiling.rows
     for first in range(0, len(queries), rows):
         found += search.rows(first, min(first + rows, len(queries)))
         tick()
@@ -87,7 +87,7 @@ def earliest_similar(
     return query, key, cosine
 
 
-class _Search:
+class _TileSearch:
     def __init__(
         self,
         queries: np.ndarray,
@@ -99,29 +99,29 @@ class _Search:
     ) -> None:
         self._tiling, self._before, self._wanted = tiling, before, wanted.astype(np.int64)
         self._threshold = min(threshold, 1 - _ROUNDING)
-        # Rounding the two factors, the product and the floor costs half an epsilon each; the sum, the rest.
+        # Half an epsilon each covers rounding both factors, the product and the floor; the sum gets the rest.
         floor = self._threshold - 3 * torch.finfo(tiling.precision).eps - 10 * _ROUNDING
-        # Positive floats are in the order of their bits, and the largest integer is much quicker to find.
+        # Scores are compared as integers: positive floats sort like their bits, and integer `amax` is faster.
         self._bits = torch.int32 if tiling.precision == torch.float32 else torch.int16
         bits = int(torch.tensor(floor, dtype=tiling.precision).view(self._bits))
         self._floor = bits if floor > 0 else torch.iinfo(self._bits).min
         self._keys = tiling.load(keys)
-        self._rough_keys = tiling.rough(self._keys)
+        self._coarse_keys = tiling.coarse(self._keys)
         self._queries = self._keys if queries is keys else tiling.load(queries)
-        self._rough_queries = self._rough_keys if queries is keys else tiling.rough(self._queries)
-        cells = min(tiling.rows, len(self._rough_queries)) * min(tiling.columns, len(self._rough_keys))
-        self._tile = self._rough_keys.new_empty(cells)
+        self._coarse_queries = self._coarse_keys if queries is keys else tiling.coarse(self._queries)
+        cells = min(tiling.rows, len(self._coarse_queries)) * min(tiling.columns, len(self._coarse_keys))
+        self._tile = self._coarse_keys.new_empty(cells)
 
     def rows(self, first: int, last: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         tiling, wanted = self._tiling, self._wanted[first:last]
-        queries = self._rough_queries[first : first + tiling.padded(last - first)]
+        queries = self._coarse_queries[first : first + tiling.padded(last - first)]
         before = self._before[first:last]
         limits, least, end = tiling.load(before)[:, None], int(before.min()), int(before.max())
         for start in range(0, end, tiling.columns):
             if not wanted.any():
                 break
             stop = min(start + tiling.columns, end)
-            keys = self._rough_keys[start : start + tiling.padded(stop - start)]
+            keys = self._coarse_keys[start : start + tiling.padded(stop - start)]
             tile = self._tile[: len(queries) * len(keys)].view(len(queries), len(keys))
             scores = torch.mm(queries, keys.T, out=tile).view(self._bits)[: last - first, : stop - start]
             if (edge := max(least, start)) < stop:
