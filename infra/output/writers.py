@@ -1,11 +1,12 @@
 """Output files in each format, written from what the range readers fetch, and read back.
 
-`columns` says how a table's values are spelled in JSON, and `shapes` how JSON values are typed in Parquet.
+`values` says how a table's values are spelled in JSON, and `inferred_schema` how JSON is typed in Parquet.
 """
 
 import contextlib
 import functools
 import io
+import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from ..formats import streams
 from ..formats.json import codec as json_codec
 from ..formats.options import OutputFormat
 from ..formats.streams import zstd
-from ..formats.tables import values as columns
+from ..formats.tables import dictionaries, values
 from ..formats.tables.files import size_of
 from ..formats.tables.reader import TableReader
 from . import offsets
@@ -32,7 +33,7 @@ ROW_GROUP_BYTES = 1 << 20
 # Each column of each row group has an entry in the footer, so wide tables get larger groups.
 _NARROW, _WIDE = 16, 256
 _READ_BYTES = 1 << 20
-_PIECES = 1024  # small batches cost far more memory than their rows do
+_MAX_PENDING = 1024  # small batches cost far more memory than their rows do
 
 Chunk: TypeAlias = bytes | pa.RecordBatch
 
@@ -42,14 +43,14 @@ _COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
 }
 
 
-def _as_lines(chunk: Chunk) -> bytes:
+def as_lines(chunk: Chunk) -> bytes:
     if not isinstance(chunk, pa.RecordBatch):
         return chunk
     if repeated := [name for name, count in Counter(chunk.schema.names).items() if count > 1]:
         raise InputError(
             f"A source has several columns named {repeated[0]!r}; JSON can hold only one. Rename them."
         )
-    return "".join([json_codec.encode(record) + "\n" for record in columns.rows(chunk)]).encode()
+    return "".join([json_codec.encode(record) + "\n" for record in values.rows(chunk)]).encode()
 
 
 class LineWriter:
@@ -57,14 +58,14 @@ class LineWriter:
         self._sink, self._index = sink, index
 
     def write(self, chunk: Chunk) -> None:
-        lines = _as_lines(chunk)
+        lines = as_lines(chunk)
         if self._index:
             self._index.write(offsets.of_lines(lines, self._sink.tell()))
         self._sink.write(lines)
 
 
 class FrameWriter:
-    """Compresses whole lines in frames that stand alone. Each ends with the line that fills it."""
+    """Compresses whole lines in independent frames. Each ends with the line that fills it."""
 
     def __init__(self, sink: BinaryIO, index: BinaryIO | None, compress: Callable[[Any], bytes]) -> None:
         self._sink, self._index = sink, index
@@ -73,7 +74,7 @@ class FrameWriter:
         self._empty = True
 
     def write(self, chunk: Chunk) -> None:
-        lines = _as_lines(chunk)
+        lines = as_lines(chunk)
         view, start = memoryview(lines), 0
         while stop := lines.find(b"\n", start + max(0, FRAME_BYTES - 1 - len(self._pending))) + 1:
             self._pending += view[start:stop]
@@ -95,76 +96,106 @@ class FrameWriter:
 
 
 class TableWriter:
-    def __init__(self, file: pq.ParquetWriter, schema: pa.Schema) -> None:
+    """Collects rows, with their dictionaries decoded, until they fill a row group."""
+
+    def __init__(self, file: pq.ParquetWriter) -> None:
         self._file = file
-        self._schema = schema
+        self._schema = dictionaries.decoded_schema(file.schema)
         self._pending: list[pa.Table] = []
         self._size = 0
-        self._group_bytes = ROW_GROUP_BYTES * min(max(len(schema), _NARROW), _WIDE) // _NARROW
+        self._group_bytes = ROW_GROUP_BYTES * min(max(len(file.schema), _NARROW), _WIDE) // _NARROW
 
     def write(self, chunk: Chunk) -> None:
+        schema = self._schema
         if isinstance(chunk, pa.RecordBatch):
-            table = _conform(chunk, self._schema)
+            table = _conform(chunk, schema)
         else:
             records = [json_codec.decode(line) for line in io.BytesIO(chunk)]
-            table = pa.table(
-                [_gather(records, field, self._schema) for field in self._schema], schema=self._schema
-            )
+            table = pa.table([_from_records(records, field, schema) for field in schema], schema=schema)
         self._pending.append(table)
         # A few rows can keep a large dictionary or buffer alive.
         self._size += max(sum(map(size_of, table.to_batches())), table.get_total_buffer_size())
-        if self._size >= self._group_bytes or len(self._pending) >= _PIECES:
+        if self._size >= self._group_bytes or len(self._pending) >= _MAX_PENDING:
             self.finish()
 
     def finish(self) -> None:
         if sum(map(len, self._pending)):
             table = pa.concat_tables(self._pending)
             groups = max(1, sum(map(size_of, table.to_batches())) // self._group_bytes)
-            self._file.write_table(table, -(-len(table) // groups))
+            self._write_groups(table, math.ceil(len(table) / groups))
         self._pending, self._size = [], 0
 
+    def _write_groups(self, table: pa.Table, rows: int) -> None:
+        for start in range(0, len(table), rows):
+            group = table.slice(start, rows)
+            try:
+                encoded = dictionaries.encode(group, self._file.schema)
+            except pa.ArrowInvalid:
+                if rows == 1:
+                    raise
+                # The group has more distinct values than a column's index type can number.
+                self._write_groups(group, math.ceil(len(group) / 2))
+            else:
+                self._file.write_table(encoded, rows)
 
-def _array(values: list[Any], field: pa.Field) -> pa.Array:
-    if all(value is None for value in values):
+
+def _from_values(items: list[Any], field: pa.Field) -> pa.Array:
+    if all(item is None for item in items):
         # The column may come from another source, with a type that cannot be built from Python values.
-        return pa.nulls(len(values), field.type)
-    if columns.is_json(field):
-        values = [None if value is None else json_codec.encode(value) for value in values]
-    return pa.array(values, field.type)
+        return pa.nulls(len(items), field.type)
+    if values.is_json(field):
+        items = [None if item is None else json_codec.encode(item) for item in items]
+    return pa.array(items, field.type)
 
 
-def _gather(records: list[dict[str, Any]], field: pa.Field, schema: pa.Schema) -> pa.Array:
+def _from_records(records: list[dict[str, Any]], field: pa.Field, schema: pa.Schema) -> pa.Array:
     name = field.name
-    if not columns.holds_others(field):
-        return _array([record.get(name) for record in records], field)
+    if not values.holds_others(field):
+        return _from_values([record.get(name) for record in records], field)
     placed = set(schema.names) - {name}
-    return _array([{k: v for k, v in record.items() if k not in placed} for record in records], field)
+    return _from_values([{k: v for k, v in record.items() if k not in placed} for record in records], field)
 
 
 def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
-    def column(field: pa.Field) -> pa.Array:
-        if columns.holds_others(field):
-            return _gather(columns.rows(batch), field, schema)
-        index = batch.schema.get_field_index(field.name)
-        if index < 0 or pa.types.is_null(batch.schema.field(index).type):
-            return pa.nulls(batch.num_rows, field.type)
-        array, given = batch.column(index), batch.schema.field(index)
-        if given.type == field.type and columns.is_json(given) == columns.is_json(field):
-            return array
-        if columns.is_json(field) or pa.types.is_nested(field.type):
-            return _array(columns.values(array, given), field)
-        return array.cast(field.type)
-
-    if columns.alike(batch.schema, schema):
+    """The batch with the columns and types of the run's schema."""
+    if values.alike(batch.schema, schema):
         return pa.table(batch.columns, schema=schema)
+    has_others = any(map(values.holds_others, batch.schema))
+    records = values.rows(batch) if has_others or any(map(values.holds_others, schema)) else []
+
+    def column(field: pa.Field) -> pa.Array:
+        index = batch.schema.get_field_index(field.name)
+        if index >= 0 and not any(map(values.holds_others, (field, batch.field(index)))):
+            return _convert(batch.column(index), batch.field(index), field)
+        if has_others or values.holds_others(field):
+            return _from_records(records, field, schema)
+        return pa.nulls(batch.num_rows, field.type)
+
     return pa.table([column(field) for field in schema], schema=schema)
+
+
+def _convert(array: pa.Array, given: pa.Field, target: pa.Field) -> pa.Array:
+    if values.is_json(given) == values.is_json(target):
+        if given.type == target.type:
+            return array
+        if dictionaries.decoded_type(given.type) == target.type:
+            return dictionaries.decode(array, target.type)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), target.type)
+    kind = given.type.value_type if pa.types.is_dictionary(given.type) else given.type
+    if values.is_string(target.type) and (pa.types.is_temporal(kind) or pa.types.is_decimal(kind)):
+        # Arrow's cast would spell these differently from the JSON output.
+        return _from_values(json_codec.decode(json_codec.encode(values.values(array, given))), target)
+    if values.is_json(given) or values.is_json(target) or pa.types.is_nested(target.type):
+        return _from_values(values.values(array, given), target)
+    return array.cast(target.type)
 
 
 @contextlib.contextmanager
 def open_writer(
     format: OutputFormat, sink: BinaryIO, schema: pa.Schema | None, index: BinaryIO | None = None
 ) -> Iterator[LineWriter | FrameWriter | TableWriter]:
-    """Write to `sink`, which stays open. Parquet needs the schema of a Shape that has seen every record.
+    """Write to `sink`, which stays open. Parquet needs a schema that was inferred from every record.
 
     The other formats write their records' offsets to `index`.
     """
@@ -172,7 +203,7 @@ def open_writer(
         yield LineWriter(sink, index)
     elif format == "parquet":
         with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as file:
-            yield (tables := TableWriter(file, schema))
+            yield (tables := TableWriter(file))
             tables.finish()
     else:
         yield (frames := FrameWriter(sink, index, _COMPRESSORS[format]))

@@ -1,86 +1,89 @@
-"""Making slices of tables fit to write to an Arrow file, with their types unchanged."""
+"""Decoding dictionary columns for staging and writing, and encoding them again for the output.
+
+A few rows of a dictionary column carry the values of all its rows. That wastes memory, and would publish
+the texts of removed records, so dictionaries of strings or bytes are decoded. An ordered dictionary
+stays whole, because its categories and their order are part of its type.
+"""
+
+from collections.abc import Callable
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...errors import InputError
+from .values import is_string, pack, unpack
 
-_PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-
-
-class Detacher:
-    """Frees batches from what they share with their neighbours in the source.
-
-    An Arrow file has one dictionary per column, which may only grow, while each row group or streamed
-    batch brings its own. And a slice of string views would be written with all of its parent's bytes.
-    """
-
-    def __init__(self, uri: str) -> None:
-        self._uri = uri
-        self._dictionaries: dict[tuple[str | int, ...], pa.Array] = {}
-
-    def detach(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        named = enumerate(zip(batch.schema.names, batch.columns, strict=True))
-        columns = [self._detach(column, (name, index)) for index, (name, column) in named]
-        return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
-
-    def _detach(self, array: pa.Array, path: tuple[str | int, ...]) -> pa.Array:
-        kind = array.type
-        if not _shares(kind):
-            return array
-        if kind in _PLAIN:
-            return array.cast(_PLAIN[kind]).cast(kind)
-        if pa.types.is_dictionary(kind):
-            return self._reindex(array, path)
-        nulls = array.is_null() if array.null_count else None
-        if pa.types.is_struct(kind):
-            children = [self._detach(array.field(i), (*path, i)) for i in range(kind.num_fields)]
-            return pa.StructArray.from_arrays(children, fields=list(kind), mask=nulls)
-        if pa.types.is_fixed_size_list(kind):
-            values = array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size)
-            return type(array).from_arrays(self._detach(values, (*path, 0)), type=kind, mask=nulls)
-        first, last = array.offsets[0], array.offsets[-1]
-        values = self._detach(array.values[first.as_py() : last.as_py()], (*path, 0))
-        children = values.flatten() if pa.types.is_map(kind) else [values]
-        return type(array).from_arrays(pc.subtract(array.offsets, first), *children, type=kind, mask=nulls)
-
-    def _reindex(self, array: pa.DictionaryArray, path: tuple[str | int, ...]) -> pa.DictionaryArray:
-        kind = array.type
-        plain = _PLAIN.get(kind.value_type, kind.value_type)
-        own = array.dictionary.cast(plain)
-        if (known := self._dictionaries.get(path)) is None:
-            # The writer takes additions to an empty dictionary for a replacement, so start with one value.
-            zero = pa.Array.from_buffers(plain, 1, [None, *pa.nulls(1, plain).buffers()[1:]])
-            known = own if len(own) else zero
-        indices = array.indices
-        if not own.equals(known[: len(own)]):
-            known = pa.concat_arrays([known, own.filter(pc.invert(pc.is_in(own, value_set=known)))])
-            try:
-                indices = pc.index_in(own, value_set=known).take(indices).cast(kind.index_type)
-            except pa.ArrowInvalid:
-                raise InputError(
-                    f"The column {path[0]!r} of {self._uri} has more distinct values than its "
-                    f"{kind.index_type} indices can number. Save it as plain values or with wider indices."
-                ) from None
-        self._dictionaries[path] = known
-        return pa.DictionaryArray.from_arrays(indices, known.cast(kind.value_type), ordered=kind.ordered)
+# In the metadata of a decoded field: the field as the source had it.
+_SOURCE_FIELD = b"shardwise.source_field"
 
 
-def own_bytes(array: pa.Array) -> int:
-    """The size of a detached array, apart from its dictionaries."""
-    kind = array.type
+def decoded_type(kind: pa.DataType) -> pa.DataType:
+    return _map_types(kind, _without_dictionary)
+
+
+def decoded_schema(schema: pa.Schema) -> pa.Schema:
+    for index, field in enumerate(schema):
+        if (kind := decoded_type(field.type)) != field.type:
+            metadata = {**(field.metadata or {}), _SOURCE_FIELD: pack(pa.schema([field]))}
+            schema = schema.set(index, field.with_type(kind).with_metadata(metadata))
+    return schema
+
+
+def source_schema(schema: pa.Schema) -> pa.Schema:
+    """The inverse of `decoded_schema`."""
+    for index, field in enumerate(schema):
+        if packed := (field.metadata or {}).get(_SOURCE_FIELD):
+            schema = schema.set(index, unpack(packed).field(0))
+    return schema
+
+
+def decode(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast a slice to its decoded type, sharing no strings with the array that it was cut from."""
+    # A slice of string views refers to all of its parent's bytes until it has been cast to plain strings.
+    plain = _map_types(array.type, _without_views)
+    if plain == array.type == kind:
+        return array
+    # Without the copy, the cast of a list would convert the items of the whole parent.
+    return pa.concat_arrays([array]).cast(plain).cast(kind)
+
+
+def encode(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give each dictionary column of `schema` one dictionary. Raises ArrowInvalid if its indices overflow."""
+    columns = [
+        pa.concat_arrays(column.chunks).cast(field.type) if has_dictionary(field.type) else column
+        for column, field in zip(table.columns, schema, strict=True)
+    ]
+    return pa.table(columns, schema=schema)
+
+
+def has_dictionary(kind: pa.DataType) -> bool:
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(has_dictionary, children))
+
+
+def _without_dictionary(kind: pa.DataType) -> pa.DataType:
+    if not pa.types.is_dictionary(kind) or kind.ordered:
+        return kind
+    binary = kind.value_type in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return _without_views(kind.value_type) if binary or is_string(kind.value_type) else kind
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
-        return int(array.indices.nbytes)
-    if kind in _PLAIN or not _shares(kind):
-        return int(array.nbytes)
-    children = array.flatten() if pa.types.is_struct(kind) else [array.values]
-    return len(array) + sum(map(own_bytes, children))
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
-def _shares(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind) or kind in (pa.string_view(), pa.binary_view()):
-        return True
-    nested = isinstance(
-        kind, pa.StructType | pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType
-    )
-    return nested and any(_shares(kind.field(i).type) for i in range(kind.num_fields))
+def _map_types(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """Apply `change` to each innermost type of a nested one."""
+
+    def child(field: pa.Field) -> pa.Field:
+        return field.with_type(_map_types(field.type, change))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(map(child, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(child(kind.key_field), child(kind.item_field), kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(child(kind.value_field))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(child(kind.value_field), getattr(kind, "list_size", -1))
+    return change(kind)

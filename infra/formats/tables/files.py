@@ -3,13 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ... import storage
 from .layout import reporting_damage, table_format
+from .values import holds_others
 
 _BUFFER = 1 << 20
 _SAMPLE_ROWS = 32
@@ -29,12 +30,14 @@ def size_of(batch: pa.RecordBatch) -> int:
     )
 
 
+def open_parquet(file: IO[bytes], buffer_size: int) -> pq.ParquetFile:
+    # Without a buffer size, or with pre-buffering, each column of a row group is read whole.
+    return pq.ParquetFile(file, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
+
+
 class Parquet:
     def __init__(self, file: BinaryIO) -> None:
-        # Without a buffer size, or with pre-buffering, a whole column chunk is read at once.
-        self._file = pq.ParquetFile(
-            file, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
-        )
+        self._file = open_parquet(file, _BUFFER)
         self._metadata = self._file.metadata
         self.schema = self._file.schema_arrow
         self.group_rows = [self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)]
@@ -114,8 +117,13 @@ def _batch_rows(info: storage.FileInfo) -> Sequence[int]:
 
 
 def present(schema: pa.Schema, fields: Collection[str] | None) -> list[str] | None:
-    """Which of the wanted columns to read; None for all. With none of them, the rest show what was there."""
-    return None if fields is None else [name for name in schema.names if name in fields] or None
+    """The columns to read for these fields, or None for all of them.
+
+    If no field has a column, all are read, so that a message can show what the records hold instead.
+    """
+    if fields is None or not any(name in fields for name in schema.names):
+        return None
+    return [column.name for column in schema if column.name in fields or holds_others(column)]
 
 
 @contextlib.contextmanager

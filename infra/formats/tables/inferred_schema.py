@@ -6,7 +6,6 @@ parses for its users, unless it may hold what their parser alters (it turns 0.3 
 drops lone surrogates and fails beyond 64 bits): then it is a string column, marked in its metadata.
 """
 
-import base64
 import json
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,9 +17,10 @@ import pyarrow.parquet as pq
 
 from ..json import codec as json_codec
 from . import inferred_type
+from .dictionaries import source_schema
 from .files import open_table
 from .inferred_type import InferredType
-from .values import JSON_MARK, OTHERS_MARK, alike, holds_others, is_json
+from .values import JSON_MARK, OTHERS_MARK, alike, holds_others, is_json, pack, unpack
 
 _MOST_COLUMNS = 1000
 _MOST_TYPES = 8
@@ -56,7 +56,7 @@ class InferredSchema:
     @classmethod
     def of_table(cls, uri: str) -> "InferredSchema":
         with open_table(uri) as table:
-            schema = table.schema
+            schema = source_schema(table.schema)
         if not _fits_parquet(schema):
             schema = pa.schema(
                 column
@@ -64,9 +64,9 @@ class InferredSchema:
                 else _json_field(column.name, inferred_type.FOREIGN)
                 for column in schema
             )
-        fields = {column.name: [_pack(pa.schema([column]))] for column in schema if not holds_others(column)}
+        fields = {column.name: [pack(pa.schema([column]))] for column in schema if not holds_others(column)}
         return cls(
-            dict.fromkeys(fields, 0), fields, list(fields), any(map(holds_others, schema)), _pack(schema)
+            dict.fromkeys(fields, 0), fields, list(fields), any(map(holds_others, schema)), pack(schema)
         )
 
     def merge(self, other: "InferredSchema") -> "InferredSchema":
@@ -97,7 +97,7 @@ class InferredSchema:
 
     def schema(self) -> pa.Schema:
         if self.shared:
-            return _unpack(self.shared)
+            return unpack(self.shared)
         columns = [self._column(name) for name in self.forms]
         if self.crowded:
             name = "other_fields"
@@ -107,7 +107,7 @@ class InferredSchema:
         return pa.schema(columns)
 
     def _column(self, name: str) -> pa.Field:
-        given = [_unpack(packed).field(0) for packed in self.fields.get(name, ())]
+        given = [unpack(packed).field(0) for packed in self.fields.get(name, ())]
         if len(given) > _MOST_TYPES:
             return _json_field(name, inferred_type.FOREIGN)
         given = [column for column in given if column.type != pa.null()]
@@ -149,11 +149,11 @@ def _agreed(first: str | None, second: str | None) -> str | None:
     """The schema that both are, with the metadata that both have."""
     if first is None or second is None or first == second:
         return first if first == second else None
-    ours, theirs = _unpack(first), _unpack(second)
+    ours, theirs = unpack(first), unpack(second)
     if not alike(ours, theirs):
         return None
     agreed = (theirs.metadata or {}).items()
-    return _pack(ours.with_metadata(dict(item for item in (ours.metadata or {}).items() if item in agreed)))
+    return pack(ours.with_metadata(dict(item for item in (ours.metadata or {}).items() if item in agreed)))
 
 
 def _fits_parquet(schema: pa.Schema) -> bool:
@@ -162,11 +162,3 @@ def _fits_parquet(schema: pa.Schema) -> bool:
     except pa.ArrowNotImplementedError:
         return False
     return True
-
-
-def _pack(schema: pa.Schema) -> str:
-    return base64.b64encode(schema.serialize()).decode()
-
-
-def _unpack(packed: str) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(packed)))

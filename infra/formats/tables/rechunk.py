@@ -1,4 +1,4 @@
-"""Any Parquet or Arrow source as an Arrow file of small batches, however large its own groups are."""
+"""Staging a Parquet or Arrow source as an Arrow file of small batches, however large its own are."""
 
 import contextlib
 import mmap
@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ... import storage
-from ...errors import DamagedSource
+from ...errors import DamagedSource, InputError
 from ...sizes import MB
 from ..streams import BLOCK, read_blocks
-from .dictionaries import Detacher, own_bytes
+from . import dictionaries
+from .files import open_parquet
 from .layout import ARROW_FILE, decoded_size, reporting_damage
 
 _BATCH = 4 * MB
-_MOST_ROWS = 128  # to a read, since a run of rows can be far larger than their average
+_MAX_ROWS_PER_READ = 128  # few, because some rows can be far larger than the average
 
-# Rows, and the share of the source that has been consumed with them. The first has none, for the schema.
+# Each item is some rows and the share of the source consumed so far. The first is empty and gives the schema.
 _Pieces = Iterator[tuple[pa.RecordBatch, float]]
 
 
@@ -29,7 +29,7 @@ def rechunk(
     with contextlib.ExitStack() as stack:
         file: IO[bytes]
         if compression or not (parquet or storage.is_local(uri)):
-            # Parquet must be entered at its end, and a large Arrow batch can be sliced only when mapped.
+            # Parquet needs a seekable file, and a large Arrow batch can be sliced only if it is mapped.
             file = stack.enter_context(tempfile.TemporaryFile())
             file.writelines(read_blocks(uri, compression, progress))
             file.flush()
@@ -37,42 +37,66 @@ def rechunk(
         else:
             file = stack.enter_context(storage.open_read(uri))
             size = file.seek(0, 2)
-        pieces = _parquet_pieces(uri, file) if parquet else _arrow_pieces(uri, file)
-        schema = next(pieces)[0].schema
-        writer = pa.ipc.new_file(sink, schema, options=pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True))
-        detacher = Detacher(uri)
-        held: list[pa.RecordBatch] = []
+        read = _parquet_pieces if parquet else _arrow_pieces
+        empty = _with_all_categories(uri, _decoded(read(uri, file)), progress)
+        writer = pa.ipc.new_file(sink, empty.schema)
+        held = [empty]  # concatenating with it gives every batch the same dictionaries
         held_bytes = reported = 0
-        for piece, share in pieces:
-            held.append(detacher.detach(piece))
-            held_bytes += sum(map(own_bytes, held[-1].columns))
+        for piece, share in _decoded(read(uri, file)):
+            held.append(piece)
+            held_bytes += piece.nbytes
             if held_bytes >= _BATCH:
-                _write(writer, detacher, held)
-                held, held_bytes = [], 0
+                writer.write_batch(pa.concat_batches(held))
+                held, held_bytes = [empty], 0
             progress(int(share * size) - reported)
             reported = int(share * size)
-        _write(writer, detacher, held)
+        if any(map(len, held)):
+            writer.write_batch(pa.concat_batches(held))
         writer.close()
         progress(size - reported)
 
 
-def _write(writer: pa.ipc.RecordBatchFileWriter, detacher: Detacher, held: list[pa.RecordBatch]) -> None:
-    if held:
-        # Detaching again gives every piece the latest dictionaries, which joining then leaves alone.
-        writer.write_batch(pa.concat_batches([detacher.detach(piece) for piece in held]))
+def _decoded(pieces: _Pieces) -> _Pieces:
+    schema = None
+    for piece, share in pieces:
+        schema = schema or dictionaries.decoded_schema(piece.schema)
+        columns = list(map(dictionaries.decode, piece.columns, schema.types))
+        yield pa.record_batch(columns, schema=schema), share
+
+
+def _with_all_categories(uri: str, pieces: _Pieces, progress: Callable[[int], None]) -> pa.RecordBatch:
+    """An empty batch with the complete dictionary of each column that is not decoded.
+
+    An Arrow file has one dictionary for a column, while each row group of the source may bring its own.
+    """
+    empty, _ = next(pieces)
+    columns = empty.columns
+    encoded = [(n, field) for n, field in enumerate(empty.schema) if dictionaries.has_dictionary(field.type)]
+    for piece, _ in pieces if encoded else ():
+        for n, field in encoded:
+            try:
+                columns[n] = pa.concat_arrays([columns[n], piece.column(n)[:0]])
+            except pa.ArrowInvalid:
+                raise InputError(
+                    f"The categories of the column {field.name!r} of {uri} do not fit one {field.type}. "
+                    "Save it as plain values or with wider indices."
+                ) from None
+        progress(0)
+    return pa.record_batch(columns, schema=empty.schema)
+
+
+def _empty(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
 def _rows_per_read(rows: int, size: int) -> int:
-    return max(1, min(_MOST_ROWS, rows * MB // max(size, 1)))
+    return max(1, min(_MAX_ROWS_PER_READ, rows * MB // max(size, 1)))
 
 
 def _parquet_pieces(uri: str, file: IO[bytes]) -> _Pieces:
     with reporting_damage(uri):
-        # Without a buffer size, or with pre-buffering, each column of a row group is read whole.
-        source = pq.ParquetFile(
-            file, buffer_size=BLOCK // 4, pre_buffer=False, page_checksum_verification=True
-        )
-        yield pa.RecordBatch.from_pylist([], source.schema_arrow), 0
+        source = open_parquet(file, BLOCK // 4)
+        yield _empty(source.schema_arrow), 0
         done, total = 0, source.metadata.num_rows
         for index in range(source.num_row_groups):
             group = source.metadata.row_group(index)
@@ -91,16 +115,16 @@ def _arrow_pieces(uri: str, file: IO[bytes]) -> _Pieces:
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = reader = pa.ipc.open_stream(source)
-        yield pa.RecordBatch.from_pylist([], reader.schema), 0
+        yield _empty(reader.schema), 0
         done = 0
         for batch in batches:
             size = batch.get_total_buffer_size()
             rows = _rows_per_read(batch.num_rows, size)
             for start in range(0, batch.num_rows, rows):
                 piece = batch.slice(start, rows)
-                piece.validate(full=True)  # the bytes are used as they lie, so a wrong offset would crash
+                piece.validate(full=True)  # Arrow trusts the file's offsets, so a wrong one would crash
                 yield piece, min(1, (done + size * start / batch.num_rows) / len(mapping))
-                mapping.madvise(mmap.MADV_DONTNEED)  # mapped pages count against the budget
+                mapping.madvise(mmap.MADV_DONTNEED)  # mapped pages count against the memory budget
             done += size
         if not is_file and (source.tell() < len(mapping) or mapping[-8:] != b"\xff" * 4 + b"\0" * 4):
             raise DamagedSource(uri, "its Arrow stream does not end with the end marker")

@@ -12,6 +12,7 @@
 | UUID | its usual text |
 """
 
+import base64
 import decimal
 import itertools
 from collections.abc import Collection
@@ -42,6 +43,14 @@ def holds_others(field: pa.Field) -> bool:
 def alike(first: pa.Schema, second: pa.Schema) -> bool:
     """Whether the same arrays mean the same values under both schemas."""
     return first.equals(second) and list(map(is_json, first)) == list(map(is_json, second))
+
+
+def pack(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def unpack(packed: str | bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(packed)))
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -14,6 +14,7 @@ from shardwise.infra.formats import ranges
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.streams import zstd
 from shardwise.infra.formats.tables.inferred_schema import InferredSchema
+from shardwise.infra.formats.tables.values import JSON_MARK, OTHERS_MARK
 from shardwise.infra.output import writers
 from shardwise.infra.storage import Sink
 
@@ -158,6 +159,69 @@ def test_keys_without_number_survive_parquet_twice(convert):
     once = pq.read_table(convert("parquet", records))
     assert once.column_names == ["text", "other_fields"]
     assert list(writers.read_records(convert("parquet", once, [{"text": "y"}]))) == [*records, {"text": "y"}]
+
+
+def conformed(tmp_path, array, kind, metadata=None):
+    batch = pa.record_batch([array], schema=pa.schema([pa.field("a", array.type, metadata=metadata)]))
+    column = pq.read_table(write(tmp_path / "out", "parquet", [batch], pa.schema({"a": kind})))["a"]
+    assert column.type == kind
+    return column.to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "items"),
+    [
+        (pa.string(), ['a "b"', "1"]),
+        (pa.float64(), [0.3, 2]),
+        (pa.int64(), [2**60 + 1, -1]),
+        (pa.bool_(), [True, False]),
+        (pa.list_(pa.string()), [["a"], []]),
+        (pa.struct({"n": pa.int64()}), [{"n": 1}]),
+        (pa.dictionary(pa.int8(), pa.string()), ["a", "a"]),
+    ],
+)
+def test_a_json_column_takes_the_type_of_the_run(tmp_path, kind, items):
+    texts = pa.array([*map(json.dumps, items), "null", None])
+    assert conformed(tmp_path, texts, kind, JSON_MARK) == [*items, None, None]
+
+
+@pytest.mark.parametrize("given", [pa.null(), pa.list_(pa.int8()), pa.timestamp("ms")])
+@pytest.mark.parametrize("kind", [pa.bool_(), pa.struct({"n": pa.int64()})])
+def test_a_column_of_nulls_takes_any_type(tmp_path, given, kind):
+    assert conformed(tmp_path, pa.nulls(2, given), kind) == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("array", "text"),
+    [
+        (pa.array([1, None], pa.timestamp("ms", "Europe/Berlin")), "1970-01-01T00:00:00.001Z"),
+        (pa.array([1, None], pa.timestamp("s")).dictionary_encode(), "1970-01-01T00:00:01"),
+        (pa.array([1500, None], pa.duration("ms")), "PT1.500S"),
+        (pa.array([decimal.Decimal("0.000000010"), None]), "0.000000010"),
+    ],
+)
+def test_times_and_decimals_become_strings_as_in_json(tmp_path, array, text):
+    assert conformed(tmp_path, array, pa.string()) == [text, None]
+
+
+def test_a_column_is_taken_from_the_other_fields(tmp_path):
+    others = pa.field("rest", pa.string(), metadata=OTHERS_MARK)
+    batch = pa.record_batch([['{"n": 1, "x": 2}', "{}"]], schema=pa.schema([others]))
+    path = write(tmp_path / "out", "parquet", [batch], pa.schema([("n", pa.int64()), others]))
+    assert pq.read_table(path).to_pydict() == {"n": [1, None], "rest": ['{"x":2}', "{}"]}
+
+
+def test_a_row_group_holds_only_the_dictionary_values_that_it_uses(tmp_path, monkeypatch):
+    monkeypatch.setattr(writers, "ROW_GROUP_BYTES", 2000)
+    texts = pa.array([f"text {n}" for n in range(1000)]).dictionary_encode()
+    batch = pa.record_batch({"text": texts, "nested": pa.ListArray.from_arrays(range(1001), texts)})[100:600]
+    file = pq.ParquetFile(write(tmp_path / "out", "parquet", [batch], batch.schema))
+    assert file.num_row_groups > 1
+    assert file.schema_arrow == batch.schema
+    assert file.read().to_pylist() == batch.to_pylist()
+    for group in map(file.read_row_group, range(file.num_row_groups)):
+        for column in (group["text"].chunk(0), group["nested"].chunk(0).values):
+            assert column.dictionary.to_pylist() == column.to_pylist()
 
 
 def test_a_column_that_parquet_lacks_a_type_for_becomes_json(tmp_path):

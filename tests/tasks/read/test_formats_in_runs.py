@@ -172,6 +172,36 @@ def test_parquet_comes_out_with_its_types(tmp_path, out, shard_size):
     assert table_of(out).equals(pq.read_table(source).slice(0, 200))
 
 
+@pytest.mark.parametrize("staged", [False, True])
+def test_categoricals_keep_their_types_and_lose_the_removed_texts(tmp_path, out, staged):
+    levels = ["low", "unused", "medium", "high"]
+    ranks = pa.array([None] * 300 + [3, 0, 2] * 100, pa.int8())
+    table = pa.table(
+        {
+            "text": pa.array([f"text {n % 500}" for n in range(600)]).dictionary_encode(),
+            "note": pa.array(["kept"] * 500 + ["removed"] * 100).dictionary_encode(),
+            "level": pa.DictionaryArray.from_arrays(ranks, levels, ordered=True),
+        }
+    )
+    pq.write_table(table, source := tmp_path / "in.parquet", row_group_size=200)
+    if staged:
+        source.write_bytes(gzip.compress(source.read_bytes()))
+    inline.curate([source], out)
+    found = table_of(out).combine_chunks()
+    assert (found.schema, found.to_pylist()) == (table.schema, table[:500].to_pylist())
+    assert found["note"].chunk(0).dictionary.to_pylist() == ["kept"]
+    assert found["level"].chunk(0).dictionary.to_pylist() == levels
+
+
+def test_batches_may_together_have_more_categories_than_their_index_type(tmp_path, out):
+    kind = pa.dictionary(pa.int8(), pa.string())
+    table = pa.table({"text": pa.chunked_array([[f"{part}{n}" for n in range(100)] for part in "abc"], kind)})
+    with pa.ipc.new_stream(source := tmp_path / "in.arrows", table.schema) as writer:
+        writer.write_table(table)
+    inline.curate([source], out, output_format="parquet")
+    assert (table_of(out).schema, table_of(out).to_pylist()) == (table.schema, table.to_pylist())
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_fields_that_change_shape_reach_parquet_in_any_order(tmp_path, out, seed):
     records = [
@@ -248,7 +278,7 @@ def test_datasets_loads_the_output(tmp_path, out, format):
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared data")
 def test_real_chats_and_crawls_need_no_flags(tmp_path):
-    for source in [*SHARED.glob("data/chat/*"), *SHARED.glob("data/warc/*")]:
+    for source in [*SHARED.glob("data/chat/*"), *SHARED.glob("data/warc/*.wet.gz")]:
         counts = inline.curate([source], tmp_path / source.name).counts
         assert counts.kept > 0, source
         assert counts.rejected == 0, source

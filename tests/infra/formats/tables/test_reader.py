@@ -12,6 +12,7 @@ from shardwise.infra.errors import DamagedSource
 from shardwise.infra.formats import ranges
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.rejection import Rejection
+from shardwise.infra.formats.tables.values import OTHERS_MARK
 
 KINDS = ["parquet", "arrow", "compressed arrow"]
 
@@ -79,6 +80,15 @@ def test_only_the_wanted_columns_are_read(saved, kind):
     reader = saved(pa.table({"id": [1], "other": [2.5], "a.b": ["x"], "a": [{"b": 1, "c": 2}]}), kind)
     assert records(reader, {"id", "absent"}) == [{"id": 1}]
     assert records(reader, {"a", "a.b"}) == [{"a.b": "x", "a": {"b": 1, "c": 2}}]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_wanted_field_may_be_among_the_other_fields(saved, kind):
+    schema = pa.schema(
+        [("id", pa.int8()), ("n", pa.int8()), pa.field("rest", pa.string(), True, OTHERS_MARK)]
+    )
+    reader = saved(pa.table([[1], [2], ['{"lang": "en"}']], schema=schema), kind)
+    assert records(reader, {"id", "lang"}) == [{"id": 1, "lang": "en"}]
 
 
 @pytest.mark.parametrize("kind", ["parquet", "compressed arrow"])

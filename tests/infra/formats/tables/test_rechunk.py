@@ -13,6 +13,7 @@ from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.staging import stage
 from shardwise.infra.formats.tables import layout as table_layout
 from shardwise.infra.formats.tables import rechunk
+from shardwise.infra.formats.tables.inferred_schema import InferredSchema
 
 LABEL = pa.dictionary(pa.int16(), pa.string())
 SCHEMA = pa.schema(
@@ -74,7 +75,8 @@ def test_values_types_and_metadata_are_unchanged(tmp_path, monkeypatch, kind, ta
     saved(copy := tmp_path / "staged", staged(path))
     assert format_of(copy).direct
     reader = pa.ipc.open_file(copy)
-    assert (reader.schema, reader.schema.metadata) == (schema, {b"origin": b"test"})
+    found = InferredSchema.of_table(str(copy)).schema()
+    assert (found, found.metadata) == (schema, {b"origin": b"test"})
     assert reader.read_all().to_pylist() == table.to_pylist()
     assert reader.num_record_batches >= len(table) // 300
 
@@ -85,7 +87,7 @@ def test_slices_of_views_do_not_repeat_their_parent(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["parquet", "file"])
-def test_only_modest_groups_are_direct(tmp_path, monkeypatch, kind):
+def test_only_small_groups_are_direct(tmp_path, monkeypatch, kind):
     path = save(tmp_path / "a.jsonl", PLAIN, kind)
     found = format_of(path)
     assert (found.name, found.tabular, found.direct) == (kind.replace("file", "arrow"), True, True)
@@ -114,8 +116,29 @@ def test_a_table_cut_short_is_damaged(tmp_path, kind, missing):
         staged(saved(path, path.read_bytes()[:-missing]))
 
 
-def test_too_many_categories_for_the_index_type_are_explained(tmp_path):
-    kind = pa.dictionary(pa.int8(), pa.string())
+def test_slices_of_nested_views_and_dictionaries_of_views_are_staged(tmp_path):
+    views = pa.array([f"{n:100}" for n in range(5000)], pa.string_view())
+    lists = pa.ListArray.from_arrays(range(5001), views)
+    table = pa.table({"lists": lists, "label": pa.DictionaryArray.from_arrays(range(5000), views)})
+    data = staged(path := save(tmp_path / "a", table, "stream"))
+    assert len(data) < 1.1 * path.stat().st_size
+    assert pa.ipc.open_file(data).read_all().to_pylist() == table.to_pylist()
+
+
+def test_a_large_dictionary_is_not_held_once_for_each_read(tmp_path):
+    labels = pa.array([f"category number {n % 60_000}" for n in range(200_000)]).dictionary_encode()
+    table = pa.table({"text": ["x" * 5000] + ["y"] * 199_999, "label": labels})
+    path = save(tmp_path / "a", table, "parquet", row_group_size=100_000)
+    before, used = pa.total_allocated_bytes(), []
+    with open(tmp_path / "staged", "wb") as sink:
+        stage(
+            str(path), format_of(path), ReadOptions(), sink, lambda _: used.append(pa.total_allocated_bytes())
+        )
+    assert max(used) - before < 32 << 20
+
+
+def test_too_many_ordered_categories_for_the_index_type_are_explained(tmp_path):
+    kind = pa.dictionary(pa.int8(), pa.string(), ordered=True)
     column = pa.chunked_array([pa.array([f"{part}{n}" for n in range(100)], kind) for part in "ab"])
     with pytest.raises(InputError, match=r"'label'.*int8"):
         staged(save(tmp_path / "a", pa.table({"label": column}), "stream"))
