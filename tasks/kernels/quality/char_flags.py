@@ -40,7 +40,7 @@ _TERMINAL_NAMES = ("FULL STOP", "QUESTION MARK", "EXCLAMATION MARK", "DANDA", "I
 
 
 @cache
-def traits() -> Flags:
+def flag_table() -> Flags:
     """The flags, indexed by code point. Memory: 256 KB."""
     categories = list(map(unicodedata.category, map(chr, range(_LAST + 1))))
     table = np.array([_BY_CATEGORY.get(category, 0) for category in categories], np.uint16)

@@ -4,14 +4,14 @@ import numpy as np
 from numba import njit
 
 from .char_flags import LETTER, PUNCTUATION, TERMINAL, UNSPACED, Codes, Flags, flags_at, line_end, stripped
-from .splitting import ALL, ANY, START, STOP, Hashes, Tokens, token_hashes
+from .splitting import ALL, ANY, START, STOP, Hashes, TokenRows, token_hashes
 
 _STOP_WORDS = token_hashes("the be to of and that have with")
 _DOT, _ELLIPSIS, _DASH, _BULLET = map(ord, ".…-•")
 
 
 @njit(cache=True, nogil=True)
-def count_words(tokens: Tokens, hashes: Hashes) -> tuple[int, int, int, int, int]:
+def count_words(tokens: TokenRows, hashes: Hashes) -> tuple[int, int, int, int, int]:
     """Counts words, their characters, tokens with a letter, stop words, and distinct stop words."""
     words = characters = lettered = stops = seen = distinct = 0
     for at in range(len(hashes)):

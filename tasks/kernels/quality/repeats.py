@@ -5,7 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from .char_flags import SPACE, Codes, Flags, flags_at
-from .splitting import BASE, START, STOP, Hashes, Tokens
+from .splitting import BASE, START, STOP, Hashes, TokenRows
 
 _LONGEST_TOP, _LONGEST = 4, 10
 
@@ -61,7 +61,7 @@ def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, i
 
 
 @njit(cache=True, nogil=True)
-def repeated_grams(tokens: Tokens, hashes: Hashes) -> NDArray[np.int64]:
+def repeated_grams(tokens: TokenRows, hashes: Hashes) -> NDArray[np.int64]:
     """Item n counts the characters in all copies of the commonest n-gram (n <= 4) or in repeats (5 to 10).
 
     An n-gram can only repeat where its first n - 1 tokens do, so each round checks fewer positions.

@@ -27,7 +27,7 @@ BASE = np.uint64(0x9E3779B97F4A7C15)
 
 # A row for each token: where it starts and stops, and the flags that any and that all of its characters have.
 START, STOP, ANY, ALL = range(4)
-Tokens = NDArray[np.int32]
+TokenRows = NDArray[np.int32]
 Hashes = NDArray[np.uint64]
 
 
@@ -171,7 +171,7 @@ def _mark_cuts(table: Flags, codes: Codes, start: int, stop: int, cuts: NDArray[
 
 
 @njit(cache=True, nogil=True)
-def split(table: Flags, codes: Codes) -> tuple[Tokens, Hashes]:
+def split(table: Flags, codes: Codes) -> tuple[TokenRows, Hashes]:
     tokens, hashes = np.empty((len(codes), 4), np.int32), np.empty(len(codes), np.uint64)
     cuts = np.zeros(len(codes) + 1, np.bool_)
     count = at = marked = 0
