@@ -12,7 +12,7 @@ Places = NDArray[np.int64]
 
 
 class Lifted(Protocol):
-    """One string taken out of each line, and the lines that remain, each as bytes and offsets."""
+    """The text string cut out of each JSON line (`data`), and what is left of the lines (`rests`)."""
 
     @property
     def data(self) -> NDArray[np.uint8]: ...
@@ -29,10 +29,10 @@ class Lifted(Protocol):
 @dataclass(frozen=True)
 class Batch:
     records: list[dict[str, Any] | Rejection]
-    # Each record's place: its bytes without byte-order mark and line ending, or its row and the next.
+    # Where each record is: its bytes without byte-order mark and line ending, or its row as [row, row + 1).
     starts: Places
     stops: Places
     numbers: Places  # from 0 at the first line or row that the range owns; blank lines count
     seen: int  # lines or rows that the range has owned so far
     size: int  # bytes that this batch took from the source
-    lifted: Lifted | None = None  # the text of every record, in which it is then empty
+    lifted: Lifted | None = None  # if set, it holds the texts, and the records have empty strings instead

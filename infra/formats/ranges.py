@@ -21,7 +21,7 @@ class Reader(Protocol):
         """The records that the range owns, in one batch or more. Fields beyond `fields` may be left out."""
 
     def read_unparsed(self, start: int, stop: int, reason: str) -> Iterator[Batch]:
-        """The same places and numbers, with every record rejected for `reason` and none held whole."""
+        """Like `read`, but every record is rejected for `reason`, and none is held in memory whole."""
 
     def midpoint(self, start: int, stop: int) -> int | None:
         """A cut near the middle that leaves a record on each side; None when there are fewer than two."""

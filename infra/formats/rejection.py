@@ -1,4 +1,4 @@
-"""What stands in for a record that cannot be used."""
+"""The placeholder for a record that cannot be used."""
 
 import json
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Rejection:
 
 
 def excerpt(raw: bytes | str) -> str:
-    """The start of a record, for a person to know it by. It can always be encoded as UTF-8."""
+    """The start of a record, so that a person can recognise it. It can always be encoded as UTF-8."""
     head = (
         raw[:EXCERPT_CHARACTERS].encode(errors="replace")
         if isinstance(raw, str)

@@ -58,7 +58,7 @@ def read_blocks(
         for layer in compression:
             blocks = _decompress(uri, layer, blocks, size)
         for block in blocks:
-            progress(0)  # a stored block can take long to expand
+            progress(0)  # shows that the task is alive, since one stored block can take long to expand
             yield block
 
 
@@ -67,7 +67,7 @@ def as_file(blocks: Iterator[bytes]) -> io.BufferedReader:
 
 
 def is_corruption(error: BaseException) -> bool:
-    """Decoders report bad data as a bare OSError, while a failure of storage has a number or a kind."""
+    """Decoders report bad data as a bare OSError, while storage errors have an errno or a subclass."""
     return not isinstance(error, OSError) or (
         type(error) in (OSError, gzip.BadGzipFile) and error.errno is None
     )
@@ -89,7 +89,7 @@ def _decompress(uri: str, layer: str, blocks: Iterator[bytes], size: int) -> Ite
 
 
 def _members(start: Callable[[], Any], blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
-    """Expand joined members. `bz2.open` and `lzma.open` would take a corrupt one for the end of the file."""
+    """Decompress concatenated members. `bz2.open` and `lzma.open` would take a corrupt one for the end."""
     member = None
     for data in blocks:
         while data:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-# Row n of a data file's places names its record n.
+# Row n of a data file's places file says where its record n came from.
 PLACES = pa.schema([("id", pa.string()), ("source", pa.string()), ("record", pa.int64())])
 PLACES_SUFFIX = "places.parquet"
 

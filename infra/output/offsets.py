@@ -18,17 +18,17 @@ from ..formats.streams import zstd
 from ..storage.arrays import Column, Rows, gather, groups, runs
 
 SUFFIX = "offsets"
-OFFSET = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])  # a frame, and a place in its content
+OFFSET = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])  # a frame, and an offset within it
 
-_EXPANDERS: dict[str, Callable[[Any], bytes]] = {"jsonl.gz": igzip.decompress, "jsonl.zst": zstd.decompress}
+_DECOMPRESS: dict[str, Callable[[Any], bytes]] = {"jsonl.gz": igzip.decompress, "jsonl.zst": zstd.decompress}
 _decode_strictly = msgspec.json.Decoder().decode_lines
 _BLOCK = 1 << 20
 _HELD = 2 << 20  # bytes of frames that are read at once
-_TAKEN = 2048  # records that are read at once, which bounds the gaps that are read with them
+_RECORDS_PER_READ = 2048  # this also bounds the gaps that are read along with the records
 _LARGEST_FRAME = np.iinfo(np.uint32).max
 
 
-def _borders(lines: bytes | bytearray) -> np.ndarray:
+def _line_offsets(lines: bytes | bytearray) -> np.ndarray:
     """Where each line starts, and then the end."""
     codes = np.frombuffer(lines, np.uint8)
     ends = (np.flatnonzero(codes[at : at + _BLOCK] == 10) + (at + 1) for at in range(0, len(codes), _BLOCK))
@@ -45,13 +45,13 @@ def _rows(count: int, start: Any, size: Any, line: Any) -> bytes:
 
 def of_lines(lines: bytes, position: int) -> bytes:
     """The rows for lines that are written as they are, from `position` on."""
-    borders = _borders(lines)
-    return _rows(len(borders) - 1, position + borders[:-1], np.diff(borders), 0)
+    starts = _line_offsets(lines)
+    return _rows(len(starts) - 1, position + starts[:-1], np.diff(starts), 0)
 
 
 def of_frame(lines: bytearray, position: int, size: int) -> bytes:
     """The rows for lines that were compressed to `size` bytes at `position`."""
-    starts = _borders(lines)[:-1]
+    starts = _line_offsets(lines)[:-1]
     return _rows(len(starts), position, size, starts)
 
 
@@ -77,13 +77,13 @@ class IndexedLines:
     """A data file with its offsets. It holds no file open."""
 
     def __init__(self, uri: str, offsets_uri: str, records: int, format: str) -> None:
-        self._uri, self._expand = uri, _EXPANDERS.get(format)
+        self._uri, self._decompress = uri, _DECOMPRESS.get(format)
         self._offsets = Column(OFFSET, [Rows(offsets_uri, 0, records)])
 
     def take(self, numbers: np.ndarray) -> list[dict[str, Any]]:
         """The records with these numbers, which are ascending and distinct."""
         records = []
-        for some in np.split(numbers, range(_TAKEN, len(numbers), _TAKEN)):
+        for some in np.split(numbers, range(_RECORDS_PER_READ, len(numbers), _RECORDS_PER_READ)):
             first, last = int(some[0]), int(some[-1])
             together = last - first + 1 == len(some)
             rows = self._offsets.read(first, last + 1) if together else self._offsets.take(some)
@@ -103,7 +103,7 @@ class IndexedLines:
         size = 0
         for _, some in groups(np.cumsum(sizes) // batch_bytes):
             places = (self._uri, starts[some], starts[some] + sizes[some])
-            if not self._expand:
+            if not self._decompress:
                 yield _decode(read_joined(*places), sizes[some]), int(sizes[some].sum())
                 continue
             for n, frame in enumerate(split(read_joined(*places), sizes[some]), some.start):
@@ -115,8 +115,8 @@ class IndexedLines:
             yield records, size
 
     def _parse(self, frame: memoryview, lines: np.ndarray, records: list[dict[str, Any]]) -> int:
-        assert self._expand
-        content = self._expand(frame)
+        assert self._decompress
+        content = self._decompress(frame)
         wanted = [memoryview(content)[start : content.find(b"\n", start)] for start in lines.tolist()]
         records += map(json_codec.decode, wanted)
         return sum(map(len, wanted))

@@ -65,5 +65,5 @@ def read_places(uri: str, count: int, bin_size: int, numbers: np.ndarray) -> tup
     places = _MEGATRON_HEADER + count * LENGTH.itemsize + wanted * POINTER.itemsize
     pointers = np.frombuffer(read_joined(uri, places, places + POINTER.itemsize), POINTER)
     at = np.searchsorted(wanted, numbers)
-    # What follows the last offset is the table of documents.
+    # The last sequence has no next offset (the table of documents follows), so it ends with the file.
     return pointers[at], np.where(numbers + 1 == count, bin_size, pointers[at + 1])

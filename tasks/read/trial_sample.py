@@ -12,15 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...infra.formats.batch import Batch
 from ...infra.formats.ranges import Reader
 from ...infra.sizes import MB
 from .sample import peek
 from .sources import Source
 
 _LARGEST_RECORD = 4 * MB
-_FEWEST_RECORDS = 8
-_BYTES_A_PLACE = 32 << 10
+_MIN_RECORDS = 8
+_BYTES_PER_PLACE = 32 << 10
 # Each place in a table costs decoding its row group up to there.
 _PLACES_IN_LINES, _PLACES_IN_TABLES = 256, 8
 
@@ -29,11 +28,11 @@ _PLACES_IN_LINES, _PLACES_IN_TABLES = 256, 8
 class Sample:
     uri: str  # of the source
     file: Path | None  # None if no record could be read
-    rejected: int  # seen beside those in the file
+    rejected: int  # records that were sampled but could not be read
     weight: float  # how many of the source's records each of these stands for
     from_head: bool  # only the start of the source was looked at
     unpacked: int  # bytes of the copy that a run makes, if it needs one
-    unpacking: float  # and seconds
+    unpacking: float  # seconds that making this copy takes
 
 
 def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
@@ -46,43 +45,34 @@ def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
     with peek(source, reach) as opened:
         reader, seconds = opened.reader, (time.process_time() - started) / opened.share
         length, total = reader.extent()
-        places = min(_PLACES_IN_TABLES if tabular else _PLACES_IN_LINES, math.ceil(size / _BYTES_A_PLACE))
+        places = min(_PLACES_IN_TABLES if tabular else _PLACES_IN_LINES, math.ceil(size / _BYTES_PER_PLACE))
         span = math.ceil(length * min(1, size / (total or 1)) / places)
         while True:
             ranges = [(length * n // places, length * (n + 1) // places) for n in range(places)]
             ranges = [(start, min(stop, start + span)) for start, stop in ranges if start < stop]
             covered = sum(stop - start for start, stop in ranges)
-            found = [_places(batch) for batch in _batches(reader, ranges)]
-            if covered == length or sum(len(starts) for starts, _, _ in found) >= _FEWEST_RECORDS:
+            starts, stops, rejected = _readable_records(reader, ranges)
+            if covered == length or len(starts) >= _MIN_RECORDS:
                 break
             if (span := 4 * span) * places * total > length * max(16 * size, 4 * MB):
                 break
-        starts, stops = (
-            np.concatenate([np.empty(0, np.int64), *(part[n] for part in found)]) for n in (0, 1)
-        )
         file = Path(f"{stem}.{'parquet' if tabular else 'jsonl'}") if len(starts) else None
         if file:
             _store(file, reader.fetch(starts, stops, MB), tabular)
-    copied = not source.format.direct
-    return Sample(
-        source.uri,
-        file,
-        sum(part[2] for part in found),
-        length / (covered or 1) / opened.share,
-        opened.share < 1,
-        int(total / opened.share) * copied,
-        seconds * copied,
-    )
+    unpacked, unpacking = (0, 0.0) if source.format.direct else (int(total / opened.share), seconds)
+    weight = length / (covered or 1) / opened.share
+    return Sample(source.uri, file, rejected, weight, opened.share < 1, unpacked, unpacking)
 
 
-def _batches(reader: Reader, ranges: list[tuple[int, int]]) -> Iterator[Batch]:
-    return (batch for start, stop in ranges for batch in reader.read(start, stop, MB))
-
-
-def _places(batch: Batch) -> tuple[np.ndarray, np.ndarray, int]:
-    """Where the readable records are, and how many others there are."""
-    good = np.array([isinstance(record, dict) for record in batch.records], bool)
-    return batch.starts[good], batch.stops[good], int((~good).sum())
+def _readable_records(reader: Reader, ranges: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray, int]:
+    """Where the readable records of these ranges start and stop, and how many others there are."""
+    starts, stops, rejected = [], [], 0
+    for batch in (batch for start, stop in ranges for batch in reader.read(start, stop, MB)):
+        readable = np.array([isinstance(record, dict) for record in batch.records], bool)
+        starts += batch.starts[readable].tolist()
+        stops += batch.stops[readable].tolist()
+        rejected += int((~readable).sum())
+    return np.array(starts, np.int64), np.array(stops, np.int64), rejected
 
 
 def _store(file: Path, chunks: Iterator[bytes | pa.RecordBatch], tabular: bool) -> None:

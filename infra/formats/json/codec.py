@@ -1,4 +1,4 @@
-"""JSON text to values and back, with room for what real files hold beyond the standard."""
+"""JSON text to values and back, including the non-standard values that real files hold."""
 
 import base64
 import decimal

@@ -16,7 +16,7 @@ _OPENS_ARRAY = re.compile(r'\s*\[\s*([]["{]|$|(-?\d+|null)\s*[],])')
 
 @dataclass(frozen=True)
 class JsonLayout:
-    """Records are the elements of arrays, at the top or under `key`; without `arrays`, the top values."""
+    """With `arrays`, records are the elements of the top arrays or those under `key`; else the top values."""
 
     arrays: bool
     key: str | None = None
@@ -28,7 +28,7 @@ def looks_like_json(head: str) -> bool:
 
 
 def find_layout(uri: str, head: str, named_lines: bool, records_key: str | None) -> JsonLayout | None:
-    """The layout, or None for one record a line. `named_lines` says that the file's name claims so."""
+    """The layout, or None for one record a line. `named_lines` is whether it is named as JSON Lines."""
     lines = _first_lines(head)
     if not lines or _has_record_lines(lines):
         return None
@@ -52,7 +52,8 @@ def find_layout(uri: str, head: str, named_lines: bool, records_key: str | None)
         if len(keys) > 1:
             raise several_arrays(uri, keys)
         return JsonLayout(arrays=True, key=keys[0])
-    return None if one_line and not (len(lines) == 1 and _runs_on(lines[0])) else JsonLayout(arrays=False)
+    joined = len(lines) == 1 and _has_second_object(lines[0])
+    return None if one_line and not joined else JsonLayout(arrays=False)
 
 
 def several_arrays(uri: str, keys: list[str]) -> InputError:
@@ -74,7 +75,7 @@ def _is_json(line: str) -> bool:
     return True
 
 
-def _runs_on(line: str) -> bool:
+def _has_second_object(line: str) -> bool:
     """Whether a whole object is followed by another on the same line."""
     try:
         _, end = json.JSONDecoder(parse_int=float).raw_decode(line := line.lstrip())
@@ -90,7 +91,7 @@ def _has_record_lines(lines: list[str]) -> bool:
 
 
 def _keys_of_record_arrays(head: str) -> list[str] | None:
-    """The first object's keys that hold arrays of objects; None if it is a record, or not alone."""
+    """The first object's keys that hold arrays of objects; None if it is a record or others follow."""
     keys = []
     depth = 0
     for token in _TOKEN.finditer(head):

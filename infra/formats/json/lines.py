@@ -33,7 +33,7 @@ class _Line(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """Whole lines and their records' places within `data`. Of a line too long to hold, only its head."""
+    """Whole lines, with the records' offsets in `data`. A line that is too long has only its start there."""
 
     offset: int
     size: int
@@ -48,7 +48,7 @@ def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadO
 
 
 def _pieces(file: BinaryIO, position: int) -> Iterator[bytes]:
-    """The bytes from `position` on, in reads that start small because most lines are."""
+    """The bytes from `position` on, in reads that start small because most lines are short."""
     file.seek(position)
     size = 256
     while piece := file.read(size):
@@ -69,10 +69,10 @@ def _line_start(file: BinaryIO, start: int, stop: int) -> int:
     return stop
 
 
-def _measure(file: BinaryIO, position: int) -> _Line:
+def _line_at(file: BinaryIO, position: int) -> _Line:
     """Find the bounds of the line that begins at `position`, without holding it."""
     file.seek(position)
-    start = stop = end = position + len(_BOM) * (file.read(len(_BOM)) == _BOM)
+    start = stop = end = position + len(_BOM) if file.read(len(_BOM)) == _BOM else position
     blank = True
     for piece in _pieces(file, start):
         part, newline, _ = piece.partition(b"\n")
@@ -92,10 +92,10 @@ def _first_record(file: BinaryIO, start: int, stop: int) -> int | None:
         file.seek(position)
         if not (head := file.read(len(_BOM) + 1)):
             break
-        # The first byte nearly always settles it, which spares walking a long line.
+        # The first byte nearly always shows that a line is not blank, so a long one need not be read.
         if head.removeprefix(_BOM)[:1] not in _SPACE:
             return position
-        line = _measure(file, position)
+        line = _line_at(file, position)
         if line.stop > line.start:
             return position
         position = line.end
@@ -111,7 +111,7 @@ def _split(data: bytes, size: int) -> tuple[Places, Places]:
     usual = (starts == stops) | ((codes[starts] == _OPEN) & (codes[stops - 1] == _CLOSE))
     file = io.BytesIO(data)
     for index in np.flatnonzero(~usual).tolist():
-        starts[index], stops[index], _ = _measure(file, int(starts[index]))
+        starts[index], stops[index], _ = _line_at(file, int(starts[index]))
     return starts, stops
 
 
@@ -122,7 +122,7 @@ def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> _Bl
     if size := data.find(b"\n", wanted - 1) + 1 or data.rfind(b"\n") + 1:
         return _Block(position, size, data, *_split(data, size))
     del data
-    line = _measure(file, position)
+    line = _line_at(file, position)
     length = line.stop - line.start
     file.seek(line.start)
     data = file.read(length if length <= longest else min(length, _HEAD))
@@ -133,7 +133,7 @@ def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> _Bl
 class LineReader:
     uri: str
     options: ReadOptions
-    # Tried on each block of lines. What it takes out of them comes as `Batch.lifted`.
+    # A fast path that cuts the texts out of a block of lines before parsing. They come as `Batch.lifted`.
     lift: Callable[[bytes, Places, Places], Lifted | None] | None = None
 
     def extent(self) -> tuple[int, int]:
@@ -187,8 +187,8 @@ class LineReader:
         ends = (stops[np.append(apart, True)] - offset).tolist()
         return b"\n".join([*(view[begin:end] for begin, end in zip(begins, ends, strict=True)), b""])
 
-    def _batches(self, start: int, stop: int, batch_bytes: int, refusal: str | None) -> Iterator[Batch]:
-        longest = self.options.max_record_size if refusal is None else 0
+    def _batches(self, start: int, stop: int, batch_bytes: int, reject_all: str | None) -> Iterator[Batch]:
+        longest = self.options.max_record_size if reject_all is None else 0
         seen = 0
         with storage.open_read(self.uri) as file:
             stop = min(stop, file.seek(0, io.SEEK_END))
@@ -202,7 +202,7 @@ class LineReader:
                     raise self._shrunk()
                 filled = np.flatnonzero(block.stops > block.starts)
                 starts, stops = block.starts[filled], block.stops[filled]
-                records, lifted = self._records(block.data, starts, stops, refusal)
+                records, lifted = self._records(block.data, starts, stops, reject_all)
                 offset, numbers, size = block.offset, filled + seen, block.size
                 seen += len(block.starts)
                 position += size
@@ -211,16 +211,16 @@ class LineReader:
                 del records, lifted  # nor need two batches be held while the next is parsed
 
     def _records(
-        self, data: bytes, starts: Places, stops: Places, refusal: str | None
+        self, data: bytes, starts: Places, stops: Places, reject_all: str | None
     ) -> tuple[list[Any], Lifted | None]:
-        whole = refusal is None and (stops - starts <= self.options.max_record_size).all()
+        whole = reject_all is None and (stops - starts <= self.options.max_record_size).all()
         if whole and self.lift and (lifted := self.lift(data, starts, stops)):
             records = self._parse(lifted.rests.data, lifted.rest_offsets[:-1], lifted.rest_offsets[1:], None)
             if Rejection not in map(type, records):
                 return records, lifted
-        return self._parse(memoryview(data), starts, stops, refusal), None
+        return self._parse(memoryview(data), starts, stops, reject_all), None
 
-    def _parse(self, view: memoryview, starts: Places, stops: Places, refusal: str | None) -> list[Any]:
+    def _parse(self, view: memoryview, starts: Places, stops: Places, reject_all: str | None) -> list[Any]:
         longest, deepest = self.options.max_record_size, self.options.max_depth
         too_long = f"larger than {format_size(longest)} (read.max_record_size)"
         too_deep = f"nested more than {deepest} levels deep (read.max_depth)"
@@ -229,8 +229,8 @@ class LineReader:
         reasons: dict[int, str] = {}
         for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
             try:
-                if refusal is not None or stop - start > longest:
-                    reason = too_long if refusal is None else refusal
+                if reject_all is not None or stop - start > longest:
+                    reason = too_long if reject_all is None else reject_all
                 elif type(record := decode(view[start:stop])) is dict:
                     records.append(record)
                     continue

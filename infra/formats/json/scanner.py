@@ -1,4 +1,4 @@
-"""The compiled loop that lays JSON values out one to a line. It keeps four integers between blocks."""
+"""The compiled loop that rewrites JSON values one to a line. Its state between blocks is four integers."""
 
 import numba
 import numpy as np

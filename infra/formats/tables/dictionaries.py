@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from .values import is_string, pack, unpack
 
-# In the metadata of a decoded field: the field as the source had it.
-_SOURCE_FIELD = b"shardwise.source_field"
+_SOURCE_SCHEMA = b"shardwise.source_schema"
 
 
 def decoded_type(kind: pa.DataType) -> pa.DataType:
@@ -20,19 +19,14 @@ def decoded_type(kind: pa.DataType) -> pa.DataType:
 
 
 def decoded_schema(schema: pa.Schema) -> pa.Schema:
-    for index, field in enumerate(schema):
-        if (kind := decoded_type(field.type)) != field.type:
-            metadata = {**(field.metadata or {}), _SOURCE_FIELD: pack(pa.schema([field]))}
-            schema = schema.set(index, field.with_type(kind).with_metadata(metadata))
-    return schema
+    """The schema of the decoded columns. Its metadata holds the given schema, for `source_schema`."""
+    fields = [field.with_type(decoded_type(field.type)) for field in schema]
+    return pa.schema(fields, {_SOURCE_SCHEMA: pack(source_schema(schema))})
 
 
 def source_schema(schema: pa.Schema) -> pa.Schema:
-    """The inverse of `decoded_schema`."""
-    for index, field in enumerate(schema):
-        if packed := (field.metadata or {}).get(_SOURCE_FIELD):
-            schema = schema.set(index, unpack(packed).field(0))
-    return schema
+    packed = (schema.metadata or {}).get(_SOURCE_SCHEMA)
+    return unpack(packed) if packed else schema
 
 
 def decode(array: pa.Array, kind: pa.DataType) -> pa.Array:

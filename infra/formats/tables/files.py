@@ -1,4 +1,4 @@
-"""Parquet and Arrow IPC files behind one face: a schema, and rows that come in groups."""
+"""Parquet and Arrow IPC files behind one interface: a schema, and rows that come in groups."""
 
 import contextlib
 import functools
@@ -14,10 +14,10 @@ from .values import holds_others
 
 _BUFFER = 1 << 20
 _SAMPLE_ROWS = 32
-_MOST_ROWS = 1 << 16
+_MAX_ROWS = 1 << 16
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
 # Under these encodings a string may take next to no room in the file, however long it is.
-_SHARING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
+_DEDUPLICATING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 
 
 def size_of(batch: pa.RecordBatch) -> int:
@@ -50,9 +50,9 @@ class Parquet:
         return sum(map(self._stored_size, filled)) * measured // max(1, stored)
 
     def batches(self, group: int, names: list[str] | None, batch_bytes: int) -> Iterator[pa.RecordBatch]:
-        # The floor keeps the walk to a row deep in the group quick, however small the batches asked for.
+        # A minimum batch size keeps it quick to reach a row deep in the group.
         rows = self.group_rows[group] * max(batch_bytes, _BUFFER) // max(1, self._group_size(group, names))
-        return self._read(group, names, min(max(rows, 1), _MOST_ROWS))
+        return self._read(group, names, min(max(rows, 1), _MAX_ROWS))
 
     def _read(self, group: int, names: list[str] | None, rows: int) -> Iterator[pa.RecordBatch]:
         return self._file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False)
@@ -69,7 +69,9 @@ class Parquet:
 
     def _group_size(self, group: int, names: list[str] | None) -> int:
         size = self._stored_size(group)
-        if any(c.physical_type == "BYTE_ARRAY" and _SHARING & set(c.encodings) for c in self._chunks(group)):
+        if any(
+            c.physical_type == "BYTE_ARRAY" and _DEDUPLICATING & set(c.encodings) for c in self._chunks(group)
+        ):
             sizes: list[int] = []
             for sample in self._read(group, names, 1):  # one at a time, for any of them may be huge
                 sizes.append(size_of(sample))
@@ -97,7 +99,7 @@ class Arrow:
     def batches(self, group: int, names: list[str] | None, batch_bytes: int) -> Iterator[pa.RecordBatch]:
         indices = [index for index, name in enumerate(self.schema.names) if name in (names or ())]
         batch = _open_arrow(self._file, indices).get_batch(group)
-        # Unlike Parquet, the format is used as it lies: a wrong offset would crash the process.
+        # Unlike Parquet, Arrow trusts the file's offsets, so a wrong one would crash the process.
         batch.validate(full=True)
         yield batch
 

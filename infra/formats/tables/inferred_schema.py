@@ -1,4 +1,4 @@
-"""One Parquet schema for a whole run, gathered piece by piece from its sources.
+"""One Parquet schema for a whole run, inferred piece by piece from its sources.
 
 A column keeps its type where its sources agree, and else gets the one type that holds all its values
 exactly. Where there is none, the whole column is JSON text. That has Arrow's JSON type, which `datasets`
@@ -22,18 +22,19 @@ from .files import open_table
 from .inferred_type import InferredType
 from .values import JSON_MARK, OTHERS_MARK, alike, holds_others, is_json, pack, unpack
 
-_MOST_COLUMNS = 1000
-_MOST_TYPES = 8
+_MAX_COLUMNS = 1000
+_MAX_TYPES = 8
+_ANY_JSON = inferred_type.MIXED | inferred_type.NO_ARROW_TYPE
 
 
 @dataclass
 class InferredSchema:
-    """What the records seen so far look like. Its size is bounded, and no cutting of the input changes it."""
+    """What the records seen so far look like. Its size is bounded, and sharding does not change it."""
 
-    forms: dict[str, InferredType] = field(default_factory=dict)  # by column, from lines
-    fields: dict[str, list[str]] = field(default_factory=dict)  # by column, from tables; packed
+    types: dict[str, InferredType] = field(default_factory=dict)  # of each column, from JSON records
+    fields: dict[str, list[str]] = field(default_factory=dict)  # of each column, from tables (packed)
     always: list[str] | None = None  # the columns that every record has; None before the first
-    crowded: bool = False  # there were too many columns, and only those in `always` are followed
+    overflowed: bool = False  # there were too many columns, and only those in `always` are tracked
     shared: str | None = None  # the packed schema, as long as every source is a table that has it
 
     def add(self, records: Iterable[dict[str, Any]]) -> None:
@@ -46,12 +47,12 @@ class InferredSchema:
                 columns[name].append(value)
         if not count:
             return
-        # A name with a lone surrogate cannot name a column, so it counts as one too many.
+        # A name with a lone surrogate cannot name a column, so it is handled like an overflow.
         names = [name for name in columns if json_codec.escape_surrogates(name) == name]
-        always = [name for name in names if len(columns[name]) == count] if widest <= _MOST_COLUMNS else []
-        crowded = len(names) > _MOST_COLUMNS or len(names) < len(columns)
-        found = {name: inferred_type.of_values(columns[name]) for name in (always if crowded else names)}
-        self.merge(InferredSchema(found, {}, always, crowded))
+        always = [name for name in names if len(columns[name]) == count] if widest <= _MAX_COLUMNS else []
+        overflowed = len(names) > _MAX_COLUMNS or len(names) < len(columns)
+        found = {name: inferred_type.of_values(columns[name]) for name in (always if overflowed else names)}
+        self.merge(InferredSchema(found, {}, always, overflowed))
 
     @classmethod
     def of_table(cls, uri: str) -> "InferredSchema":
@@ -59,9 +60,7 @@ class InferredSchema:
             schema = source_schema(table.schema)
         if not _fits_parquet(schema):
             schema = pa.schema(
-                column
-                if _fits_parquet(pa.schema([column]))
-                else _json_field(column.name, inferred_type.FOREIGN)
+                column if _fits_parquet([column]) else _json_field(column.name, _ANY_JSON)
                 for column in schema
             )
         fields = {column.name: [pack(pa.schema([column]))] for column in schema if not holds_others(column)}
@@ -70,7 +69,7 @@ class InferredSchema:
         )
 
     def merge(self, other: "InferredSchema") -> "InferredSchema":
-        """Take in the shape of what comes next in the input. Changes this shape, and returns it."""
+        """Add the schema of the next part of the input. Changes this schema in place, and returns it."""
         if other.always is None:
             return self
         self.shared = other.shared if self.always is None else _agreed(self.shared, other.shared)
@@ -78,13 +77,13 @@ class InferredSchema:
         self.always = [
             name for name in (other.always if self.always is None else self.always) if name in theirs
         ]
-        for name, form in other.forms.items():
-            self.forms[name] = inferred_type.merge(self.forms.get(name, 0), form)
+        for name, inferred in other.types.items():
+            self.types[name] = inferred_type.merge(self.types.get(name, 0), inferred)
         for name, packed in other.fields.items():
-            self.fields[name] = list(dict.fromkeys([*self.fields.get(name, ()), *packed]))[: _MOST_TYPES + 1]
-        self.crowded |= other.crowded or len(self.forms) > _MOST_COLUMNS
-        if self.crowded:
-            self.forms = {name: self.forms[name] for name in self.always}
+            self.fields[name] = list(dict.fromkeys([*self.fields.get(name, ()), *packed]))[: _MAX_TYPES + 1]
+        self.overflowed |= other.overflowed or len(self.types) > _MAX_COLUMNS
+        if self.overflowed:
+            self.types = {name: self.types[name] for name in self.always}
             self.fields = {name: self.fields[name] for name in self.always if name in self.fields}
         return self
 
@@ -98,41 +97,37 @@ class InferredSchema:
     def schema(self) -> pa.Schema:
         if self.shared:
             return unpack(self.shared)
-        columns = [self._column(name) for name in self.forms]
-        if self.crowded:
+        columns = [self._column(name) for name in self.types]
+        if self.overflowed:
             name = "other_fields"
-            while name in self.forms:
+            while name in self.types:
                 name = "_" + name
             columns.append(pa.field(name, pa.string(), metadata=OTHERS_MARK))
         return pa.schema(columns)
 
     def _column(self, name: str) -> pa.Field:
         given = [unpack(packed).field(0) for packed in self.fields.get(name, ())]
-        if len(given) > _MOST_TYPES:
-            return _json_field(name, inferred_type.FOREIGN)
+        if len(given) > _MAX_TYPES:
+            return _json_field(name, _ANY_JSON)
         given = [column for column in given if column.type != pa.null()]
-        form = self.forms[name]
-        if given and form == 0 and (common := _common(given)) is not None:
+        inferred = self.types[name]
+        if given and inferred == 0 and (common := _common(given)) is not None:
             return common.with_nullable(True)
         for column in given:
-            form = inferred_type.merge(
-                form,
-                inferred_type.MIXED | inferred_type.FOREIGN
-                if is_json(column)
-                else inferred_type.of_type(column.type),
-            )
-        kind = inferred_type.arrow_type(form)
-        return _json_field(name, inferred_type.flags(form)) if kind is None else pa.field(name, kind)
+            theirs = _ANY_JSON if is_json(column) else inferred_type.of_type(column.type)
+            inferred = inferred_type.merge(inferred, theirs)
+        kind = inferred_type.arrow_type(inferred)
+        return _json_field(name, inferred_type.flags(inferred)) if kind is None else pa.field(name, kind)
 
 
 def _json_field(name: str, flags: int) -> pa.Field:
-    if flags & (inferred_type.FLOAT | inferred_type.FOREIGN):
+    if flags & (inferred_type.FLOAT | inferred_type.NO_ARROW_TYPE):
         return pa.field(name, pa.string(), metadata=JSON_MARK)
     return pa.field(name, pa.json_())
 
 
 def _common(given: list[pa.Field]) -> pa.Field | None:
-    """The column that these are, or that they widen to without loss."""
+    """The field that all of these equal, or that they all widen to without loss."""
     if len({(column.type, is_json(column)) for column in given}) == 1:
         return given[0]
     binary = (pa.binary(), pa.large_binary()).__contains__
@@ -146,7 +141,7 @@ def _common(given: list[pa.Field]) -> pa.Field | None:
 
 
 def _agreed(first: str | None, second: str | None) -> str | None:
-    """The schema that both are, with the metadata that both have."""
+    """If both are the same schema, that schema with the metadata that they share."""
     if first is None or second is None or first == second:
         return first if first == second else None
     ours, theirs = unpack(first), unpack(second)
@@ -156,9 +151,9 @@ def _agreed(first: str | None, second: str | None) -> str | None:
     return pack(ours.with_metadata(dict(item for item in (ours.metadata or {}).items() if item in agreed)))
 
 
-def _fits_parquet(schema: pa.Schema) -> bool:
+def _fits_parquet(columns: Iterable[pa.Field]) -> bool:
     try:
-        pq.ParquetWriter(pa.MockOutputStream(), schema).close()
+        pq.ParquetWriter(pa.MockOutputStream(), pa.schema(columns)).close()
     except pa.ArrowNotImplementedError:
         return False
     return True

@@ -14,7 +14,7 @@ from ...sizes import MB
 from ...storage import FileInfo
 from ..streams import is_corruption
 
-MODEST = 64 * MB  # the largest row group or batch that a stage is asked to hold
+MAX_GROUP_BYTES = 64 * MB  # the largest row group or batch that a stage is asked to hold
 ARROW_FILE = b"ARROW1\0\0"
 
 _UNKNOWN_VALUE = 4096  # writers leave statistics out for values about this long
@@ -42,12 +42,13 @@ def has_small_row_groups(file: FileInfo, head: bytes) -> bool:
     with storage.open_read(file.uri) as source, reporting_damage(file.uri):
         if table_format(head) == "parquet":
             metadata = pq.read_metadata(source)
-            return all(decoded_size(metadata.row_group(i)) <= MODEST for i in range(metadata.num_row_groups))
-        return head.startswith(ARROW_FILE) and _has_modest_batches(source, file.size)
+            groups = map(metadata.row_group, range(metadata.num_row_groups))
+            return all(decoded_size(group) <= MAX_GROUP_BYTES for group in groups)
+        return head.startswith(ARROW_FILE) and _has_small_batches(source, file.size)
 
 
 def decoded_size(group: Any) -> int:
-    """An estimate for a row group. Its stated size counts a repeated text once, which hides duplicates."""
+    """Estimate a row group's size in memory. The footer's figure counts a repeated text only once."""
     size = 0
     for column in map(group.column, range(group.num_columns)):
         repeated = 0
@@ -62,7 +63,7 @@ def decoded_size(group: Any) -> int:
     return size
 
 
-def _has_modest_batches(source: BinaryIO, size: int) -> bool:
+def _has_small_batches(source: BinaryIO, size: int) -> bool:
     """pyarrow tells a batch's size only by loading it, so this follows Arrow's File.fbs and Message.fbs."""
 
     def read(start: int, length: int) -> bytes:
@@ -81,7 +82,7 @@ def _has_modest_batches(source: BinaryIO, size: int) -> bool:
     start, header_length, _ = blocks[0]
     message = read(start, header_length).removeprefix(b"\xff\xff\xff\xff")[4:]
     compressed = _child(message, _child(message, _root(message), 2), 3)  # Message.header.compression
-    return not compressed and all(body <= MODEST for _, _, body in blocks)
+    return not compressed and all(body <= MAX_GROUP_BYTES for _, _, body in blocks)
 
 
 def _root(buffer: bytes) -> int:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...errors import ShardwiseError
 from ..batch import Batch, Places
 from ..rejection import Rejection
-from . import values as columns
+from . import values
 from .files import open_table, present, size_of
 
 _UNPARSED_ROWS = 4096
@@ -31,7 +31,7 @@ class TableReader:
         pieces = self._pieces(lambda first, last: (max(first, start), min(last, stop)), batch_bytes, fields)
         for row, piece, size in pieces:
             done = row + piece.num_rows
-            yield _batch(columns.rows(piece), row, start, size)
+            yield _batch(values.rows(piece), row, start, size)
         if done == start:
             yield _batch([], start, start, 0)
 
@@ -90,7 +90,7 @@ def _cut(row: int, batch: pa.RecordBatch, size: int, limit: int) -> Iterator[tup
         return
     half = batch.num_rows // 2
     left, right = batch[:half], batch[half:]
-    # Shared by proportion, because both halves may count a buffer that they have in common.
+    # The size is divided in proportion, because both halves may count a buffer that they share.
     left_size, right_size = size_of(left), size_of(right)
     share = size * left_size // max(1, left_size + right_size)
     yield from _cut(row, left, share, limit)

@@ -24,9 +24,9 @@ import pyarrow.compute as pc
 
 from ..json import codec as json_codec
 
-# Marks a string column as JSON text, where Arrow's own JSON type would not do (see `shapes`).
+# Marks a string column as JSON text, where Arrow's own JSON type would not do (see `inferred_schema`).
 JSON_MARK = {b"shardwise.encoding": b"json"}
-# Where keys are data, and so without number, those that some records lack share one column with this mark.
+# When records have too many distinct keys, those that some records lack share one column with this mark.
 OTHERS_MARK = {**JSON_MARK, b"shardwise.holds": b"other fields"}
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
@@ -71,7 +71,7 @@ def rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def binary_as_text(batch: pa.RecordBatch, names: Collection[str], output: pa.Schema | None) -> pa.RecordBatch:
-    """Some writers store text as binary. Bound for JSON, these columns must not turn into base64."""
+    """Some writers store text as binary. In JSON output, these columns must not turn into base64."""
     for index, field in enumerate(batch.schema):
         if field.name not in names or (kind := _as_text(field.type)) == field.type:
             continue
@@ -176,7 +176,7 @@ def _times(array: pa.Array) -> list[Any]:
     ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64()).fill_null(0).to_numpy()
     if pa.types.is_duration(kind):
         seconds = (decimal.Decimal(tick).scaleb(-_DIGITS[kind.unit]) for tick in ticks.tolist())
-        return _masked(array, [f"{'-' * (second < 0)}PT{abs(second):f}S" for second in seconds])
+        return _masked(array, [f"{'-' if second < 0 else ''}PT{abs(second):f}S" for second in seconds])
     if pa.types.is_date(kind):
         days = ticks.astype("datetime64[D]" if kind == pa.date32() else "datetime64[ms]")
         return _masked(array, np.datetime_as_string(days, unit="D").tolist())

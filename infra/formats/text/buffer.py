@@ -39,7 +39,7 @@ class BoundedBuffer:
             self._pieces = [b"".join(piece[:_EXCERPT] for piece in self._pieces[:_EXCERPT])[:_EXCERPT]]
 
     def take(self) -> bytes:
-        """The staged line, blank if the text is; the next piece begins another text."""
+        """Empty the buffer and return its staged line, which is blank if the text is blank."""
         text, size = b"".join(self._pieces), self.size
         self._pieces, self.size = [], 0
         if size > self._limit:

@@ -16,9 +16,9 @@ from ..options import Quoting, ReadOptions
 if TYPE_CHECKING:
     from _csv import Reader
 
-NO_SEPARATOR = "\udfff"  # for a single column: decoded text never holds it
+NO_SEPARATOR = "\udfff"  # for files of one column, since decoded text never holds this character
 
-_CANDIDATES = ",\t;|"
+_SEPARATORS = ",\t;|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+]?\d[\d\s.,:/-]*")
 _BACKSLASHED = re.compile(r'\\(["\\])')
@@ -49,14 +49,14 @@ class CsvLayout:
 
 class _Row(NamedTuple):
     line: int  # from 0
-    cells: list[str]  # none when its quotes are wrong
+    cells: list[str]  # empty when the row's quotes are wrong
 
     @property
     def width(self) -> int:
         return len(without_empty_end(self.cells))
 
     @property
-    def is_names(self) -> bool:
+    def all_labels(self) -> bool:
         return all(len(cell) <= 64 and not _NUMERIC.fullmatch(cell.strip()) for cell in self.cells)
 
     @property
@@ -64,13 +64,13 @@ class _Row(NamedTuple):
         return any(map(names_text, self.cells))
 
 
-class _Reading(NamedTuple):
+class _Candidate(NamedTuple):
     layout: CsvLayout
     header: _Row
     fit: float  # the share of the rows below that have as many cells as the header
 
     @property
-    def merit(self) -> tuple[bool, bool, float, int]:
+    def score(self) -> tuple[bool, bool, float, int]:
         several = self.header.width > 1
         return self.header.names_text, several and self.fit > 0.5, self.fit, self.header.width
 
@@ -90,21 +90,21 @@ def looks_like_table(head: str) -> bool:
     if not any(names_text(cell.strip('"')) for line in first_lines for cell in re.split("[,\t;|\r\n]", line)):
         return False
     return any(
-        header.width > 1 and header.names_text and header.is_names and fit >= 0.9 and not layout.padded
-        for layout, header, fit in _readings(head, _CANDIDATES, ReadOptions())
+        header.width > 1 and header.names_text and header.all_labels and fit >= 0.9 and not layout.padded
+        for layout, header, fit in _candidates(head, _SEPARATORS, ReadOptions())
     )
 
 
 def find_layout(uri: str, head: str, options: ReadOptions) -> CsvLayout:
     declared = _SEP_LINE.match(head)
     given = options.separator or (declared[1] if declared else None)
-    readings = sorted(_readings(head, given or _CANDIDATES, options), key=lambda r: r.merit, reverse=True)
-    if not readings:
+    candidates = sorted(_candidates(head, given or _SEPARATORS, options), key=lambda r: r.score, reverse=True)
+    if not candidates:
         if options.header_line:
             raise InputError(f"{uri} has no header on line {options.header_line}. Correct read.header_line.")
         return CsvLayout(given or ",", lines_above=int(bool(declared)))
-    (layout, header, _), *others = readings
-    if others and header.width > 1 and others[0].merit == readings[0].merit:
+    (layout, header, _), *others = candidates
+    if others and header.width > 1 and others[0].score == candidates[0].score:
         raise InputError(
             f"The cells of {uri} could be separated by {layout.separator!r} or by "
             f"{others[0].layout.separator!r}. Choose with --set read.separator=comma (semicolon, tab, pipe)."
@@ -116,8 +116,8 @@ def find_layout(uri: str, head: str, options: ReadOptions) -> CsvLayout:
             f"{uri} seems to have no header: line {header.line + 1} holds data. Name its columns, as in "
             f"--set read.columns=[id,text], or insist with --set read.header_line={header.line + 1}."
         )
-    if not given and all(len(r.header.cells) <= 1 for r in readings if r.header.line == header.line):
-        # Spreadsheets leave the commas of a single column unquoted where their separator is another.
+    if not given and all(len(r.header.cells) <= 1 for r in candidates if r.header.line == header.line):
+        # A spreadsheet whose separator is not the comma leaves the commas of a single column unquoted.
         return replace(layout, separator=NO_SEPARATOR)
     return layout
 
@@ -131,7 +131,7 @@ def _is_data(row: _Row) -> bool:
     return numbers and any(len(cell.split()) > 4 for cell in row.cells)
 
 
-def _readings(head: str, separators: str, options: ReadOptions) -> Iterator[_Reading]:
+def _candidates(head: str, separators: str, options: ReadOptions) -> Iterator[_Candidate]:
     lines = io.StringIO(head, newline="").readlines()
     start = options.header_line - 1 if options.header_line else int(bool(_SEP_LINE.match(head)))
     for separator in separators:
@@ -146,7 +146,7 @@ def _readings(head: str, separators: str, options: ReadOptions) -> Iterator[_Rea
             layout = replace(layout, padded=True)
             header, *below = list(islice(_rows(lines, header.line, layout), _ROWS))
         fitting = sum(row.width <= header.width <= len(row.cells) for row in below)
-        yield _Reading(replace(layout, lines_above=header.line), header, fitting / max(len(below), 1))
+        yield _Candidate(replace(layout, lines_above=header.line), header, fitting / max(len(below), 1))
 
 
 def _rows(lines: list[str], start: int, layout: CsvLayout) -> Iterator[_Row]:
@@ -183,15 +183,15 @@ def _find_header(rows: list[_Row]) -> int:
     usual = Counter(row.width for row in reversed(rows)).most_common(1)[0][0]
     widest = next((i for i, row in enumerate(top) if row.width >= max(usual, 1)), 0)
     for index, row in enumerate(top):
-        if row.names_text and (index <= widest or (row.is_names and _heads_prose(row, rows[index + 1 :]))):
-            better = index < widest and top[widest].names_text and top[widest].is_names
+        if row.names_text and (index <= widest or (row.all_labels and _above_prose(row, rows[index + 1 :]))):
+            better = index < widest and top[widest].names_text and top[widest].all_labels
             return widest if better else index
     # Sentences in a single column split evenly too, but with a space after each comma.
     prose = any(cell.startswith(" ") for cell in top[widest].cells)
-    return widest if top[widest].is_names and not prose else 0
+    return widest if top[widest].all_labels and not prose else 0
 
 
-def _heads_prose(row: _Row, below: list[_Row]) -> bool:
+def _above_prose(row: _Row, below: list[_Row]) -> bool:
     """Whether a word such as "text" names its column, rather than being one of the column's values."""
     column = next(i for i, cell in enumerate(row.cells) if names_text(cell))
     values = [other.cells[column] for other in below if column < len(other.cells)]

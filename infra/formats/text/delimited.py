@@ -42,7 +42,7 @@ def record_lines(
             unnamed = [name for name, cell in zip(names, header, strict=True) if not cell.strip()]
         elif len(filled) > len(names):
             yield rejection_line(f"more cells than the {len(names)} columns", lines.start)
-        elif not _repeats(header, filled):
+        elif not _repeats_header(header, filled):
             record = dict(zip(names, cells, strict=False))
             for name in unnamed:
                 if record.get(name) == "":
@@ -63,13 +63,13 @@ def _column_names(header: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _repeats(header: list[str], cells: list[str]) -> bool:
-    """Files that were joined repeat their header, and its byte-order mark."""
+def _repeats_header(header: list[str], cells: list[str]) -> bool:
+    """Concatenated files repeat their header, along with its byte-order mark."""
     return len(header) > 1 and cells[1:] == header[1:] and cells[0].strip('\ufeff"') == header[0]
 
 
 def _recover(lines: "_Lines", layout: CsvLayout, width: int) -> list[str] | None:
-    """After a stray quote: give back the rows that it swallowed, and return its own row's cells if plain."""
+    """Put back the rows that a stray quote swallowed. Returns its own row's cells if that is plain TSV."""
 
     def split(line: bytes) -> list[str]:
         return next(replace(layout, quoting="none").reader([_decode(line)]))
@@ -80,7 +80,7 @@ def _recover(lines: "_Lines", layout: CsvLayout, width: int) -> list[str] | None
     if lines.ended and not plain:
         raise lines.unclosed()
     if whole_rows:
-        lines.give_back(others)
+        lines.put_back(others)
     # Tab-separated files are often written with no quoting at all.
     return split(first) if plain else None
 
@@ -100,7 +100,7 @@ class _Lines:
         self.row: list[bytes] = []
         self.ended = False
         self._uri = uri
-        self._number = self._above = skip  # lines given out, and lines above this row
+        self._number = self._above = skip  # lines read so far, and lines above this row
         self._size = 0
         self._limit = limit
         self._returned: deque[bytes] = deque()
@@ -137,12 +137,12 @@ class _Lines:
     def unclosed(self) -> DamagedSource:
         return DamagedSource(self._uri, f"a quote in the row at line {self._above + 1:,} is never closed")
 
-    def give_back(self, lines: list[bytes]) -> None:
+    def put_back(self, lines: list[bytes]) -> None:
         self._returned.extendleft(reversed(lines))
         self._number -= len(lines)
 
     def skip_row(self, quoted: bool) -> bytes:
-        """Pass over the rest of the row, to a line end outside quotes, and return how it began."""
+        """Skip the rest of the row, to a line end outside quotes, and return how it began."""
         piece = self.row[-1]
         quotes = sum(piece.count(b'"') for piece in self.row)
         while not (_ends_line(piece) and not (quoted and quotes % 2)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...errors import InputError
 
-UNDECIDED = "ascii"  # so far: the first other byte settles it
+UNDECIDED = "ascii"  # only ASCII has been seen so far, and the first other byte decides
 
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -32,7 +32,7 @@ codecs.register_error("shardwise.mark", lambda error: ("\udcff", getattr(error, 
 
 
 def marked_encoding(head: bytes) -> str | None:
-    """The encoding that a byte-order mark names, or that the zero bytes of UTF-16 give away."""
+    """The encoding that a byte-order mark names, or UTF-16 if the pattern of zero bytes shows it."""
     if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
         return marked
     head = head[:4096]
@@ -65,7 +65,7 @@ def guess_encoding(uri: str, data: bytes) -> str:
 
 
 def to_utf8(uri: str, blocks: Iterator[bytes], encoding: str, guessed: bool = False) -> Iterator[bytes]:
-    """The same text without a byte-order mark, in blocks that never part a CR from its LF."""
+    """The same text without a byte-order mark, in blocks that never split a CR from its LF."""
     held = b""
     at_start = True
     for block in _transcode(uri, blocks, encoding, guessed):

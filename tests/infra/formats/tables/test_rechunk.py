@@ -91,7 +91,7 @@ def test_only_small_groups_are_direct(tmp_path, monkeypatch, kind):
     path = save(tmp_path / "a.jsonl", PLAIN, kind)
     found = format_of(path)
     assert (found.name, found.tabular, found.direct) == (kind.replace("file", "arrow"), True, True)
-    monkeypatch.setattr(table_layout, "MODEST", 10_000)
+    monkeypatch.setattr(table_layout, "MAX_GROUP_BYTES", 10_000)
     assert not format_of(path).direct
 
 
@@ -104,7 +104,7 @@ def test_streams_and_compressed_batches_are_staged(tmp_path):
 
 @pytest.mark.parametrize("length", [1000, 10_000])
 def test_a_row_group_of_duplicates_counts_at_its_decoded_size(tmp_path, monkeypatch, length):
-    monkeypatch.setattr(table_layout, "MODEST", 100_000)
+    monkeypatch.setattr(table_layout, "MAX_GROUP_BYTES", 100_000)
     assert not format_of(save(tmp_path / "a", pa.table({"text": ["x" * length] * 300}), "parquet")).direct
 
 
@@ -126,7 +126,8 @@ def test_slices_of_nested_views_and_dictionaries_of_views_are_staged(tmp_path):
 
 
 def test_a_large_dictionary_is_not_held_once_for_each_read(tmp_path):
-    labels = pa.array([f"category number {n % 60_000}" for n in range(200_000)]).dictionary_encode()
+    groups = ([f"category {group} {n % 30_000}" for n in range(100_000)] for group in "ab")
+    labels = pa.chunked_array([pa.array(group).dictionary_encode() for group in groups])
     table = pa.table({"text": ["x" * 5000] + ["y"] * 199_999, "label": labels})
     path = save(tmp_path / "a", table, "parquet", row_group_size=100_000)
     before, used = pa.total_allocated_bytes(), []
@@ -135,6 +136,17 @@ def test_a_large_dictionary_is_not_held_once_for_each_read(tmp_path):
             str(path), format_of(path), ReadOptions(), sink, lambda _: used.append(pa.total_allocated_bytes())
         )
     assert max(used) - before < 32 << 20
+
+
+def test_ordered_categories_that_differ_between_batches_are_joined_in_order(tmp_path):
+    def batch(levels):
+        level = pa.DictionaryArray.from_arrays([len(levels) - 1], levels, ordered=True)
+        return pa.record_batch({"levels": pa.ListArray.from_arrays([0, 1], level)})
+
+    table = pa.Table.from_batches([batch(["low", "mid"]), batch(["low", "mid", "high"])])
+    found = pa.ipc.open_file(staged(save(tmp_path / "a", table, "stream"))).read_all()
+    assert (found.schema, found.to_pylist()) == (table.schema, table.to_pylist())
+    assert found["levels"].chunk(0).values.dictionary.to_pylist() == ["low", "mid", "high"]
 
 
 def test_too_many_ordered_categories_for_the_index_type_are_explained(tmp_path):
