@@ -19,7 +19,7 @@ from .serving.parameters import form, with_parameters
 
 
 def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
-    """The flow to deploy for a recipe or its file. Its runs are kept to what the recipe allows."""
+    """Return the flow to deploy for a recipe or its file. Callers can change only what the recipe allows."""
     served = build_recipe(recipe, {}) if isinstance(recipe, str) else recipe
 
     def curate(**parameters: Any) -> Any:
@@ -52,20 +52,17 @@ def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
 
 
 class _RunLog(Observer):
-    """Lines for the log on a run's page."""
+    """Writes a run's progress to the log on its page in the Prefect UI."""
 
     def __init__(self, logger: "logging.Logger | logging.LoggerAdapter[Any]") -> None:
         self._logger = logger
 
     def note(self, text: str) -> None:
-        self._logger.info("%s", _line(text))
+        self._logger.info("%s", plain(text).plain)
 
     def warn(self, text: str) -> None:
-        self._logger.warning("%s", _line(text))
+        self._logger.warning("%s", plain(text).plain)
 
     def stage_started(self, name: str, size: int, cached: int) -> None:
-        self.note(f"{name}: {format_size(size)} to do" + f", {format_size(cached)} cached" * bool(cached))
-
-
-def _line(text: str) -> str:
-    return plain(text).plain
+        from_cache = f", {format_size(cached)} cached" if cached else ""
+        self.note(f"{name}: {format_size(size)} to do{from_cache}")

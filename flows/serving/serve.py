@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 from uuid import UUID
 
-from ...infra.cluster.services import NO_TELEMETRY, configured_api
+from ...infra.cluster.services import NO_TELEMETRY, configured_api, no_proxy
 from ...infra.cluster.sidecar import Sidecar
 from ...infra.cluster.ui_host import start_ui
 from ...infra.errors import InputError, ShardwiseError
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from prefect.runner import Runner
     from prefect.schedules import Schedule
 
-_PORT = 4200  # Prefect's own default
+_PORT = 4200  # This is Prefect's own default.
 _POLL_SECONDS = 3
 
 
 def serve(file: str, cron: str | None, timezone: str | None, host: str | None, port: int | None) -> None:
     recipe = build_recipe(file, {})
-    name = re.sub(r"[/%&><]", "-", Path(file).stem)  # Prefect refuses these in a name
+    name = re.sub(r"[/%&><]", "-", Path(file).stem)  # Prefect refuses these characters in a name.
     own_server = not configured_api()
     if not own_server and (host is not None or port is not None):
         raise InputError("--host and --port are for a server of our own, but PREFECT_API_URL names another.")
@@ -40,11 +40,9 @@ def serve(file: str, cron: str | None, timezone: str | None, host: str | None, p
     with contextlib.ExitStack() as stack:
         server = None
         if own_server:
-            server, settings = stack.enter_context(
-                start_ui(host or "127.0.0.1", _PORT if port is None else port)
-            )
-            direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), host or "", "127.0.0.1"]
-            os.environ.update(settings, no_proxy=",".join(filter(None, direct)))
+            port = _PORT if port is None else port
+            server, settings = stack.enter_context(start_ui(host or "127.0.0.1", port))
+            os.environ.update(settings | no_proxy(host or ""))
             stack.enter_context(prefect_api.settings(settings))
         prefect_api.require_server()
         with prefect_api.plain_errors():
@@ -76,7 +74,7 @@ def _deploy(name: str, recipe: Recipe, schedule: "Schedule | None") -> "Runner":
     from prefect.settings import get_current_settings
     from prefect.types.entrypoint import EntrypointType
 
-    from ...infra.cluster.prefect_api import refuse_unknown_parameters
+    from ...infra.cluster.prefect_internals import refuse_unknown_parameters
     from ..deployment import recipe_flow
     from .parameters import form
 
@@ -101,7 +99,7 @@ def _deploy(name: str, recipe: Recipe, schedule: "Schedule | None") -> "Runner":
 
 
 async def _poll(runner: "Runner", server: Sidecar | None) -> None:
-    # The runner winds down on SIGTERM alone: it cancels its run and pauses the schedule.
+    # Only on SIGTERM would the runner cancel its run and pause the schedule, so treat these signals alike.
     for name in (signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(name) is not signal.SIG_IGN:
             signal.signal(name, runner.handle_sigterm)

@@ -1,7 +1,7 @@
 """The process that holds a run's Dask scheduler and nannies.
 
-It is not the driver, so that nothing delays a nanny's kill, Dask's global settings stay out of the
-caller's process, and workers never import the caller's main script.
+It is separate from the driver so that nothing delays a nanny that must kill a worker, Dask's global settings
+stay out of the caller's process, and workers never import the caller's main script.
 """
 
 import asyncio
@@ -11,11 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .gpus import GPU_RESIDENT, describe
-from .sidecar import attach
+from .gpus import GPU_RESIDENT, describe_error
 
-# The pool grows on demand. It starts small, as batches are sized by what the driver says is free.
-_FIRST_POOL = "256MiB"
 _SETTINGS = {
     # One death is reported at once, rather than after the task has killed four workers.
     "distributed.scheduler.allowed-failures": 0,
@@ -37,82 +34,69 @@ _SETTINGS = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.tick.limit": "1h",
 }
+_GPU_OPTIONS: dict[str, Any] = {
+    "data": {},  # Nothing may spill from a device into the host's memory budget.
+    "rmm_pool_size": "256MiB",  # It starts small and grows, as batches are sized by the memory outside it.
+    "rmm_managed_memory": False,  # Managed memory would page into the host's budget rather than run out.
+    "rmm_allocator_external_lib_list": ["cupy", "torch"],
+}
 
 
 async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) -> None:
-    """Of the workers, one for each of `gpus` has that GPU."""
+    """Run a cluster of `workers` workers. One for each of `gpus` has that GPU, and the others have none."""
     from distributed import LocalCluster
 
-    from .deaths import ReportingNanny
+    from .dask_internals import ReportingNanny
 
-    for_workers: dict[str, Any] = {
+    nanny_options: dict[str, Any] = {
         "host": "127.0.0.1",
         "local_directory": str(folder),
         "silence_logs": logging.WARNING,
     }
-    options = for_workers | {
+    options = nanny_options | {
         "threads_per_worker": 1,
         "worker_class": ReportingNanny,
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
         "asynchronous": True,
     }
-    try:
-        if gpus:
-            cluster = await _cuda_cluster(gpus, memory_limit, options)
-            others = [
-                ReportingNanny(
-                    cluster.scheduler_address, nthreads=1, memory_limit=memory_limit, **for_workers
-                )
-                for _ in range(workers - len(gpus))
-            ]
-            # Its own too, as the cluster keeps quiet about a worker that could not start.
-            await asyncio.gather(*cluster.workers.values(), *others)
-        else:
-            cluster = await LocalCluster(n_workers=0, memory_limit=memory_limit, **options)
-            cluster.scale(workers)
-            await cluster
-    except Exception as error:
-        if gpus:
-            _announce(folder / "gpu_failure", describe(error))
-        raise
-    _announce(folder / "address", cluster.scheduler_address)
+    if gpus:
+        try:
+            from dask_cuda import LocalCUDACluster
+
+            cluster = await LocalCUDACluster(
+                CUDA_VISIBLE_DEVICES=gpus, memory_limit=memory_limit + GPU_RESIDENT, **_GPU_OPTIONS, **options
+            )
+            nanny_options.update(nthreads=1, memory_limit=memory_limit)
+            address, without_gpu = cluster.scheduler_address, workers - len(gpus)
+            cpu_workers = [ReportingNanny(address, **nanny_options) for _ in range(without_gpu)]
+            # The cluster's own workers are awaited too, since it does not report one that fails to start.
+            await asyncio.gather(*cluster.workers.values(), *cpu_workers)
+        except Exception as error:
+            _tell_driver(folder / "gpu_failure", describe_error(error))
+            raise
+    else:
+        cluster = await LocalCluster(n_workers=0, memory_limit=memory_limit, **options)
+        cluster.scale(workers)
+        await cluster
+    _tell_driver(folder / "address", cluster.scheduler_address)
     await asyncio.Event().wait()
 
 
-def _cuda_cluster(gpus: list[str], memory_limit: int, options: dict[str, Any]) -> Any:
-    from dask_cuda import LocalCUDACluster
-
-    return LocalCUDACluster(
-        CUDA_VISIBLE_DEVICES=gpus,
-        memory_limit=memory_limit + GPU_RESIDENT,
-        data={},  # nothing may spill from a device into the budget
-        rmm_pool_size=_FIRST_POOL,
-        rmm_managed_memory=False,  # it would page into the budget rather than run out
-        rmm_allocator_external_lib_list=["cupy", "torch"],
-        **options,
-    )
-
-
-def _announce(file: Path, text: str) -> None:
+def _tell_driver(file: Path, text: str) -> None:
     file.with_suffix(".partial").write_text(text)
     file.with_suffix(".partial").rename(file)
 
 
-def main() -> None:
-    folder, (workers, memory_limit, gpus, *preload) = attach()
+def main(folder: Path, workers: str, memory_limit: str, gpus: str, preload: str) -> None:
     # Workers fork from a process that has imported and compiled everything, so they restart in a moment.
-    multiprocessing.forkserver.set_forkserver_preload(preload)
+    multiprocessing.forkserver.set_forkserver_preload([preload])
     multiprocessing.forkserver.ensure_running()
 
-    if not gpus:  # Dask would load pandas for its shuffles, which no run uses
+    if not gpus:  # Dask would load pandas for its shuffles, which no run uses.
         sys.modules["pandas"] = None  # type: ignore[assignment]
 
     import dask.config
 
     dask.config.set(_SETTINGS)
     asyncio.run(serve(folder, int(workers), int(memory_limit), gpus.split()))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,66 +1,75 @@
 """Which workers have a GPU that passed its probe, and so which workers a stage may use."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, KilledWorker
 
 from ..errors import InputError, ShardwiseError
-from .deaths import inquire
-from .gpus import describe
+from .dask_internals import explain_death, started_by_dask_cuda, submit_pickled
+from .gpus import describe_error
 
-_PROBE_SECONDS = 300  # a first probe compiles kernels
+_PROBE_SECONDS = 300  # A first probe compiles kernels.
 _RESTART_SECONDS = 120
 
 
 @dataclass
 class _Probe:
     future: Future
-    seat: str  # the worker's nanny, which stays the same when the worker is replaced
+    nanny: str  # This identifies the GPU, as it stays the same when the worker is replaced.
     started: float
     missing_since: float | None = None
 
 
 class GpuWorkers:
+    """Runs `probe` on each new GPU worker before it gets work. Without a probe, no GPU is used.
+
+    If the probe raises, crashes or hangs, that worker and its replacements do CPU work only. A stage that
+    prefers a GPU waits for one that is being probed or restarted, and otherwise falls back to the CPU.
+    If GPUs are `required`, every stage runs on them, and a failure stops the run.
+    """
+
     def __init__(
         self,
         probe: Callable[[], None] | None = None,
         required: bool = False,
         warn: Callable[[str], None] = lambda text: None,
     ) -> None:
-        """`probe` runs on each new GPU worker, and raises if it is unfit. With none, no GPU is used."""
         self._probe, self._required, self._warn = probe, required, warn
-        self._devices: dict[str, str] = {}  # by worker
-        self._exams: dict[str, _Probe] = {}
-        self._fit: set[str] = set()  # seats
-        self._unfit: set[str] = set()
-        self._missed_since: float | None = None
+        self._devices: dict[str, str] = {}  # This and `_pending` are keyed by worker address.
+        self._pending: dict[str, _Probe] = {}
+        self._passed_nannies: set[str] = set()
+        self._failed_nannies: set[str] = set()
+        self._no_gpu_since: float | None = None
 
     def assign(
         self, client: Client, workers: Mapping[str, Any], prefers_gpu: bool, replace: Callable[[str], None]
     ) -> dict[str, str]:
-        """Those of the live `workers` that may run a stage, each with the device that it is to use."""
+        """Return those of the live `workers` that may run a stage, each with the device to use."""
         if not self._probe:
             return dict.fromkeys(workers, "cpu")
-        self._examine(client, workers)
-        for worker in list(self._exams):
-            self._mark(client, worker, worker in workers, replace)
+        self._devices = {worker: device for worker, device in self._devices.items() if worker in workers}
+        for worker in workers.keys() - self._devices.keys() - self._pending.keys():
+            self._start_probe(client, worker, workers[worker])
+        for worker in list(self._pending):
+            self._poll_probe(client, worker, worker in workers, replace)
         on_cpu = dict.fromkeys(self._devices, "cpu")
         on_gpu = {worker: device for worker, device in self._devices.items() if device == "cuda"}
         if on_gpu:
-            self._missed_since = None
+            self._no_gpu_since = None
         if not (prefers_gpu or self._required):
             return on_cpu
-        if on_gpu or self._exams or len(on_cpu) < max(len(workers), 1):
+        if on_gpu or self._pending or len(on_cpu) < max(len(workers), 1):
             return on_gpu
-        if self._fit:  # a GPU that is being restarted is worth the wait
-            self._missed_since = self._missed_since or time.monotonic()
-            if time.monotonic() - self._missed_since < _RESTART_SECONDS:
+        if self._passed_nannies:  # A working GPU has left, so its worker is probably restarting.
+            self._no_gpu_since = self._no_gpu_since or time.monotonic()
+            if time.monotonic() - self._no_gpu_since < _RESTART_SECONDS:
                 return {}
-            self._fit.clear()
+            self._passed_nannies.clear()
             self.give_up("GPU workers have left and not come back")
         if self._required:
             raise InputError(
@@ -76,55 +85,50 @@ class GpuWorkers:
             )
         self._warn(f"{cause}; falling back to other GPUs, or else to the CPU")
 
-    def _examine(self, client: Client, workers: Mapping[str, Any]) -> None:
-        self._devices = {worker: device for worker, device in self._devices.items() if worker in workers}
-        for worker in workers.keys() - self._devices.keys() - self._exams.keys():
-            if (seat := workers[worker].get("nanny") or worker) in self._unfit:
-                self._devices[worker] = "cpu"
-            else:
-                # A task rather than a plug-in, so that a probe which kills its worker is reported too.
-                future = client.submit(_run_probe, self._probe, workers=[worker], pure=False)
-                self._exams[worker] = _Probe(future, seat, time.monotonic())
+    def _start_probe(self, client: Client, worker: str, details: Mapping[str, Any]) -> None:
+        if (nanny := details.get("nanny") or worker) in self._failed_nannies:
+            self._devices[worker] = "cpu"
+        else:
+            # It is a task rather than a worker plug-in, so that a probe that kills its worker is reported.
+            call = functools.partial(_run_probe, self._probe, bool(details["resources"].get("GPU")))
+            self._pending[worker] = _Probe(submit_pickled(client, worker, call), nanny, time.monotonic())
 
-    def _mark(self, client: Client, worker: str, present: bool, replace: Callable[[str], None]) -> None:
-        exam, now = self._exams[worker], time.monotonic()
+    def _poll_probe(self, client: Client, worker: str, present: bool, replace: Callable[[str], None]) -> None:
+        probe, now = self._pending[worker], time.monotonic()
         device = fault = None
-        if exam.future.status == "finished" and present:
-            with contextlib.suppress(TimeoutError):  # it died just now, and is examined when it is back
-                device, fault = exam.future.result(timeout=2)
-        elif exam.future.status == "error":
-            error = exam.future.exception()
-            fault = inquire(client, worker, None).cause if isinstance(error, KilledWorker) else repr(error)
+        if probe.future.status == "finished" and present:
+            with contextlib.suppress(TimeoutError):  # The worker just died, and its replacement is probed.
+                device, fault = probe.future.result(timeout=2)
+        elif probe.future.status == "error":
+            error = probe.future.exception()
+            died = isinstance(error, KilledWorker)
+            fault = explain_death(client, worker, None).cause if died else repr(error)
         elif not present:
-            exam.missing_since = exam.missing_since or now
-            if now - exam.missing_since < 1:  # word of its death may still come
+            probe.missing_since = probe.missing_since or now
+            if now - probe.missing_since < 1:  # The scheduler may yet report that the probe killed it.
                 return
-        elif now - exam.started > _PROBE_SECONDS:
+        elif now - probe.started > _PROBE_SECONDS:
             fault = f"no answer in {_PROBE_SECONDS} seconds"
             replace(worker)
         else:
             return
-        self._exams.pop(worker).future.cancel()
+        self._pending.pop(worker).future.cancel()
         if device:
             self._devices[worker] = device
         if device == "cuda":
-            self._fit.add(exam.seat)
+            self._passed_nannies.add(probe.nanny)
         if fault:
-            self._fit.discard(exam.seat)
-            self._unfit.add(exam.seat)
+            self._passed_nannies.discard(probe.nanny)
+            self._failed_nannies.add(probe.nanny)
             self.give_up(f"GPU worker {worker} failed its probe: {fault}")
 
 
-def _run_probe(probe: Callable[[], None]) -> tuple[str, str | None]:
-    """On a worker: the device that it can use, and what is wrong with its GPU."""
-    worker = get_worker()
-    from_dask_cuda = any(
-        type(plugin).__module__.startswith("dask_cuda.") for plugin in worker.plugins.values()
-    )
-    if not (from_dask_cuda or worker.state.total_resources.get("GPU")):
+def _run_probe(probe: Any, has_gpu_resource: bool) -> tuple[str, str | None]:
+    """On a worker: return the device that it can use, and what is wrong with its GPU, if anything."""
+    if not (has_gpu_resource or started_by_dask_cuda()):
         return "cpu", None
     try:
         probe()
     except Exception as error:
-        return "cpu", describe(error)
+        return "cpu", describe_error(error)
     return "cuda", None

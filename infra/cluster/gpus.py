@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib.util
 import itertools
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -13,13 +14,13 @@ from ..budget import Budget, floor, plan_budget
 from ..errors import InputError, ShardwiseError
 from ..sizes import MB, format_size
 
-# Host memory that a GPU worker gets on top of any worker's, for a CUDA context, cuDF, CuPy and torch; and
-# that the scheduler's process gets for dask-cuda and RMM. Both are allowances, not measurements.
+# Extra host memory for each GPU worker (a CUDA context, cuDF, CuPy and torch) and for the scheduler's process
+# (dask-cuda and RMM). Both are allowances, not measurements.
 GPU_RESIDENT = 3000 * MB
-_HOST_RESIDENT = 300 * MB
+_SCHEDULER_RESIDENT = 300 * MB
 
 _PACKAGES = ("dask_cuda", "dask_cudf", "cupy", "torch", "pynvml")
-_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second under WSL
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # WSL has the second.
 _INSTALL = "Install Shardwise with its cuda12 or cuda13 extra, for the CUDA version that nvidia-smi shows"
 
 
@@ -29,18 +30,19 @@ def with_gpus(
     """Give a GPU to as many workers as can have one. If GPUs are `required`, there are no other workers."""
     visible = gpus = _usable(required, warn)[:workers]
 
-    def left(count: int) -> int:
-        return budget.memory - _HOST_RESIDENT - count * GPU_RESIDENT
+    def remaining(count: int) -> int:
+        return budget.memory - _SCHEDULER_RESIDENT - count * GPU_RESIDENT
 
-    def lacking(count: int) -> int:
-        return floor(count if required else workers or count, budget.resident) - left(count)
+    def shortfall(count: int) -> int:
+        return floor(count if required else workers or count, budget.resident) - remaining(count)
 
-    while gpus and lacking(len(gpus)) > 0:
+    while gpus and shortfall(len(gpus)) > 0:
         gpus = gpus[:-1]
     if gpus != visible:
+        enough = math.ceil((budget.memory + shortfall(len(visible))) / (100 * MB)) / 10
         text = (
             f"memory budget of {format_size(budget.memory)} has room for {len(gpus)} of {len(visible)} GPU "
-            f"workers. Raise --memory to {-(-(budget.memory + lacking(len(visible))) // (100 * MB)) / 10:g}GB"
+            f"workers. Raise --memory to {enough:g}GB"
         )
         if required and not gpus:
             raise InputError(f"The {text}, or use --device cpu.")
@@ -49,7 +51,7 @@ def with_gpus(
         return budget
 
     def plan(count: int | None) -> Budget:
-        return plan_budget(left(len(gpus)), count, budget.shard_size, input_size, budget.resident)
+        return plan_budget(remaining(len(gpus)), count, budget.shard_size, input_size, budget.resident)
 
     count = len(gpus) if required else workers or max(len(gpus), plan(None).workers)
     return replace(plan(count), memory=budget.memory, gpus=gpus)
@@ -89,7 +91,7 @@ def _usable(required: bool, warn: Callable[[str], None]) -> tuple[str, ...]:
 
 
 def _visible(count: int) -> tuple[str, ...]:
-    """As CUDA reads CUDA_VISIBLE_DEVICES: numbers or UUIDs, up to the first entry that names no GPU."""
+    """Read CUDA_VISIBLE_DEVICES as CUDA does: numbers or UUIDs, up to the first that names no GPU."""
     if (setting := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return tuple(map(str, range(count)))
 
@@ -99,8 +101,8 @@ def _visible(count: int) -> tuple[str, ...]:
     return tuple(dict.fromkeys(itertools.takewhile(exists, map(str.strip, setting.split(",")))))
 
 
-def describe(error: BaseException) -> str:
-    """In one line, the error at the root of one that CUDA's libraries or Dask may have wrapped."""
+def describe_error(error: BaseException) -> str:
+    """Describe an error's root cause in one line. CUDA's libraries and Dask often wrap the real error."""
     while error.__cause__:
         error = error.__cause__
     kind = "" if isinstance(error, ShardwiseError) else f"{type(error).__name__}: "
@@ -108,9 +110,9 @@ def describe(error: BaseException) -> str:
 
 
 def free_pools() -> None:
-    """After a device ran out of memory. A worker that has a nanny is then replaced as well."""
-    gc.collect()  # which is all that RMM's pool needs
-    with contextlib.suppress(Exception):  # the first error is the one to report
+    """Release device memory after it ran out. A worker that has a nanny is then replaced as well."""
+    gc.collect()  # RMM's pool needs nothing more.
+    with contextlib.suppress(Exception):  # The out-of-memory error is the one to report.
         if cupy := sys.modules.get("cupy"):
             cupy.get_default_memory_pool().free_all_blocks()
         if torch := sys.modules.get("torch"):

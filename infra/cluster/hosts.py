@@ -5,29 +5,27 @@ import importlib.metadata
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import httpx
-from distributed import Client
-from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
 from .. import storage
 from ..budget import Budget
 from ..errors import InputError
+from .runner import flow_client
 
 
 def check_workers(work: str, sources: Sequence[str]) -> None:
-    """Refuse a cluster with a worker that would fail every task. Later arrivals fail their first."""
+    """Refuse a cluster with a worker that would fail every task. Workers that join later are not checked."""
     folder = storage.join(work, f"probe-{uuid.uuid4().hex[:16]}")
-    storage.write_bytes(probe := storage.join(folder, "probe"), b"")
+    storage.write_bytes(marker := storage.join(folder, "probe"), b"")
     try:
-        api = get_current_settings().api.url
-        faults = _client().run(_faults, _version(), api, [probe, *sources], on_error="return")
+        arguments = _version(), get_current_settings().api.url, [marker, *sources]
+        faults = flow_client().run(asyncio.to_thread, _find_fault, *arguments, on_error="return")
     finally:
         storage.remove_folder(folder)
     for worker, fault in faults.items():
-        if isinstance(fault, OSError):  # it left meanwhile
+        if isinstance(fault, OSError):  # The worker has left meanwhile.
             continue
         if isinstance(fault, BaseException):
             fault = f"cannot load Shardwise ({fault!r}). Install the same version on every host"
@@ -36,27 +34,18 @@ def check_workers(work: str, sources: Sequence[str]) -> None:
 
 
 def cluster_budget(budget: Budget, workers: int | None) -> Budget:
-    """Shards and arrays follow the cluster's workers, not the machine that schedules them."""
-    found = _client().scheduler_info(n_workers=-1).get("workers", {}).values()
+    """Size shards and arrays for the cluster's workers, rather than for the driver's machine."""
+    found = flow_client().scheduler_info(n_workers=-1).get("workers", {}).values()
     limits = [worker["memory_limit"] for worker in found if worker["memory_limit"]]
     count, each = workers or len(found) or budget.workers, min(limits, default=budget.worker_memory)
     return replace(budget, memory=count * each, workers=count, worker_memory=each)
-
-
-def _client() -> Client:
-    flow: Any = FlowRunContext.get()
-    return flow.task_runner.client
 
 
 def _version() -> str:
     return importlib.metadata.version("shardwise")
 
 
-async def _faults(version: str, api: str, uris: Sequence[str]) -> str | None:
-    return await asyncio.to_thread(_first_fault, version, api, uris)
-
-
-def _first_fault(version: str, api: str, uris: Sequence[str]) -> str | None:
+def _find_fault(version: str, api: str, uris: Sequence[str]) -> str | None:
     if _version() != version:
         return f"has Shardwise {_version()}, not {version}. Install the same version on every host"
     for uri in uris:
@@ -70,7 +59,7 @@ def _first_fault(version: str, api: str, uris: Sequence[str]) -> str | None:
                 "set on every host, or on a disk that all hosts mount at the same path"
             )
     try:
-        httpx.get(f"{api.rstrip('/')}/health", timeout=30, verify=False)  # any answer will do
+        httpx.get(f"{api.rstrip('/')}/health", timeout=30, verify=False)  # Any answer will do.
     except httpx.TransportError:
         return (
             f"cannot reach the Prefect server at {httpx.URL(api).copy_with(userinfo=b'')}. "

@@ -1,23 +1,26 @@
-"""The driver's side: one task on each live worker, and an honest account of how each ended."""
+"""The driver's side: runs one task at a time on each worker, and reports how each task ended."""
 
 import asyncio
 import contextlib
+import functools
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Future, KilledWorker
-from prefect.context import FlowRunContext
+from prefect.context import serialize_context
+from prefect.task_engine import run_task_sync
 
 from ..attempts import AttemptResult, Death, OutOfMemory, ShardAttempt
 from ..errors import ShardwiseError
 from . import prefect_api
-from .deaths import inquire, kill_worker, was_killed
+from .dask_internals import count_deaths, explain_death, kill_worker, list_workers, submit_pickled
 from .gpu_workers import GpuWorkers
-from .runner import Runner
-from .task import PROGRESS_METRIC, Report, run_shard
+from .runner import flow_client
+from .task import PROGRESS_METRIC, TaskReport, run_shard
 
 _POLL_SECONDS = 0.25
 _WAIT_FOR_A_WORKER = 120
@@ -27,7 +30,8 @@ _WAIT_FOR_A_WORKER = 120
 class _Running:
     attempt: ShardAttempt
     future: Future
-    steps: int = 0
+    task_run_id: uuid.UUID
+    updates: int = 0
     bytes_done: int = 0
     peak_memory: int | None = None
     last_progress: float = field(default_factory=time.monotonic)
@@ -35,20 +39,22 @@ class _Running:
 
 
 class Pool:
+    """The Dask workers of the current flow.
+
+    Dask blames a worker's death on every task queued there, started or not, so a task only ever goes to an
+    idle worker. A worker is replaced when its task hangs or runs out of memory, or when it retains too much.
+    """
+
     def __init__(self, task_timeout: float, check: Callable[[], None], gpu_workers: GpuWorkers) -> None:
-        """The workers of the current flow's task runner. `check` raises when a service has stopped."""
-        flow = FlowRunContext.get()
-        assert flow is not None
-        assert isinstance(flow.task_runner, Runner)
-        self._client = flow.task_runner.client
+        self._client = flow_client()
         self._timeout = task_timeout
-        self._check = check
+        self._check_services = check  # It raises when the Prefect server or the cluster has stopped.
         self._gpu_workers = gpu_workers
         self._running: dict[str, _Running] = {}
         self._replaced: set[str] = set()
         self._workers: dict[str, Any] = {}
         self._last_had_workers = time.monotonic()
-        self._woken = threading.Event()
+        self._task_ended = threading.Event()
 
     @property
     def bytes_done(self) -> dict[str, int]:
@@ -56,27 +62,30 @@ class Pool:
         return {task.attempt.folder: task.bytes_done for task in self._running.values()}
 
     def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:
-        """Those that may run a stage, each with the device that it is to use."""
-        self._look()
+        """The idle workers that may run a stage, each with the device to use."""
+        self._refresh()
         live = {address: worker for address, worker in self._workers.items() if worker["status"] == "running"}
         devices = self._gpu_workers.assign(self._client, live, prefers_gpu, self._replace)
         return {address: device for address, device in devices.items() if address not in self._running}
 
     def submit(self, worker: str, attempt: ShardAttempt) -> None:
-        # Tied to one idle worker: Dask blames a death on every task queued there, started or not.
-        future = self._client.submit(
-            run_shard, parameters={"attempt": attempt}, workers=[worker], return_type="state", pure=False
+        # prefect-dask's own `submit` makes the same call, but in a form that the scheduler would unpickle.
+        run_id, context = uuid.uuid4(), serialize_context()
+        parameters = {"attempt": attempt, "memory_limit": self._workers[worker]["memory_limit"]}
+        call = functools.partial(
+            run_task_sync, run_shard, run_id, parameters=parameters, return_type="state", context=context
         )
-        future.add_done_callback(lambda _: self._woken.set())
-        self._running[worker] = _Running(attempt, future)
+        future = submit_pickled(self._client, worker, call)
+        future.add_done_callback(lambda _: self._task_ended.set())
+        self._running[worker] = _Running(attempt, future, run_id)
 
     def wait(self) -> list[AttemptResult]:
-        """The tasks that have ended; after a moment, perhaps none."""
-        self._woken.wait(_POLL_SECONDS)
-        self._woken.clear()
+        """Wait briefly, and return the results of the tasks that have ended, if any."""
+        self._task_ended.wait(_POLL_SECONDS)
+        self._task_ended.clear()
         results = []
         for worker, task in list(self._running.items()):
-            if ended := self._ending(worker, task):
+            if ended := self._result_if_ended(worker, task):
                 # A future that is still held would run again when its worker dies.
                 self._running.pop(worker).future.release()
                 results.append(ended)
@@ -84,19 +93,19 @@ class Pool:
 
     def close(self) -> None:
         with contextlib.suppress(OSError, ShardwiseError):
-            self._look()
+            self._refresh()
             for worker, task in self._running.items():
                 task.future.cancel()
                 self._replace(worker)
-                self._mark_crashed(task, "the run stopped")
+                prefect_api.mark_crashed(run_shard, task.task_run_id, task.attempt.name, "the run stopped")
             self._flush([worker for worker in self._workers if worker not in self._running])
 
-    def _look(self) -> None:
-        self._check()
+    def _refresh(self) -> None:
+        self._check_services()
         try:
-            workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
-        except (OSError, AttributeError) as error:  # a closed client has no scheduler
-            self._check()
+            workers = list_workers(self._client)
+        except (OSError, AttributeError) as error:  # A closed client has no scheduler.
+            self._check_services()
             raise ShardwiseError(f"Lost the Dask scheduler ({error}). Run again to resume.") from None
         self._replaced &= workers.keys()
         self._workers = {address: workers[address] for address in workers.keys() - self._replaced}
@@ -115,25 +124,26 @@ class Pool:
             metrics = self._workers[address]["metrics"]
             task.peak_memory = max(task.peak_memory or 0, metrics.get("memory", 0))
             seen = metrics.get(PROGRESS_METRIC, {})
-            if seen.get("folder") == task.attempt.folder and seen["steps"] != task.steps:
-                task.steps, task.bytes_done, task.last_progress = seen["steps"], seen["bytes"], now
+            if seen.get("folder") == task.attempt.folder and seen["updates"] != task.updates:
+                task.updates, task.bytes_done, task.last_progress = seen["updates"], seen["bytes"], now
 
-    def _ending(self, worker: str, task: _Running) -> AttemptResult | None:
+    def _result_if_ended(self, worker: str, task: _Running) -> AttemptResult | None:
         now = time.monotonic()
         if task.future.status == "finished":
-            with contextlib.suppress(TimeoutError):  # its worker died just now, with the result
+            with contextlib.suppress(TimeoutError):  # The worker just died, and the result with it.
                 return self._collect(worker, task, task.future.result(timeout=2))
         elif task.future.status == "error":
             error = task.future.exception()
             if isinstance(error, KilledWorker):
-                return self._died(task, inquire(self._client, worker, task.peak_memory))
-            self._check()
+                return self._died(task, explain_death(self._client, worker, task.peak_memory))
+            self._check_services()
             return AttemptResult(task.attempt, ShardwiseError(f"The task could not run: {error!r}"))
         if task.missing_since and now - task.missing_since > 1:
-            killed = was_killed(self._client, task.future.key)
+            # A scheduler with default settings raises KilledWorker only at the fourth death.
+            killed = self._client.run_on_scheduler(count_deaths, task.future.key)
             task.future.cancel()
             if killed:
-                return self._died(task, inquire(self._client, worker, task.peak_memory))
+                return self._died(task, explain_death(self._client, worker, task.peak_memory))
             return AttemptResult(task.attempt, None)
         if now - task.last_progress > self._timeout:
             task.future.cancel()
@@ -144,34 +154,29 @@ class Pool:
 
     def _collect(self, worker: str, task: _Running, state: Any) -> AttemptResult:
         outcome = state.result(raise_on_failure=False)
-        if isinstance(outcome, Report):
-            if outcome.bloated:
-                self._flush([worker])
-                self._replace(worker)
-            return AttemptResult(task.attempt, outcome.result, outcome.peak_memory)
-        if isinstance(outcome, OutOfMemory):
+        if isinstance(outcome, OutOfMemory) or (isinstance(outcome, TaskReport) and outcome.needs_restart):
             self._flush([worker])
             self._replace(worker)
+        if isinstance(outcome, TaskReport):
+            return AttemptResult(task.attempt, outcome.result, outcome.peak_memory)
+        if isinstance(outcome, OutOfMemory):
             cause, peak_memory = outcome.args
             return AttemptResult(task.attempt, Death("memory", cause, peak_memory), peak_memory)
         error = outcome if isinstance(outcome, ShardwiseError) else ShardwiseError(repr(outcome))
         return AttemptResult(task.attempt, error, task.peak_memory)
 
     def _died(self, task: _Running, death: Death) -> AttemptResult:
-        self._mark_crashed(task, death.cause)
+        prefect_api.mark_crashed(run_shard, task.task_run_id, task.attempt.name, death.cause)
         return AttemptResult(task.attempt, death, death.peak_memory)
-
-    def _mark_crashed(self, task: _Running, cause: str) -> None:
-        prefect_api.mark_crashed(run_shard, task.future.task_run_id, task.attempt.name, cause)  # type: ignore[attr-defined]
 
     def _flush(self, workers: list[str]) -> None:
         if workers:
             with contextlib.suppress(OSError, KeyError):
-                # On the worker's event loop itself, Prefect would not wait for the sending.
+                # This needs a thread: on the worker's event loop, Prefect would not wait until all is sent.
                 self._client.run(asyncio.to_thread, prefect_api.flush, workers=workers, on_error="ignore")
 
     def _replace(self, worker: str) -> None:
-        if nanny := self._workers.get(worker, {}).get("nanny"):
+        if self._workers.get(worker, {}).get("nanny"):
             self._replaced.add(worker)
             with contextlib.suppress(OSError, KeyError):
-                self._client.run(kill_worker, workers=[worker], nanny=bool(nanny), on_error="ignore")
+                self._client.run(kill_worker, workers=[worker], nanny=True, on_error="ignore")

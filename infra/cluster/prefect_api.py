@@ -10,12 +10,12 @@ import httpx
 import prefect.settings
 from prefect import Flow, Task, get_client
 from prefect.context import FlowRunContext
-from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound, PrefectException
-from prefect.logging.handlers import APILogWorker
+from prefect.logging.handlers import APILogHandler
 from prefect.states import Crashed
 
 from ..errors import ShardwiseError
+from .prefect_internals import continue_run_as, flush_events
 
 T = TypeVar("T")
 
@@ -35,31 +35,28 @@ def require_server() -> None:
                 f"The Prefect server at {client.api_url.copy_with(userinfo=b'')} does not answer ({error}). "
                 "Start it, or unset PREFECT_API_URL to use a private one."
             )
-        with plain_errors():  # the health check needs no password
+        with plain_errors():  # The health check needs no password, so it cannot test ours.
             client.read_flows(limit=1)
 
 
 def flush() -> None:
     """Send the states and logs that Prefect still holds in this process."""
-    for service in (EventsWorker, APILogWorker):
-        service.drain_all(timeout=5, at_exit=False)
+    flush_events()
+    APILogHandler().flush()
 
 
 def mark_crashed(task: Task[..., Any], task_run_id: UUID, name: str, cause: str) -> None:
     """A dead worker cannot report its task, which would stay Running in the UI for ever."""
-    flow = FlowRunContext.get()
-    assert flow is not None
-    assert flow.flow_run is not None
+    context: Any = FlowRunContext.get()
     state: Any = Crashed(message=cause)
+    client = context.client
     try:
         try:
-            flow.client.set_task_run_state(task_run_id, state, force=True)
-        except (ObjectNotFound, httpx.HTTPStatusError):  # it died before its start was recorded
-            with contextlib.suppress(PrefectException, httpx.HTTPStatusError):  # which may be so by now
-                flow.client.create_task_run(
-                    task, flow.flow_run.id, str(task_run_id), id=task_run_id, name=name
-                )
-            flow.client.set_task_run_state(task_run_id, state, force=True)
+            client.set_task_run_state(task_run_id, state, force=True)
+        except (ObjectNotFound, httpx.HTTPStatusError):  # The worker died before the start was recorded.
+            with contextlib.suppress(PrefectException, httpx.HTTPStatusError):  # It may be recorded by now.
+                client.create_task_run(task, context.flow_run.id, str(task_run_id), id=task_run_id, name=name)
+            client.set_task_run_state(task_run_id, state, force=True)
     except (PrefectException, httpx.HTTPError) as error:
         logger.info("Could not mark %s as crashed: %s", name, error)
 
@@ -72,20 +69,7 @@ def call_flow(flow: Flow[..., T], *arguments: Any) -> T:
     current = FlowRunContext.get()
     if current is None or current.flow is None or current.flow.name != flow.name:
         return flow(*arguments)
-    # The context's flow travels with every task, and the deployed one holds the recipe, passwords and all.
-    with (
-        flow.task_runner.duplicate() as runner,
-        current.model_copy(update={"flow": flow, "task_runner": runner, "parameters": {}}),
-    ):
-        return flow.fn(*arguments)
-
-
-def refuse_unknown_parameters(deployment: UUID) -> None:
-    """Have the server answer 409 to them, rather than store them and leave the run to fail."""
-    with get_client(sync_client=True) as client:
-        schema = client.read_deployment(deployment).parameter_openapi_schema or {}
-        change = {"parameter_openapi_schema": schema | {"additionalProperties": False}}
-        client.request("PATCH", "/deployments/{id}", path_params={"id": deployment}, json=change)
+    return continue_run_as(current, flow, *arguments)
 
 
 @contextlib.contextmanager
@@ -94,5 +78,5 @@ def plain_errors() -> Iterator[None]:
         yield
     except httpx.HTTPStatusError as error:
         denied = error.response.status_code in (401, 403)
-        cure = "Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY" if denied else error.response.text[:300]
-        raise ShardwiseError(f"The Prefect server answered {error.response.status_code}. {cure}.") from None
+        advice = "Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY" if denied else error.response.text[:300]
+        raise ShardwiseError(f"The Prefect server answered {error.response.status_code}. {advice}.") from None

@@ -4,26 +4,18 @@ import os
 import socket
 import sys
 from pathlib import Path
-
-from .sidecar import attach
-
-
-def _create_tables(file: Path) -> None:
-    """The database is new and dies with the run, so it need not spend seconds on Prefect's migrations."""
-    import sqlalchemy as sa
-    from prefect.server.database.orm_models import Base
-
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(file)), poolclass=sa.NullPool)
-    with engine.begin() as database:
-        database.exec_driver_sql("PRAGMA synchronous = OFF")
-        for table in Base.metadata.tables.values():
-            database.execute(sa.schema.CreateTable(table))
-            for index in table.indexes:  # some are declared twice, which `create_all` cannot bear
-                database.execute(sa.schema.CreateIndex(index, if_not_exists=True))
+from typing import Any
 
 
-def main() -> None:
-    folder, (handle,) = attach()
+def listen(app: Any, descriptor: str) -> None:
+    """Serve an ASGI application on the socket that the driver passed to this process."""
+    import uvicorn
+
+    config = uvicorn.Config(app, log_level="warning", lifespan="on")
+    uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(descriptor))])
+
+
+def main(folder: Path, descriptor: str) -> None:
     os.environ.update(
         PREFECT_HOME=str(folder),
         PREFECT_PROFILES_PATH=str(folder / "profiles.toml"),
@@ -34,17 +26,10 @@ def main() -> None:
         PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED="false",
         PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED="false",
     )
-    os.chdir(folder)  # away from any prefect.toml or .env that names the user's own database
+    os.chdir(folder)  # A prefect.toml or .env in the user's folder could name their own database.
+    sys.modules["prefect_dask"] = None  # type: ignore[assignment]  # Prefect would load it, and Dask with it.
 
-    sys.modules["prefect_dask"] = None  # type: ignore[assignment]  # Prefect would load it, and Dask with it
+    from .prefect_internals import create_tables, server_app
 
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    _create_tables(folder / "prefect.db")
-    config = uvicorn.Config(create_app(ephemeral=True, final=True), log_level="warning", lifespan="on")
-    uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(handle))])
-
-
-if __name__ == "__main__":
-    main()
+    create_tables(folder / "prefect.db")
+    listen(server_app(ephemeral=True), descriptor)

@@ -1,35 +1,32 @@
-"""prefect-dask's task runner, tied to one scheduler and sending its tasks sealed."""
+"""prefect-dask's task runner, tied to one scheduler."""
 
-import inspect
+import functools
 from typing import Any
 
-from distributed import Client
+from prefect.context import FlowRunContext
 from prefect_dask import DaskTaskRunner
 from prefect_dask.client import PrefectDaskClient
 
 from ..errors import ShardwiseError
-from . import sealed
-
-_DASK_OPTIONS = inspect.signature(Client.submit).parameters.keys()
-
-
-class _SealingClient(Client):
-    def submit(self, func: Any, *args: Any, **kwargs: Any) -> Any:
-        options = {name: kwargs.pop(name) for name in kwargs.keys() & _DASK_OPTIONS}
-        return super().submit(sealed.call, sealed.seal(func, *args, **kwargs), **options)
-
-
-class _Client(PrefectDaskClient, _SealingClient):
-    pass
 
 
 class Runner(DaskTaskRunner):
-    @property
+    """Always connects to its address. The base class prefers any default Dask client in this process."""
+
+    @functools.cached_property
     def client(self) -> PrefectDaskClient:
-        # The base class would prefer any default Dask client in this process to its own address.
-        if not self._client:
-            try:
-                self._client = self._exit_stack.enter_context(_Client(self.address, set_as_default=False))
-            except (OSError, ValueError) as error:
-                raise ShardwiseError(f"Cannot reach the Dask scheduler at {self.address}: {error}") from None
-        return self._client
+        try:
+            return PrefectDaskClient(self.address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ShardwiseError(f"Cannot reach the Dask scheduler at {self.address}: {error}") from None
+
+    def __exit__(self, *error: Any) -> None:
+        if client := vars(self).pop("client", None):  # Workers enter a copy too, which never connects.
+            client.close()
+        super().__exit__(*error)
+
+
+def flow_client() -> PrefectDaskClient:
+    """The Dask client of the flow that is running."""
+    context: Any = FlowRunContext.get()
+    return context.task_runner.client

@@ -11,6 +11,9 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
+
+import certifi
 
 from ..budget import Budget
 from ..errors import ShardwiseError
@@ -23,16 +26,7 @@ NO_TELEMETRY = {
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
 }
 _WORKER_ENVIRONMENT = {
-    **dict.fromkeys(
-        [
-            "OMP_NUM_THREADS",
-            "MKL_NUM_THREADS",
-            "OPENBLAS_NUM_THREADS",
-            "NUMBA_NUM_THREADS",
-            "RAYON_NUM_THREADS",
-        ],
-        "1",
-    ),
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON")},
     # Freed memory must go back to the system, but not for every batch: Dask's own setting would
     # turn each large allocation into fresh page faults.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
@@ -46,8 +40,8 @@ _WORKER_ENVIRONMENT = {
 class Services:
     scheduler: str
     sidecars: list[Sidecar]
-    gpu_failure: str | None = None  # why the workers have no GPUs after all
-    has_ui: bool = False  # the Prefect server outlives the run
+    gpu_failure: str | None = None  # Why GPU workers could not start, if plain ones took their place.
+    has_ui: bool = False  # Whether the Prefect server outlives the run.
 
     def check(self) -> None:
         for process in self.sidecars:
@@ -59,35 +53,29 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
     """Inside this block, flows reach a Prefect server. Local workers import `preload` before they fork."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment(NO_TELEMETRY))
-        server, port = (None, 0) if configured_api() else _start_server(stack, verbose)
-        settings = _private_settings(server, port) if server else {}
-        if server:
-            direct = ",".join(
-                filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
-            )
-            stack.enter_context(_environment({"no_proxy": direct}))
-        hosting = stack.enter_context(contextlib.ExitStack())
+        server, settings = (None, {}) if configured_api() else _start_server(stack, verbose)
+        cluster_stack = stack.enter_context(contextlib.ExitStack())
 
-        def host(gpus: Sequence[str]) -> Sidecar:
+        def start_cluster(gpus: Sequence[str]) -> Sidecar:
             arguments = [budget.workers, budget.worker_memory, " ".join(gpus), preload]
             environment = os.environ | settings | _WORKER_ENVIRONMENT
-            return hosting.enter_context(
+            return cluster_stack.enter_context(
                 sidecar("Dask cluster", f"{__package__}.dask_host", arguments, environment, verbose)
             )
 
-        cluster = host(budget.gpus) if scheduler is None else None
+        cluster = start_cluster(budget.gpus) if scheduler is None else None
 
         from . import prefect_api
 
         stack.enter_context(prefect_api.settings(settings))
         if server:
-            server.wait_until(lambda: answers(port))
+            server.wait_until(lambda: is_healthy(settings["PREFECT_API_URL"]))
         else:
             prefect_api.require_server()
         gpu_failure = _gpu_failure(cluster) if cluster and budget.gpus else None
         if gpu_failure:
-            hosting.close()
-            cluster = host(())
+            cluster_stack.close()
+            cluster = start_cluster(())
         if cluster:
             cluster.wait_until((cluster.folder / "address").exists)
             scheduler = (cluster.folder / "address").read_text()
@@ -98,7 +86,7 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
             yield services
         except Exception as error:
             if not isinstance(error, ShardwiseError):
-                services.check()  # a dead service explains whatever followed from it
+                services.check()  # If a service has stopped, report that cause instead of its effect.
             raise
         finally:
             if server is None or server.process.poll() is None:
@@ -106,7 +94,7 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
 
 
 def _gpu_failure(cluster: Sidecar) -> str | None:
-    """Wait for a cluster with GPU workers to start, or else say why it does not."""
+    """Wait for a cluster with GPU workers to start, and return the reason if it does not."""
     failure = cluster.folder / "gpu_failure"
     try:
         cluster.wait_until(lambda: failure.exists() or (cluster.folder / "address").exists())
@@ -116,40 +104,44 @@ def _gpu_failure(cluster: Sidecar) -> str | None:
     return failure.read_text() if failure.exists() else None
 
 
+def prefect_home() -> Path:
+    return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+
+
+def no_proxy(*hosts: str) -> dict[str, str]:
+    """The variable that lets requests to 127.0.0.1 and `hosts` bypass the user's HTTP proxy."""
+    current = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return {"no_proxy": ",".join(filter(None, [current, *hosts, "127.0.0.1"]))}
+
+
 def configured_api() -> bool:
+    """Whether the user has named a Prefect server. Prefect is slow to import, so it is asked last."""
     if os.environ.get("PREFECT_API_URL"):
         return True
-    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
-    files = [os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml", "prefect.toml", ".env"]
-    if "prefect" not in sys.modules and not any(map(os.path.exists, files)):
+    profiles = os.environ.get("PREFECT_PROFILES_PATH") or prefect_home() / "profiles.toml"
+    if "prefect" not in sys.modules and not any(map(os.path.exists, [profiles, "prefect.toml", ".env"])):
         return False
     from prefect.settings import get_current_settings
 
     return bool(get_current_settings().api.url)
 
 
-def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, int]:
-    # Bound here, so that the address is known at once and nobody else can take it meanwhile.
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        server = sidecar(
-            "private Prefect server",
-            f"{__package__}.prefect_host",
-            [listener.fileno()],
-            environment | NO_TELEMETRY,
-            verbose,
-            pass_fds=[listener.fileno()],
-        )
-        return stack.enter_context(server), listener.getsockname()[1]
-
-
-def _private_settings(server: Sidecar, port: int) -> dict[str, str]:
-    import certifi
+def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, dict[str, str]]:
+    """Start a private server, and return it with the settings that clients need to reach it."""
+    # The socket is bound here, so that the address is known at once and nobody else can take it meanwhile.
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    module, environment = f"{__package__}.prefect_host", inherited | NO_TELEMETRY
+    server = stack.enter_context(
+        sidecar("private Prefect server", module, [], environment, verbose, listener)
+    )
+    stack.enter_context(_environment(no_proxy()))
 
     # Every task builds SSL contexts, even for plain HTTP, and a full bundle makes that 40% of its cost.
     end = "-----END CERTIFICATE-----\n"
     (certificate := server.folder / "one.pem").write_text(certifi.contents().partition(end)[0] + end)
-    return {
+    return server, {
         "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
         "PREFECT_API_SSL_CERT_FILE": str(certificate),
         "PREFECT_LOGGING_TO_API_ENABLED": "false",
@@ -157,8 +149,8 @@ def _private_settings(server: Sidecar, port: int) -> dict[str, str]:
     }
 
 
-def answers(port: int, host: str = "127.0.0.1") -> bool:
-    with contextlib.closing(http.client.HTTPConnection(host, port, timeout=2)) as connection:
+def is_healthy(api_url: str) -> bool:
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(api_url).netloc, timeout=2)) as connection:
         try:
             connection.request("GET", "/api/health")
             return connection.getresponse().status == 200
@@ -168,13 +160,11 @@ def answers(port: int, host: str = "127.0.0.1") -> bool:
 
 @contextlib.contextmanager
 def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
+    before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,9 +1,11 @@
-"""Processes that serve a run and cannot outlive it, even when the driver is killed outright."""
+"""Sidecars: processes that serve a run and end with it, even if the driver (its main process) is killed."""
 
 import contextlib
+import importlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,7 @@ from pathlib import Path
 from ..collector import collect_less_often
 from ..errors import ShardwiseError
 
-_START_TIMEOUT = 600  # generous, as a first start compiles kernels on a machine that may be busy
+_START_TIMEOUT = 600  # A first start compiles kernels, on a machine that may be busy.
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,25 @@ def sidecar(
     arguments: Sequence[object],
     environment: Mapping[str, str],
     verbose: bool,
-    pass_fds: Sequence[int] = (),
+    listener: socket.socket | None = None,
 ) -> Iterator[Sidecar]:
-    """Run `module`, which must call `attach`, in a process group and a temporary folder of its own."""
+    """Run `module.main(folder, *arguments)` in a process group of its own, with a temporary folder.
+
+    A `listener` is handed over: its descriptor becomes the last argument, and it is closed in this process.
+    """
+    descriptors = [listener.fileno()] if listener else []
     folder = Path(tempfile.mkdtemp(prefix="shardwise-"))
     # The same modules must be importable there as here, a user's plug-in among them.
     path = os.pathsep.join(os.path.abspath(entry) for entry in [*sys.path, ""])
     try:
-        with open(folder / "log", "wb") as log:
+        with open(folder / "log", "wb") as log, listener or contextlib.nullcontext():
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(folder), *map(str, arguments)],
+                [sys.executable, "-P", "-m", __name__, *map(str, [module, folder, *arguments, *descriptors])],
                 stdin=subprocess.PIPE,
                 stdout=2 if verbose else log,
                 stderr=subprocess.STDOUT,
                 env={**environment, "PYTHONPATH": path},
-                pass_fds=pass_fds,
+                pass_fds=descriptors,
                 start_new_session=True,
             )
         with process:
@@ -77,15 +83,16 @@ def sidecar(
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def attach() -> tuple[Path, list[str]]:
-    """In a sidecar: return its folder and arguments, and end its whole group once the driver is gone."""
-    folder, *arguments = sys.argv[1:]
-    collect_less_often()
-
-    def watch() -> None:
-        os.read(0, 1)  # nothing is ever written, so this returns when the driver's end of the pipe closes
+def _main(module: str, folder: str, *arguments: str) -> None:
+    def end_with_driver() -> None:
+        os.read(0, 1)  # Nothing is ever written, so this returns when the driver's end of the pipe closes.
         shutil.rmtree(folder, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
 
-    threading.Thread(target=watch, daemon=True).start()
-    return Path(folder), arguments
+    collect_less_often()
+    threading.Thread(target=end_with_driver, daemon=True).start()
+    importlib.import_module(module).main(Path(folder), *arguments)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -8,57 +8,56 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from distributed import get_worker
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 
 from ..attempts import OutOfMemory, ShardAttempt, TaskError
 from ..shards import Result
+from .dask_internals import add_to_heartbeats
 from .gpus import free_pools
 
 PROGRESS_METRIC = "shardwise"
 
 
 @dataclass(frozen=True)
-class Report:
+class TaskReport:
     result: Result
     peak_memory: int
-    bloated: bool  # the worker retains so much that it should be replaced
+    needs_restart: bool  # The worker still holds over half of the memory that it had for tasks.
 
 
 def _worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
-    return isinstance(state.data, TaskError)
+    return isinstance(state.result(raise_on_failure=False), TaskError)
 
 
-def _run_shard(attempt: ShardAttempt) -> Report:
-    worker, idle = get_worker(), _idle_memory() + attempt.resident
-    steps = done = 0
+def _run_shard(attempt: ShardAttempt, memory_limit: int | None) -> TaskReport:
+    idle = _resident_before_first_task() + attempt.resident
+    updates = done = 0
 
     def progress(size: int) -> None:
-        nonlocal steps, done
-        steps, done = steps + 1, done + size
+        nonlocal updates, done
+        updates, done = updates + 1, done + size
 
-    # Heartbeats carry this to the scheduler, which is how the driver sees progress and hangs.
-    worker.metrics[PROGRESS_METRIC] = lambda _: {"folder": attempt.folder, "steps": steps, "bytes": done}
+    # This is how the driver sees progress, and notices a task that hangs.
+    add_to_heartbeats(PROGRESS_METRIC, lambda: {"folder": attempt.folder, "updates": updates, "bytes": done})
     with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        Path("/proc/self/clear_refs").write_text("5")  # This resets Linux's record of the peak memory.
     try:
         result = attempt.run(progress)
-    except BaseException as error:  # a plug-in's sys.exit() included
+    except BaseException as error:  # This includes sys.exit() in a user's function.
         failure = attempt.explain(error)
     else:
-        limit = worker.memory_manager.memory_limit or 0
-        bloated = bool(limit) and _retains(idle + (limit - idle) // 2)
-        return Report(result, _peak_memory(), bloated)
+        needs_restart = _retains((idle + memory_limit) // 2) if memory_limit else False
+        return TaskReport(result, _peak_memory(), needs_restart)
     if isinstance(failure, OutOfMemory):
         failure = OutOfMemory(str(failure), _peak_memory())
         if attempt.device == "cuda":
             free_pools()
-    # Raised out here, so that the frames which hold the memory are gone, and only plain text is pickled.
+    # Outside the `except` block, the frames that hold the memory are gone, and only plain text is pickled.
     raise failure
 
 
-# Not a decorator: a function that its task hides from its module would be pickled by value, globals and all.
+# With @task, the function's name would refer to the task, so it would be pickled by value with its globals.
 run_shard = Task(
     _run_shard,
     name="shard",
@@ -75,15 +74,12 @@ def _resident() -> int:
     return psutil.Process().memory_info().rss
 
 
-@functools.cache
-def _idle_memory() -> int:
-    return _resident()
+_resident_before_first_task = functools.cache(_resident)
 
 
 def _retains(size: int) -> bool:
-    if _resident() <= size:
-        return False
-    gc.collect()
+    if _resident() > size:
+        gc.collect()
     return _resident() > size
 
 

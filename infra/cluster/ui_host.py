@@ -1,4 +1,4 @@
-"""The lasting Prefect server that `shardwise serve` starts when it is given none, and its process."""
+"""The Prefect server, with its UI, that `shardwise serve` starts when it is given none."""
 
 import contextlib
 import ipaddress
@@ -10,46 +10,39 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import InputError
-from .services import NO_TELEMETRY, answers
-from .sidecar import Sidecar, attach, sidecar
+from .prefect_host import listen
+from .services import NO_TELEMETRY, is_healthy, prefect_home
+from .sidecar import Sidecar, sidecar
 
 _PASSWORDS = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
 
 
 @contextlib.contextmanager
 def start_ui(host: str, port: int) -> Iterator[tuple[Sidecar, dict[str, str]]]:
-    """The server, once it answers, and the settings with which clients reach it."""
+    """Yield the server once it answers, with the settings that clients need to reach it."""
     password = next(filter(None, map(os.environ.get, _PASSWORDS)), None)
     if not (password or is_loopback(host)):
         raise InputError(
             f"Listening on {host} lets others start runs, so it needs a password. "
             f"Set {_PASSWORDS[0]}=NAME:PASSWORD, or leave out --host."
         )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}, port {port}: {os.strerror(error.errno) if error.errno else error}. "
             "Choose another --port, or set PREFECT_API_URL to use a Prefect server that is running."
         ) from None
-    with contextlib.ExitStack() as stack:
-        with listener:
-            port = listener.getsockname()[1]
-            host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
-            address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            settings = {"PREFECT_API_URL": f"{address}/api", "PREFECT_UI_URL": address}
-            settings |= dict.fromkeys(_PASSWORDS, password) if password else {}
-            # An empty password would be one that anybody can guess.
-            inherited = {name: value for name, value in os.environ.items() if name not in _PASSWORDS}
-            handles = [listener.fileno()]
-            server = stack.enter_context(
-                sidecar(
-                    "Prefect server", __name__, handles, inherited | settings | NO_TELEMETRY, False, handles
-                )
-            )
-        server.wait_until(lambda: answers(port, host))
+    host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    settings = {"PREFECT_API_URL": f"{address}/api", "PREFECT_UI_URL": address}
+    settings |= dict.fromkeys(_PASSWORDS, password) if password else {}
+    # An empty password variable must not be inherited, or it would be a password that anybody can guess.
+    inherited = {name: value for name, value in os.environ.items() if name not in _PASSWORDS}
+    environment = inherited | settings | NO_TELEMETRY
+    with sidecar("Prefect server", __name__, [], environment, verbose=False, listener=listener) as server:
+        server.wait_until(lambda: is_healthy(settings["PREFECT_API_URL"]))
         yield server, settings
 
 
@@ -61,7 +54,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def is_from_this_machine(headers: dict[bytes, bytes]) -> bool:
-    """Not sent by a foreign web page, which a browser on this machine would let reach loopback."""
+    """False for a request from another site's web page, which a local browser would send to loopback."""
     host, origin = (headers.get(name, b"").decode("latin-1") for name in (b"host", b"origin"))
     try:
         return is_loopback(urlsplit(f"//{host}").hostname) and (not origin or urlsplit(origin).netloc == host)
@@ -69,19 +62,17 @@ def is_from_this_machine(headers: dict[bytes, bytes]) -> bool:
         return False
 
 
-def main() -> None:
-    _, (handle,) = attach()
-    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+def main(folder: Path, descriptor: str) -> None:
     # By default Prefect unpacks the UI into its own package, which may be read-only.
-    os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(home / "ui"))
+    os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(prefect_home() / "ui"))
     os.environ.setdefault("PREFECT_UI_API_URL", "/api")
     os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
 
-    import uvicorn
-    from prefect.server.api.server import create_app
     from starlette.responses import PlainTextResponse
 
-    prefect, is_open = create_app(final=True), _PASSWORDS[0] not in os.environ
+    from .prefect_internals import server_app
+
+    prefect, is_open = server_app(ephemeral=False), _PASSWORDS[0] not in os.environ
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
         if is_open and scope["type"] != "lifespan" and not is_from_this_machine(dict(scope["headers"])):
@@ -90,9 +81,4 @@ def main() -> None:
         else:
             await prefect(scope, receive, send)
 
-    config = uvicorn.Config(app, log_level="warning", lifespan="on")
-    uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(handle))])
-
-
-if __name__ == "__main__":
-    main()
+    listen(app, descriptor)

@@ -12,7 +12,7 @@ from processes import wait_for
 
 from shardwise.infra.budget import Budget
 from shardwise.infra.cluster import gpu_workers as gpu_workers_module
-from shardwise.infra.cluster.deaths import kill_worker
+from shardwise.infra.cluster.dask_internals import kill_worker, list_workers
 from shardwise.infra.cluster.gpu_workers import GpuWorkers
 from shardwise.infra.cluster.gpus import GPU_RESIDENT
 from shardwise.infra.cluster.services import start_services
@@ -36,12 +36,8 @@ def cluster_of(*names):
         yield client
 
 
-def live(client):
-    return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-
-
 def assigned(gpu_workers, client, prefers_gpu, replace=None):
-    workers = live(client)
+    workers = list_workers(client)
     return {
         workers[at]["name"]: device
         for at, device in gpu_workers.assign(client, workers, prefers_gpu, replace).items()
@@ -125,7 +121,9 @@ def test_a_gpu_that_has_left_is_awaited_for_a_while(stand_ins, monkeypatch):
     warnings = []
     with cluster_of("plain", "resource") as client:
         auto = settled(GpuWorkers(passes, warn=warnings.append), client, 2)
-        client.retire_workers([at for at, worker in live(client).items() if worker["name"] == "resource"])
+        client.retire_workers(
+            [at for at, worker in list_workers(client).items() if worker["name"] == "resource"]
+        )
         assert (assigned(auto, client, True), warnings) == ({}, [])
         monkeypatch.setattr(gpu_workers_module, "_RESTART_SECONDS", 0)
         assert assigned(auto, client, True) == assigned(auto, client, True) == {"plain": "cpu"}
@@ -158,7 +156,7 @@ def test_own_gpu_workers_are_set_up_probed_again_when_replaced_and_may_crash(
             os.kill(os.getpid(), signal.SIGSEGV)
 
     with own_cluster(monkeypatch, prefect_url, Budget(10**10, 3, 10**9, gpus=("3", "5"))) as (_, client):
-        workers = live(client)
+        workers = list_workers(client)
         limits = sorted(worker["memory_limit"] for worker in workers.values())
         assert limits == [10**9, 10**9 + GPU_RESIDENT, 10**9 + GPU_RESIDENT]
         named = {str(worker["name"]): address for address, worker in workers.items()}
@@ -169,10 +167,10 @@ def test_own_gpu_workers_are_set_up_probed_again_when_replaced_and_may_crash(
         warnings = []
         auto = settled(GpuWorkers(crashes, warn=warnings.append), client, 3)
         assert ["segmentation fault" in warning for warning in warnings] == [True]
-        assert auto.assign(client, live(client), True, None) == {named["3"]: "cuda"}
+        assert auto.assign(client, list_workers(client), True, None) == {named["3"]: "cuda"}
 
         client.run(kill_worker, workers=[named["3"]], nanny=True)
-        wait_for(lambda: named["3"] not in live(client))
+        wait_for(lambda: named["3"] not in list_workers(client))
         devices = wait_for(lambda: assigned(auto, client, True))
         assert ({str(name): device for name, device in devices.items()}, len(warnings)) == ({"3": "cuda"}, 1)
 
@@ -183,5 +181,5 @@ def test_when_gpu_workers_cannot_start_plain_ones_do_and_the_cause_is_kept(
     monkeypatch.setenv("STAND_IN_FAULT", "driver")
     with own_cluster(monkeypatch, prefect_url, Budget(10**10, 1, 10**9, gpus=("0",))) as (services, client):
         assert services.gpu_failure.startswith("RuntimeError: CUDA driver version is insufficient")
-        assert [worker["memory_limit"] for worker in live(client).values()] == [10**9]
+        assert [worker["memory_limit"] for worker in list_workers(client).values()] == [10**9]
         services.check()

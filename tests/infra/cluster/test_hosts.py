@@ -25,7 +25,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def cluster(client, monkeypatch):
-    monkeypatch.setattr(hosts, "_client", lambda: client)
+    monkeypatch.setattr(hosts, "flow_client", lambda: client)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
