@@ -1,6 +1,7 @@
-"""Fail when an import points the wrong way. The rules are those of docs/architecture.md."""
+"""Fail when an import points the wrong way or closes a circle. The rules are those of docs/architecture.md."""
 
 import ast
+import graphlib
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -16,7 +17,15 @@ FORBIDDEN = {
         *(*ORCHESTRATION, "dask", "numba", "torch"),
     ],
 }
-ALLOWED = {"tasks/kernels": ["shardwise.tasks.kernels"], "infra/cluster": ORCHESTRATION}
+# General code names no step: outside their own folder, only the list of steps may be imported.
+FORBIDDEN["tasks"].append("shardwise.tasks.steps")
+FORBIDDEN["flows"] = ["shardwise.tasks.steps"]
+ALLOWED = {
+    "flows": ["shardwise.tasks.steps.Steps", "shardwise.tasks.steps.spelled_out"],
+    "tasks/steps": ["shardwise.tasks.steps"],
+    "tasks/kernels": ["shardwise.tasks.kernels"],
+    "infra/cluster": ORCHESTRATION,
+}
 
 
 def imports(file: Path, package: str) -> Iterator[tuple[int, str]]:
@@ -33,12 +42,23 @@ def applies(rules: dict[str, list[str]], file: Path, module: str) -> bool:
     return any(f"{module}.".startswith(f"{name}.") for name in names)
 
 
+def module_name(file: Path) -> str:
+    return ".".join(["shardwise", *file.with_suffix("").parts]).removesuffix(".__init__")
+
+
 def violations(root: Path) -> Iterator[str]:
-    for path in sorted({path for folder in FORBIDDEN for path in (root / folder).rglob("*.py")}):
-        file = path.relative_to(root)
-        for line, module in imports(path, ".".join(["shardwise", *file.parent.parts])):
-            if applies(FORBIDDEN, file, module) and not applies(ALLOWED, file, module):
-                yield f"{file}:{line}: must not import {module}"
+    """Imports inside functions and for type checking count too."""
+    files = sorted({path.relative_to(root) for folder in FORBIDDEN for path in (root / folder).rglob("*.py")})
+    graph: dict[str, set[str]] = {module_name(file): set() for file in files}
+    for file in files:
+        for line, name in imports(root / file, ".".join(["shardwise", *file.parent.parts])):
+            if applies(FORBIDDEN, file, name) and not applies(ALLOWED, file, name):
+                yield f"{file}:{line}: must not import {name}"
+            graph[module_name(file)].add(name if name in graph else name.rpartition(".")[0])
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        yield f"These modules import each other in a circle: {' <- '.join(error.args[1])}"
 
 
 if __name__ == "__main__":

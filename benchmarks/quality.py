@@ -10,11 +10,12 @@ import os
 import subprocess
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 from shardwise.infra.output.writers import read_records
-from shardwise.tasks.step import Removal
+from shardwise.tasks.records.record import Record
+from shardwise.tasks.records.texts import Text, TextFields
+from shardwise.tasks.step import BatchContext
 from shardwise.tasks.steps import Quality
 
 TARGET = 50
@@ -22,13 +23,14 @@ TARGET = 50
 
 def ours(texts: list[str], rounds: int) -> tuple[float, list[str | None]]:
     """The mean CPU seconds of a round, and each text as it is kept."""
-    judge = Quality().judge()
+    step = Quality()
+    step.load()
     started = time.process_time()
     for _ in range(rounds):
-        verdicts = judge(texts, Counter())
+        records = [Record({"text": text}, TextFields(("text",)), Text(text, text)) for text in texts]
+        step.apply(records, BatchContext())
     seconds = (time.process_time() - started) / rounds
-    pairs = zip(texts, verdicts, strict=True)
-    return seconds, [None if isinstance(verdict, Removal) else verdict or text for text, verdict in pairs]
+    return seconds, [None if record.outcome else record.text for record in records]
 
 
 def theirs(texts: list[str], python: Path) -> tuple[float, list[str | None]]:

@@ -21,7 +21,7 @@ TOKENIZERS = [
 
 def compare(name: str, texts: list[str]) -> tuple[int, int, int]:
     """Cuts, forced cuts, and texts whose ids differ."""
-    encode = Adapter(zlib.decompress(Tokenize(tokenizer=name).spec().packed).decode()).encode
+    encode = Adapter(zlib.decompress(Tokenize(tokenizer=name).spec.packed).decode()).encode
     cuts = forced = different = 0
     for text in filter(None, texts):
         pieces, counts = zip(*cutting.encode_in_pieces(text, encode), strict=True)

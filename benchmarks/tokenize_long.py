@@ -32,7 +32,7 @@ def one_text(corpus: str, size: int, spaced: bool) -> str:
 
 def spelled(ids: np.ndarray) -> str:
     """A byte-level vocabulary loses nothing, so the ids must spell the text."""
-    vocab = json.loads(zlib.decompress(Tokenize(tokenizer=TOKENIZER).spec().packed))["model"]["vocab"]
+    vocab = json.loads(zlib.decompress(Tokenize(tokenizer=TOKENIZER).spec.packed))["model"]["vocab"]
     words = np.array(sorted(vocab, key=vocab.get), object)
     return "".join(words[ids]).translate({v: k for k, v in BYTE_LEVEL.items()}).encode("latin-1").decode()
 

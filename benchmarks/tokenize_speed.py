@@ -23,9 +23,7 @@ from shardwise.tasks.steps.tokenize.step import Tokenize
 def bare_seconds(corpus: Path, name: str) -> float:
     """Only the calls are timed: one thread, a megabyte at a time, and no look at the ids."""
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    tokenizer = tokenizers.Tokenizer.from_str(
-        zlib.decompress(Tokenize(tokenizer=name).spec().packed).decode()
-    )
+    tokenizer = tokenizers.Tokenizer.from_str(zlib.decompress(Tokenize(tokenizer=name).spec.packed).decode())
     if hasattr(tokenizer, "compile"):
         tokenizers.set_max_threads(1)
         tokenizer = tokenizer.compile()

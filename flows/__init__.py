@@ -13,6 +13,6 @@ def curate(recipe: Recipe) -> Manifest:
 
     Raises `InputError` for a recipe or an input that cannot be used, and `ShardwiseError` when the run fails.
     """
-    from .run import execute  # slow to import, which `shardwise --help` should not pay for
+    from .launch import launch  # It is slow to import, which `shardwise --help` should not pay for.
 
-    return execute(recipe, Observer())
+    return launch(recipe, Observer())

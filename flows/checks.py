@@ -1,4 +1,4 @@
-"""What the flow looks at between stages, to warn or to stop."""
+"""What the pipeline looks at between stages, to warn or to stop."""
 
 import shutil
 from collections import Counter
@@ -9,47 +9,31 @@ import pyarrow.parquet as pq
 from ..infra import storage
 from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.tables import values as columns
+from ..infra.options import unknown
 from ..infra.output.manifest import Manifest
-from ..infra.shards import SpanResult
 from ..infra.sizes import format_size
-from ..tasks.match.files import ENTRY
-from ..tasks.read.sources import DAMAGED, Source
-from ..tasks.scan.corpus import RECORD, Corpus
-from ..tasks.step import MatchStep
+from ..tasks.read.sources import Source
+from ..tasks.read.survey import field_names
+from ..tasks.scan.corpus import Corpus
+from ..tasks.scan.results import RECORD
+from .engine.loop import ShardLoop
 from .run import Run
 
 # However small the input, this many bad lines do not fail it, unless none are allowed at all.
 _FEW_REJECTED = 20
-# For the disk estimate: a vector of the default model, and a byte's share of ids, which are stored twice.
-_VECTOR_BYTES = 4 * 384
-_TOKEN_BYTES = 1.5
 _COLUMNS_NAMED = 10
 
 
-def undamaged(run: Run, pieces: Sequence[SpanResult]) -> list[SpanResult]:
-    """Leave out every source of which some part proved damaged, and note it in the plan."""
-    for piece in pieces:
-        if DAMAGED in piece.facts:
-            run.plan.damaged[piece.span.extent.payload.uri] = piece.facts[DAMAGED]
-    return [piece for piece in pieces if piece.span.extent.payload.uri not in run.plan.damaged]
-
-
-def announce(run: Run, sources: Sequence[Source], steps: Sequence[MatchStep]) -> None:
+def announce(run: Run, sources: Sequence[Source]) -> None:
     """Say which fields were taken as the text, and whether the disk looks too small."""
     choices = Counter(str(source.fields) for source in sources if source.fields)
     for fields, count in choices.most_common(10):
         run.observer.note(f"text: {fields}" + (f" (in {count:,} of the sources)" if len(choices) > 1 else ""))
 
-    published = (
-        {(entry.uri, entry.fingerprint) for entry in run.output.manifest.sources}
-        if run.output.manifest
-        else ()
-    )
-    per_record = RECORD.itemsize + sum(
-        2 * step.lanes + step.banding().bands * ENTRY.itemsize for step in steps
-    )
-    per_record += _VECTOR_BYTES if run.recipe.steps.semantic else 0
-    per_byte = 1 + (_TOKEN_BYTES if run.recipe.steps.tokenize else 0)
+    manifest = run.output.manifest
+    published = {(entry.uri, entry.fingerprint) for entry in manifest.sources} if manifest else ()
+    per_record = RECORD.itemsize + sum(needs.disk_per_record for needs in run.plan.needs)
+    per_byte = 1 + sum(needs.disk_per_byte for needs in run.plan.needs)
     needed = sum(
         source.size * (per_byte + per_record / source.record_size)
         for source in sources
@@ -62,6 +46,18 @@ def announce(run: Run, sources: Sequence[Source], steps: Sequence[MatchStep]) ->
                 f"this run may need {format_size(needed)} of disk under {run.output.work}, "
                 f"where {format_size(free)} is free; see --work-dir"
             )
+
+
+def require_fields(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
+    """Refuse a field that a step reads and that none of the records which reached it had."""
+    for step in run.plan.steps:
+        for path, found in corpus.step_counts[step.name].found.items():
+            if not found:
+                problem = unknown("field", path, field_names(corpus.sources, loop.run))[:2000].rstrip(".")
+                problem += "" if problem.endswith("?") else "."
+                raise InputError(
+                    f"{step.name}: {problem} No record has it. {step.missing_field_advice}".strip()
+                )
 
 
 def mention_json_columns(run: Run, manifest: Manifest) -> None:

@@ -10,11 +10,11 @@ from pydantic import Field
 
 from ..infra.errors import ShardwiseError
 from ..infra.sizes import format_size
-from .cli.terminal import plain
+from .launch import launch
 from .observer import Observer
+from .printable import printable
 from .recipe.loading import build_recipe
 from .recipe.model import Recipe
-from .run import execute
 from .serving.parameters import form, with_parameters
 
 
@@ -24,7 +24,7 @@ def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
 
     def curate(**parameters: Any) -> Any:
         try:
-            manifest = execute(with_parameters(served, parameters), _RunLog(get_run_logger()))
+            manifest = launch(with_parameters(served, parameters), _RunLog(get_run_logger()))
         except ShardwiseError as error:
             return Failed(message=str(error))
         return Completed(message=f"Kept {manifest.counts.kept:,} of {manifest.counts.read:,} records.")
@@ -58,10 +58,10 @@ class _RunLog(Observer):
         self._logger = logger
 
     def note(self, text: str) -> None:
-        self._logger.info("%s", plain(text).plain)
+        self._logger.info("%s", printable(text))
 
     def warn(self, text: str) -> None:
-        self._logger.warning("%s", plain(text).plain)
+        self._logger.warning("%s", printable(text))
 
     def stage_started(self, name: str, size: int, cached: int) -> None:
         from_cache = f", {format_size(cached)} cached" if cached else ""

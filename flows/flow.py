@@ -1,36 +1,28 @@
-"""The Prefect flow: which stages run, in what order."""
+"""The Prefect flow: the pipeline, with each shard as a task on Dask."""
 
 import contextlib
 import contextvars
 import functools
+from dataclasses import replace
 from typing import Any
 
 from prefect import Flow
 
+from ..infra.cluster.gpu_workers import GpuWorkers
+from ..infra.cluster.hosts import check_workers, cluster_budget
 from ..infra.cluster.pool import Pool
 from ..infra.cluster.prefect_api import call_flow
 from ..infra.cluster.runner import Runner
 from ..infra.cluster.services import Services
 from ..infra.output.manifest import Manifest
-from ..tasks.match.files import Duplicates, Match
-from ..tasks.match.settle import settle_stage
-from ..tasks.read.sources import Source
-from ..tasks.read.survey import survey_stage, surveyed
-from ..tasks.scan.corpus import Corpus
-from ..tasks.scan.stage import Scan, scan_stage
-from ..tasks.step import MatchStep, RecordStep
-from ..tasks.steps.tokenize.stages import tokens_stage
-from ..tasks.write.stage import common_schema, write_stage
-from . import checks
-from .devices import make_gpu_workers
-from .engine.loop import ShardLoop
-from .given_cluster import fitted_to_cluster
-from .publish import publish
+from ..infra.sizes import format_size
+from ..tasks.step import check_gpu
+from .pipeline import run_stages
+from .printable import counted
 from .run import Run
-from .semantic import match_meanings, ready_vectors
 from .serving.artifacts import reported
 
-# Not a parameter, since a flow's parameters travel with every one of its tasks.
+# This is not a parameter, since a flow's parameters travel with every one of its tasks.
 _current: contextvars.ContextVar[tuple[Run, Services]] = contextvars.ContextVar("run")
 
 
@@ -46,44 +38,28 @@ def run_flow(run: Run, services: Services) -> Manifest:
 
 def _curate(output: str) -> Manifest:
     run, services = _current.get()
-    gpu_workers = make_gpu_workers(run, services)
-    with contextlib.closing(Pool(run.recipe.task_timeout, services.check, gpu_workers)) as pool:
-        run = fitted_to_cluster(run) if run.recipe.scheduler else run
-        stages = functools.partial(run_stages, pool=pool)
+    with contextlib.closing(
+        Pool(run.recipe.task_timeout, services.check, _gpu_workers(run, services))
+    ) as pool:
+        run = _on_given_cluster(run) if run.recipe.scheduler else run
+        stages = functools.partial(run_stages, executor=pool)
         return reported(run, stages) if services.has_ui else stages(run)
 
 
-def run_stages(run: Run, pool: Pool) -> Manifest:
-    loop = ShardLoop(pool, run.ledger, run.output, run.budget, run.observer)
-    recipe, plan = run.recipe, run.plan
-    record_steps = [step for step in recipe.steps.chosen() if isinstance(step, RecordStep)]
-    match_steps = [step for step in recipe.steps.chosen() if isinstance(step, MatchStep)]
-    format = plan.output_format(recipe.output_format)
-    loop.cache.sweep()
+def _gpu_workers(run: Run, services: Services) -> GpuWorkers:
+    required, steps = run.recipe.device == "cuda", run.recipe.gpu_steps()
+    wanted = (required or steps) and (run.budget.gpus or run.recipe.scheduler) and not services.gpu_failure
+    workers = GpuWorkers(functools.partial(check_gpu, steps) if wanted else None, required, run.observer.warn)
+    if services.gpu_failure:
+        workers.give_up(f"GPU workers could not start: {services.gpu_failure}")
+    return workers
 
-    sources = [
-        Source(file, plan.formats[file.uri], recipe.read) for file in plan.files if file.uri in plan.formats
-    ]
-    sources = [
-        surveyed(piece) for piece in checks.undamaged(run, loop.run(survey_stage(sources, recipe.text_field)))
-    ]
-    checks.announce(run, sources, match_steps)
 
-    vectors = ready_vectors(run, loop, sources)
-    scan = Scan(record_steps, match_steps, recipe.text_field, recipe.id_field, format == "parquet", vectors)
-    scanned = checks.undamaged(run, loop.run(scan_stage(sources, scan, plan.identities)))
-    corpus = Corpus([source for source in sources if source.uri not in plan.damaged], scanned)
-    checks.limit_rejections(corpus, recipe.read.max_rejected)
-
-    duplicates: list[Duplicates] = []
-    for step in match_steps if len(corpus) else []:
-        (settled,) = loop.run(settle_stage(Match(step, corpus, list(duplicates), run.budget.array_bytes)))
-        duplicates.append(Duplicates(step, settled))
-    if recipe.steps.semantic and len(corpus):
-        duplicates.append(match_meanings(run, loop, recipe.steps.semantic, corpus, list(duplicates), vectors))
-
-    schema = common_schema(scanned) if scan.with_shape else None
-    written = loop.run(write_stage(corpus, duplicates, format, schema))
-    tokenizing = plan.tokenizer and tokens_stage(plan.tokenizer, written, run.output.uri, recipe.text_field)
-    tokenized = loop.run(tokenizing) if tokenizing else []
-    return publish(run, loop, corpus, duplicates, written, tokenized)
+def _on_given_cluster(run: Run) -> Run:
+    """Check a cluster that this run did not start, and take the budget from its workers."""
+    check_workers(run.output.work, [file.uri for file in run.plan.files[:1]])
+    budget = cluster_budget(run.budget, run.recipe.workers)
+    run.ledger.set_budget(budget)
+    workers = f"{counted(budget.workers, 'worker')} of {format_size(budget.worker_memory)}"
+    run.observer.note(f"on the given cluster: {workers}")
+    return replace(run, budget=budget)

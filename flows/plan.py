@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 
 from ..infra import storage
+from ..infra.budget import Budget, plan_budget
 from ..infra.errors import DamagedSource, InputError
 from ..infra.formats.detect import Format, NotData, detect
 from ..infra.formats.options import OutputFormat
 from ..infra.output.folder import Output
+from ..infra.shards import Json
 from ..infra.storage.listing import list_inputs
-from ..tasks.step import RecordStep
-from ..tasks.steps.tokenize.spec import TokenizerSpec
+from ..tasks.read.sources import Source
+from ..tasks.step import Needs, RecordStep, Step
 from .recipe.model import Recipe
 
 # A guess at how much a compressed source grows, good enough to choose a number of workers.
@@ -18,29 +20,52 @@ _INFLATION = 4
 
 @dataclass
 class Plan:
-    files: list[storage.FileInfo] = field(default_factory=list)  # in input order, damaged ones included
+    recipe: Recipe
+    steps: list[Step]  # This run's own copies.
+    record_steps_data: Json  # The `cache_data` of the record steps.
+    needs: list[Needs]
+    skipped: dict[str, str]
+    files: list[storage.FileInfo] = field(default_factory=list)  # In input order, damaged ones included.
     formats: dict[str, Format] = field(default_factory=dict)
     damaged: dict[str, str] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
-    identities: list[object] = field(default_factory=list)  # of the record steps
-    tokenizer: TokenizerSpec | None = None
 
     @property
-    def size(self) -> int:
-        packed = {uri for uri, format in self.formats.items() if format.compression or format.tabular}
-        return sum(file.size * (_INFLATION if file.uri in packed else 1) for file in self.files)
+    def sources(self) -> list[Source]:
+        options, wanted = self.recipe.read, tuple(self.recipe.text_field)
+        return [Source(f, self.formats[f.uri], options, wanted) for f in self.files if f.uri in self.formats]
 
-    def output_format(self, chosen: OutputFormat | None) -> OutputFormat:
-        empty = {file.uri for file in self.files if not file.size}  # such as a job's marker
-        names = {format.name for uri, format in self.formats.items() if uri not in empty}
-        return chosen or ("parquet" if names == {"parquet"} else "jsonl")
+    @property
+    def effort(self) -> int:
+        return max((needs.effort for needs in self.needs), default=1)
+
+    @property
+    def work(self) -> int:
+        """About as much work as scanning this many bytes."""
+        packed = {uri for uri, format in self.formats.items() if format.compression or format.tabular}
+        return self.effort * sum(file.size * (_INFLATION if file.uri in packed else 1) for file in self.files)
+
+    @property
+    def output_format(self) -> OutputFormat:
+        names = {
+            source.format.name for source in self.sources if source.file.size
+        }  # A job's marker is empty.
+        return self.recipe.output_format or ("parquet" if names == {"parquet"} else "jsonl")
+
+    def budget(self, workers: int | None) -> Budget:
+        resident = sum(needs.memory for needs in self.needs)
+        return plan_budget(self.recipe.memory, workers, self.recipe.shard_size, self.work, resident)
 
 
 def make_plan(recipe: Recipe, output: Output) -> Plan:
     listing = list_inputs(recipe.inputs, exclude=[output.uri, output.work])
-    plan = Plan(skipped={skipped.uri: skipped.reason for skipped in listing.skipped})
-    plan.identities = [step.identity() for step in recipe.steps.chosen() if isinstance(step, RecordStep)]
-    plan.tokenizer = recipe.steps.tokenize.spec() if recipe.steps.tokenize else None
+    steps = [step.model_copy() for step in recipe.steps.chosen()]
+    plan = Plan(
+        recipe,
+        steps,
+        [[step.name, step.cache_data()] for step in steps if isinstance(step, RecordStep)],
+        [step.needs() for step in steps],
+        {skipped.uri: skipped.reason for skipped in listing.skipped},
+    )
     for listed in listing.files:
         uri = listed.info.uri
         try:
@@ -61,11 +86,11 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
     return plan
 
 
-def is_nothing_new(plan: Plan, recipe: Recipe, output: Output) -> bool:
+def is_nothing_new(plan: Plan, output: Output) -> bool:
     """Whether what is published was made of these very sources by this recipe, and is still whole."""
     return (
         (manifest := output.manifest) is not None
-        and manifest.recipe == recipe.model_dump(mode="json")
+        and manifest.recipe == plan.recipe.model_dump(mode="json")
         and [(s.uri, s.fingerprint) for s in manifest.sources] == [(f.uri, f.fingerprint) for f in plan.files]
         and all(output.is_untouched(entry.path) for entry in manifest.files())
     )

@@ -7,20 +7,16 @@ from ..infra.collector import collect_less_often
 
 def _load() -> None:
     import prefect_dask.client  # noqa: F401
-    import pyarrow as pa
 
     from ..infra.cluster import task  # noqa: F401
-    from ..tasks.kernels.dedup import matching, minhash
-    from ..tasks.kernels.text import lifting
     from ..tasks.match import settle  # noqa: F401
     from ..tasks.read import survey  # noqa: F401
     from ..tasks.report import statistics  # noqa: F401
     from ..tasks.scan import stage as scan  # noqa: F401
+    from ..tasks.warm_up import warm_up
     from ..tasks.write import stage as write  # noqa: F401
 
-    for kernels in lifting, minhash, matching:
-        kernels.warm()
-    pa.array([0])  # imports pandas, where that is installed
+    warm_up()
 
 
 collect_less_often()

@@ -5,22 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ..infra.output.manifest import (
-    FOLDERS,
-    Counts,
-    FileEntry,
-    Manifest,
-    RunEntry,
-    SkippedEntry,
-    SourceEntry,
-    StepEntry,
-)
+from ..infra.output import manifest as entries
+from ..infra.output.manifest import Counts, Manifest
 from ..infra.shards import SpanResult
-from ..tasks.match.files import Duplicates
 from ..tasks.scan.corpus import Corpus
+from ..tasks.step import ExtraFiles, RecordStep, Step
+from ..tasks.write.parts import Written
 from .checks import mention_json_columns
 from .engine.loop import ShardLoop
-from .report.writing import make_digest, write_report
+from .report.writing import gather_statistics, write_report
 from .run import Run
 
 
@@ -28,55 +21,42 @@ def publish(
     run: Run,
     loop: ShardLoop,
     corpus: Corpus,
-    duplicates: Sequence[Duplicates],
-    written: Sequence[SpanResult],
-    tokenized: Sequence[SpanResult],
+    written: Sequence[SpanResult[Written]],
+    extras: Sequence[ExtraFiles],
 ) -> Manifest:
-    built: dict[str, str] = {}
-    files: dict[str, Any] = {folder: [] for folder in FOLDERS}
     total = Counter[str]()
     by_source: dict[str, Counter[str]] = defaultdict(Counter)
-    for piece in written:
-        total.update(piece.facts)
-        by_source[piece.span.extent.payload.uri].update(piece.facts)
-    for piece in (*written, *tokenized):
-        for name, file in piece.files.items():
-            if file.published and file.published not in built:
-                built[file.published] = piece.uri(name)
-                files[file.published.partition("/")[0]].append(
-                    FileEntry(
-                        path=file.published, records=file.records, size=file.size, checksum=file.checksum
-                    )
-                )
+    for result in written:
+        total.update(result.value.fates)
+        by_source[result.span.extent.payload.uri].update(result.value.fates)
     if (counts := _counts(total)).read != len(corpus):
         raise AssertionError(f"{len(corpus)} records were read, but {counts.read} are accounted for")
+    built: dict[str, str] = {}
+    files: dict[str, Any] = {folder: [] for folder in entries.FOLDERS}
+    for part in (*written, *(result for extra in extras for result in extra.results)):
+        for name, file in part.files.items():
+            if (path := file.published) and path not in built:
+                built[path] = part.uri(name)
+                entry = entries.FileEntry(
+                    path=path, records=file.records, size=file.size, checksum=file.checksum
+                )
+                files[path.partition("/")[0]].append(entry)
 
-    digest = make_digest(run, loop, corpus, duplicates, counts.kept)
-    plan = run.plan
+    statistics, plan = gather_statistics(run, loop, corpus, counts.kept), run.plan
     fields = {source.uri: str(source.fields) for source in corpus.sources if source.fields}
-    capped = {found.step.name: found.piece.facts["capped"] for found in duplicates}
     manifest = Manifest(
         recipe=run.recipe.model_dump(mode="json"),
-        output_format=plan.output_format(run.recipe.output_format),
+        output_format=plan.output_format,
         counts=counts,
-        steps=[
-            StepEntry(
-                name=name,
-                removed=total[name],
-                seconds=corpus.seconds.get(name),
-                capped_buckets=capped.get(name),
-                tally=corpus.tallies.get(name, {}),
-            )
-            for name in (step.name for step in run.recipe.steps.chosen())
-        ],
-        run=RunEntry(
+        steps=[_step_entry(step, total[step.name], corpus) for step in plan.steps],
+        run=entries.RunEntry(
             bytes_scanned=loop.bytes_done["scan"],
             splits=loop.splits,
             worker_deaths=loop.deaths,
             seconds=round(time.monotonic() - run.started, 1),
         ),
         sources=[
-            SourceEntry(
+            entries.SourceEntry(
                 uri=file.uri,
                 size=file.size,
                 fingerprint=file.fingerprint,
@@ -87,17 +67,29 @@ def publish(
             )
             for file in plan.files
         ],
-        skipped=[SkippedEntry(uri=uri, reason=reason) for uri, reason in plan.skipped.items()],
-        tokenizer=plan.tokenizer.describe(tokenized, run.observer.warn) if plan.tokenizer else None,
+        skipped=[entries.SkippedEntry(uri=uri, reason=reason) for uri, reason in plan.skipped.items()],
+        **{key: value for extra in extras for key, value in extra.manifest.items()},
         **files,
     )
-    write_report(run, manifest, by_source, digest)
+    write_report(run, manifest, by_source, statistics)
     run.output.publish(manifest, built)
     loop.cache.prune()
     mention_json_columns(run, manifest)
     for uri, cause in plan.damaged.items():
         run.observer.warn(f"left out {uri}, which is damaged: {cause}")
     return manifest
+
+
+def _step_entry(step: Step, removed: int, corpus: Corpus) -> entries.StepEntry:
+    counts = corpus.step_counts[step.name]
+    capped = (found.result.value.capped_buckets for found in corpus.decisions if found.step == step.name)
+    return entries.StepEntry(
+        name=step.name,
+        removed=removed,
+        seconds=counts.seconds if isinstance(step, RecordStep) else None,
+        capped_buckets=next(capped, None),
+        tally=counts.constants | dict(sorted(counts.tally.items())),
+    )
 
 
 def _counts(fates: Counter[str]) -> Counts:

@@ -11,11 +11,13 @@ import pickle
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from . import storage
 from .errors import ShardwiseError
-from .shards import Job, Result, Span, SpanResult, Work
+from .shards import Job, ShardResult, Span, SpanResult
+
+Work = Callable[[Job], Sequence[object]]
 
 # Torch, RMM, cuBLAS and the C library report a failed allocation with these words, not with a MemoryError.
 _OUT_OF_MEMORY = (
@@ -45,14 +47,14 @@ class StagePayload:
     checksum: str
 
     @classmethod
-    def write(cls, folder: str, work: Work, inputs: Sequence[SpanResult]) -> "StagePayload":
+    def write(cls, folder: str, work: Work, inputs: Sequence[SpanResult[Any]]) -> "StagePayload":
         with storage.Sink(storage.join(folder, "payload")) as sink:
             sink.write(pickle.dumps((work, inputs)))
         return cls(sink.uri, sink.checksum)
 
 
 @functools.lru_cache(maxsize=1)
-def _read(payload: StagePayload) -> tuple[Work, Sequence[SpanResult]]:
+def _read(payload: StagePayload) -> tuple[Work, Sequence[SpanResult[Any]]]:
     try:
         content = storage.read_bytes(payload.uri)
     except FileNotFoundError:
@@ -79,13 +81,12 @@ class ShardAttempt:
     resident: int = 0  # The memory that a worker is expected to retain, such as a model's.
     device: str = "cpu"
 
-    def run(self, progress: Callable[[int], None]) -> Result:
+    def run(self, progress: Callable[[int], None]) -> ShardResult:
         work, inputs = _read(self.payload)
         job = Job(
             self.spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device
         )
-        facts = work(job)
-        return Result(job.folder, job.files, facts)
+        return ShardResult.of(job, work(job))
 
     def explain(self, error: BaseException) -> ShardwiseError:
         """Turn whatever `run` raised into an error that holds only text, and that says what to do."""
@@ -119,7 +120,7 @@ class Death:
 class AttemptResult:
     attempt: ShardAttempt
     # None means that the worker left before the task began, so the shard is not to blame.
-    outcome: Result | Death | ShardwiseError | None
+    outcome: ShardResult | Death | ShardwiseError | None
     peak_memory: int | None = None
 
 

@@ -1,10 +1,11 @@
 """The base of every group of settings."""
 
 import difflib
+import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
@@ -15,6 +16,18 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}; " + (
         f"choose from {', '.join(choices)}" if choices else "it takes none"
     )
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _one_or_many(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str | os.PathLike) else value
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
+ONE_OR_MANY = BeforeValidator(_one_or_many)  # Lets a list with one item be given as that item.
 
 
 class Options(BaseModel):

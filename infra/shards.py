@@ -2,30 +2,34 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from . import storage
+from .errors import DamagedSource
 
-Facts = dict[str, Any]  # small and JSON-serialisable: facts pass through the driver and the state database
-UNCACHED = "uncached"  # a fact that has the next run do the span again
+T = TypeVar("T")
+Json = str | int | float | bool | Sequence["Json"] | Mapping[str, "Json"] | None
 
 
-def cache_key(*causes: object) -> str:
-    """Name a result by everything that made it. Each cause needs a stable `repr`."""
-    return hashlib.sha256(repr(causes).encode(errors="backslashreplace")).hexdigest()[:32]
+def cache_key(*inputs: Json) -> str:
+    """Name a result by all that it depends on. Only plain data is accepted, so no rename can change a key."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class Extent:
     """Something that a stage covers from 0 to `length`: a source's bytes or rows, records, or key space."""
 
-    key: str  # equal keys give equal results
+    key: str  # Equal keys give equal results.
     label: str
     length: int
-    size: int  # bytes of work in all of it
-    payload: Any = field(default=None, compare=False)  # what the worker needs to know about it
+    size: int  # The bytes of work in all of it.
+    payload: Any = field(default=None, compare=False)  # What a worker needs to know about it.
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,11 @@ class Span:
 
 @dataclass
 class Shard:
-    """The work of one task: adjacent spans, of which there are several where sources are small."""
+    """The work of one task. It has several spans where sources are small."""
 
     spans: tuple[Span, ...]
     halvings: int = 0
-    id: int = 0  # given by the state database
+    id: int = 0  # The state database assigns it.
 
     @property
     def size(self) -> int:
@@ -61,30 +65,43 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFile:
     """A file that a task wrote."""
 
     size: int
     checksum: str
-    published: str | None = None  # where publishing moves it, relative to the output folder
+    published: str | None = None  # Where publishing moves it, relative to the output folder.
     records: int = 0
 
 
 @dataclass(frozen=True)
-class Result:
+class ShardResult:
+    """A finished shard, as it travels to the driver and is kept in the state database."""
+
     folder: str
-    files: dict[str, Stored]
-    facts: list[Facts]  # one for each span
+    files: dict[str, StoredFile]
+    facts: list[dict[str, Any]]  # For each span, its `value` as plain data, or else why it is `damaged`.
+
+    @classmethod
+    def of(cls, job: "Job", values: Sequence[object]) -> "ShardResult":
+        facts = [
+            {"damaged": value.cause}
+            if isinstance(value, DamagedSource)
+            else {"value": msgspec.to_builtins(value)}
+            for value in values
+        ]
+        return cls(job.folder, job.files, facts)
 
 
 @dataclass(frozen=True)
-class SpanResult:
-    """One finished span. Its files are shared with the other spans of its shard."""
+class SpanResult(Generic[T]):
+    """One finished span. It shares its files with the other spans of its shard."""
 
     span: Span
-    facts: Facts
+    value: T
     folder: str
-    files: dict[str, Stored]
+    files: dict[str, StoredFile]
+    damage: str | None = None  # Set when its source proved damaged. It then has no value and is not cached.
 
     def uri(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -96,43 +113,44 @@ class Job:
 
     spans: Sequence[Span]
     batch_bytes: int
-    folder: str  # this attempt's own, so that a task running twice harms nothing
-    given: Sequence[SpanResult] = ()  # the results of the stage that this one needs
-    reject_reason: str | None = None  # set for a lone record that keeps killing its worker: how it does
-    progress: Callable[[int], None] = lambda size: None
-    device: str = "cpu"  # "cuda" on a worker that has a GPU
-    files: dict[str, Stored] = field(default_factory=dict)
+    folder: str  # Each attempt has its own, so a task that runs twice harms nothing.
+    inputs: Sequence[SpanResult[Any]] = ()  # The results of the stage that this one needs.
+    reject_reason: str | None = None  # Set when the shard is a single record that keeps killing its worker.
+    progress: Callable[[int], None] = lambda size: None  # Takes bytes done; 0 says that the task is not hung.
+    device: str = "cpu"  # It is "cuda" on a worker that has a GPU.
+    files: dict[str, StoredFile] = field(default_factory=dict)
 
     @contextlib.contextmanager
     def create(self, name: str, durable: bool = False) -> Iterator[storage.Sink]:
         with storage.Sink(storage.join(self.folder, name), durable) as sink:
             yield sink
-        self.files[name] = Stored(sink.size, sink.checksum)
-
-
-Work = Callable[[Job], list[Facts]]
-
-
-def middle(span: Span) -> int | None:
-    return (span.start + span.stop) // 2 if span.stop - span.start > 1 else None
+        self.files[name] = StoredFile(sink.size, sink.checksum)
 
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(Generic[T]):
     """Extents and a function. The shard loop adds retries, splitting, caching and progress."""
 
     name: str
     extents: Sequence[Extent]
-    work: Work
+    # It returns a small value for each span, which is stored in the state database. Bulk data goes in files.
+    work: Callable[[Job], Sequence[T | DamagedSource]]
+    value_type: type[T] | None = None
     batch_bytes: int = 2 << 20
-    largest_shard: int | None = None  # for work that holds its whole shard in memory
-    needs: Callable[[Sequence[Span]], "Stage"] | None = None  # run first, for the spans that are not cached
-    cut: Callable[[Span, Sequence[SpanResult]], int | None] | None = (
-        None  # where to halve; default: the middle
-    )
-    keep_after_publish: bool = False  # results outlive publishing
-    reuse_whole_shard_only: bool = (
-        False  # a shard's spans share their files so that none can be reused without the others
-    )
+    largest_shard: int | None = None  # For work that holds its whole shard in memory.
+    # Gives the stage to run first, for the spans that are not cached. Its results become `Job.inputs`.
+    needs: Callable[[Sequence[Span]], "Stage[Any]"] | None = None
+    # Says where to halve a span, or None if it cannot be halved. The default is its middle.
+    cut: Callable[[Span, Sequence[SpanResult[Any]]], int | None] | None = None
+    preferred_shards: Sequence[Sequence[Span]] = ()  # Each is used as it is, unless part of it is cached.
+    keep_after_publish: bool = False
+    reuse_whole_shard_only: bool = False
     may_reject_record: bool = False
     prefers_gpu: bool = False
+
+    def span_result(self, span: Span, result: ShardResult, index: int) -> SpanResult[T]:
+        facts = result.facts[index]
+        value: Any = (
+            msgspec.convert(facts["value"], self.value_type, str_keys=True) if "value" in facts else None
+        )
+        return SpanResult(span, value, result.folder, result.files, facts.get("damaged"))

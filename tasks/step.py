@@ -1,110 +1,187 @@
-"""The kinds of step: those that judge or edit a record alone, and those that match it with earlier ones."""
+"""The two kinds of step, and all that general code may know about one.
+
+Recipes import every step, and `shardwise --help` must stay quick, so steps import heavy libraries late.
+"""
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
+from ..infra.errors import ShardwiseError
 from ..infra.options import Options
+from ..infra.shards import Json, SpanResult, Stage, T
+from .records.record import Record
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from ..infra.budget import Budget
+    from ..infra.output.folder import Output
+    from .read.sources import Source
     from .records.encoded import Encoded
+    from .scan.corpus import Corpus
+    from .scan.decisions import Decisions
+    from .write.parts import Written
 
-
-class Step(Options):
-    name: ClassVar[str]
-
-    def resident(self) -> int:
-        """About how many bytes its libraries and models take in each worker, before any work."""
-        return 0
-
-    def effort(self) -> int:
-        """How many times more work than the scan it makes of a byte, which is worth as many more workers."""
-        return 1
+Tally = Counter[str]  # Whatever a step wants counted in the manifest.
 
 
 @dataclass(frozen=True)
-class Removal:
-    reason: str  # one of a few, by which the report groups records
-    score: float | None = None
-    detail: str = ""  # follows the reason in the audit
-
-    def as_note(self) -> dict[str, object]:
-        detailed = {"reason": f"{self.reason} {self.detail}", "kind": self.reason} if self.detail else {}
-        return {"reason": self.reason, "score": self.score, **detailed}
+class Needs:
+    memory: int = 0  # The bytes that its libraries and models take in each worker, before any work.
+    effort: int = 1  # How many times longer than the scan it takes over a byte. More work gets more workers.
+    disk_per_record: int = 0
+    disk_per_byte: float = 0
 
 
-Tally = Counter[str]  # whatever a step wants counted in the manifest
-Verdict = Removal | str | None  # None keeps the text, and a string takes its place
-Judge = Callable[[list[str], Tally], Sequence[Verdict]]
-Editor = Callable[[str, Tally], str]
+class Step(Options):
+    """A step's pydantic fields are its options. Each run has its own copy, on which the step may cache."""
 
+    name: ClassVar[str]
+    # The options that callers of a served recipe may set. None of them may name code, a model or a file.
+    caller_options: ClassVar[tuple[str, ...]] = ()
+    verbatim_options: ClassVar[tuple[str, ...]] = ()  # `--set` reads these as YAML only if they are quoted.
+    finds_duplicates: ClassVar[Literal["identical", "similar"] | None] = None
+    missing_field_advice: ClassVar[str] = ""  # It ends the error about a field that no record has.
+    # "preferred": it uses a GPU with `--device auto`. "possible": only with `--device cuda`.
+    gpu: ClassVar[Literal["never", "possible", "preferred"]] = "never"
 
-class RecordStep(Step):
-    """A step that runs inside the scan."""
+    def reads(self) -> Sequence[str]:
+        """The fields that it needs beside the text, as dotted paths. Some record must have each."""
+        return ()
 
-    def identity(self) -> object:
-        """All that its results depend on. Called once, before any work, so it may refuse bad options."""
-        return self
-
-    def summary(self) -> dict[str, int]:
-        """Called on a worker: counts for the manifest that do not add up over records."""
+    def adds(self) -> Mapping[str, type]:
+        """The fields that it adds, each as `str`, `int`, `float` or `bool`. No record may have one yet."""
         return {}
 
+    def removes(self) -> bool:
+        return True
 
-class FilterStep(RecordStep):
-    """A step that judges a record by its text. It can replace only a text that is a single string."""
+    def cache_data(self) -> Json:
+        """All that its results depend on. It is first called before any work, so it may refuse options."""
+        return self.model_dump(mode="json")
 
-    reads_setup: ClassVar[bool] = False  # its texts include system prompts and tool lists
+    def needs(self) -> Needs:
+        """It is called before any work, so it may refuse a model or a library that is missing."""
+        return Needs()
 
-    @abstractmethod
-    def judge(self) -> Judge:
-        """Called on a worker: a function that gives each text of a batch a verdict."""
+    def check_gpu(self, device: str) -> Mapping[str, bool]:
+        """On a new GPU worker: whether each of its kernels gives the CPU's result on a small input."""
+        return {}
 
-
-class EditStep(RecordStep):
-    """A step that rewrites each string of a record's text: every turn, system prompt and tool call."""
-
-    @abstractmethod
-    def editor(self) -> Editor: ...
+    def warnings(self, tally: Mapping[str, int]) -> list[str]:
+        """What the user must be told, given its tally over all records."""
+        return []
 
     def redact(self, excerpt: str, cut: bool) -> str:
-        """Text that the scan did not edit, made fit to be shown. `cut`: it may end inside a word."""
-        return self.editor()(excerpt, Counter())
+        """Make source text fit to be shown, if the step hides something. `cut`: it may end inside a word."""
+        return excerpt
+
+
+def check_gpu(steps: Sequence[Step], device: str = "cuda") -> None:
+    for step in steps:
+        for kernel, agrees in step.check_gpu(device).items():
+            if not agrees:
+                raise ShardwiseError(f"its {kernel} kernel disagrees with the CPU's")
 
 
 def redacted(steps: Sequence[Step], excerpt: str, cut: bool = False) -> str:
     for step in steps:
-        if isinstance(step, EditStep):
-            excerpt = step.redact(excerpt, cut)
+        excerpt = step.redact(excerpt, cut)
     return excerpt
 
 
 @dataclass(frozen=True)
-class Banding:
-    """Records are compared when all `rows` lanes of any of their `bands` agree."""
+class BatchContext:
+    tally: Tally = field(default_factory=Counter)
+    # A task that does not call `alive` within `timeout` seconds is killed. The scan calls it after each step.
+    alive: Callable[[], None] = lambda: None
+    timeout: float = 300
 
-    bands: int
-    rows: int
-    least: int  # the lanes that must agree, out of all, to make a duplicate
 
+class RecordStep(Step):
+    """A step that runs inside the scan, and decides on each record alone."""
 
-class MatchStep(Step):
-    """A step that removes a record when its signature agrees with that of an earlier kept record."""
+    def edits(self) -> Literal["nothing", "text", "any field"]:
+        """What it may change. With "any field", it is given every column of a table."""
+        return "nothing"
 
-    lanes: ClassVar[int]
-    reason: ClassVar[str]
-
-    def signing(self) -> str:
-        """Names the way that signatures are made, for the scan's cache."""
-        return self.name
-
-    @abstractmethod
-    def sign(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
-        """A row of 16-bit lanes for each text, whatever the step's options. All zeros: leave it alone."""
+    def load(self) -> dict[str, int]:
+        """Load its models on a worker. Returns counts for the manifest that do not add up over records."""
+        return {}
 
     @abstractmethod
-    def banding(self) -> Banding: ...
+    def apply(self, records: Sequence[Record], context: BatchContext) -> None:
+        """Remove, edit or add to the records of a batch, through their methods."""
+
+
+def edits_any_field(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, RecordStep) and step.edits() == "any field" for step in steps)
+
+
+class TextEditStep(RecordStep):
+    """A record step that rewrites each string of a record's text, and removes nothing."""
+
+    @abstractmethod
+    def edit(self, text: str, tally: Tally) -> str: ...
+
+    def removes(self) -> bool:
+        return False
+
+    def edits(self) -> Literal["text"]:
+        return "text"
+
+    def apply(self, records: Sequence[Record], context: BatchContext) -> None:
+        for record in records:
+            record.rewrite(lambda text: self.edit(text, context.tally))
+
+    def redact(self, excerpt: str, cut: bool) -> str:
+        return self.edit(excerpt, Counter())
+
+
+class RunContext(Protocol):
+    """What the driver offers a corpus step."""
+
+    budget: "Budget"
+    output: "Output"
+
+    def run(self, stage: Stage[T]) -> list[SpanResult[T]]: ...
+    def cached(self, stage: Stage[T]) -> list[SpanResult[T]]: ...
+    def warn(self, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class ScanColumn:
+    """A row of numbers that the scan stores for each record, so that a corpus step need not read it again.
+
+    It has one of the two functions. Records that are not kept get zeros.
+    """
+
+    name: str
+    cache_data: Json
+    from_texts: Callable[["Encoded", str], "np.ndarray"] | None = None  # It takes the texts and the device.
+    from_records: Callable[[Sequence[Record]], "np.ndarray"] | None = None  # It may reject records.
+
+
+@dataclass(frozen=True)
+class ExtraFiles:
+    """Files that a step publishes beside the data, and the entries of the manifest that describe them."""
+
+    results: Sequence[SpanResult[Any]] = ()
+    manifest: Mapping[str, Any] = field(default_factory=dict)
+
+
+class CorpusStep(Step):
+    """A step with stages of its own. The driver calls these methods in order, and each is optional."""
+
+    def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
+        return []
+
+    def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions | None":
+        """Remove, edit or add to the records that earlier steps kept. The corpus is never empty."""
+        return None
+
+    def after_write(self, written: Sequence[SpanResult["Written"]], context: RunContext) -> ExtraFiles:
+        return ExtraFiles()

@@ -1,22 +1,23 @@
-"""The real stages, loop, cache and state, with tasks run in this process: a whole run takes a moment."""
+"""The real stages, loop, cache and state on the in-process executor, so that a whole run takes a moment."""
+
+from dataclasses import replace
 
 from shardwise.flows import Recipe
-from shardwise.flows.flow import run_stages
+from shardwise.flows.engine.in_process import InProcessExecutor
 from shardwise.flows.observer import Observer
+from shardwise.flows.pipeline import run_stages
 from shardwise.flows.run import open_run
 from shardwise.infra.attempts import AttemptResult
-from shardwise.infra.errors import ShardwiseError
 
 
-class InlinePool:
-    """`interfere(order)` may return an outcome, such as a Death, to stand in for running that order."""
+class InlinePool(InProcessExecutor):
+    """Records its attempts. `interfere(attempt)` may return an outcome, such as a Death, to use instead."""
 
     def __init__(self, interfere=None, workers=1, peak_memory=None, device="cpu"):
-        self.bytes_done = {}
+        super().__init__()
         self.attempts = []
         self._interfere = interfere or (lambda attempt: None)
         self._workers = [f"worker-{n}" for n in range(workers)]
-        self._waiting = []
         self._peak_memory = peak_memory
         self._device = device
 
@@ -25,15 +26,12 @@ class InlinePool:
 
     def submit(self, worker, attempt):
         self.attempts.append(attempt)
-        self._waiting.append(attempt)
+        super().submit(worker, attempt)
 
     def wait(self):
-        attempt = self._waiting.pop(0)
-        try:
-            outcome = self._interfere(attempt) or attempt.run(lambda size: None)
-        except ShardwiseError as error:
-            outcome = error
-        return [AttemptResult(attempt, outcome, self._peak_memory)]
+        if outcome := self._interfere(self._waiting[0]):
+            return [AttemptResult(self._waiting.pop(0), outcome, self._peak_memory)]
+        return [replace(result, peak_memory=self._peak_memory) for result in super().wait()]
 
     def ran(self, stage):
         return [attempt for attempt in self.attempts if attempt.name.split()[0] == stage]
@@ -42,4 +40,4 @@ class InlinePool:
 def curate(inputs, output, pool=None, observer=None, **settings):
     recipe = Recipe(inputs=inputs, output=output, **{"memory": "2GB", **settings})
     with open_run(recipe, observer or Observer()) as run:
-        return run_stages(run, pool or InlinePool())
+        return run_stages(run, pool or InProcessExecutor())

@@ -84,20 +84,20 @@ def run(
     trial = trial or trial_size is not None
     settings = build_recipe(recipe, flags, assignments or [], needs_output=not trial)
 
-    from ..run import execute
-
     if not verbose:
         _silence_libraries()
     if trial:
-        from ..trial import show_trial
+        from .trial import show_trial
 
         return show_trial(settings, trial_size, verbose)
+    from ..launch import launch
+
     try:
         with watching(verbose) as observer:
-            manifest = execute(settings, observer, verbose)
+            manifest = launch(settings, observer, verbose)
     except KeyboardInterrupt:
         raise ShardwiseError("Stopped. Finished work is kept: the same command resumes.") from None
-    return show_summary(manifest, settings.output)
+    return show_summary(manifest, settings)
 
 
 @app.command("recipe")
@@ -163,10 +163,11 @@ def serve(
 
 
 def _silence_libraries() -> None:
-    # Only the console: a Prefect server still gets the run's logs.
+    # This silences only the console. A Prefect server still gets the run's logs.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
     for name in ("distributed", "tornado", "asyncio"):
         logging.getLogger(name).disabled = True
+    logging.getLogger("shardwise").addHandler(logging.NullHandler())
     os.environ["DASK_LOGGING__DISTRIBUTED"] = "critical"
     warnings.simplefilter("ignore")
 
@@ -174,7 +175,7 @@ def _silence_libraries() -> None:
 def main() -> None:
     collect_less_often()
     for name in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(name) is signal.SIG_DFL:  # not under nohup
+        if signal.getsignal(name) is signal.SIG_DFL:  # Under nohup it stays ignored.
             signal.signal(name, signal.default_int_handler)
     try:
         app()

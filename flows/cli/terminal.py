@@ -1,7 +1,6 @@
 """What the command line shows. Text from users' files is never read as markup or as terminal codes."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator, Sequence
 
@@ -13,22 +12,21 @@ from rich.text import Text
 
 from ...infra.output.manifest import Manifest
 from ...infra.sizes import format_size
-from ...tasks.steps import REMOVING
 from ..observer import Observer
+from ..printable import printable
+from ..recipe.model import Recipe
 
-# Control characters, the marks that reorder a line, and surrogates, which cannot be printed.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 10
 
 
 def plain(value: object, style: str = "") -> Text:
-    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(value)), style)
+    return Text(printable(str(value)), style)
 
 
 def console(stderr: bool = False) -> Console:
     made = Console(stderr=stderr, highlight=False)
     if not made.is_terminal:
-        made.width = 200  # a log has no edge to wrap at
+        made.width = 200  # A log has no edge to wrap at.
     return made
 
 
@@ -45,11 +43,12 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]], right:
     console().print(table)
 
 
-def show_summary(manifest: Manifest, output: str) -> None:
-    counts, run = manifest.counts, manifest.run
+def show_summary(manifest: Manifest, recipe: Recipe) -> None:
+    counts, run, output = manifest.counts, manifest.run, recipe.output
+    removing = [step.name for step in recipe.steps.chosen() if step.removes()]
     rows = [
         ("read", counts.read),
-        *((f"removed by {step.name}", step.removed) for step in manifest.steps if step.name in REMOVING),
+        *((f"removed by {step.name}", step.removed) for step in manifest.steps if step.name in removing),
         ("rejected", counts.rejected),
         ("kept", counts.kept),
     ]
@@ -61,7 +60,7 @@ def show_summary(manifest: Manifest, output: str) -> None:
         if changed := step.tally.get("changed"):
             say(f"{step.name} changed {changed:,} of the records.")
     if manifest.tokenizer:
-        say(f"tokenize wrote {manifest.tokenizer.tokens:,} tokens.")
+        say(f"Wrote {manifest.tokenizer.tokens:,} tokens.")
     trouble = f"; {run.worker_deaths} worker deaths, {run.splits} splits" if run.worker_deaths else ""
     say(f"\nPublished {output} in {run.seconds:.0f} s; scanned {format_size(run.bytes_scanned)}{trouble}.")
 

@@ -19,7 +19,6 @@ from ...infra.output.audit import PLACES_SUFFIX
 from ...infra.output.manifest import FileEntry, published_manifest
 from ...infra.output.writers import read_records
 from ...tasks.report.excerpts import text_to_show
-from ...tasks.step import Step
 from ...tasks.steps import Steps
 from .terminal import say, show_table
 
@@ -47,11 +46,8 @@ class _Audit:
     def __init__(self, location: str) -> None:
         self.uri = storage.absolute(location)
         self.manifest = published_manifest(self.uri)
-        # Sources still hold what the run masked.
-        steps = {
-            name: given for name, given in self.manifest.recipe["steps"].items() if name in ("clean", "pii")
-        }
-        self._editing: list[Step] = Steps.model_validate(steps).chosen()
+        # Sources still hold what the run masked, so its steps mask it again.
+        self._steps = Steps.model_validate(self.manifest.recipe["steps"]).chosen()
 
     def query(self, text: str) -> _Query:
         name, _, number = text.rpartition(":")
@@ -93,7 +89,7 @@ class _Audit:
         return self._text(record_at(file, ReadOptions.model_validate(self.manifest.recipe["read"]), record))
 
     def _text(self, record: Row) -> str:
-        text = text_to_show(record, self.manifest.recipe["text_field"], self._editing)
+        text = text_to_show(record, self.manifest.recipe["text_field"], self._steps)
         more = len(text) - _SHOWN_CHARACTERS
         return text[:_SHOWN_CHARACTERS] + (f"... ({more:,} more characters)" if more > 0 else "")
 
@@ -115,7 +111,7 @@ def show_why(location: str, id: str) -> None:
 
     def show(verdict: str, texts: dict[str, Callable[[], str]]) -> None:
         nonlocal shown
-        say("\n" * (0 < shown <= _SHOWN_WITH_TEXT) + verdict, "bold")
+        say(f"\n{verdict}" if 0 < shown <= _SHOWN_WITH_TEXT else verdict, "bold")
         if (shown := shown + 1) <= _SHOWN_WITH_TEXT:
             show_table(list(texts), [[text() for text in texts.values()]])
 
@@ -149,7 +145,7 @@ def _removal(audit: _Audit, row: Row) -> tuple[str, dict[str, Callable[[], str]]
         place = _Query(None, [twin["source"]], twin["record"])
 
         def twin_text() -> str:
-            kept = next(audit.kept(place), None)  # a later step may have removed it in turn
+            kept = next(audit.kept(place), None)  # A later step may have removed the twin too.
             return audit.kept_text(*kept[1:]) if kept else audit.source_text(twin["source"], twin["record"])
 
         verdict += f" Its twin is {_name(twin)}."

@@ -1,26 +1,25 @@
-"""The shards that a stage has yet to finish, and what a death does to them."""
+"""The shards that a stage has yet to finish, and what a worker's death does to them."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ...infra.attempts import Death
 from ...infra.budget import Budget
 from ...infra.errors import ShardwiseError
-from ...infra.shards import Shard, Span, SpanResult, Stage, middle
+from ...infra.shards import Shard, Span, SpanResult, Stage
 from ...infra.sizes import KB, format_size
 
-# A record is given up after dying alone this often, since any one death may be none of its doing.
-_TRIES_ALONE = {"memory": 2, "timeout": 2, "crash": 3}
-# Other work that cannot be split gets smaller batches instead, this many times.
-_TRIES_UNSPLIT = 5
-# Strikes add up until some shard succeeds. Memory deaths earn none, as halving is expected to cure them.
-_STRIKES = {"memory": 0, "timeout": 3, "crash": 1}
-_STRIKES_PER_RECORD = 6
-_STRIKES_ALLOWED = 24
+_DEATHS_TO_REJECT = {"memory": 2, "timeout": 2, "crash": 3}
+_DEATHS_WITH_SMALLER_BATCHES = 5
+# What each event adds to the count of failures. Halving is expected to cure running out of memory.
+_FAILURES_FOR_DEATH = {"memory": 0, "timeout": 3, "crash": 1}
+_FAILURES_FOR_REJECTION = 6
+_MOST_FAILURES = 24
 _LARGE_RECORD = 64 * KB
-_MOST_CARRIED_OVER = 8
-_CALM_SHARDS_TO_GROW = 4
+_MOST_HALVINGS_AHEAD = 8
+_EASY_SHARDS_TO_GROW = 4
 
 
 class WorkersKeepDying(ShardwiseError):
@@ -28,131 +27,130 @@ class WorkersKeepDying(ShardwiseError):
 
 
 class Backlog:
+    """A shard whose worker dies is halved, until it succeeds or cannot be halved any more.
+
+    A single record that dies several times is rejected, if the stage may do that; one death could be chance.
+    Other work that cannot be halved gets smaller batches instead. When a size fails on two unrelated shards,
+    all later shards are halved in advance, and they grow back after some shards have had memory to spare.
+    Failures add up until a shard succeeds. Too many stop the run, since then no record is to blame.
+    """
+
     def __init__(
         self,
-        stage: Stage,
+        stage: Stage[Any],
         shards: Sequence[Shard],
-        given: Sequence[SpanResult],
+        inputs: Sequence[SpanResult[Any]],
         budget: Budget,
         on_split: Callable[[Shard, list[Shard]], None],
     ) -> None:
-        self._stage, self._given, self._budget, self._on_split = stage, given, budget, on_split
+        self._stage, self._inputs, self._budget, self._on_split = stage, inputs, budget, on_split
         self._waiting = deque(shards)
-        self._next: deque[Shard] = deque()  # tried before the rest: halves of a shard that died
-        self._tries: Counter[int] = Counter()
-        self._giving_up: dict[int, str] = {}
+        self._urgent: deque[Shard] = deque()  # These go first. Most are halves of a shard that died.
+        self._deaths: Counter[int] = Counter()  # For each shard that cannot be halved.
         self._too_large: Shard | None = None
-        self._halvings = 0  # that every shard gets before it runs
-        self._calm = 0
-        self._strikes = 0
+        self._halvings_ahead = self._easy_shards = self._failures = 0
         self._last_cause = ""
         self.succeeded = False
-        self.unconfirmed_rejections: list[int] = []  # shards given up since the last success
+        self.reject_reasons: dict[int, str] = {}  # By shard.
+        self.unconfirmed_rejections: list[int] = []  # The shards rejected since the last success.
 
     def __bool__(self) -> bool:
-        return bool(self._next or self._waiting)
+        return bool(self._urgent or self._waiting)
 
     def take(self) -> Shard:
-        shard = (self._next or self._waiting).popleft()
-        while shard.halvings < self._halvings and not self._tries[shard.id]:
+        shard = (self._urgent or self._waiting).popleft()
+        while shard.halvings < self._halvings_ahead and not self._deaths[shard.id]:
             if not (halves := self._split(shard)):
-                shard.halvings = self._halvings
+                shard.halvings = self._halvings_ahead
                 break
             shard = halves[0]
             self._waiting.appendleft(halves[1])
         return shard
 
     def put_back(self, shard: Shard) -> None:
-        self._next.appendleft(shard)
-
-    def batch_bytes(self, shard: Shard) -> int:
-        return max(1, self._stage.batch_bytes >> shard.halvings)
-
-    def giving_up(self, shard: Shard) -> str | None:
-        return self._giving_up.get(shard.id)
+        self._urgent.appendleft(shard)
 
     def finished(self, shard: Shard, peak_memory: int) -> None:
-        if self.giving_up(shard):
+        if shard.id in self.reject_reasons:
             self.unconfirmed_rejections.append(shard.id)
             return
-        self.succeeded, self._strikes, self.unconfirmed_rejections = True, 0, []
+        self.succeeded, self._failures, self.unconfirmed_rejections = True, 0, []
         resident = self._budget.resident
-        roomy = peak_memory - resident < (self._budget.worker_memory - resident) * 0.6
-        self._calm = self._calm + 1 if roomy else 0
-        if self._calm >= _CALM_SHARDS_TO_GROW and self._halvings:
-            self._halvings, self._calm, self._too_large = self._halvings - 1, 0, None
+        was_easy = peak_memory - resident < (self._budget.worker_memory - resident) * 0.6
+        self._easy_shards = self._easy_shards + 1 if was_easy else 0
+        if self._easy_shards >= _EASY_SHARDS_TO_GROW and self._halvings_ahead:
+            self._halvings_ahead, self._easy_shards, self._too_large = self._halvings_ahead - 1, 0, None
 
     def died(self, shard: Shard, death: Death) -> None:
         self._last_cause = death.cause
-        self._strike(_STRIKES[death.kind])
-        if not self._tries[shard.id] and (halves := self._split(shard)):
+        self._count_failures(_FAILURES_FOR_DEATH[death.kind])
+        if not self._deaths[shard.id] and (halves := self._split(shard)):
             if death.kind != "crash":
-                self._carry_over(shard)
-            # Both halves run before either's own halves, so one bad record makes no long row of deaths.
-            self._waiting.extendleft(reversed(self._next_but_one()))
-            self._next.extend(halves)
+                self._note_too_large(shard)
+            # Both halves run before either's own halves, so one bad record causes no long row of deaths.
+            # Only one older shard stays urgent, or a stage in which all die would be searched breadth first.
+            while len(self._urgent) > 1:
+                self._waiting.appendleft(self._urgent.pop())
+            self._urgent.extend(halves)
             return
-        self._tries[shard.id] += 1
-        if not self._stage.may_reject_record or self.giving_up(shard):
-            if self._tries[shard.id] > _TRIES_UNSPLIT and death.kind == "memory":
+        self._deaths[shard.id] += 1
+        if not self._stage.may_reject_record or shard.id in self.reject_reasons:
+            if self._deaths[shard.id] > _DEATHS_WITH_SMALLER_BATCHES and death.kind == "memory":
                 raise ShardwiseError(
                     f"{self._stage.name} needs more than the {format_size(self._budget.worker_memory)} that "
                     f"a worker has, for {shard}: {death.cause}. Run again with fewer --workers, or with "
                     f"--memory {format_size(2 * self._budget.memory)} or more."
                 )
             shard.halvings += death.kind == "memory"
-        elif self._tries[shard.id] >= _TRIES_ALONE[death.kind]:
-            self._give_up(shard, death)
-        self._next.append(shard)
+        elif self._deaths[shard.id] >= _DEATHS_TO_REJECT[death.kind]:
+            self._reject(shard, death)
+        self._urgent.append(shard)
 
-    def hopeless(self) -> WorkersKeepDying:
+    def workers_keep_dying(self) -> WorkersKeepDying:
         return WorkersKeepDying(
             f"Workers keep dying in {self._stage.name}, whatever records they are given. The last cause: "
             f"{self._last_cause}. Check any custom function, --memory and --task-timeout; "
             "`shardwise status` lists the deaths."
         )
 
-    def _next_but_one(self) -> list[Shard]:
-        """Make room among the shards that go next, or a stage where all die would search breadth first."""
-        return [self._next.pop() for _ in range(len(self._next) - 1)][::-1]
-
-    def _give_up(self, shard: Shard, death: Death) -> None:
+    def _reject(self, shard: Shard, death: Death) -> None:
         memory = death.kind == "memory"
-        self._giving_up[shard.id] = (
-            f"too large for the memory budget: {death.cause}"
-            if memory
-            else f"kills its worker: {death.cause}"
-        )
+        problem = "too large for the memory budget" if memory else "kills its worker"
+        self.reject_reasons[shard.id] = f"{problem}: {death.cause}"
         explained = memory and self.succeeded and shard.size >= _LARGE_RECORD
-        self._strike(1 if explained else _STRIKES_PER_RECORD)
+        self._count_failures(1 if explained else _FAILURES_FOR_REJECTION)
         # The record explains the deaths that led here, so they say nothing about the size of other shards.
-        self._halvings, self._too_large = 0, None
-        if self._waiting:  # from far away, to tell a patch of bad records from a run where all fail
-            self._next.append(self._waiting.pop())
+        self._halvings_ahead, self._too_large = 0, None
+        # Trying a distant shard next tells a patch of bad records from a run in which all fail.
+        if self._waiting:
+            self._urgent.append(self._waiting.pop())
 
-    def _strike(self, strikes: int) -> None:
-        self._strikes += strikes
-        if self._strikes > _STRIKES_ALLOWED + 2 * self._budget.workers:
-            raise self.hopeless()
+    def _count_failures(self, failures: int) -> None:
+        self._failures += failures
+        if self._failures > _MOST_FAILURES + 2 * self._budget.workers:
+            raise self.workers_keep_dying()
 
-    def _carry_over(self, shard: Shard) -> None:
-        """A size is too large once it has failed on two shards that have no record in common."""
-        other, self._too_large, self._calm = self._too_large, shard, 0
+    def _note_too_large(self, shard: Shard) -> None:
+        other, self._too_large, self._easy_shards = self._too_large, shard, 0
         if other and not any(_overlap(a, other.spans) for a in (shard.spans[0], shard.spans[-1])):
             proven = min(shard.halvings, other.halvings) + 1
-            self._halvings = max(self._halvings, min(proven, _MOST_CARRIED_OVER))
+            self._halvings_ahead = max(self._halvings_ahead, min(proven, _MOST_HALVINGS_AHEAD))
 
     def _split(self, shard: Shard) -> list[Shard]:
-        spans = shard.spans
+        spans, cut = shard.spans, self._stage.cut or _middle
         if len(spans) > 1:
             parts = [spans[: len(spans) // 2], spans[len(spans) // 2 :]]
-        elif (at := self._stage.cut(spans[0], self._given) if self._stage.cut else middle(spans[0])) is None:
+        elif (at := cut(spans[0], self._inputs)) is None:
             return []
         else:
             parts = [(replace(spans[0], stop=at),), (replace(spans[0], start=at),)]
         halves = [Shard(part, shard.halvings + 1) for part in parts]
         self._on_split(shard, halves)
         return halves
+
+
+def _middle(span: Span, inputs: object) -> int | None:
+    return (span.start + span.stop) // 2 if span.stop - span.start > 1 else None
 
 
 def _overlap(span: Span, others: Sequence[Span]) -> bool:

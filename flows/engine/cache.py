@@ -1,38 +1,41 @@
-"""Finished work from earlier runs: trusted only once checked, and pruned once nothing needs it."""
+"""Finished work from earlier runs: trusted only once checked, and deleted once nothing needs it."""
 
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ...infra import storage
 from ...infra.output.folder import Output
-from ...infra.shards import SpanResult, Stage, Stored
+from ...infra.shards import Extent, Job, SpanResult, Stage, T
 from ...infra.state.ledger import Ledger
-from ...tasks.check import check_stage
-from .coverage import Reuse, reusable
+from .coverage import reusable
 
 
 class Cache:
-    def __init__(self, ledger: Ledger, output: Output, run: Callable[[Stage], list[SpanResult]]) -> None:
+    def __init__(
+        self, ledger: Ledger, output: Output, run: Callable[[Stage[bool]], list[SpanResult[bool]]]
+    ) -> None:
         self._ledger, self._output, self._run = ledger, output, run
         self._trusted: set[int] = set()
-        self._lasting: set[int] = set()
+        self._to_keep: set[int] = set()
 
-    def add(self, stage: Stage, shard: int) -> None:
+    def add(self, stage: Stage[Any], shard: int) -> None:
         self._trusted.add(shard)
         if stage.keep_after_publish:
-            self._lasting.add(shard)
+            self._to_keep.add(shard)
 
-    def find(self, stage: Stage) -> list[SpanResult]:
+    def find(self, stage: Stage[T]) -> list[SpanResult[T]]:
         found = reusable(stage, self._ledger.finished(stage.name))
-        damaged = self._damaged([reuse for reuse in found if reuse.shard not in self._trusted])
+        damaged = self._damaged({shard: found[shard][0] for shard in found if shard not in self._trusted})
         self._ledger.forget(damaged)
-        sound = [reuse for reuse in found if reuse.shard not in damaged]
-        for reuse in sound:
-            self.add(stage, reuse.shard)
-        return [piece for reuse in sound for piece in reuse.pieces]
+        intact = [shard for shard in found if shard not in damaged]
+        for shard in intact:
+            self.add(stage, shard)
+        return [result for shard in intact for result in found[shard]]
 
     def prune(self) -> None:
-        """Once published, keep only the lasting results that this run used."""
-        self._ledger.forget(self._ledger.live().keys() - self._lasting)
+        """After publishing, keep only those results that this run used and that the next may need."""
+        self._ledger.forget(self._ledger.live().keys() - self._to_keep)
         self._ledger.trim_history()
         self.sweep()
 
@@ -43,17 +46,29 @@ class Cache:
             if (folder := storage.join(self._output.work, name)) not in live:
                 storage.remove_folder(folder)
 
-    def _damaged(self, found: Sequence[Reuse]) -> set[int]:
-        files: dict[str, Stored] = {}
-        shard_of: dict[str, int] = {}
-        for reuse in found:
-            piece = reuse.pieces[0]
-            for name, file in piece.files.items():
-                uri = piece.uri(name)
+    def _damaged(self, results: Mapping[int, SpanResult[Any]]) -> set[int]:
+        """Run the `check` stage, and return the shards whose files no longer match their checksums."""
+        extents, shard_of = [], {}
+        for shard, result in results.items():
+            for name, file in result.files.items():
+                uri = result.uri(name)
+                # Without this, every nightly run would read all the published data again.
                 if self._output.is_trusted(uri, file.size) or self._output.is_untouched(file.published or ""):
-                    continue  # or every nightly run would read all the published data again
+                    continue
                 if file.published and storage.info(uri) is None:
                     uri = storage.join(self._output.uri, file.published)
-                files[uri], shard_of[uri] = file, reuse.shard
-        verdicts = self._run(check_stage(files)) if files else []
-        return {shard_of[piece.span.extent.label] for piece in verdicts if not piece.facts["intact"]}
+                key = uuid.uuid4().hex  # The key is new, so that no verdict is ever reused.
+                extents.append(Extent(key, uri, 1, file.size, file.checksum))
+                shard_of[key] = shard
+        checked = self._run(Stage("check", extents, _are_intact, bool)) if extents else []
+        return {shard_of[result.span.extent.key] for result in checked if not result.value}
+
+
+def _are_intact(job: Job) -> list[bool]:
+    def is_intact(extent: Extent) -> bool:
+        try:
+            return storage.checksum(extent.label, job.progress) == extent.payload
+        except FileNotFoundError:
+            return False
+
+    return [is_intact(span.extent) for span in job.spans]

@@ -2,92 +2,84 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from ...infra.shards import UNCACHED, Extent, Shard, Span, SpanResult, Stage
+from ...infra.shards import Extent, Shard, Span, SpanResult, Stage, T
 from ...infra.state.ledger import Finished
 
-# Bounds a task's message and its row in the state database.
+# This bounds a task's message and its row in the state database.
 _MOST_SPANS = 2000
 
 
-@dataclass(frozen=True)
-class Reuse:
-    shard: int
-    pieces: list[SpanResult]
+class _Covered:
+    """Spans that do not overlap, as sorted ranges for each extent."""
+
+    def __init__(self, spans: Iterable[Span] = ()) -> None:
+        self.ranges: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        self.add(spans)
+
+    def add(self, spans: Iterable[Span]) -> None:
+        for span in spans:
+            bisect.insort(self.ranges[span.extent.key], (span.start, span.stop))
+
+    def overlaps(self, span: Span) -> bool:
+        ranges = self.ranges[span.extent.key]
+        before = bisect.bisect_left(ranges, (span.stop,))
+        return before > 0 and ranges[before - 1][1] > span.start
 
 
-def reusable(stage: Stage, finished: Sequence[Finished]) -> list[Reuse]:
-    """The parts of finished shards that this stage still wants. None overlap."""
+def reusable(stage: Stage[T], finished: Sequence[Finished]) -> dict[int, list[SpanResult[T]]]:
+    """The parts of finished shards that this stage still wants, by shard. None of them overlap."""
     extents = {extent.key: extent for extent in stage.extents}
-    follows = _neighbours(stage.extents)
-    covered: dict[str, list[tuple[int, int]]] = {key: [] for key in extents}
-
-    def is_wanted(key: str, start: int, stop: int) -> bool:
-        if key not in extents:
-            return False
-        before = bisect.bisect_left(covered[key], (stop,))
-        return not before or covered[key][before - 1][1] <= start
-
-    found = []
+    follows, covered, found = _neighbours(stage.extents), _Covered(), {}
     for shard in finished:
-        result = shard.result
-        pieces = [
-            SpanResult(Span(extents[key], start, stop), facts, result.folder, result.files)
-            for (key, start, stop), facts in zip(shard.spans, result.facts, strict=True)
-            if is_wanted(key, start, stop) and not facts.get(UNCACHED)
-        ]
-        whole = len(pieces) == len(shard.spans) and all(
-            _adjoin(a.span, b.span, follows) for a, b in itertools.pairwise(pieces)
+        known = (
+            stage.span_result(Span(extents[key], start, stop), shard.result, n)
+            for n, (key, start, stop) in enumerate(shard.spans)
+            if key in extents
         )
-        if pieces and (whole or not stage.reuse_whole_shard_only):
-            found.append(Reuse(shard.id, pieces))
-            for span in (piece.span for piece in pieces):
-                bisect.insort(covered[span.extent.key], (span.start, span.stop))
+        results = [result for result in known if not (result.damage or covered.overlaps(result.span))]
+        whole = len(results) == len(shard.spans) and all(
+            _adjoin(a.span, b.span, follows) for a, b in itertools.pairwise(results)
+        )
+        if results and (whole or not stage.reuse_whole_shard_only):
+            found[shard.id] = results
+            covered.add(result.span for result in results)
     return found
 
 
-def in_order(stage: Stage, pieces: Sequence[SpanResult]) -> list[SpanResult]:
-    position = {extent.key: n for n, extent in enumerate(stage.extents)}
-    return sorted(pieces, key=lambda piece: (position[piece.span.extent.key], piece.span.start))
-
-
-def gaps(stage: Stage, pieces: Sequence[SpanResult]) -> list[Span]:
-    covered: dict[str, list[Span]] = {extent.key: [] for extent in stage.extents}
-    for piece in in_order(stage, pieces):
-        covered[piece.span.extent.key].append(piece.span)
-    found = []
+def gaps(stage: Stage[Any], done: Iterable[Span]) -> list[Span]:
+    covered, found = _Covered(done), []
     for extent in stage.extents:
-        borders = [
-            0,
-            *(end for span in covered[extent.key] for end in (span.start, span.stop)),
-            extent.length,
-        ]
+        borders = [0, *itertools.chain.from_iterable(covered.ranges[extent.key]), extent.length]
         found += [Span(extent, a, b) for a, b in zip(borders[::2], borders[1::2], strict=True) if a < b]
     return found
 
 
-def cut(stage: Stage, spans: Sequence[Span], shard_bytes: int) -> list[Shard]:
-    """Large spans in equal parts; small ones of different extents together."""
-    follows = _neighbours(stage.extents)
+def plan_shards(stage: Stage[Any], done: Sequence[Span], shard_bytes: int) -> list[Shard]:
+    """Cut what is not done into shards: large spans in equal parts, and small ones together."""
+    covered, follows = _Covered(done), _neighbours(stage.extents)
+    preferred = [spans for spans in stage.preferred_shards if not any(map(covered.overlaps, spans))]
     groups: list[list[Span]] = []
     size = 0
-    for part in (part for span in spans for part in _parts(span, shard_bytes)):
-        last = groups[-1][-1] if groups else None
-        if (
-            last
-            and last.extent is not part.extent
-            and size + part.size <= shard_bytes
-            and len(groups[-1]) < _MOST_SPANS
-            and (_adjoin(last, part, follows) or not stage.reuse_whole_shard_only)
-        ):
-            groups[-1].append(part)
-            size += part.size
-        else:
-            groups.append([part])
-            size = part.size
-    return [Shard(tuple(group)) for group in groups]
+    for span in gaps(stage, itertools.chain(done, *preferred)):
+        for part in _parts(span, shard_bytes):
+            last = groups[-1][-1] if groups else None
+            if (
+                last
+                and last.extent is not part.extent
+                and size + part.size <= shard_bytes
+                and len(groups[-1]) < _MOST_SPANS
+                and (_adjoin(last, part, follows) or not stage.reuse_whole_shard_only)
+            ):
+                groups[-1].append(part)
+                size += part.size
+            else:
+                groups.append([part])
+                size = part.size
+    return [Shard(tuple(spans)) for spans in (*preferred, *groups)]
 
 
 def _parts(span: Span, shard_bytes: int) -> Iterator[Span]:

@@ -16,6 +16,7 @@ from .model import Recipe
 
 _BUILT_IN = Path(__file__).parent / "built_in"
 _LARGEST_FILE = 4 << 20
+_QUOTED = re.compile(r"""'([^']|'')*'|"([^"\\]|\\.)*\"""")
 
 
 class _Loader(yaml.SafeLoader):
@@ -126,7 +127,11 @@ def _assign(settings: dict[str, Any], assignment: str) -> None:
         if not isinstance(settings.get(key), dict):
             settings[key] = {}
         settings = settings[key]
-    settings[path[-1]] = _parse(value, f"The value of --set {target}")
+    verbatim = {f"steps.{step.name}.{option}" for step in Steps.classes() for option in step.verbatim_options}
+    if ".".join(path) in verbatim and not _QUOTED.fullmatch(value.strip()):
+        settings[path[-1]] = value
+    else:
+        settings[path[-1]] = _parse(value, f"The value of --set {target}")
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

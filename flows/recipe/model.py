@@ -1,38 +1,29 @@
 """The recipe: every setting of a run, as one model."""
 
-import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import Field, PlainSerializer
 
 from ...infra.formats.options import OutputFormat, ReadOptions
-from ...infra.options import Options
+from ...infra.options import ONE_OR_MANY, Location, Options
 from ...infra.sizes import Size
+from ...tasks.step import Step
 from ...tasks.steps import Steps
-
-
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else [] if value is None else value
 
 
 def _hide_password(url: str) -> str:
     return re.sub(r"(?i)(?<=password=)[^&]*", "***", re.sub(r"(://[^:/@]*:).*@", r"\1***@", url))
 
 
-Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_hide_password)]
 
 
 class Allow(Options):
-    inputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+    inputs: Annotated[list[Location], ONE_OR_MANY] = Field(
         [], description="Folders in which callers may choose inputs, beside the recipe's own."
     )
-    outputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+    outputs: Annotated[list[Location], ONE_OR_MANY] = Field(
         [], description="Folders in which callers may choose an output."
     )
 
@@ -40,12 +31,12 @@ class Allow(Options):
 class Recipe(Options):
     """What to read, what to do to it, and where to put it."""
 
-    inputs: Annotated[list[Location], BeforeValidator(_one_or_many)] = Field(
+    inputs: Annotated[list[Location], ONE_OR_MANY] = Field(
         min_length=1, description="Files, folders or globs; local or s3://."
     )
     output: Location = Field(description="The output folder.")
     steps: Steps = Field(Steps.model_validate("exact,fuzzy"), description="The steps and their options.")
-    text_field: Annotated[list[str], BeforeValidator(_one_or_many)] = Field(
+    text_field: Annotated[list[str], ONE_OR_MANY] = Field(
         [], description="The fields that hold the text, as dotted paths. Default: detected."
     )
     id_field: str = Field("id", min_length=1, description="The field that names a record in the audit.")
@@ -69,3 +60,8 @@ class Recipe(Options):
     work_dir: Location | None = Field(None, description="Where cached work goes. Default: in the output.")
     forget_missing: bool = Field(False, description="Drop known sources that are no longer among the inputs.")
     allow: Allow = Field(Allow(), description="Where the callers of a served recipe may read and write.")
+
+    def gpu_steps(self) -> list[Step]:
+        """The steps whose kernels would run on a GPU."""
+        wanted = {"cpu": [], "auto": ["preferred"], "cuda": ["preferred", "possible"]}[self.device]
+        return [step for step in self.steps.chosen() if step.gpu in wanted]

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import jinja2
 import yaml
@@ -11,15 +11,13 @@ from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.output.folder import REPORT
 from ...infra.output.manifest import Manifest
-from ...infra.shards import Extent, Span
+from ...infra.shards import Job
 from ...infra.sizes import format_size
 from ...infra.state import database
 from ...infra.state.history import read_history
-from ...tasks.match.files import Duplicates
 from ...tasks.read.sources import unpack_stage
 from ...tasks.report.statistics import FILE, ReportTask, Statistics
 from ...tasks.scan.corpus import Corpus
-from ...tasks.steps.decontaminate.step import UNCHECKED
 from ..engine.loop import ShardLoop
 from ..printable import printable
 from ..run import Run
@@ -39,14 +37,11 @@ _TEMPLATES.globals.update(charts=charts, stages=stages)
 _TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part / (whole or 1):.1%}")
 
 
-def make_digest(
-    run: Run, loop: ShardLoop, corpus: Corpus, duplicates: Sequence[Duplicates], kept: int
-) -> Statistics | None:
+def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> Statistics | None:
     """Run the report stage. If it fails, warn and return None, so that the corpus is still published."""
-    if kept == len(corpus) <= _FEW_RECORDS:  # no text is to be read, so this is not worth a task
-        return ReportTask(corpus, duplicates, [], []).gather()
-    spans = [Span(Extent(source.key, source.uri, 1, source.size, source), 0, 1) for source in corpus.sources]
-    work = ReportTask(corpus, duplicates, run.recipe.steps.chosen(), loop.cache.find(unpack_stage(spans)))
+    if kept == len(corpus) <= _FEW_RECORDS:  # No text is to be read, so this is not worth a task.
+        return ReportTask(corpus, [], []).gather(Job([], 0, ""))
+    work = ReportTask(corpus, run.recipe.steps.chosen(), loop.cached(unpack_stage(corpus.sources)))
     try:
         (result,) = loop.run(work.stage())
         # The cache does not verify this file on a run with no new input, so it is verified here.
@@ -63,9 +58,8 @@ def write_report(
 ) -> None:
     """`fates` counts each source's records as kept, as rejected, or under the step that removed them."""
     warnings = list(_heavy_losses(fates))
-    for step in manifest.steps:
-        if count := step.tally.get(UNCHECKED):
-            warnings.append(f"decontaminate left out {count:,} of {step.tally['items']:,} {UNCHECKED}")
+    for step, entry in zip(run.plan.steps, manifest.steps, strict=True):
+        warnings += step.warnings(entry.tally)
     for warning in warnings:
         run.observer.warn(warning)
     with database.connect(run.output, run.recipe.state_db) as engine:

@@ -14,11 +14,11 @@ from prefect.artifacts import create_progress_artifact, create_table_artifact, u
 from prefect.events import emit_event
 from prefect.exceptions import PrefectException
 
+from ...infra.output.folder import name_hash
 from ...infra.output.manifest import Manifest
-from ...infra.shards import cache_key
 from ...infra.sizes import format_size
-from ..cli.terminal import plain
 from ..observer import Observer
+from ..printable import printable
 from ..run import Run
 
 EVENT = "shardwise.run.finished"
@@ -32,18 +32,18 @@ def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
     """Run the stages inside a flow run, and show there how they went."""
     # A key gathers the artifacts of all runs on one output.
     name = re.sub("[^a-z0-9]+", "-", run.output.uri.rpartition("/")[2].lower())[:40].strip("-")
-    key = f"{name or 'output'}-{cache_key(run.output.uri)[:6]}"
+    key = f"{name or 'output'}-{name_hash(run.output.uri)[:6]}"
     progress = _Progress(run.observer, f"{key}-progress")
     before = {entry.path for entry in run.output.manifest.data} if run.output.manifest else set()
     try:
         manifest = stages(replace(run, observer=progress))
     finally:
-        with _harmless():
+        with _ignoring_errors():
             _show_troubles(run, f"{key}-splits-and-deaths")
     progress.show(100, f"Published; scanned {format_size(manifest.run.bytes_scanned)}")
-    with _harmless():
+    with _ignoring_errors():
         create_table_artifact(_counts(manifest), f"{key}-counts", "Records by step")
-    after, uri = {entry.path for entry in manifest.data}, plain(run.output.uri).plain
+    after, uri = {entry.path for entry in manifest.data}, printable(run.output.uri)
     emit_event(
         EVENT,
         {"prefect.resource.id": f"shardwise.output.{key}", "prefect.resource.name": uri},
@@ -72,13 +72,13 @@ def _counts(manifest: Manifest) -> list[dict[str, Any]]:
 def _show_troubles(run: Run, key: str) -> None:
     history = run.ledger.history()
     if rows := history.trouble_table() if history else []:
-        more = f"; `shardwise status` lists all {len(rows):,}" * (len(rows) > _MOST_ROWS)
+        more = f"; `shardwise status` lists all {len(rows):,}" if len(rows) > _MOST_ROWS else ""
         create_table_artifact(rows[:_MOST_ROWS], key, f"Splits and deaths{more}")
 
 
 @contextlib.contextmanager
-def _harmless() -> Iterator[None]:
-    """A run does not fail for want of a table."""
+def _ignoring_errors() -> Iterator[None]:
+    """A run must not fail because its page could not be updated."""
     try:
         yield
     except (PrefectException, httpx.HTTPError) as error:
@@ -114,7 +114,7 @@ class _Progress(Observer):
         self._inner.stage_finished()
 
     def show(self, percent: float, description: str) -> None:
-        with _harmless():
+        with _ignoring_errors():
             if self._bar:
                 update_progress_artifact(self._bar, percent, description)
             else:

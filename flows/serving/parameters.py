@@ -1,4 +1,4 @@
-"""What a caller of a served recipe may change. Anything that is not listed here stays as it is served."""
+"""What a caller of a served recipe may change. Anything else stays as it is served."""
 
 import copy
 import os
@@ -13,33 +13,17 @@ from ...infra.errors import InputError
 from ...infra.output.folder import Output
 from ...infra.sizes import format_size, parse_size
 from ...infra.storage.listing import list_inputs
+from ...tasks.steps import Steps
 from ..recipe.loading import validated
 from ..recipe.model import Recipe
 
 # None of these names code, a model, a server or a file, but for `inputs` and `output`, which are confined.
-_OPEN = frozenset(
-    [
-        "inputs",
-        "output",
-        "text_field",
-        "id_field",
-        "output_format",
-        "memory",
-        "workers",
-        "forget_missing",
-        "steps.language.keep",
-        "steps.language.min_confidence",
-        "steps.quality.rules",
-        "steps.quality.min_characters",
-        "steps.quality.max_characters",
-        "steps.decontaminate.field",
-        "steps.fuzzy.threshold",
-        "steps.semantic.threshold",
-        "steps.semantic.clusters",
-        "steps.tokenize.eos",
-        "read.max_rejected",
-        "read.skip_damaged",
-    ]
+_OPEN = (
+    frozenset(
+        ["inputs", "output", "text_field", "id_field", "output_format", "memory", "workers", "forget_missing"]
+    )
+    | {"read.max_rejected", "read.skip_damaged"}
+    | {f"steps.{step.name}.{option}" for step in Steps.classes() for option in step.caller_options}
 )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from distributed import Future, KilledWorker
 from prefect.context import serialize_context
 from prefect.task_engine import run_task_sync
+from prefect.utilities.annotations import quote
 
 from ..attempts import AttemptResult, Death, OutOfMemory, ShardAttempt
 from ..errors import ShardwiseError
@@ -71,7 +72,8 @@ class Pool:
     def submit(self, worker: str, attempt: ShardAttempt) -> None:
         # prefect-dask's own `submit` makes the same call, but in a form that the scheduler would unpickle.
         run_id, context = uuid.uuid4(), serialize_context()
-        parameters = {"attempt": attempt, "memory_limit": self._workers[worker]["memory_limit"]}
+        # Without `quote`, Prefect would search all the spans for futures.
+        parameters = {"attempt": quote(attempt), "memory_limit": self._workers[worker]["memory_limit"]}
         call = functools.partial(
             run_task_sync, run_shard, run_id, parameters=parameters, return_type="state", context=context
         )

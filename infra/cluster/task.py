@@ -12,7 +12,7 @@ from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 
 from ..attempts import OutOfMemory, ShardAttempt, TaskError
-from ..shards import Result
+from ..shards import ShardResult
 from .dask_internals import add_to_heartbeats
 from .gpus import free_pools
 
@@ -21,7 +21,7 @@ PROGRESS_METRIC = "shardwise"
 
 @dataclass(frozen=True)
 class TaskReport:
-    result: Result
+    result: ShardResult
     peak_memory: int
     needs_restart: bool  # The worker still holds over half of the memory that it had for tasks.
 

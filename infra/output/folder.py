@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import math
 import os
@@ -13,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from .. import storage
 from ..errors import InputError, ShardwiseError
-from ..shards import cache_key
 from . import manifest as manifests
 from .manifest import FOLDERS, FileEntry, Manifest
 
@@ -24,6 +24,17 @@ _OWN = ".shardwise"
 _LITTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 _PUBLISHED_NAME = re.compile(r"\.?\d{8}-\d{12}-[0-9a-f]{16}\..+")
 _COPIES_AT_ONCE = 16  # S3 has no rename, and its server does the copying
+
+
+def name_hash(*texts: str) -> str:
+    """A hash for the names of users' files and folders. Changing it would lose track of what they have."""
+    return hashlib.sha256(repr(texts).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def start_of(path: str) -> tuple[int, int]:
+    """The source and the record at which a published file starts, as `published_name` wrote them."""
+    source, record, _ = path.partition("/")[2].split("-", 2)
+    return int(source), int(record)
 
 
 def published_name(source: int, record: int, checksum: str, suffix: str) -> str:
@@ -40,7 +51,7 @@ class Output:
         self._moves = storage.join(self._own, "next-moves.json")
         self._next_report = storage.join(self._own, f"next-{REPORT}")
         self._lease = storage.join(self._own, "lease")
-        name = f"shardwise-{cache_key(self.uri)[:16]}"
+        name = f"shardwise-{name_hash(self.uri)}"
         # A work folder may serve many outputs and hold other things, so we keep to a folder inside it.
         self.work = storage.join(storage.absolute(work_dir), name) if work_dir else f"{self._own}/work"
         cache = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")

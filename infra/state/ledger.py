@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from .. import storage
 from ..budget import Budget
-from ..shards import Result, Shard, Stored
+from ..shards import Shard, ShardResult, StoredFile
 from .history import History, read_history
 from .tables import attempts, runs, shards, sources
 
@@ -19,7 +19,7 @@ _RUNS_REMEMBERED = 20
 class Finished:
     id: int
     spans: list[tuple[str, int, int]]
-    result: Result
+    result: ShardResult
 
 
 def _printable(text: str | None) -> str | None:
@@ -56,15 +56,15 @@ class Ledger:
         self.set_budget(budget)
 
     def set_budget(self, budget: Budget) -> None:
-        """Record what this run has, and forget the records that runs with less gave up on."""
+        """Record what this run has, and forget the records that runs with less memory rejected."""
         self._update(runs, self.run_id, **_sizes(budget))
-        poorer = self._ours.where(
+        smaller = self._ours.where(
             (runs.c.memory < budget.memory) | (runs.c.worker_memory < budget.worker_memory)
         )
         with self._engine.begin() as db:
             db.execute(
                 shards.update()
-                .where(shards.c.run_id.in_(poorer), shards.c.given_up.is_not(None))
+                .where(shards.c.run_id.in_(smaller), shards.c.given_up.is_not(None))
                 .values(result=None)
             )
 
@@ -117,7 +117,7 @@ class Ledger:
     def set_status(self, shard: Shard, status: str) -> None:
         self._update(shards, shard.id, status=status)
 
-    def finish(self, shard: Shard, result: Result, given_up: str | None = None) -> None:
+    def finish(self, shard: Shard, result: ShardResult, given_up: str | None = None) -> None:
         stored = asdict(result)
         folder = stored.pop("folder").removeprefix(f"{self._work}/")
         given_up = _printable(given_up)
@@ -135,9 +135,9 @@ class Ledger:
                 Finished(
                     shard,
                     [tuple(span) for span in spans],
-                    Result(
+                    ShardResult(
                         storage.join(self._work, folder),
-                        {name: Stored(**file) for name, file in result["files"].items()},
+                        {name: StoredFile(**file) for name, file in result["files"].items()},
                         result["facts"],
                     ),
                 )

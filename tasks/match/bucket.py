@@ -5,28 +5,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...infra.shards import Extent, Facts, Job, Stage
+from ...infra.shards import Extent, Job, Stage
 from ...infra.storage.arrays import Column, groups, runs
-from ..kernels.dedup.matching import agreeing
+from ..kernels.dedup.matching import CROWDED, agreeing
+from ..scan.decisions import column
 from .band import band_stage
-from .files import ENTRY, LINK, SLOTS, SMALL, Match, column
+from .files import ENTRY, LINK, SLOTS, SMALL, Match
 from .grouping import group
 
-_SPACE_BITS = 32  # shards are ranges of the keys' leading bits
+_SPACE_BITS = 32  # Shards are ranges of the keys' leading bits.
 
 
-def bucket_stage(match: Match) -> Stage:
+def bucket_stage(match: Match) -> Stage[int]:
+    """Its value is the number of slots that a shard's crowded buckets have."""
     return Stage(
-        f"{match.step.name}-bucket",
+        f"{match.name}-bucket",
         [Extent(match.key, "keys", 1 << _SPACE_BITS, match.size)],
         functools.partial(_bucket, match),
+        int,
         batch_bytes=match.array_bytes // 2,
         largest_shard=match.array_bytes,
         needs=lambda spans: band_stage(match),
     )
 
 
-def _bucket(match: Match, job: Job) -> list[Facts]:
+def _bucket(match: Match, job: Job) -> list[int]:
     keys, records, sizes = group(map(_trimmed, _entries(job)), job.device)
     small = sizes <= SMALL
     with job.create("pairs") as sink:
@@ -41,35 +44,35 @@ def _bucket(match: Match, job: Job) -> list[Facts]:
             members = np.flatnonzero(crowded[bucket] == entries["key"])
             members = members[np.argsort(entries["record"][members])]
             links = np.zeros(len(members), LINK)
-            links["record"] = entries["record"][members]
+            links["record"], links["kind"] = entries["record"][members], CROWDED
             links["other"], links["slots"] = first_slots[bucket[members]], slots[bucket[members]]
             sink.write(links.view(np.uint8))
-    return [{"slots": int(slots.sum())}]
+    return [int(slots.sum())]
 
 
 def _entries(job: Job) -> Iterator[np.ndarray]:
     """What each band shard holds of this job's keys."""
     (span,) = job.spans
     shift = 64 - _SPACE_BITS
-    for piece in job.given:
-        yield column(piece, "entries", ENTRY).between("key", span.start << shift, span.stop << shift)
+    for band in job.inputs:
+        yield column(band, "entries", ENTRY).between("key", span.start << shift, span.stop << shift)
         job.progress(0)
 
 
 def _trimmed(entries: np.ndarray) -> np.ndarray:
-    """Enough of a crowded bucket to know that it is one. This is what bounds memory for any bucket size."""
+    """Keep only enough of a bucket to see that it is crowded. That bounds memory for any bucket size."""
     excess = SLOTS + np.flatnonzero(entries["key"][SLOTS:] == entries["key"][:-SLOTS])
     return np.delete(entries, excess) if len(excess) else entries
 
 
 def _verify(match: Match, records: np.ndarray, sizes: np.ndarray, job: Job) -> np.ndarray:
     """The similar pairs inside small buckets, sorted by their later record."""
-    signatures = match.corpus.signatures(match.step)
+    signatures = match.signatures
     bucket = np.repeat(np.arange(len(sizes)), sizes)
     at_once = max(SMALL, job.batch_bytes // (signatures.dtype.itemsize + SMALL * LINK.itemsize))
     found = [np.zeros(0, LINK)]
     for _, part in groups((np.cumsum(sizes) // at_once)[bucket]):
-        found.append(_similar_pairs(signatures, records[part], bucket[part], match.step.banding().least))
+        found.append(_similar_pairs(signatures, records[part], bucket[part], match.least))
         job.progress(job.spans[0].size * (part.stop - part.start) // len(records))
     pairs = np.concatenate(found)
     return pairs[np.argsort(pairs["record"])]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...infra.storage.arrays import runs
+from .files import ENTRY
 
 # The shared keys in ascending order, their records key by key (in no order within one), and their counts.
 Groups = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -33,12 +34,24 @@ def group(parts: Iterable[np.ndarray], device: str) -> Groups:
 
 def group_frame(entries: Any) -> Groups:
     """`entries` is a Dask DataFrame of `key` and `record`, on any back end, in one partition."""
-    from dask.local import get_sync
+    import dask
 
     counts = entries.groupby("key").agg({"record": "count"}).reset_index()
     repeated = counts[counts["record"] > 1][["key"]]
-    # In this thread: the range is one task's work, and must not go back to the cluster as more tasks.
-    shared = entries.merge(repeated, on="key").sort_values("key").compute(scheduler=get_sync)
+    # It is computed in this thread, since one task's work must not go back to the cluster as more tasks.
+    shared = entries.merge(repeated, on="key").sort_values("key").compute(scheduler=dask.get)
     keys = shared["key"].to_numpy()
     bounds = runs(keys)
     return keys[bounds[:-1]], shared["record"].to_numpy(), np.diff(bounds)
+
+
+def agrees_with_cpu(device: str) -> bool:
+    rng, entries = np.random.default_rng(0), np.empty(5000, ENTRY)
+    entries["key"] = rng.choice(rng.integers(2**64, size=3000, dtype=np.uint64), len(entries))
+    entries["record"] = np.arange(len(entries))
+
+    def members(device: str) -> list[tuple[int, int]]:
+        shared, grouped, sizes = group([entries], device)
+        return sorted(zip(np.repeat(shared, sizes).tolist(), grouped.tolist(), strict=True))
+
+    return members(device) == members("cpu")

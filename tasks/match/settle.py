@@ -7,53 +7,51 @@ each record; the kept members of crowded buckets wait in a scratch file.
 import functools
 import os
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from ...infra import storage
-from ...infra.shards import Extent, Facts, Job, Stage
+from ...infra.shards import Job
 from ...infra.storage.arrays import Column, groups, merge
-from ..kernels.dedup.matching import NO_SLOTS, keep_first
-from ..scan.corpus import Corpus
+from ..kernels.dedup.matching import CROWDED, NO_SLOTS, keep_first
+from ..scan.decisions import REMOVAL, Decisions, DecisionWriter, column
+from ..step import RunContext
 from .bucket import bucket_stage
-from .files import DUPLICATE, LINK, SLOTS, Match, column
+from .files import LINK, SLOTS, Match
 
 
-def settle_stage(match: Match) -> Stage:
-    return Stage(
-        f"{match.step.name}-settle",
-        [Extent(match.key, "all records", 1, match.size)],
+def find_duplicates(match: Match, reason: str, context: RunContext) -> Decisions:
+    stage = match.corpus.decision_stage(
+        f"{match.name}-settle",
+        match.key,
         functools.partial(_settle, match),
+        match.size,
         batch_bytes=match.array_bytes // 4,
         needs=lambda spans: bucket_stage(match),
-        keep_after_publish=True,
     )
+    return Decisions(match.name, reason, *context.run(stage))
 
 
-def _settle(match: Match, job: Job) -> list[Facts]:
+def _settle(match: Match, job: Job, writer: DecisionWriter) -> None:
     columns, first_slots, slots = [], [], 0
-    for piece in job.given:  # seats are numbered throughout, over all bucket shards
-        columns += [column(piece, "pairs", LINK), column(piece, "members", LINK)]
+    for bucket in job.inputs:  # Slots are numbered consecutively over all bucket shards.
+        columns += [column(bucket, "pairs", LINK), column(bucket, "members", LINK)]
         first_slots += [0, slots]
-        slots += piece.facts["slots"]
-    # The system's temporary folder is often in memory.
-    if scratch := job.folder if storage.is_local(job.folder) else None:
-        os.makedirs(scratch, exist_ok=True)
-    with tempfile.TemporaryFile(dir=scratch) as slots_file:
-        walk = _Walk(match, slots_file.fileno(), job.batch_bytes)
+        slots += bucket.value
+    # The system's temporary folder is often in memory, so the task's own is preferred.
+    with tempfile.TemporaryFile(dir=job.folder if storage.is_local(job.folder) else None) as slots_file:
+        settler = _BucketSettler(match, slots_file.fileno(), job.batch_bytes)
         batches = in_input_order(columns, job.batch_bytes, first_slots)
-        facts = store((found for links in batches for found in walk.judge(links)), match.corpus, job)
-    return [facts | {"capped": walk.capped}]
+        store((found for links in batches for found in settler.settle(links)), len(match.corpus), job, writer)
+    writer.capped_buckets = settler.capped
 
 
 def in_input_order(
     columns: Sequence[Column], batch_bytes: int, shifts: Sequence[int] = ()
 ) -> Iterator[np.ndarray]:
-    """The links of sorted columns, in batches that part no record's. `shifts` are added to their `other`."""
+    """Merge sorted columns of links, keeping each record's in one batch. `shifts` are added to `other`."""
     for parts in merge(columns, "record", batch_bytes):
         if sum(sizes := [len(part) for part in parts]):
             links = np.concatenate(parts)
@@ -62,73 +60,76 @@ def in_input_order(
             yield links[np.argsort(links["record"], kind="stable")]
 
 
-def store(batches: Iterable[np.ndarray], corpus: Corpus, job: Job) -> Facts:
-    """Write a step's duplicates, which come in input order, for `Duplicates` to read."""
-    digests, passed = _Digests(corpus), 0
-    with job.create("duplicates") as sink:
-        for duplicates in batches:
-            sink.write(duplicates.view(np.uint8))
-            digests.add(duplicates)
-            reached = max(passed, job.spans[0].size * int(duplicates["record"].max(initial=0)) // len(corpus))
-            job.progress(reached - passed)
-            passed = reached
-    return {"removed": sink.size // DUPLICATE.itemsize, "digests": digests.result()}
+def store(batches: Iterable[np.ndarray], records: int, job: Job, writer: DecisionWriter) -> None:
+    """Write duplicates, and report how far through all `records` they have come."""
+    passed = 0
+    for duplicates in batches:
+        writer.remove_all(duplicates)
+        reached = max(passed, job.spans[0].size * int(duplicates["record"].max(initial=0)) // records)
+        job.progress(reached - passed)
+        passed = reached
 
 
-class Removed:
-    """One bit for each record, which the keep-first rule sets."""
+class KeepFirst:
+    """The keep-first rule: a record is removed if it is similar to an earlier record that was kept.
+
+    It remembers its removals as one bit for each record, so links must come in input order.
+    """
 
     def __init__(self, records: int) -> None:
         self._bits = np.zeros(records // 8 + 1, np.uint8)
 
-    def walk(
-        self, links: Sequence[np.ndarray], slot_arguments: Sequence[Any] = NO_SLOTS
-    ) -> tuple[np.ndarray, int]:
-        """The duplicates, and how many links were walked. The arguments are those of `keep_first`."""
-        records, twins, scores, walked = keep_first(*links, *slot_arguments, self._bits)
-        duplicates = np.empty(len(records), DUPLICATE)
-        duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
-        return duplicates, walked
+    @staticmethod
+    def arrays(links: np.ndarray) -> list[np.ndarray]:
+        """The first arguments of the kernel `keep_first`."""
+        return [links[name].copy() for name in ("record", "other", "score", "kind", "slots")]
 
-    def holds(self, records: np.ndarray) -> np.ndarray:
+    def apply(self, arrays: Sequence[np.ndarray], slots: Sequence[Any] = NO_SLOTS) -> tuple[np.ndarray, int]:
+        """The duplicates, and how many links were used. The arguments are those of `keep_first`."""
+        records, twins, scores, used = keep_first(*arrays, *slots, self._bits)
+        duplicates = np.empty(len(records), REMOVAL)
+        duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
+        return duplicates, used
+
+    def was_removed(self, records: np.ndarray) -> np.ndarray:
         return self._bits[records >> 3] >> (records & 7) & 1 == 1
 
 
-class _Walk:
+class _BucketSettler:
+    """Applies the rule to a batch of links, with the slots of their crowded buckets loaded from a file."""
+
     def __init__(self, match: Match, slots_file: int, batch_bytes: int) -> None:
         self.capped = 0
-        self._least = match.step.banding().least
-        self._signatures = match.corpus.signatures(match.step)
+        self._least, self._signatures = match.least, match.signatures
         self._slot = np.dtype([("occupant", "<i8"), ("signature", self._signatures.dtype)])
         self._file = slots_file
         self._batch_bytes = batch_bytes
-        self._removed = Removed(len(match.corpus))
+        self._rule = KeepFirst(len(match.corpus))
 
-    def judge(self, links: np.ndarray) -> Iterator[np.ndarray]:
+    def settle(self, links: np.ndarray) -> Iterator[np.ndarray]:
         """Decide on the records of these links, in as many parts as their buckets need to fit a batch."""
-        crowded = np.flatnonzero(links["slots"])
+        crowded = np.flatnonzero(links["kind"] == CROWDED)
         buckets, first, bucket = np.unique(links["other"][crowded], return_index=True, return_inverse=True)
-        slots = links["slots"][crowded[first]]
+        slots = links["slots"][crowded[first]].astype(np.int64)
         members, member = np.unique(links["record"][crowded], return_inverse=True)
         if len(members) > 1 and (int(slots.sum()) + len(members)) * self._slot.itemsize > self._batch_bytes:
             half = np.searchsorted(links["record"], members[len(members) // 2])
-            yield from self.judge(links[:half])
-            yield from self.judge(links[half:])
+            yield from self.settle(links[:half])
+            yield from self.settle(links[half:])
             return
 
         bounds = np.concatenate([[0], np.cumsum(slots)])
         table = np.zeros(bounds[-1], self._slot)
         width, raw = self._slot.itemsize, table.view(np.uint8).data
         for place, start, stop in zip(buckets.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False):
-            os.preadv(
-                self._file, [raw[start * width : stop * width]], place * width
-            )  # free seats read as zeros
-        others, own = links["other"].copy(), np.zeros(len(links), np.int64)
+            # Slots that were never written read as zeros, which means free.
+            os.preadv(self._file, [raw[start * width : stop * width]], place * width)
+        arrays, own = KeepFirst.arrays(links), np.zeros(len(links), np.int64)
+        others = arrays[1]
         others[crowded], own[crowded] = bounds[bucket], member
         occupants, signatures = table["occupant"].copy(), table["signature"].copy()
-        duplicates, _ = self._removed.walk(
-            (links["record"].copy(), others, links["score"].copy(), links["slots"].copy()),
-            (own, self._signatures.take(members), occupants, signatures, self._least),
+        duplicates, _ = self._rule.apply(
+            arrays, (own, self._signatures.take(members), occupants, signatures, self._least)
         )
         taken = np.flatnonzero(occupants != table["occupant"])
         table["occupant"][taken], table["signature"][taken] = occupants[taken], signatures[taken]
@@ -139,28 +140,6 @@ class _Walk:
         yield duplicates
 
     def _store(self, data: memoryview, place: int) -> None:
-        while data:  # a nearly full disk takes only a part before it says so
+        while data:  # A nearly full disk takes only a part before it reports an error.
             written = os.pwrite(self._file, data, place)
             data, place = data[written:], place + written
-
-
-class _Digests:
-    """A hash of each source's removals. `write` is cached by these, so it redoes only affected sources."""
-
-    def __init__(self, corpus: Corpus) -> None:
-        self._corpus = corpus
-        self._source_keys = np.array([int(key[:15], 16) for key in corpus.source_keys], np.int64)
-        self._hashes: dict[int, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
-
-    def add(self, duplicates: np.ndarray) -> None:
-        records, twins, bounds = duplicates["record"], duplicates["twin"], self._corpus.bounds
-        source, twin_source = self._corpus.source_of(records), self._corpus.source_of(twins)
-        scores = duplicates["score"].view(np.int32)  # another model may find the same twins
-        facts = np.column_stack(
-            [records - bounds[source], self._source_keys[twin_source], twins - bounds[twin_source], scores]
-        )
-        for n, part in groups(source):
-            self._hashes[n].update(facts[part].tobytes())
-
-    def result(self) -> dict[str, str]:
-        return {str(source): digest.hexdigest() for source, digest in self._hashes.items()}

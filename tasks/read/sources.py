@@ -1,21 +1,21 @@
-"""Sources as workers see them, and the `unpack` stage for those that cannot be entered in the middle."""
+"""Sources as workers see them, and the `unpack` stage for those that are not seekable."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
 from functools import cached_property
+from typing import Any
 
 from ...infra import storage
 from ...infra.errors import DamagedSource, ShardwiseError
 from ...infra.formats import ranges, staging
 from ...infra.formats.detect import Format
 from ...infra.formats.options import ReadOptions
-from ...infra.shards import UNCACHED, Extent, Facts, Job, Span, SpanResult, Stage, cache_key
-from ..records.texts import TextFields
+from ...infra.shards import Extent, Job, Span, SpanResult, Stage, T, cache_key
+from ..records.texts import TextFields, find_fields
 
-# Raise this when any stage would compute something else from the same input, to void users' caches.
-ALGORITHM = 1
-DAMAGED = "damaged"
+# Raise this when any stage would compute or store something else for the same input, to void users' caches.
+ALGORITHM = 2
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,12 @@ class Source:
     file: storage.FileInfo
     format: Format
     options: ReadOptions
-    # Found by the survey:
-    length: int = 0  # in bytes or rows
-    size: int = 0  # in bytes, unpacked
+    wanted_fields: tuple[str, ...] = ()  # The user's choice of text fields.
+    # The survey finds the rest.
+    length: int = 0  # In bytes or rows.
+    size: int = 0  # In bytes, unpacked.
     record_size: float = 0
-    fields: TextFields | None = None
+    fields: TextFields | None = None  # None if its first records were too large or broken to show the text.
 
     @property
     def uri(self) -> str:
@@ -35,12 +36,15 @@ class Source:
 
     @cached_property
     def key(self) -> str:
-        options = self.options.model_dump(exclude={"max_rejected", "skip_damaged"})
-        return cache_key(ALGORITHM, self.uri, self.file.fingerprint, self.format, options)
+        options = self.options.model_dump(mode="json", exclude={"max_rejected", "skip_damaged"})
+        return cache_key(ALGORITHM, self.uri, self.file.fingerprint, astuple(self.format), options)
+
+    def text_fields(self, record: dict[str, Any]) -> TextFields:
+        return self.fields or find_fields("no text", [record], self.wanted_fields)
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Void what was read inside the block, and any error that it led to, if the source has changed."""
+        """Fail if the source changes during the block. That takes the place of any error that it caused."""
         try:
             yield
         finally:
@@ -55,16 +59,15 @@ class Source:
 class Readers:
     """Opens a source itself, or its copy among the results of `unpack`."""
 
-    def __init__(self, copies: Sequence[SpanResult]) -> None:
-        self._copies = {piece.span.extent.key: piece for piece in copies}
+    def __init__(self, copies: Sequence[SpanResult[None]]) -> None:
+        self._copies = {copy.span.extent.key: copy for copy in copies}
 
     def locate(self, source: Source) -> str:
         if source.format.direct:
             return source.uri
-        copy = self._copies[source.key]
-        if DAMAGED in copy.facts:
-            raise DamagedSource(source.uri, copy.facts[DAMAGED])
-        return copy.uri(copy.facts["file"])
+        if (copy := self._copies[source.key]).damage:
+            raise DamagedSource(source.uri, copy.damage)
+        return copy.uri(source.key)
 
     def open(self, source: Source, largest_record: int | None = None) -> ranges.Reader:
         options = source.options
@@ -73,34 +76,36 @@ class Readers:
         return ranges.reader(self.locate(source), source.format.tabular, options)
 
 
-def guarded(span: Span, work: Callable[[Span], Facts]) -> Facts:
-    """Work on a span of a source that may change meanwhile, or turn out to be damaged."""
-    source: Source = span.extent.payload
-    try:
-        with source.unchanged():
-            return work(span)
-    except DamagedSource as error:
-        if not source.options.skip_damaged:
-            raise DamagedSource(source.uri, error.cause) from None
-        return {DAMAGED: error.cause, UNCACHED: True}
-
-
-def unpack_stage(spans: Sequence[Span]) -> Stage:
-    """Copy the sources of these spans to plain JSON Lines or Arrow. The copies go after publishing."""
-    sources: dict[str, Source] = {span.extent.payload.key: span.extent.payload for span in spans}
-    extents = [
-        Extent(key, source.uri, 1, source.file.size, source)
-        for key, source in sources.items()
-        if not source.format.direct
-    ]
-    return Stage("unpack", extents, _unpack)
-
-
-def _unpack(job: Job) -> list[Facts]:
-    def unpack(span: Span) -> Facts:
+def for_each_source(job: Job, work: Callable[[Source, Span], T]) -> list[T | DamagedSource]:
+    """Work on the spans of a job, whose sources may change meanwhile or turn out to be damaged."""
+    values: list[T | DamagedSource] = []
+    for span in job.spans:
         source: Source = span.extent.payload
+        try:
+            with source.unchanged():
+                value = work(source, span)
+            values.append(value)
+        except DamagedSource as error:
+            values.append(damage := DamagedSource(source.uri, error.cause))  # It may have named a copy.
+            if not source.options.skip_damaged:
+                raise damage from None
+    return values
+
+
+def unpack_stage(sources: Iterable[Source]) -> Stage[None]:
+    """Copy the sources that are not seekable to plain JSON Lines or Arrow. The copies go after publishing."""
+    packed = {source.key: source for source in sources if not source.format.direct}
+    return Stage("unpack", [Extent(key, s.uri, 1, s.file.size, s) for key, s in packed.items()], _unpack)
+
+
+def unpack_spans(spans: Sequence[Span]) -> Stage[None]:
+    """The `needs` of a stage whose extents have sources as their payloads."""
+    return unpack_stage(span.extent.payload for span in spans)
+
+
+def _unpack(job: Job) -> list[DamagedSource | None]:
+    def unpack(source: Source, span: Span) -> None:
         with job.create(source.key) as sink:
             staging.stage(source.uri, source.format, source.options, sink, job.progress)  # type: ignore[arg-type]
-        return {"file": source.key}
 
-    return [guarded(span, unpack) for span in job.spans]
+    return for_each_source(job, unpack)

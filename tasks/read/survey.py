@@ -1,36 +1,43 @@
 """The `survey` stage: how long each source is, and which of its fields hold the text."""
 
 import contextlib
-import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ...infra.errors import InputError
+from ...infra.errors import DamagedSource, InputError
 from ...infra.formats.batch import Batch
 from ...infra.formats.tables.files import open_table
-from ...infra.shards import Extent, Facts, Job, Span, SpanResult, Stage, cache_key
+from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
-from ..records.text_names import NoText
+from ..records.text_names import NoText, field_kinds
 from ..records.texts import TextFields, find_fields
-from .sources import Readers, Source, guarded, unpack_stage
+from .sources import Readers, Source, for_each_source, unpack_spans
 
 _SAMPLE_RECORDS = 1000
 _SAMPLE_BYTES = 4 * MB
-# A larger record is left out of the sample, since only the scan can give up on one that kills its worker.
+# A larger record is left out of the sample, since only the scan can reject one that kills its worker.
 _LARGEST_SAMPLED = 4 * MB
-# Fixed, so that the choice of fields cannot depend on the budget.
+# This is fixed, so that the choice of fields cannot depend on the budget.
 _BATCH_BYTES = 1 << 18
-_FURTHER_SAMPLES = 50
+_MOST_SAMPLES = 50
 
-Sample = list[dict[str, Any]]
+Records = list[dict[str, Any]]
 
 
-def survey_stage(sources: Sequence[Source], wanted: Sequence[str]) -> Stage:
+@dataclass(frozen=True)
+class Survey:
+    length: int
+    size: int
+    record_size: float
+    fields: TextFields | None
+
+
+def survey_stage(sources: Sequence[Source]) -> Stage[Survey]:
     extents = [
         Extent(
-            cache_key(source.key, wanted, _is_read_through(source)),
+            cache_key(source.key, source.wanted_fields, _is_read_through(source)),
             source.uri,
             1,
             source.file.size if _is_read_through(source) else min(source.file.size, _SAMPLE_BYTES),
@@ -38,16 +45,41 @@ def survey_stage(sources: Sequence[Source], wanted: Sequence[str]) -> Stage:
         )
         for source in sources
     ]
-    return Stage(
-        "survey", extents, functools.partial(_survey, wanted), needs=unpack_stage, keep_after_publish=True
-    )
+    return Stage("survey", extents, _survey, Survey, needs=unpack_spans, keep_after_publish=True)
 
 
-def surveyed(piece: SpanResult) -> Source:
-    facts = dict(piece.facts)
-    if fields := facts["fields"]:
-        facts["fields"] = TextFields(**{name: tuple(value) for name, value in fields.items()})
-    return replace(piece.span.extent.payload, **facts)
+def surveyed(result: SpanResult[Survey]) -> Source:
+    return replace(result.span.extent.payload, **vars(result.value))
+
+
+def sampling_stage(
+    name: str,
+    sources: Sequence[Source],
+    settings: Json,
+    work: Callable[[Job], Sequence[Any]],
+    value_type: type[T],
+) -> Stage[T]:
+    """Another stage that looks at the `first_samples` of each source."""
+    extents = [Extent(cache_key(s.key, settings), s.uri, 1, min(s.file.size, MB), s) for s in sources]
+    return Stage(name, extents, work, value_type, needs=unpack_spans, keep_after_publish=True)
+
+
+def field_names(sources: Sequence[Source], run: Callable[[Stage[Any]], list[SpanResult[Any]]]) -> list[str]:
+    """The dotted paths in the first records of the first sources, for an error message."""
+    results = run(sampling_stage("field-names", sources[:20], None, _field_names, list))
+    return list(dict.fromkeys(name for result in results for name in result.value or ()))
+
+
+def _field_names(job: Job) -> list[list[str] | DamagedSource]:
+    def names(source: Source, span: Span) -> list[str]:
+        return [name[:80] for name in field_kinds(next(first_samples(source, job)))][:1000]
+
+    return for_each_source(job, names)
+
+
+def first_samples(source: Source, job: Job) -> Iterator[Records]:
+    batches = Readers(job.inputs).open(source, _LARGEST_SAMPLED).read(0, source.length, _BATCH_BYTES)
+    return (sample for sample, _ in itertools.islice(_samples(batches, job), _MOST_SAMPLES))
 
 
 def _is_read_through(source: Source) -> bool:
@@ -55,40 +87,29 @@ def _is_read_through(source: Source) -> bool:
     return source.options.skip_damaged and source.format.tabular and source.format.direct
 
 
-def _read_through(uri: str, job: Job) -> None:
-    with open_table(uri) as table:
-        for group, rows in enumerate(table.group_rows):
-            for _ in table.batches(group, None, job.batch_bytes) if rows else ():
-                job.progress(0)
+def _survey(job: Job) -> list[Survey | DamagedSource]:
+    readers = Readers(job.inputs)
 
-
-def _survey(wanted: Sequence[str], job: Job) -> list[Facts]:
-    readers = Readers(job.given)
-
-    def survey(span: Span) -> Facts:
-        source: Source = span.extent.payload
+    def survey(source: Source, span: Span) -> Survey:
         if _is_read_through(source):
-            _read_through(source.uri, job)
-        reader = readers.open(source, largest_record=_LARGEST_SAMPLED)
+            with open_table(source.uri) as table:
+                for group, rows in enumerate(table.group_rows):
+                    for _ in table.batches(group, None, job.batch_bytes) if rows else ():
+                        job.progress(0)
+        reader = readers.open(source, _LARGEST_SAMPLED)
         length, size = reader.extent()
         samples = _samples(reader.read(0, length, _BATCH_BYTES), job)
         sample, record_size = next(samples)
-        fields = _fields(source.uri, sample, (later for later, _ in samples), wanted) if sample else None
+        fields = _find_fields(source, sample, (later for later, _ in samples)) if sample else None
         job.progress(span.size)
-        return {"length": length, "size": size, "record_size": record_size, "fields": fields}
+        return Survey(length, size, record_size, fields)
 
-    return [guarded(span, survey) for span in job.spans]
-
-
-def first_samples(source: Source, readers: Readers, job: Job) -> Iterator[Sample]:
-    """The samples that a survey may look at."""
-    batches = readers.open(source, largest_record=_LARGEST_SAMPLED).read(0, source.length, _BATCH_BYTES)
-    return (sample for sample, _ in itertools.islice(_samples(batches, job), _FURTHER_SAMPLES))
+    return for_each_source(job, survey)
 
 
-def _samples(batches: Iterable[Batch], job: Job) -> Iterator[tuple[Sample, float]]:
+def _samples(batches: Iterable[Batch], job: Job) -> Iterator[tuple[Records, float]]:
     """Successive samples, at least one, each with the mean size of its records."""
-    sample: Sample = []
+    sample: Records = []
     records = read = 0
     for batch in batches:
         sample += [record for record in batch.records if isinstance(record, dict)]
@@ -100,13 +121,13 @@ def _samples(batches: Iterable[Batch], job: Job) -> Iterator[tuple[Sample, float
     yield sample, read / max(records, 1)
 
 
-def _fields(uri: str, first: Sample, further: Iterator[Sample], wanted: Sequence[str]) -> Facts:
+def _find_fields(source: Source, first: Records, further: Iterator[Records]) -> TextFields:
     try:
-        return asdict(find_fields(uri, first[:_SAMPLE_RECORDS], wanted))
+        return find_fields(source.uri, first[:_SAMPLE_RECORDS], source.wanted_fields)
     except InputError as error:
         # A sorted export can begin with all its empty rows.
         if isinstance(error.__context__, NoText):
-            for sample in filter(None, itertools.islice(itertools.chain([first], further), _FURTHER_SAMPLES)):
+            for sample in filter(None, itertools.islice(itertools.chain([first], further), _MOST_SAMPLES)):
                 with contextlib.suppress(InputError):
-                    return asdict(find_fields(uri, sample, wanted))
+                    return find_fields(source.uri, sample, source.wanted_fields)
         raise

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...infra.formats.json import codec as json_codec
+from .fields import Slot
 
 _ROLE_KEYS = ("role", "from", "speaker", "author")
 _CONTENT_KEYS = ("content", "value", "text", "parts")
@@ -19,9 +20,6 @@ _WORDLESS_KEYS = frozenset(
 )
 _ARGUMENT_KEYS = frozenset({"arguments", "args", "input"})
 _DEEPEST_CELL = 100
-
-# Where one value sits: `holder[key]` reads it, and assigning there rewrites the record in place.
-Slot = tuple[Any, str | int]
 
 
 class Turn(NamedTuple):

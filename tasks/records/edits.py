@@ -1,44 +1,116 @@
-"""Putting changed strings into fetched records. Every other byte of a line, and every type, stays."""
+"""Putting edits into fetched records. Every other byte of a line, and every other column, stays as it is."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import pyarrow as pa
 
 from ...infra.formats.json import codec as json_codec
+from ...infra.formats.tables import dictionaries
 from ...infra.formats.tables import values as columns
 from .fields import Path
+from .new_values import to_array
+from .record import Edits
 
-Edits = dict[Path, str]
+_Strings = dict[Path, str]
 
 _TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{},]', re.DOTALL)
 _QUOTE, _COMMA, _OBJECT, _ARRAY = b'",{['
 
 
 def dump_edits(edits: Edits) -> bytes:
-    return json_codec.encode(list(edits.items())).encode()
+    return json_codec.encode([list(edits.strings.items()), edits.fields, edits.deleted]).encode()
 
 
 def load_edits(stored: bytes | memoryview) -> Edits:
-    return {tuple(path): text for path, text in json_codec.decode(stored)}
+    strings, fields, deleted = json_codec.decode(stored)
+    return Edits({tuple(path): text for path, text in strings}, fields, deleted)
 
 
-def splice(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | pa.RecordBatch:
+def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | pa.RecordBatch:
     """`chunk` is whole lines or rows, and `edits` is by their position in it."""
-    if isinstance(chunk, bytes):
-        lines = chunk.split(b"\n")
-        for row, changes in edits.items():
-            lines[row] = _in_json(lines[row], changes)
-        return b"\n".join(lines)
-    return pa.RecordBatch.from_arrays(
-        _in_fields(list(chunk.schema), chunk.columns, edits), schema=chunk.schema
-    )
+    strings = {row: edit.strings for row, edit in edits.items() if edit.strings}
+    fields = {row: edit for row, edit in edits.items() if edit.fields or edit.deleted}
+    if not isinstance(chunk, bytes):
+        arrays = _in_fields(list(chunk.schema), chunk.columns, strings)
+        return _set_columns(pa.RecordBatch.from_arrays(arrays, schema=chunk.schema), fields)
+    lines = chunk.split(b"\n")
+    for row, changes in strings.items():
+        lines[row] = _in_json(lines[row], changes)
+    for row, edit in fields.items():
+        lines[row] = _set_members(lines[row], edit)
+    return b"\n".join(lines)
 
 
-def _in_json(text: bytes, edits: Edits) -> bytes:
+def _set_members(line: bytes, edits: Edits) -> bytes:
+    """Replace, delete and append members of a JSON object, and copy the others."""
+    members: list[bytes] = []
+    depth, start, name, seen = 0, 0, None, set()
+    for token in _TOKEN.finditer(line):
+        mark = line[token.start()]
+        if depth == 1 and mark == _QUOTE and name is None:
+            name = json_codec.decode(token[0])
+        elif depth == 1 and mark in b",}" and name is not None:
+            if name in edits.fields:
+                members.append(_member(name, edits.fields[name]))
+            elif name not in edits.deleted:
+                members.append(line[start : token.start()])
+            seen.add(name)
+            name = None
+        depth += (mark in b"{[") - (mark in b"}]")
+        if depth == 1 and name is None:
+            start = token.end()
+    members += [_member(name, value) for name, value in edits.fields.items() if name not in seen]
+    return b"{%b}" % b",".join(members)
+
+
+def _member(name: str, value: Any) -> bytes:
+    return json_codec.encode({name: value})[1:-1].encode()
+
+
+def _set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordBatch:
+    """A column keeps its type if its new values fit. Otherwise it becomes JSON, for the writer to type."""
+    changed: dict[str, dict[int, Any]] = defaultdict(dict)
+    others = next(filter(columns.holds_others, batch.schema), None)
+    for row, edit in edits.items():
+        for name, value in (edit.fields | dict.fromkeys(edit.deleted)).items():
+            if others is None or name in batch.schema.names:
+                changed[name][row] = value
+            else:
+                held = changed[others.name].get(
+                    row, columns.values(batch[others.name][row : row + 1], others)[0]
+                )
+                changed[others.name][row] = {
+                    key: item
+                    for key, item in ((held or {}) | {name: value}).items()
+                    if key not in edit.deleted
+                }
+    for name, values in changed.items():
+        if name not in batch.schema.names:
+            batch = batch.append_column(name, pa.nulls(batch.num_rows))
+        field = batch.schema.field(name).with_type(dictionaries.decoded_type(batch[name].type))
+        old = dictionaries.decode(batch[name], field.type)
+        if (new := to_array(list(values.values()), field)) is None:
+            merged = [values.get(row, value) for row, value in enumerate(columns.values(old, field))]
+            field = pa.field(name, pa.string(), metadata=columns.JSON_MARK)
+            array = to_array(merged, field)
+        else:
+            # Joining slices works for every type, while `take` does not.
+            parts: list[pa.Array] = []
+            copied = 0
+            for n, row in enumerate(values):
+                parts += old[copied:row], new[n : n + 1]
+                copied = row + 1
+            array = pa.concat_arrays([*parts, old[copied:]])
+        batch = batch.set_column(batch.schema.get_field_index(name), field, array)
+    return batch
+
+
+def _in_json(text: bytes, edits: _Strings) -> bytes:
     pieces: list[bytes | memoryview] = []
-    path: list[str | int | None] = []  # None: in an object, where a key comes next
+    path: list[str | int | None] = []  # None stands for a key that is yet to come.
     view, copied = memoryview(text), 0
     for token in _TOKEN.finditer(text):
         start, stop = token.span()
@@ -57,10 +129,12 @@ def _in_json(text: bytes, edits: Edits) -> bytes:
     return b"".join([*pieces, view[copied:]])
 
 
-def _in_fields(fields: list[pa.Field], arrays: list[pa.Array], edits: Mapping[int, Edits]) -> list[pa.Array]:
+def _in_fields(
+    fields: list[pa.Field], arrays: list[pa.Array], edits: Mapping[int, _Strings]
+) -> list[pa.Array]:
     places = {field.name: n for n, field in enumerate(fields) if not columns.holds_others(field)}
     others = next((n for n, field in enumerate(fields) if columns.holds_others(field)), -1)
-    inner: dict[int, dict[int, Edits]] = defaultdict(lambda: defaultdict(dict))
+    inner: dict[int, dict[int, _Strings]] = defaultdict(lambda: defaultdict(dict))
     for row, changes in edits.items():
         for path, text in changes.items():
             place, rest = (places[path[0]], path[1:]) if path[0] in places else (others, path)
@@ -71,7 +145,7 @@ def _in_fields(fields: list[pa.Field], arrays: list[pa.Array], edits: Mapping[in
     ]
 
 
-def _in_array(array: pa.Array, is_json: bool, edits: Mapping[int, Edits]) -> pa.Array:
+def _in_array(array: pa.Array, is_json: bool, edits: Mapping[int, _Strings]) -> pa.Array:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, _in_array(array.storage, is_json, edits))
@@ -90,10 +164,10 @@ def _in_array(array: pa.Array, is_json: bool, edits: Mapping[int, Edits]) -> pa.
     return pa.array(values, pa.large_binary()).cast(kind, safe=False)
 
 
-def _in_lists(array: pa.Array, edits: Mapping[int, Edits]) -> pa.Array:
+def _in_lists(array: pa.Array, edits: Mapping[int, _Strings]) -> pa.Array:
     """Lists of every kind, and maps, which are lists of entries."""
     kind, items = array.type, array.values
-    inner: dict[int, Edits] = defaultdict(dict)
+    inner: dict[int, _Strings] = defaultdict(dict)
     for row, changes in edits.items():
         fixed = pa.types.is_fixed_size_list(kind)
         first = (array.offset + row) * kind.list_size if fixed else array.offsets[row].as_py()

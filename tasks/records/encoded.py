@@ -11,9 +11,9 @@ from .texts import Text
 
 @dataclass(frozen=True)
 class Encoded:
-    data: np.ndarray  # the bodies, back to back
+    data: np.ndarray  # Each `Text.body`, back to back.
     offsets: np.ndarray
-    differing: dict[int, bytes] = field(default_factory=dict)  # the wholes that are not their bodies
+    differing: dict[int, bytes] = field(default_factory=dict)  # Each `Text.whole` that is not its body.
 
     @classmethod
     def of(cls, texts: Sequence[Text]) -> "Encoded":

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .chats import Slot
-
-Path = tuple[str | int, ...]  # the keys and indices that lead to a value
+Path = tuple[str | int, ...]  # The keys and indices that lead to a value.
+Slot = tuple[Any, str | int]  # A holder and a key: `holder[key]` reads the value, or rewrites it in place.
 
 
 def locate(holder: Any, path: str) -> Slot | None:

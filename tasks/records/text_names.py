@@ -111,7 +111,7 @@ def _in_source_case(sample: Sample, known: Sequence[str]) -> tuple[str, ...]:
 def _validate_wanted(sample: Sample, wanted: tuple[str, ...]) -> Choice:
     for path in wanted:
         if sample and not any(locate(record, path) for record in sample):
-            paths = {name.lower(): name for name in _kinds(sample)}
+            paths = {name.lower(): name for name in field_kinds(sample)}
             nearest = difflib.get_close_matches(path.lower(), paths, n=1)
             hint = f"; did you mean {paths[nearest[0]]!r}?" if nearest else "."
             raise NoText(f"--text-field {path} is not in its first records{hint} {_listing(sample)}")
@@ -122,7 +122,7 @@ def _validate_wanted(sample: Sample, wanted: tuple[str, ...]) -> Choice:
     return wanted, tuple(name for name in setup if name not in wanted)
 
 
-def _kinds(sample: Sample) -> dict[str, str]:
+def field_kinds(sample: Sample) -> dict[str, str]:
     """What each field holds, by its dotted path, outer fields first."""
     kinds: dict[str, str] = {}
     level = [("", record) for record in sample]
@@ -136,6 +136,6 @@ def _kinds(sample: Sample) -> dict[str, str]:
 
 
 def _listing(sample: Sample) -> str:
-    fields = [f"{path[:80]} ({kind})" for path, kind in _kinds(sample).items()]
+    fields = [f"{path[:80]} ({kind})" for path, kind in field_kinds(sample).items()]
     more = f" and {len(fields) - _LISTED} more" if len(fields) > _LISTED else ""
     return f"Fields found: {', '.join(fields[:_LISTED]) or 'none'}{more}."

@@ -9,14 +9,14 @@ from ...infra.errors import InputError
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.rejection import Rejection, excerpt
 from . import chats
-from .fields import Path, columns_of, keys_to, locate, value_at
+from .fields import Path, Slot, columns_of, keys_to, locate, value_at
 from .text_names import CHATS, SETUP, choose, reading_order, role_of
 
 
 @dataclass(slots=True)
 class Text:
-    whole: str  # what `exact` compares
-    body: str  # what every other step sees: no system prompts, no tool lists
+    whole: str  # Everything, with roles. Two records are identical when this is.
+    body: str  # The words alone, without system prompts and tool lists.
 
     @property
     def is_plain(self) -> bool:
@@ -27,20 +27,24 @@ class Text:
 @dataclass(frozen=True)
 class TextFields:
     names: tuple[str, ...]
-    # Read too in the records that have them, so that a field which first appears late is not overlooked.
+    # These are read too where a record has them, so that a field which first appears late is not overlooked.
     optional: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return " + ".join(self.names)
 
-    @property
+    @functools.cached_property
     def columns(self) -> tuple[str, ...]:
         """The top-level names to read. A source need not have them all."""
         return tuple(dict.fromkeys(column for path in self._paths for column in columns_of(path)))
 
+    @property
+    def cache_data(self) -> list[Sequence[str]]:
+        return [self.names, self.optional]
+
     @functools.cached_property
     def only(self) -> str | None:
-        """The one field whose string, where a record has one, is all its text."""
+        """The name of the field that holds the whole text, if there is just one."""
         return self.names[0] if len(self.names) == 1 and not self.optional else None
 
     @functools.cached_property
@@ -74,7 +78,7 @@ class TextFields:
             if not (slot := locate(record, name)):
                 continue
             (holder, key), value, path = slot, _read(record, name), keys_to(record, name)
-            if isinstance(value, list) and value is not holder[key]:  # a chat that a string spells out
+            if isinstance(value, list) and value is not holder[key]:  # The chat was parsed from a string.
                 if _rewrite([value], 0, (), edit):
                     holder[key] = changed[path] = json_codec.encode(value)
             else:
@@ -100,7 +104,7 @@ class TextFields:
 
 
 def _rewrite(holder: Any, key: str | int, path: Path, edit: Callable[[str], str]) -> dict[Path, str]:
-    value, changed = _decoded(holder[key]), {}
+    value, changed = decoded(holder[key]), {}
     if isinstance(value, str):
         if (new := edit(value)) != value:
             holder[key] = changed[path] = new
@@ -110,8 +114,8 @@ def _rewrite(holder: Any, key: str | int, path: Path, edit: Callable[[str], str]
     return changed
 
 
-def _decoded(value: Any) -> Any:
-    """Some Parquet writers store text without marking it as such."""
+def decoded(value: Any) -> Any:
+    """Bytes as text if they are UTF-8, since some Parquet writers store text as binary."""
     try:
         return value.decode() if isinstance(value, bytes) else value
     except UnicodeDecodeError:
@@ -119,7 +123,7 @@ def _decoded(value: Any) -> Any:
 
 
 def _read(record: dict[str, Any], name: str) -> Any:
-    value = _decoded(value_at(record, name) if "." in name else record.get(name))
+    value = decoded(value_at(record, name) if "." in name else record.get(name))
     if isinstance(value, str) and name.lower() in (*CHATS, "tools", "functions"):
         return value if (chat := chats.from_cell(value)) is None else chat
     return value
@@ -129,7 +133,7 @@ def _compose(values: dict[str, Any]) -> Text:
     """The text of a chat or of several fields. Its `whole` is JSON, so that no boundary is in doubt."""
     setup: list[Any] = []
     identities: list[Any] = []
-    spoken: list[chats.Slot] = []
+    spoken: list[Slot] = []
     for name, value in values.items():
         role = role_of(name)
         if name.lower() in SETUP:
@@ -159,7 +163,7 @@ def record_id(record: dict[str, Any], id_field: str) -> str | None:
     """The id as text that UTF-8 can hold; None when it is missing or null."""
     value = value_at(record, id_field) if "." in id_field else record.get(id_field)
     if type(value) is bytes:
-        value = _decoded(value)
+        value = decoded(value)
     if type(value) is str:
         return value if value.isascii() else json_codec.escape_surrogates(value)
     if type(value) is int:

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -12,13 +12,13 @@ import numpy as np
 from ...infra.errors import InputError
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.lookup import record_at
-from ...infra.formats.tables import values as columns
-from ...infra.shards import SpanResult
+from ...infra.shards import Job
 from ...infra.sizes import MB
 from ...infra.storage.arrays import groups
-from ..read.sources import Readers, Source
+from ..read.sources import Source
 from ..records.texts import Text, TextFields, find_fields
-from ..scan.corpus import Corpus, Fate
+from ..scan.corpus import Corpus
+from ..scan.results import Fate
 from ..step import Step, redacted
 
 _MAX_RECORD_BYTES = 4 * MB
@@ -61,22 +61,22 @@ def text_to_show(record: dict[str, Any], fields: TextFields | Sequence[str], ste
 
 
 class ExcerptReader:
-    def __init__(self, corpus: Corpus, unpacked: Sequence[SpanResult], steps: Sequence[Step]) -> None:
-        self._corpus, self._steps = corpus, steps
-        self._readers, self._stream_budget = Readers(unpacked), _MAX_STREAMED_BYTES
-        keys = {result.span.extent.key for result in unpacked}
+    def __init__(self, corpus: Corpus, job: Job, steps: Sequence[Step]) -> None:
+        self._corpus, self._job, self._steps = corpus, job, steps
+        self._stream_budget = _MAX_STREAMED_BYTES
+        keys = {copy.span.extent.key for copy in job.inputs}
         self.seekable = np.array([s.format.direct or s.key in keys for s in corpus.sources], bool)
 
-    def read(self, records: np.ndarray, progress: Callable[[int], None]) -> dict[int, Excerpt]:
+    def read(self, records: np.ndarray) -> dict[int, Excerpt]:
         """Return an excerpt for each of these records, keyed by its index in the corpus."""
         if not len(records := np.unique(records)):
             return {}
-        corpus, rows = self._corpus, self._corpus.records.take(records)
+        corpus, rows = self._corpus, self._corpus.rows.take(records)
         excerpts = [
             Excerpt(redacted(self._steps, row["id"][:_MAX_TEXT_CHARS]), row["source"], row["record"])
             for row in corpus.identify(records, rows).to_pylist()
         ]
-        lost = np.flatnonzero(rows["fate"] != Fate.ALIVE)
+        lost = np.flatnonzero(rows["fate"] != Fate.KEPT)
         for n, note in zip(lost.tolist(), corpus.notes(records[lost], rows[lost]), strict=True):
             excerpt = excerpts[n]
             excerpt.step, excerpt.reason = note.get("step", "rejected"), note.get("kind", note["reason"])
@@ -86,19 +86,12 @@ class ExcerptReader:
         wanted = np.flatnonzero(small & (rows["fate"] != Fate.REJECTED))
         for n, part in groups(corpus.source_of(records[wanted])):
             source, places = corpus.sources[n], wanted[part]
-            fetched = self._fetch(source, records[places], rows[places]) if self.seekable[n] else None
+            fetched = (record.fields for batch in corpus.read(self._job, records[places]) for record in batch)
             for excerpt in (excerpts[place] for place in places):
-                if record := next(fetched, None) if fetched else self._stream(source, excerpt.record):
+                if record := next(fetched) if self.seekable[n] else self._stream(source, excerpt.record):
                     excerpt.text = text_to_show(record, source.fields or (), self._steps)[:_MAX_TEXT_CHARS]
-                progress(0)
+                self._job.progress(0)
         return dict(zip(records.tolist(), excerpts, strict=True))
-
-    def _fetch(self, source: Source, records: np.ndarray, rows: np.ndarray) -> Iterator[dict[str, Any]]:
-        for chunk in self._corpus.fetch(self._readers.open(source), records, rows, MB):
-            if isinstance(chunk, bytes):
-                yield from map(json_codec.decode, chunk.split(b"\n")[:-1])
-            else:
-                yield from columns.rows(chunk)
 
     def _stream(self, source: Source, number: int) -> dict[str, Any] | None:
         if source.size > self._stream_budget:

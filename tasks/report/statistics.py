@@ -5,15 +5,16 @@ It holds a fixed number of rows at a time, and its result has a fixed size. Only
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 
-from ...infra.shards import Extent, Facts, Job, SpanResult, Stage, cache_key
-from ..match.files import Duplicates
-from ..scan.corpus import RECORD, Corpus, Fate
+from ...infra.shards import Extent, Job, SpanResult, Stage, cache_key
+from ..scan.corpus import Corpus
+from ..scan.decisions import NO_TWIN
+from ..scan.results import RECORD, Fate
 from ..step import Step
 from .excerpts import Excerpt, ExcerptReader, differences
 
@@ -56,39 +57,39 @@ class Statistics(msgspec.Struct):
 @dataclass(frozen=True)
 class ReportTask:
     corpus: Corpus
-    duplicates: Sequence[Duplicates]
     steps: Sequence[Step]
-    unpacked: Sequence[SpanResult]  # the copies of compressed sources that this run made
+    unpacked: Sequence[SpanResult[None]]  # The copies of compressed sources that this run made.
 
-    def stage(self) -> Stage:
-        # With FILE in the key, a result that an older version cached under another name is not reused.
-        key = cache_key(FILE, self.corpus.key, [found.piece.span.extent.key for found in self.duplicates])
-        extent = Extent(key, "all records", 1, len(self.corpus) * RECORD.itemsize)
+    def stage(self) -> Stage[None]:
+        extent = Extent(
+            cache_key(FILE, self.corpus.key()), "all records", 1, len(self.corpus) * RECORD.itemsize
+        )
         return Stage("report", [extent], self, keep_after_publish=True)
 
-    def __call__(self, job: Job) -> list[Facts]:
+    def __call__(self, job: Job) -> list[None]:
         with job.create(FILE) as sink:
-            sink.write(json.dumps(msgspec.to_builtins(self.gather(job.progress))).encode())
-        return [{}]
+            sink.write(json.dumps(msgspec.to_builtins(self.gather(job))).encode())
+        return [None]
 
-    def gather(self, progress: Callable[[int], None] = lambda size: None) -> Statistics:
-        reader = ExcerptReader(self.corpus, self.unpacked, self.steps)
-        totals = _Accumulator(self.corpus, self.duplicates, reader.seekable)
+    def gather(self, job: Job) -> Statistics:
+        reader = ExcerptReader(self.corpus, replace(job, inputs=self.unpacked), self.steps)
+        totals = _Accumulator(self.corpus, self.steps, reader.seekable)
         for start in range(0, len(self.corpus), _ROWS_AT_ONCE):
-            totals.add(start, rows := self.corpus.records.read(start, start + _ROWS_AT_ONCE))
-            progress(rows.nbytes)
+            totals.add(start, rows := self.corpus.rows.read(start, start + _ROWS_AT_ONCE))
+            job.progress(rows.nbytes)
         causes, copied = dict(totals.counts.most_common(_CAUSES)), totals.most_copied()
         wanted = [row["record"] for cause in causes for row in totals.examples[cause]]
         wanted += [
             row[side] for rows in totals.weakest.values() for row in rows for side in ("record", "twin")
         ]
-        excerpts = reader.read(np.array([*wanted, *copied], np.int64), progress)
-        reasons = {found.step.name: found.step.reason for found in self.duplicates}
+        excerpts = reader.read(np.array([*wanted, *copied], np.int64))
+        reasons = {decisions.step: decisions.reason for decisions in self.corpus.decisions}
 
         def example(cause: int | str, row: np.void) -> Excerpt:
             excerpt = excerpts[row["record"]].shortened()
             if isinstance(cause, str):
-                excerpt.step, excerpt.reason, excerpt.score = cause, reasons[cause], float(row["score"])
+                excerpt.step, excerpt.reason = cause, reasons[cause]
+                excerpt.score = None if np.isnan(row["score"]) else float(row["score"])
             return excerpt
 
         def pair(row: np.void) -> Pair:
@@ -112,11 +113,12 @@ class ReportTask:
 class _Accumulator:
     """Adds up counts and histograms a batch of rows at a time, and keeps the best examples so far."""
 
-    def __init__(self, corpus: Corpus, duplicates: Sequence[Duplicates], seekable: np.ndarray) -> None:
-        self._corpus, self._duplicates, self._seekable = corpus, duplicates, seekable
+    def __init__(self, corpus: Corpus, steps: Sequence[Step], seekable: np.ndarray) -> None:
+        self._corpus, self._seekable = corpus, seekable
+        self._by_similarity = {step.name for step in steps if step.finds_duplicates == "similar"}
         self.lengths = {name: np.zeros(LENGTH_BINS, np.int64) for name in ("kept", "removed")}
         self.scores: dict[str, np.ndarray] = {}
-        # A cause is a matching step's name, or the hash that the scan gave a reason.
+        # A cause is a corpus step's name, or the hash that the scan gave a reason.
         self.counts: Counter[int | str] = Counter()
         self.examples: dict[int | str, np.ndarray] = {}
         self.weakest: dict[str, np.ndarray] = {}
@@ -124,20 +126,20 @@ class _Accumulator:
         self._copies: np.ndarray = np.empty(0)
 
     def add(self, start: int, rows: np.ndarray) -> None:
-        lost = rows["fate"] != Fate.ALIVE
+        lost = rows["fate"] != Fate.KEPT
         causes, records = rows["cause"][lost], start + np.flatnonzero(lost)
         for cause in np.unique(causes).tolist():
             if cause in self.counts or len(self.counts) < 25 * _CAUSES:
                 self._count_cause(cause, self._rank(records[causes == cause]))
-        for duplicates in self._duplicates:
-            if not len(found := duplicates.between(start, start + len(rows))):
+        for decisions in self._corpus.decisions:
+            if not len(found := decisions.removals(start, start + len(rows))):
                 continue
-            name, ranked = duplicates.step.name, self._rank(found["record"])
+            name, ranked = decisions.step, self._rank(found["record"])
             lost[found["record"] - start] = True
             ranked["twin"], ranked["score"] = found["twin"], found["score"]
             self._count_cause(name, ranked)
-            self._count_twins(found["twin"])
-            if name != "exact":
+            self._count_twins(found["twin"][found["twin"] != NO_TWIN])
+            if name in self._by_similarity:
                 bins = np.clip((ranked["score"] * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
                 self.scores[name] = self.scores.get(name, 0) + np.bincount(bins, minlength=SCORE_BINS)
                 # Rank by score, breaking ties at random so that the pairs do not all come from one source.
@@ -151,8 +153,8 @@ class _Accumulator:
         """The first pass found only which twins may be the commonest. This one counts those exactly."""
         twins, counts = self._twins, np.zeros(len(self._twins), np.int64)
         for start in range(0, len(self._corpus) if len(twins) else 0, _ROWS_AT_ONCE):
-            for duplicates in self._duplicates:
-                found = duplicates.between(start, start + _ROWS_AT_ONCE)["twin"]
+            for decisions in self._corpus.decisions:
+                found = decisions.removals(start, start + _ROWS_AT_ONCE)["twin"]
                 places = np.minimum(np.searchsorted(twins, found), len(twins) - 1)
                 counts += np.bincount(places[twins[places] == found], minlength=len(twins))
         return {int(twins[n]): int(counts[n]) for n in np.argsort(-counts, kind="stable")[:_MOST_COPIED]}

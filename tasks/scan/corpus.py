@@ -1,10 +1,10 @@
 """All scanned records as one sequence in input order, whatever shards they were scanned in."""
 
-import enum
+import copy
+import functools
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,105 +12,156 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...infra import storage
-from ...infra.formats.ranges import Reader
-from ...infra.shards import SpanResult, cache_key
+from ...infra.errors import ShardwiseError
+from ...infra.formats.json import codec as json_codec
+from ...infra.formats.rejection import Rejection
+from ...infra.formats.tables import values as columns
+from ...infra.formats.tables.files import present
+from ...infra.output.writers import Chunk
+from ...infra.shards import Extent, Job, Json, SpanResult, Stage, cache_key
 from ...infra.storage.arrays import Column, Rows, gather, groups
-from ..read.sources import Source
-from ..records.edits import load_edits, splice
-from ..step import MatchStep
-from ..steps.semantic.vectors import VECTORS, row_type
+from ..read.sources import Readers, Source, unpack_stage
+from ..records import edits
+from ..records.record import Record
+from .decisions import Decided, Decisions, DecisionWriter
+from .results import RECORD, Fate, Scanned, StepCounts
 
-
-class Fate(enum.IntEnum):
-    """What the scan made of a record."""
-
-    ALIVE = 0
-    REJECTED = 1
-    REMOVED = 2
-
-
-RECORD = np.dtype(
-    [
-        ("start", "<i8"),  # its place in the source, in bytes or rows
-        ("stop", "<i8"),
-        ("number", "<i8"),  # its line or row, counted from the start of its span
-        ("ids_start", "<i8"),
-        ("notes_start", "<i8"),  # why it was rejected or removed; of a living record, what steps changed
-        ("ids_size", "<u4"),
-        ("notes_size", "<u4"),
-        ("characters", "<u4"),  # of its text, as it was read
-        ("cause", "<u4"),  # a hash of the step and the reason, if it is not alive
-        ("has_id", "?"),
-        ("fate", "u1"),
-    ]
-)
-
-
-@dataclass
-class _Tally:
-    records: int = 0
-    lines: int = 0
-    given_up: list[tuple[int, str]] = field(default_factory=list)
+_ROWS_AT_ONCE = 1 << 15
 
 
 class Corpus:
     """A record is known by its index in this sequence. Nothing here grows with the number of records."""
 
-    def __init__(self, sources: Sequence[Source], pieces: Sequence[SpanResult]) -> None:
-        """`pieces` are the scan's results, in order."""
+    def __init__(self, sources: Sequence[Source], scanned: Sequence[SpanResult[Scanned]]) -> None:
         self.sources = sources
+        self.decisions: tuple[Decisions, ...] = ()  # Those of the corpus steps that have run so far.
+        self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
         self.rejected = 0
         self.first_rejected: str | None = None
-        self.seconds: Counter[str] = Counter()
-        self.tallies: dict[str, dict[str, int]] = {}  # by step
-        counted: dict[str, Counter[str]] = defaultdict(Counter)
         self._parts: list[Rows] = []
-        places = []
         position = {source.uri: n for n, source in enumerate(sources)}
-        tallies = [_Tally() for _ in sources]
-        scan_keys = [""] * len(sources)
-        for piece in pieces:
-            facts, n = piece.facts, position[piece.span.extent.payload.uri]
-            tally, scan_keys[n] = tallies[n], piece.span.extent.key
-            self._parts.append(Rows(piece.folder, facts["first_row"], facts["records"]))
-            places.append((n, tally.lines))
-            if facts["given_up"]:
-                tally.given_up.append((tally.records, facts["given_up"]))
-            if facts["rejected"] and not self.rejected:
-                line, reason = facts["first_rejected"]
-                self.first_rejected = f"{sources[n].uri}:{tally.lines + line + 1} ({reason})"
-            tally.records += facts["records"]
-            tally.lines += facts["lines"]
-            self.rejected += facts["rejected"]
-            self.seconds.update(facts["seconds"])
-            self.tallies |= facts["summaries"]
-            for step, counts in facts["tallies"].items():
-                counted[step].update(counts)
-        for step, total in counted.items():
-            self.tallies[step] = self.tallies.get(step, {}) | dict(sorted(total.items()))
+        records, lines, places = [0] * len(sources), [0] * len(sources), []
+        key_data: list[list[Json]] = [[] for _ in sources]
+        for result in scanned:
+            span, n = result.value, position[result.span.extent.payload.uri]
+            self._parts.append(Rows(result.folder, span.first_row, span.records))
+            places.append((n, lines[n]))
+            key_data[n][:1] = [result.span.extent.key]
+            if span.reject_reason:  # This is the one result that the scan's key does not determine.
+                key_data[n].append([records[n], span.reject_reason])
+            if span.first_rejected and not self.first_rejected:
+                line, reason = span.first_rejected
+                self.first_rejected = f"{sources[n].uri}:{lines[n] + line + 1} ({reason})"
+            records[n] += span.records
+            lines[n] += span.lines
+            self.rejected += span.rejected
+            for step, counts in span.steps.items():
+                self.step_counts[step].add(counts)
         self._part_bounds = np.cumsum([0, *(part.count for part in self._parts)])
         self._part_places = np.array(places, np.int64).reshape(-1, 2)
-        self.bounds = np.cumsum([0, *(tally.records for tally in tallies)])  # each source's first record
-        self.source_keys = [
-            cache_key(key, tally.given_up) for key, tally in zip(scan_keys, tallies, strict=True)
-        ]
-        self.key = cache_key(self.source_keys)
-        self.records = self._column("records", RECORD)
+        self.bounds = np.cumsum([0, *records])  # Each source's first record, and then the end.
+        self._scan_keys = list(map(cache_key, key_data))
+        self.rows = self.column("records", RECORD)
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
 
-    def signatures(self, step: MatchStep) -> Column:
-        return self._column(step.name, np.dtype(("<u2", (step.lanes,))))
+    def after(self, decisions: Decisions | None) -> "Corpus":
+        """The corpus as the next step sees it."""
+        corpus = copy.copy(self)
+        corpus.decisions += (decisions,) if decisions else ()
+        return corpus
 
-    def vectors(self, width: int) -> Column:
-        return self._column(VECTORS, row_type(width))
+    def source_keys(self) -> list[str]:
+        """Names each source's records as the steps so far have left them, whatever sources come after it."""
+        return [
+            cache_key(key, [[d.step, d.reason, d.result.value.hashes.get(n)] for d in self.decisions])
+            for n, key in enumerate(self._scan_keys)
+        ]
+
+    def key(self) -> str:
+        return cache_key(self.source_keys())
+
+    def record_extents(self, keys: Sequence[str]) -> list[Extent]:
+        """For a stage that covers the records of each source."""
+        return [
+            Extent(key, f"{source.uri}, records", int(records), source.size, source)
+            for key, source, records in zip(keys, self.sources, np.diff(self.bounds), strict=True)
+        ]
+
+    def decision_stage(
+        self,
+        name: str,
+        key: str,
+        decide: Callable[[Job, DecisionWriter], None],
+        size: int = 0,
+        **options: Any,
+    ) -> Stage[Decided]:
+        """One task that decides on all records. Unless it `needs` something else, it can read them."""
+        extent = Extent(key, "all records", 1, size or sum(source.size for source in self.sources))
+        work = functools.partial(_decide, decide, self.bounds, self._scan_keys)
+        options.setdefault("needs", lambda spans: unpack_stage(self.sources))
+        return Stage(name, [extent], work, Decided, keep_after_publish=True, **options)
+
+    def column(self, name: str, dtype: np.dtype) -> Column:
+        """A file of the scan that has a row for each record, such as a `ScanColumn`."""
+        return Column(dtype, [Rows(storage.join(p.uri, name), p.first, p.count) for p in self._parts])
 
     def source_of(self, records: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.bounds, records, "right") - 1
 
+    def not_removed_mask(self, start: int, stop: int) -> np.ndarray:
+        """For each record of a range, whether no corpus step has removed it. The scan may have."""
+        mask = np.ones(stop - start, bool)
+        for decisions in self.decisions:
+            mask[decisions.removals(start, stop)["record"] - start] = False
+        return mask
+
+    def kept(self, start: int, stop: int) -> np.ndarray:
+        """The records of a range that no step has removed so far."""
+        scanned = self.rows.read(start, stop)["fate"] == Fate.KEPT
+        return start + np.flatnonzero(scanned & self.not_removed_mask(start, stop))
+
+    def kept_records(self, job: Job) -> Iterator[Record]:
+        """Every record that no step has removed so far, in input order."""
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            for batch in self.read(job, self.kept(start, min(start + _ROWS_AT_ONCE, len(self)))):
+                yield from batch
+
+    def read(self, job: Job, records: np.ndarray, only_text: bool = False) -> Iterator[list[Record]]:
+        """Batches of these ascending records, as the steps left them. The job's inputs come from `unpack`."""
+        readers, rows = Readers(job.inputs), self.rows.take(records)
+        for n, part in groups(self.source_of(records)):
+            source, indices = self.sources[n], iter(records[part].tolist())
+            wanted = source.fields.columns if only_text and source.fields else None
+            with source.unchanged():
+                chunks = readers.open(source).fetch(rows["start"][part], rows["stop"][part], job.batch_bytes)
+                for chunk in self.with_edits(chunks, records[part], rows[part]):
+                    yield [_as_record(source, fields, next(indices)) for fields in _parse(chunk, wanted)]
+                    job.progress(0)
+
+    def with_edits(self, chunks: Iterable[Chunk], records: np.ndarray, rows: np.ndarray) -> Iterator[Chunk]:
+        """Apply the edits of all steps to these records, as they were fetched from their source."""
+        edited = (rows["notes_size"] > 0) & (rows["fate"] == Fate.KEPT)
+        later = [decisions for decisions in self.decisions if decisions.result.files["edits"].size]
+        if not (later or edited.any()):
+            yield from chunks
+            return
+        first = 0
+        for chunk in chunks:
+            last = first + (chunk.count(b"\n") if isinstance(chunk, bytes) else chunk.num_rows)
+            within = np.flatnonzero(edited[first:last])
+            blobs = self._blobs("notes", records[first + within], rows[first + within])
+            in_scan = dict(
+                zip(within.tolist(), (b.as_buffer() for array in blobs for b in array), strict=True)
+            )
+            for stored in filter(None, [in_scan, *(step.edits(records[first:last]) for step in later)]):
+                chunk = edits.apply(chunk, {n: edits.load_edits(memoryview(b)) for n, b in stored.items()})
+            first = last
+            yield chunk
+
     def identify(self, records: np.ndarray, rows: np.ndarray) -> pa.Table:
-        """The id, source and record number of records, which are ascending, from their `RECORD` rows."""
+        """The id, source and record number of ascending records, from their `RECORD` rows."""
         source, lines_before = self._part_places[self._part_of(records)].T
         used, which = np.unique(source, return_inverse=True)
         names = [self.sources[n].uri.encode(errors="backslashreplace") for n in used]
@@ -128,42 +179,31 @@ class Corpus:
             json.loads(note) for blobs in self._blobs("notes", records, rows) for note in blobs.to_pylist()
         ]
 
-    def fetch(
-        self, reader: Reader, records: np.ndarray, rows: np.ndarray, batch_bytes: int
-    ) -> Iterator[bytes | pa.RecordBatch]:
-        """These records of one source, as the scan left them."""
-        chunks = reader.fetch(rows["start"], rows["stop"], batch_bytes)
-        edited = (rows["notes_size"] > 0) & (rows["fate"] == Fate.ALIVE)
-        return self._edited(chunks, records, rows, edited) if edited.any() else chunks
-
-    def _edited(
-        self,
-        chunks: Iterator[bytes | pa.RecordBatch],
-        records: np.ndarray,
-        rows: np.ndarray,
-        edited: np.ndarray,
-    ) -> Iterator[bytes | pa.RecordBatch]:
-        first = 0
-        for chunk in chunks:
-            count = chunk.count(b"\n") if isinstance(chunk, bytes) else chunk.num_rows
-            if len(within := np.flatnonzero(edited[first : first + count])):
-                blobs = self._blobs("notes", records[first + within], rows[first + within])
-                edits = (load_edits(memoryview(blob.as_buffer())) for array in blobs for blob in array)
-                chunk = splice(chunk, dict(zip(within.tolist(), edits, strict=True)))
-            first += count
-            yield chunk
-
     def _blobs(self, file: str, records: np.ndarray, rows: np.ndarray) -> Iterator[pa.Array]:
         for part, place in groups(self._part_of(records)):
-            starts = rows[f"{file}_start"][place]
-            yield gather(
-                storage.join(self._parts[part].uri, file), starts, starts + rows[f"{file}_size"][place]
-            )
+            starts, sizes = rows[f"{file}_start"][place], rows[f"{file}_size"][place]
+            yield gather(storage.join(self._parts[part].uri, file), starts, starts + sizes)
 
     def _part_of(self, records: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._part_bounds, records, "right") - 1
 
-    def _column(self, file: str, dtype: np.dtype) -> Column:
-        return Column(
-            dtype, [Rows(storage.join(part.uri, file), part.first, part.count) for part in self._parts]
-        )
+
+def _decide(
+    decide: Callable[[Job, DecisionWriter], None], bounds: np.ndarray, keys: Sequence[str], job: Job
+) -> list[Decided]:
+    with DecisionWriter(job, bounds, keys) as writer:
+        decide(job, writer)
+    return [writer.summary()]
+
+
+def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:
+    if isinstance(chunk, bytes):
+        return [json_codec.decode(line) for line in chunk.split(b"\n")[:-1]]
+    return columns.rows(chunk.select(names) if (names := present(chunk.schema, wanted)) else chunk)
+
+
+def _as_record(source: Source, fields: dict[str, Any], index: int) -> Record:
+    text_fields = source.text_fields(fields)
+    if isinstance(content := text_fields.extract(fields), Rejection):
+        raise ShardwiseError(f"A record of {source.uri} is not as the scan found it: {content.reason}.")
+    return Record(fields, text_fields, content, index)

@@ -1,85 +1,59 @@
-"""Running the record steps over a batch: fused, but counted and timed one by one."""
+"""Running the record steps over a batch, and holding every step to the fields that it declares."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-from ...infra.shards import Facts
-from ..records.edits import Edits
-from ..records.texts import Text, TextFields
-from ..step import EditStep, FilterStep, RecordStep, Removal, Tally
-
-
-@dataclass(slots=True)
-class Draft:
-    """A record on its way through the steps, which change it in place."""
-
-    record: dict[str, Any]
-    fields: TextFields
-    text: Text
-    edits: Edits = field(default_factory=dict)
-    removal: tuple[str, Removal] | None = None
-
-    def rewrite(self, edit: Callable[[str], str]) -> bool:
-        if not (edits := self.fields.rewrite(self.record, edit)):
-            return False
-        self.edits |= edits
-        if isinstance(text := self.fields.extract(self.record), Text):
-            self.text = text
-        return True
+from ...infra.errors import InputError
+from ..records.fields import locate
+from ..records.record import Record
+from ..step import BatchContext, RecordStep, Step
+from .results import StepCounts
 
 
-class Judges:
-    def __init__(self, steps: Sequence[RecordStep]) -> None:
-        self._runs = {
-            step.name: _editing(step) if isinstance(step, EditStep) else _filtering(step) for step in steps
-        }
-        self._summaries = {step.name: summary for step in steps if (summary := step.summary())}
+@dataclass
+class StepRunner:
+    steps: Sequence[Step]
+    alive: Callable[[], None]
+    timeout: float
 
-    def __bool__(self) -> bool:
-        return bool(self._runs)
+    def __post_init__(self) -> None:
+        self._constants = {step.name: step.load() for step in self.steps if isinstance(step, RecordStep)}
 
-    def run(self, drafts: Sequence[Draft], facts: Facts) -> None:
-        """Adds each step's time and tally to the facts of the span."""
-        for name, run in self._runs.items():
-            if not drafts:
+    def new_counts(self) -> dict[str, StepCounts]:
+        return {step.name: StepCounts(constants=self._constants.get(step.name, {})) for step in self.steps}
+
+    def run(self, uri: str, records: list[Record], counts: dict[str, StepCounts]) -> dict[int, str]:
+        """Returns the name of the step that removed a record, by the record's index."""
+        removed_by: dict[int, str] = {}
+        for step in self.steps:
+            if not records:
                 break
-            started, tally = time.perf_counter(), Counter(facts["tallies"].get(name))
-            run(drafts, tally)
-            facts["seconds"][name] += time.perf_counter() - started
-            facts["tallies"][name] = dict(+tally)
-            drafts = [draft for draft in drafts if draft.removal is None]
+            _check_fields(step, uri, records, counts[step.name].found)
+            if isinstance(step, RecordStep):
+                counts[step.name].add(self._apply(step, records))
+                removed_by |= {record.index: step.name for record in records if record.outcome}
+                records = [record for record in records if not record.outcome]
+        return removed_by
 
-    def new_facts(self) -> Facts:
-        return {"seconds": dict.fromkeys(self._runs, 0.0), "tallies": {}, "summaries": self._summaries}
+    def _apply(self, step: RecordStep, records: list[Record]) -> StepCounts:
+        started, tally = time.perf_counter(), Counter[str]()
+        before = [record.revisions for record in records]
+        step.apply(records, BatchContext(tally, self.alive, self.timeout))
+        self.alive()
+        tally["changed"] += sum(
+            record.revisions > count for record, count in zip(records, before, strict=True)
+        )
+        return StepCounts(time.perf_counter() - started, +tally)
 
 
-def _editing(step: EditStep) -> Callable[[Sequence[Draft], Tally], None]:
-    editor = step.editor()
-
-    def run(drafts: Sequence[Draft], tally: Tally) -> None:
-        tally["changed"] += sum(draft.rewrite(lambda text: editor(text, tally)) for draft in drafts)
-
-    return run
-
-
-def _filtering(step: RecordStep) -> Callable[[Sequence[Draft], Tally], None]:
-    assert isinstance(step, FilterStep)
-    judge = step.judge()
-
-    def shown(draft: Draft) -> str:
-        if step.reads_setup and not draft.text.is_plain:
-            return "\n".join(draft.fields.strings(draft.record))
-        return draft.text.body
-
-    def run(drafts: Sequence[Draft], tally: Tally) -> None:
-        for draft, verdict in zip(drafts, judge(list(map(shown, drafts)), tally), strict=True):
-            if isinstance(verdict, Removal):
-                draft.removal = step.name, verdict
-            elif verdict is not None and draft.text.is_plain:
-                old = draft.text.body
-                tally["changed"] += draft.rewrite(lambda text: verdict if text == old else text)  # noqa: B023
-
-    return run
+def _check_fields(step: Step, uri: str, records: list[Record], found: dict[str, bool]) -> None:
+    for path in step.reads():
+        found[path] = found.get(path) or any(locate(record.fields, path) for record in records)
+    for name in step.adds():
+        if any(name in record.fields for record in records):
+            raise InputError(
+                f"{step.name} adds the field {name!r}, but records of {uri} already have it, and it is never "
+                f"overwritten. Rename it in the source, or set {step.name} not to add it."
+            )

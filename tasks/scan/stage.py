@@ -1,32 +1,31 @@
-"""The `scan` stage: read each byte once, run the per-record steps, and store what later stages need."""
+"""The `scan` stage: read each byte once, run the record steps, and store what later stages need."""
 
 import contextlib
 import functools
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ...infra.errors import InputError
+from ...infra.errors import DamagedSource, InputError
 from ...infra.formats.batch import Batch, Lifted
 from ...infra.formats.json.lines import LineReader
-from ...infra.formats.ranges import Reader
 from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
-from ...infra.formats.tables.inferred_schema import InferredSchema
-from ...infra.shards import Extent, Facts, Job, Span, SpanResult, Stage, cache_key
+from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, cache_key
 from ..kernels.text.lifting import lift
-from ..read.sources import Readers, Source, guarded, unpack_stage
+from ..read.sources import Readers, Source, for_each_source, unpack_spans
 from ..records.edits import dump_edits
 from ..records.encoded import Encoded
-from ..records.texts import Text, TextFields, find_fields, record_id
-from ..step import MatchStep, RecordStep, redacted
-from ..steps.semantic.ready import ReadyVectors
-from ..steps.semantic.vectors import VECTORS
-from .corpus import RECORD, Fate
-from .record_steps import Draft, Judges
+from ..records.fields import columns_of
+from ..records.record import Record, Removal
+from ..records.texts import record_id
+from ..step import ScanColumn, Step, edits_any_field, redacted
+from .record_steps import StepRunner
+from .results import RECORD, Fate, Scanned
+from .schema import SchemaCollector
 
 # Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
 _RECORDS_AT_ONCE = 8192
@@ -34,50 +33,48 @@ _RECORDS_AT_ONCE = 8192
 
 @dataclass(frozen=True)
 class Scan:
-    record_steps: Sequence[RecordStep]
-    match_steps: Sequence[MatchStep]
-    text_fields: Sequence[str]
+    steps: Sequence[Step]  # The record steps, and those corpus steps that read or add fields.
+    columns: Sequence[ScanColumn]
     id_field: str
-    with_shape: bool  # Parquet output needs one schema for all records
-    vectors: ReadyVectors | None = None
+    with_schema: bool  # Parquet output needs one schema for all records.
+    timeout: float
 
-    def __call__(self, job: Job) -> list[Facts]:
+    def __call__(self, job: Job) -> list[Scanned | DamagedSource]:
         with contextlib.ExitStack() as stack:
-            scanner = _Scanner(self, job, stack)
-            return [guarded(span, scanner.scan) for span in job.spans]
+            return for_each_source(job, _Scanner(self, job, stack).scan)
 
 
-def scan_stage(sources: Sequence[Source], scan: Scan, identities: Sequence[object]) -> Stage:
-    """`identities` are those of the record steps. Match options are no part of the cache key."""
+def scan_stage(sources: Sequence[Source], scan: Scan, record_steps_data: Json) -> Stage[Scanned]:
+    """The key leaves out the options of corpus steps, so that a new threshold scans nothing again."""
     settings = cache_key(
-        identities,
-        [step.signing() for step in scan.match_steps],
-        scan.text_fields,
+        record_steps_data,
+        [[step.name, step.reads(), list(step.adds())] for step in scan.steps],
+        [[column.name, column.cache_data] for column in scan.columns],
         scan.id_field,
-        scan.with_shape,
-        scan.vectors,
+        scan.with_schema,
     )
-    extents = [
-        Extent(cache_key(source.key, source.fields, settings), source.uri, source.length, source.size, source)
-        for source in sources
-    ]
+    keys = (
+        cache_key(s.key, s.wanted_fields, s.fields.cache_data if s.fields else None, settings)
+        for s in sources
+    )
     return Stage(
         "scan",
-        extents,
+        [Extent(key, s.uri, s.length, s.size, s) for key, s in zip(keys, sources, strict=True)],
         scan,
-        needs=unpack_stage,
+        Scanned,
+        needs=unpack_spans,
         cut=_between_records,
         keep_after_publish=True,
         may_reject_record=True,
     )
 
 
-def _between_records(span: Span, copies: Sequence[SpanResult]) -> int | None:
+def _between_records(span: Span, copies: Sequence[SpanResult[None]]) -> int | None:
     return Readers(copies).open(span.extent.payload).midpoint(span.start, span.stop)
 
 
-class _Sheet:
-    """What is known of some records so far: their `RECORD` rows, and a note for those that need one."""
+class _Rows:
+    """The `RECORD` rows of part of a batch, and a note for those that need one."""
 
     def __init__(self, batch: Batch, part: slice) -> None:
         self.rows = np.zeros(len(batch.starts[part]), RECORD)
@@ -85,137 +82,126 @@ class _Sheet:
             self.rows[name] = values[part]
         self.notes: dict[int, bytes] = {}
 
-    def alive(self) -> np.ndarray:
-        return np.flatnonzero(self.rows["fate"] == Fate.ALIVE)
-
-    def settle(self, n: int, fate: Fate, cause: str, **note: object) -> None:
+    def set_fate(self, n: int, fate: Fate, cause: str, **note: object) -> None:
         self.rows["fate"][n], self.rows["cause"][n] = fate, zlib.crc32(cause.encode(errors="replace"))
         self.notes[n] = json.dumps(note).encode()
 
+    def remove(self, n: int, step: str, removal: Removal) -> None:
+        reason = f"{removal.reason} {removal.detail}" if removal.detail else removal.reason
+        note = {"step": step, "reason": reason, "kind": removal.reason, "score": removal.score}
+        self.set_fate(n, Fate.REMOVED, step + removal.reason, **note)
+
 
 class _Scanner:
-    """Writes one shard's files: `records`, the `ids` and `notes` that they point into, and signatures."""
-
     def __init__(self, scan: Scan, job: Job, stack: contextlib.ExitStack) -> None:
-        self._scan, self._job = scan, job
-        self._readers = Readers(job.given)
-        names = ["records", "ids", "notes", *(step.name for step in scan.match_steps)]
-        names += [VECTORS] if scan.vectors else []
+        self._scan, self._job, self._readers = scan, job, Readers(job.inputs)
+        names = ["records", "ids", "notes", *(column.name for column in scan.columns)]
         self._sinks = {name: stack.enter_context(job.create(name)) for name in names}
-        self._judges = Judges([] if job.reject_reason else scan.record_steps)
-        self._rows = 0
+        # No step is loaded to reject a record that kills workers, since loading may be what kills them.
+        self._steps = StepRunner(
+            [] if job.reject_reason else scan.steps, lambda: job.progress(0), scan.timeout
+        )
+        self._rows_written = 0
 
-    def scan(self, span: Span) -> Facts:
-        source: Source = span.extent.payload
-        job, reader = self._job, self._open(source)
-        if job.reject_reason:
-            batches = reader.read_unparsed(span.start, span.stop, job.reject_reason)
-        else:
-            id_columns = [self._scan.id_field, self._scan.id_field.partition(".")[0]]
-            vector_columns = self._scan.vectors.columns if self._scan.vectors else ()
-            columns = [*source.fields.columns, *id_columns, *vector_columns] if source.fields else None
-            batches = reader.read(span.start, span.stop, job.batch_bytes, columns)
-        facts: Facts = {"first_row": self._rows, "lines": 0, "rejected": 0, **self._judges.new_facts()}
-        shape = InferredSchema()
-        for batch in batches:
+    def scan(self, source: Source, span: Span) -> Scanned:
+        scan, job = self._scan, self._job
+        scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
+        table = self._readers.locate(source) if source.format.tabular else None
+        schema = SchemaCollector(table, scan.steps) if scan.with_schema else None
+        for batch in self._batches(source, span):
             for first in range(0, len(batch.records), _RECORDS_AT_ONCE):
                 part = slice(first, first + _RECORDS_AT_ONCE)
                 if batch.lifted:
                     self._scan_lifted(batch, batch.lifted, part)
-                    continue
-                kept = self._scan_part(source, batch, part, facts)
-                if self._scan.with_shape and not source.format.tabular:
-                    shape.add(kept)
-            facts["lines"] = batch.seen
+                else:
+                    self._scan_parsed(source, batch, part, scanned, schema)
+            scanned.lines = batch.seen
             job.progress(batch.size)
-        if self._scan.with_shape:
-            facts["shape"] = (
-                InferredSchema.of_table(self._readers.locate(source)) if source.format.tabular else shape
-            ).dump()
-        return facts | {"records": self._rows - facts["first_row"], "given_up": job.reject_reason}
+        scanned.records = self._rows_written - scanned.first_row
+        if schema:
+            schema.store_in(scanned)
+        return scanned
 
-    def _open(self, source: Source) -> Reader:
-        """Where the text is only to be hashed, it need not pass through a Python string."""
-        reader, scan = self._readers.open(source), self._scan
+    def _batches(self, source: Source, span: Span) -> Iterator[Batch]:
+        scan, job, reader = self._scan, self._job, self._readers.open(source)
+        if job.reject_reason:
+            return reader.read_unparsed(span.start, span.stop, job.reject_reason)
+        # Where the text is only to be hashed, it need not pass through a Python string.
         field = source.fields.only if source.fields else None
-        only_hashed = not (scan.record_steps or scan.with_shape or scan.vectors)
+        only_hashed = not (scan.steps or scan.with_schema or any(c.from_records for c in scan.columns))
         if field and only_hashed and not scan.id_field.startswith(field) and isinstance(reader, LineReader):
-            return replace(reader, lift=functools.partial(lift, field.encode(errors="replace")))
-        return reader
+            reader = replace(reader, lift=functools.partial(lift, field.encode(errors="replace")))
+        wanted = None
+        if source.fields and not edits_any_field(scan.steps):
+            paths = [scan.id_field, *(path for step in scan.steps for path in (*step.reads(), *step.adds()))]
+            wanted = [*source.fields.columns, *(column for path in paths for column in columns_of(path))]
+        return reader.read(span.start, span.stop, job.batch_bytes, wanted)
 
     def _scan_lifted(self, batch: Batch, lifted: Lifted, part: slice) -> None:
-        records: list[Any] = batch.records[part]
-        sheet = _Sheet(batch, part)
-        sheet.rows["characters"] = lifted.characters[part]
-        self._sign(Encoded(lifted.data, lifted.offsets[part.start : part.stop + 1]), sheet)
-        self._store(sheet, [record_id(record, self._scan.id_field) for record in records])
+        parsed: list[Any] = batch.records[part]
+        rows = _Rows(batch, part)
+        rows.rows["characters"] = lifted.characters[part]
+        self._store_text_columns(Encoded(lifted.data, lifted.offsets[part.start : part.stop + 1]), rows)
+        self._store(rows, [record_id(fields, self._scan.id_field) for fields in parsed])
 
-    def _scan_part(self, source: Source, batch: Batch, part: slice, facts: Facts) -> list[Any]:
-        """Returns the records that are still alive, as the steps left them."""
-        records: list[Any] = batch.records[part]
-        sheet = _Sheet(batch, part)
-        extract = source.fields.extract if source.fields else self._extract_unsurveyed
-        texts: list[Any] = [record if type(record) is Rejection else extract(record) for record in records]
-        if self._scan.vectors:
-            self._sinks[VECTORS].write(self._scan.vectors.take(records, texts))
-        self._reject(texts, sheet, facts)
-        # Taken first, since a step may edit the field that names the record.
-        field = self._scan.id_field
-        ids = [None if type(record) is Rejection else record_id(record, field) for record in records]
+    def _scan_parsed(
+        self, source: Source, batch: Batch, part: slice, scanned: Scanned, schema: SchemaCollector | None
+    ) -> None:
+        scan, rows, parsed = self._scan, _Rows(batch, part), batch.records[part]
+        # The ids are taken first, since a step may edit the field that names the record.
+        ids = [record_id(fields, scan.id_field) if isinstance(fields, dict) else None for fields in parsed]
+        found = [_as_record(source, fields, n) for n, fields in enumerate(parsed)]
+        kept = [record for record in found if isinstance(record, Record)]
+        rows.rows["characters"][[record.index for record in kept]] = [len(record.text) for record in kept]
 
-        alive = sheet.alive()
-        if sheet.notes:
-            records, texts = [records[n] for n in alive], [texts[n] for n in alive]
-        sheet.rows["characters"][alive] = [len(text.body) for text in texts]
-        if self._judges:
-            drafts = [
-                Draft(record, source.fields or self._fields(record), text)
-                for record, text in zip(records, texts, strict=True)
-            ]
-            del texts  # or a long text would be held both as it was and as it is
-            drafts = self._judge(drafts, sheet, facts)
-            records, texts = [draft.record for draft in drafts], [draft.text for draft in drafts]
-        if self._scan.match_steps:
-            self._sign(Encoded.of(texts), sheet)
-        self._store(sheet, ids)
-        return records
+        removed_by = self._steps.run(source.uri, kept, scanned.steps)
+        for column in scan.columns:
+            if column.from_records:
+                kept = [record for record in kept if not record.outcome]
+                self._store_column(column, column.from_records(kept), [r.index for r in kept], rows)
+        kept = [record for record in kept if not record.outcome]
 
-    def _reject(self, texts: list[Text | Rejection], sheet: _Sheet, facts: Facts) -> None:
-        steps = self._scan.record_steps
-        for n, text in enumerate(texts):
-            if type(text) is Rejection:
-                reason = redacted(steps, text.reason)
-                head = redacted(steps, text.excerpt, len(text.excerpt) >= EXCERPT_CHARACTERS)
-                sheet.settle(n, Fate.REJECTED, reason, reason=reason, excerpt=head)
-                facts["rejected"] += 1
-                facts.setdefault("first_rejected", [int(sheet.rows["number"][n]), reason])
+        for n, record in enumerate(found):
+            outcome = record.outcome if isinstance(record, Record) else record
+            if isinstance(outcome, Rejection):
+                self._reject(n, outcome, rows, scanned)
+            elif outcome:
+                rows.remove(n, removed_by[n], outcome)
+        for record in kept if scan.steps else ():
+            if edits := record.edits():
+                rows.notes[record.index] = dump_edits(edits)
+        if schema:
+            schema.add(kept)
+        if any(column.from_texts for column in scan.columns):
+            self._store_text_columns(Encoded.of([record.content for record in kept]), rows)
+        self._store(rows, ids)
 
-    def _judge(self, drafts: list[Draft], sheet: _Sheet, facts: Facts) -> list[Draft]:
-        """Returns the drafts that no step removed."""
-        self._judges.run(drafts, facts)
-        for n, draft in zip(sheet.alive().tolist(), drafts, strict=True):
-            if draft.removal:
-                name, removal = draft.removal
-                sheet.settle(n, Fate.REMOVED, name + removal.reason, step=name, **removal.as_note())
-            elif draft.edits:
-                sheet.notes[n] = dump_edits(draft.edits)
-        return [draft for draft in drafts if not draft.removal]
+    def _reject(self, n: int, rejection: Rejection, rows: _Rows, scanned: Scanned) -> None:
+        reason = redacted(self._scan.steps, rejection.reason)
+        head = redacted(self._scan.steps, rejection.excerpt, len(rejection.excerpt) >= EXCERPT_CHARACTERS)
+        rows.set_fate(n, Fate.REJECTED, reason, reason=reason, excerpt=head)
+        scanned.rejected += 1
+        scanned.first_rejected = scanned.first_rejected or (int(rows.rows["number"][n]), reason)
 
-    def _sign(self, texts: Encoded, sheet: _Sheet) -> None:
-        for step in self._scan.match_steps:
-            signatures = step.sign(texts, self._job.device)
-            if len(signatures) < len(sheet.rows):
-                signed, signatures = signatures, np.zeros((len(sheet.rows), step.lanes), np.uint16)
-                signatures[sheet.alive()] = signed
-            self._sinks[step.name].write(signatures)
+    def _store_text_columns(self, texts: Encoded, rows: _Rows) -> None:
+        kept = np.flatnonzero(rows.rows["fate"] == Fate.KEPT)
+        for column in self._scan.columns:
+            if column.from_texts:
+                self._store_column(column, column.from_texts(texts, self._job.device), kept, rows)
 
-    def _store(self, sheet: _Sheet, ids: list[str | None]) -> None:
-        rows, noted = sheet.rows, sorted(sheet.notes)
-        rows["has_id"] = [id is not None for id in ids]
-        self._append("ids", rows, slice(None), [id.encode() if id else b"" for id in ids])
-        self._append("notes", rows, noted, [sheet.notes[n] for n in noted])
-        self._sinks["records"].write(rows.view(np.uint8))
-        self._rows += len(rows)
+    def _store_column(self, column: ScanColumn, values: np.ndarray, places: Any, rows: _Rows) -> None:
+        if len(values) < len(rows.rows):
+            some, values = values, np.zeros((len(rows.rows), *values.shape[1:]), values.dtype)
+            values[places] = some
+        self._sinks[column.name].write(values)
+
+    def _store(self, rows: _Rows, ids: list[str | None]) -> None:
+        noted = sorted(rows.notes)
+        rows.rows["has_id"] = [id is not None for id in ids]
+        self._append("ids", rows.rows, slice(None), [id.encode() if id else b"" for id in ids])
+        self._append("notes", rows.rows, noted, [rows.notes[n] for n in noted])
+        self._sinks["records"].write(rows.rows.view(np.uint8))
+        self._rows_written += len(ids)
 
     def _append(self, file: str, rows: np.ndarray, which: slice | list[int], values: list[bytes]) -> None:
         sizes = np.fromiter(map(len, values), np.int64, len(values))
@@ -223,12 +209,13 @@ class _Scanner:
         rows[f"{file}_size"][which] = sizes
         self._sinks[file].write(b"".join(values))
 
-    def _fields(self, record: dict[str, Any]) -> TextFields:
-        return find_fields("no text", [record], self._scan.text_fields)
 
-    def _extract_unsurveyed(self, record: dict[str, Any]) -> Text | Rejection:
-        """For a source whose first records were too large or too broken to show where its text is."""
-        try:
-            return self._fields(record).extract(record)
-        except InputError as error:
-            return Rejection(excerpt(str(error)), "")
+def _as_record(source: Source, fields: dict[str, Any] | Rejection, index: int) -> Record | Rejection:
+    if isinstance(fields, Rejection):
+        return fields
+    try:
+        text_fields = source.text_fields(fields)
+    except InputError as error:
+        return Rejection(excerpt(str(error)), "")
+    content = text_fields.extract(fields)
+    return content if isinstance(content, Rejection) else Record(fields, text_fields, content, index)

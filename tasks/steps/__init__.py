@@ -1,13 +1,13 @@
-"""The steps of a recipe. Each keeps its options beside its work, and imports heavy libraries late."""
+"""The one list of steps. Each has a file or a folder here, with its options and its work."""
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from ...infra.options import Options, unknown
 from ..step import Step
 from .clean import Clean
-from .custom import Custom
+from .custom.step import Custom
 from .decontaminate.step import Decontaminate
 from .exact import Exact
 from .fuzzy import Fuzzy
@@ -16,11 +16,13 @@ from .pii.step import Pii
 from .quality.step import Quality
 from .semantic.step import Semantic
 from .tokenize.step import Tokenize
+from .where.step import Where
 
 
 class Steps(Options):
     """The steps to run. They always run in this order."""
 
+    where: Where | None = None
     clean: Clean | None = None
     language: Language | None = None
     quality: Quality | None = None
@@ -44,21 +46,15 @@ class Steps(Options):
 
     @model_serializer(mode="wrap")
     def _leave_out_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        # Read back, a step that is present but null would be on.
+        # A step that is present but null would be turned on when this is read back.
         return {name: options for name, options in dump(self).items() if options is not None}
+
+    @classmethod
+    def classes(cls) -> list[type[Step]]:
+        return [get_args(field.annotation)[0] for field in cls.model_fields.values()]
 
     def chosen(self) -> list[Step]:
         return [step for _, step in self if step is not None]
-
-    def resident(self) -> int:
-        return sum(step.resident() for step in self.chosen())
-
-    def effort(self) -> int:
-        return max((step.effort() for step in self.chosen()), default=1)
-
-
-# The steps that can remove a record. The others only change it, or add to it.
-REMOVING = Steps.model_fields.keys() - {"clean", "pii", "tokenize"}
 
 
 def spelled_out(given: Any) -> Any:

@@ -5,9 +5,10 @@ import importlib.metadata
 import re
 from collections.abc import Iterator
 
-from ..step import Editor, EditStep, Tally
+from ...infra.shards import Json
+from ..step import Tally, TextEditStep
 
-# All but tab, line feed, form feed and carriage return; and the byte-order mark.
+# The byte-order mark, and every control character except tab, line feed, form feed and carriage return.
 _CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufeff]")
 _ASCII_CONTROLS = bytes([*range(9), 11, *range(14, 32), 127])
 _BORDER = re.compile(r"[!-~]")
@@ -16,23 +17,24 @@ _REACH = 1000
 _AT_ONCE = 1 << 20
 
 
-class Clean(EditStep):
+class Clean(TextEditStep):
     """Repair mojibake and remove control characters. Quotes, widths, entities and spacing stay."""
 
     name = "clean"
 
-    def identity(self) -> object:
-        return self, importlib.metadata.version("ftfy")
+    def cache_data(self) -> Json:
+        return importlib.metadata.version("ftfy")
 
-    def editor(self) -> Editor:
+    def load(self) -> dict[str, int]:
         _suspect()
-        return _clean
+        return {}
+
+    def edit(self, text: str, tally: Tally) -> str:
+        return _clean_part(text, tally) if len(text) <= _AT_ONCE else _clean_long(text, tally)
 
 
-def _clean(text: str, tally: Tally) -> str:
-    if len(text) <= _AT_ONCE:
-        return _clean_part(text, tally)
-    # Appended part by part, which Python does in place, a huge text is held twice rather than four times.
+def _clean_long(text: str, tally: Tally) -> str:
+    # Python appends to a string in place, so a huge text is held twice this way, rather than four times.
     cleaned, changed, found = "", False, Tally()
     for start, stop in _parts(text):
         part = _clean_part(text[start:stop], found)

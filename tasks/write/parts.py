@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,13 @@ from ...infra.output.writers import open_writer
 from ...infra.shards import Job
 
 _ROW_GROUP = 1 << 16
+
+
+@dataclass(frozen=True)
+class Written:
+    """What became of the records of one span."""
+
+    fates: dict[str, int]  # Counted as "kept", as "rejected", or under the step that removed them.
 
 
 class Parts(contextlib.ExitStack):
@@ -43,7 +50,7 @@ class Parts(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _open(self, name: str, beside: tuple[str, str] | None = None) -> Iterator[Any]:
-        """`beside`: for a file that describes another, its folder and that other's name."""
+        """For a file that describes another, `beside` gives its folder and the name of that other file."""
         (suffix, writer), (folder, counted) = self._kinds[name], beside or (name, name)
         with self._job.create(name, durable=True) as sink, writer(sink) as opened:
             yield opened

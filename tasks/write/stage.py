@@ -1,8 +1,10 @@
 """The `write` stage: copy the kept records out of their sources, and account for all the others."""
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,61 +12,68 @@ import pyarrow as pa
 from ...infra.formats.options import OutputFormat
 from ...infra.formats.ranges import Reader
 from ...infra.formats.tables import values as columns
-from ...infra.formats.tables.inferred_schema import InferredSchema
 from ...infra.output import audit
-from ...infra.shards import Extent, Facts, Job, SpanResult, Stage, cache_key
+from ...infra.output.folder import start_of
+from ...infra.output.manifest import Manifest
+from ...infra.output.writers import Chunk, as_lines
+from ...infra.shards import Extent, Job, Span, Stage, cache_key
 from ...infra.storage.arrays import groups
-from ..match.files import Duplicates
-from ..read.sources import Readers, Source, unpack_stage
-from ..scan.corpus import Corpus, Fate
-from .parts import Parts
+from ..read.sources import Readers, Source, unpack_spans
+from ..scan.corpus import Corpus
+from ..scan.decisions import NO_TWIN, Decisions
+from ..scan.results import Fate
+from .parts import Parts, Written
 
 # About what a record costs in this stage's tables, beside its own bytes.
 _BYTES_PER_RECORD = 100
 
 
-def common_schema(scanned: Sequence[SpanResult]) -> pa.Schema:
-    shape = InferredSchema()
-    for piece in scanned:
-        shape.merge(InferredSchema.load(piece.facts["shape"]))
-    return shape.schema()
-
-
 def write_stage(
-    corpus: Corpus, duplicates: Sequence[Duplicates], format: OutputFormat, schema: pa.Schema | None
-) -> Stage:
-    settings = cache_key(format, schema and schema.serialize().to_pybytes())
-    extents = [
-        Extent(
-            cache_key(corpus.source_keys[n], n, settings, [step.digest(n) for step in duplicates]),
-            f"{source.uri}, records",
-            int(corpus.bounds[n + 1] - corpus.bounds[n]),
-            source.size,
-            source,
-        )
-        for n, source in enumerate(corpus.sources)
-    ]
-    work = _Write(corpus, duplicates, format, schema)
+    corpus: Corpus, format: OutputFormat, schema: pa.Schema | None, published: Manifest | None
+) -> Stage[Written]:
+    settings = cache_key(format, None if schema is None else schema.serialize().hex().decode())
+    extents = corpus.record_extents(
+        [cache_key(key, n, settings) for n, key in enumerate(corpus.source_keys())]
+    )
     return Stage(
         "write",
         extents,
-        work,
+        _Write(corpus, format, schema),
+        Written,
         batch_bytes=4 << 20,
-        needs=unpack_stage,
+        needs=unpack_spans,
+        preferred_shards=list(_published_shards(corpus, extents, published)) if published else (),
         keep_after_publish=True,
         reuse_whole_shard_only=True,
     )
 
 
+def _published_shards(corpus: Corpus, extents: Sequence[Extent], manifest: Manifest) -> Iterator[list[Span]]:
+    """The shards that made the published files. Using them again keeps those files if the cache is lost."""
+    before = [(s.uri, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged]
+    now = [
+        (s.uri, s.file.fingerprint, extent.length) for s, extent in zip(corpus.sources, extents, strict=True)
+    ]
+    same = next(
+        (n for n, pair in enumerate(itertools.zip_longest(before, now)) if pair[0] != pair[1]), len(now)
+    )
+    starts = sorted({at for entry in manifest.files() if (at := start_of(entry.path))[0] < same})
+    for (first, start), (last, stop) in itertools.pairwise([*starts, (same, 0)]):
+        ranges = (
+            (extents[n], start if n == first else 0, stop if n == last else extents[n].length)
+            for n in range(first, last + 1 if stop else last)
+        )
+        yield [Span(extent, a, b) for extent, a, b in ranges if a < b]
+
+
 @dataclass(frozen=True)
 class _Write:
     corpus: Corpus
-    duplicates: Sequence[Duplicates]
     format: OutputFormat
     schema: pa.Schema | None
 
-    def __call__(self, job: Job) -> list[Facts]:
-        corpus, readers = self.corpus, Readers(job.given)
+    def __call__(self, job: Job) -> list[Written]:
+        corpus, readers = self.corpus, Readers(job.inputs)
         position = {source.uri: n for n, source in enumerate(corpus.sources)}
         sources = [position[span.extent.payload.uri] for span in job.spans]
         counts = {n: Counter[str]() for n in sources}
@@ -75,8 +84,8 @@ class _Write:
         with Parts(job, sources[0], job.spans[0].start, self.format, self.schema) as parts:
             for start in range(first, end, at_once):
                 records = np.arange(start, min(start + at_once, end))
-                rows = corpus.records.read(start, start + len(records))
-                fates = self._account(records, rows, parts)
+                rows = corpus.rows.read(start, start + len(records))
+                fates = self._write_audit(records, rows, parts)
                 for n, part in groups(corpus.source_of(records)):
                     counts[n].update(fates[part].tolist())
                     kept = part.start + np.flatnonzero(fates[part] == "kept")
@@ -84,32 +93,32 @@ class _Write:
                         if len(kept):
                             self._copy(source, readers.open(source), records[kept], rows[kept], parts, job)
                     job.progress(0)
-        return [dict(counts[n]) for n in sources]
+        return [Written(counts[n]) for n in sources]
 
-    def _account(self, records: np.ndarray, rows: np.ndarray, parts: Parts) -> np.ndarray:
-        """Write the audit of a run of records. Returns their fates: kept, rejected, or a step's name."""
+    def _write_audit(self, records: np.ndarray, rows: np.ndarray, parts: Parts) -> np.ndarray:
+        """Returns the fates of these consecutive records: "kept", "rejected", or a step's name."""
         start, places = int(records[0]), self.corpus.identify(records, rows)
         fates = np.empty(len(records), object)
         fates.fill("kept")
 
-        def noted(fate: Fate) -> tuple[np.ndarray, list[Facts]]:
+        def with_notes(fate: Fate) -> tuple[np.ndarray, list[dict[str, Any]]]:
             which = np.flatnonzero(rows["fate"] == fate)
             notes = self.corpus.notes(records[which], rows[which])
             return which, [a | b for a, b in zip(places.take(which).to_pylist(), notes, strict=True)]
 
-        which, rejected = noted(Fate.REJECTED)
+        which, rejected = with_notes(Fate.REJECTED)
         fates[which] = "rejected"
         if rejected:
             parts.write("rejected", audit.rejected_lines(rejected), len(rejected))
 
-        which, filtered = noted(Fate.REMOVED)
+        which, filtered = with_notes(Fate.REMOVED)
         fates[which] = [row["step"] for row in filtered]
         removed, order = [pa.Table.from_pylist(filtered, audit.REMOVED)], [which]
-        for duplicates in self.duplicates:
-            if len(found := duplicates.between(start, start + len(records))):
+        for decisions in self.corpus.decisions:
+            if len(found := decisions.removals(start, start + len(records))):
                 order.append(which := found["record"] - start)
-                fates[which] = duplicates.step.name
-                removed.append(self._evidence(duplicates, found, places.take(which)))
+                fates[which] = decisions.step
+                removed.append(self._evidence(decisions, found, places.take(which)))
         if len(table := pa.concat_tables(removed)):
             parts.write("removed", table.take(np.argsort(np.concatenate(order))), len(table))
 
@@ -120,19 +129,24 @@ class _Write:
     def _copy(
         self, source: Source, reader: Reader, records: np.ndarray, rows: np.ndarray, parts: Parts, job: Job
     ) -> None:
-        count = len(records)
-        for chunk in self.corpus.fetch(reader, records, rows, job.batch_bytes):
+        def converted(chunk: Chunk) -> Chunk:
             if source.fields and not isinstance(chunk, bytes):
                 chunk = columns.binary_as_text(chunk, source.fields.columns, self.schema)
+            # Rows become lines before they are edited, since only a line can lack a field that was deleted.
+            return chunk if self.format == "parquet" else as_lines(chunk)
+
+        count, chunks = len(records), reader.fetch(rows["start"], rows["stop"], job.batch_bytes)
+        for chunk in self.corpus.with_edits(map(converted, chunks), records, rows):
             parts.write("data", chunk, count)
-            count = 0  # chunks do not say how many records they hold, so the first stands for all
+            count = 0  # Chunks do not say how many records they hold, so the first is counted for all.
             job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)
 
-    def _evidence(self, duplicates: Duplicates, found: np.ndarray, places: pa.Table) -> pa.Table:
-        twins, which = np.unique(found["twin"], return_inverse=True)
-        twin_places = self.corpus.identify(twins, self.corpus.records.take(twins)).take(which)
-        step = [pa.repeat(text, len(found)) for text in (duplicates.step.name, duplicates.step.reason)]
-        scores = pa.array(found["score"].astype(np.float64))
+    def _evidence(self, decisions: Decisions, found: np.ndarray, places: pa.Table) -> pa.Table:
+        twins, which = np.unique(found["twin"].clip(min=0), return_inverse=True)
+        twin_places = self.corpus.identify(twins, self.corpus.rows.take(twins))
+        twin_places = twin_places.take(pa.array(which, mask=found["twin"] == NO_TWIN))
+        step = [pa.repeat(text, len(found)) for text in (decisions.step, decisions.reason)]
+        scores = pa.array(found["score"].astype(np.float64), mask=np.isnan(found["score"]))
         return pa.Table.from_arrays(
             [*places.columns, *step, scores, *twin_places.columns], schema=audit.REMOVED
         )

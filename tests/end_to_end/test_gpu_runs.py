@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from corpora import mixed_texts, removed, result, write_jsonl
 
-from shardwise.tasks.probe import probe
+from shardwise.tasks.step import check_gpu
+from shardwise.tasks.steps import Exact, Fuzzy, Semantic
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def test_cuda_without_a_gpu_exits_2(shardwise, source):
 
 @pytest.mark.gpu
 def test_a_real_gpu_passes_the_probe(rapids):
-    probe(["exact", "fuzzy", "semantic"])
+    check_gpu([Exact(), Fuzzy(), Semantic()])
 
 
 @pytest.mark.gpu

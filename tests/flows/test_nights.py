@@ -35,7 +35,7 @@ def test_a_night_with_nothing_new_runs_no_task_and_hides_no_damage(tmp_path):
     out, pool = tmp_path / "out", inline.InlinePool()
     add_night(tmp_path / "in", 0)
     inline.curate([tmp_path / "in"], out)
-    for (file,) in (out.glob(".shardwise/work/scan-*/fuzzy"), out.glob(".shardwise/work/*/digest.json")):
+    for (file,) in (out.glob(".shardwise/work/scan-*/fuzzy"), out.glob(".shardwise/work/*/statistics.json")):
         before = file.stat()
         file.write_bytes(b"\1" * before.st_size)
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))

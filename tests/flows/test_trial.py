@@ -8,21 +8,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from corpora import article
-from inline import InlinePool
+from inline import curate
 from reports import Report
 
 from shardwise.flows import InputError, Recipe, ShardwiseError
-from shardwise.flows.flow import run_stages
+from shardwise.flows.cli.trial import show_trial
 from shardwise.flows.observer import Observer
-from shardwise.flows.run import open_run
-from shardwise.flows.trial import run_trial, show_trial
+from shardwise.flows.trial import run_trial
 from shardwise.tasks.read.sample import peek
 from shardwise.tasks.steps.decontaminate.items import list_benchmarks
-
-
-def inline(recipe):
-    with open_run(recipe, Observer()) as run:
-        return run_stages(run, InlinePool())
 
 
 def test_a_trial_foresees_the_run_and_leaves_the_output_alone(tmp_path, monkeypatch):
@@ -38,10 +32,11 @@ def test_a_trial_foresees_the_run_and_leaves_the_output_alone(tmp_path, monkeypa
     (folder / "c.txt.gz").write_bytes(gzip.compress("\n".join(texts(3000, 0.9)).encode()))
     corpora.write_jsonl(folder / "d.jsonl", texts(2, 0))
     steps = {"quality": {"rules": [], "min_characters": 70}, "exact": {}}
-    manifest = inline(recipe := Recipe(inputs=folder, output=out, steps=steps, memory="2GB"))
+    manifest = curate(folder, out, steps=steps)
+    recipe = Recipe(inputs=folder, output=out, steps=steps, memory="2GB")
     before = {file: file.stat().st_mtime_ns for file in out.rglob("*")}
 
-    forecast = run_trial(recipe, 600_000, inline)
+    forecast = run_trial(recipe, 600_000, Observer())
     assert {file: file.stat().st_mtime_ns for file in out.rglob("*")} == before
     assert forecast.sampled < manifest.counts.read / 3
     assert forecast.fates["kept"] == pytest.approx(manifest.counts.kept, rel=0.1)
@@ -53,7 +48,6 @@ def test_a_trial_foresees_the_run_and_leaves_the_output_alone(tmp_path, monkeypa
 
 def test_a_trial_meets_bad_input_as_the_run_would(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr("shardwise.flows.trial.execute", lambda recipe, observer, verbose: inline(recipe))
     lines = "".join(json.dumps({"text": article(n, 20)}) + "\n" for n in range(5000))
     (cut := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(lines.encode())[:-100])
     (broken := tmp_path / "broken.jsonl").write_text('{"text": "a"}\n' * 60 + '{"text": "b"\n' * 40)

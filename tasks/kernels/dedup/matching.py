@@ -4,9 +4,10 @@ import numpy as np
 from numba import njit
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-UNSEARCHED = -1
+# The kinds of link, which `keep_first` explains.
+SIMILAR, CROWDED, UNSEARCHED = range(3)
 _NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
-# The arguments of `keep_first` from `own` to `least`, for links that name no seats.
+# The arguments of `keep_first` from `own` to `least`, for use where no link is CROWDED.
 NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1)
 
 
@@ -47,6 +48,7 @@ def keep_first(
     records: np.ndarray,
     others: np.ndarray,
     scores: np.ndarray,
+    kinds: np.ndarray,
     slots: np.ndarray,
     own: np.ndarray,
     signatures: np.ndarray,
@@ -57,12 +59,14 @@ def keep_first(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Walk links sorted by record. Returns the records removed, their twins and scores, and the links walked.
 
-    A link with no `seats` names in `others` an earlier record that is known to be similar, by `scores`.
-    A link with some names the first of that many seats of a crowded bucket. A seat holds a kept member
-    (`seated` is its index plus one, or zero when free), to be compared with `signatures[own]`.
-    Kept records take free seats, and removed ones set their bit in `removed`.
-    Seats of `UNSEARCHED` or less say that a search for twins ended at the record in `others`. The walk
-    stops before a record whose earliest twin may lie beyond that.
+    Removed records get their bit set in `removed`. What `others` means depends on a link's kind:
+
+    - SIMILAR: an earlier record that is known to be similar, by `scores`.
+    - CROWDED: the first of the `slots` of a crowded bucket. Each slot holds a kept member, to be compared
+      with `signatures[own]`. `occupants` has that member's index plus one, or zero if the slot is free.
+      A record that is kept takes a free slot.
+    - UNSEARCHED: the record at which a search for twins was cut short. The walk stops before a record
+      whose earliest twin may lie beyond that point.
     """
     found = np.empty((len(records), 2), np.int64)
     found_scores = np.empty(len(records), np.float32)
@@ -72,9 +76,9 @@ def keep_first(
         last, searched = first, record
         while last < len(records) and records[last] == record:
             other = others[last]
-            if not slots[last] and other < twin and not removed[other >> 3] & (1 << (other & 7)):
+            if kinds[last] == SIMILAR and other < twin and not removed[other >> 3] & (1 << (other & 7)):
                 twin, score = other, scores[last]
-            if slots[last] <= UNSEARCHED:
+            if kinds[last] == UNSEARCHED:
                 searched = min(searched, other + 1)
             for slot in range(other, other + slots[last]):
                 if not 0 < occupants[slot] <= twin:
@@ -105,5 +109,5 @@ def warm() -> None:
     """Compile these kernels for the arrays that matching passes, or load them from Numba's cache."""
     band_keys(np.frombuffer(b"", np.uint16).reshape(0, 8), _NONE, 1, 1)
     agreeing(_NO_SIGNATURES, _NONE, _NONE)
-    scores, slots = np.zeros(0, np.float32), np.zeros(0, np.int32)
-    keep_first(_NONE, _NONE, scores, slots, *NO_SLOTS, np.zeros(0, np.uint8))
+    scores, small = np.zeros(0, np.float32), np.zeros(0, np.uint8)
+    keep_first(_NONE, _NONE, scores, small, small, *NO_SLOTS, small)

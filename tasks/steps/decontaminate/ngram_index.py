@@ -13,8 +13,8 @@ from .items import Item
 class NgramIndex:
     """Peaks at about 100 bytes for each word of the items, and keeps a third of that."""
 
-    def __init__(self, items: Iterable[Item], many: int) -> None:
-        """A run of words that `many` items have is boilerplate."""
+    def __init__(self, items: Iterable[Item], boilerplate_items: int) -> None:
+        """A run of words that `boilerplate_items` items have is boilerplate."""
         self.names: list[str] = []
         self.items = 0
         texts, owners, seen = [], [], set()
@@ -29,23 +29,25 @@ class NgramIndex:
             self.names.append(item.name)
         hashes, bounds = words.word_hashes(*_encoded(texts))
         del texts, seen
-        owner_of = np.repeat(np.array(owners, np.int32), np.diff(bounds))  # by word
+        owner_of = np.repeat(np.array(owners, np.int32), np.diff(bounds))  # The item of each word.
 
         starts, sizes = _windows(bounds[:-1], bounds[1:])
-        _, _, spread = _distinct(grams.gram_hashes(hashes, starts, sizes), owner_of[starts])
+        _, _, item_counts = _distinct(grams.gram_hashes(hashes, starts, sizes), owner_of[starts])
         # In a tiny benchmark, what every item has is boilerplate too.
-        common = spread >= min(many, max(3, len(self.names)))
+        common = item_counts >= min(boilerplate_items, max(3, len(self.names)))
         starts, sizes = _without_boilerplate(starts, sizes, common, bounds)
 
-        self._known, first, spread = _distinct(grams.gram_hashes(hashes, starts, sizes), owner_of[starts])
-        self._owners, self._shared = owner_of[starts[first]], spread[first] > 1
+        self._known, first, item_counts = _distinct(
+            grams.gram_hashes(hashes, starts, sizes), owner_of[starts]
+        )
+        self._owners, self._shared = owner_of[starts[first]], item_counts[first] > 1
         self._sieve = grams.sieve_of(grams.gram_hashes(hashes, starts, np.full_like(sizes, SHORTEST)))
         self.unchecked = len(self.names) - len(np.unique(owner_of[starts]))
 
     def search(self, texts: Sequence[str]) -> list[str | None]:
         """The name of an item that each text holds."""
         names: list[str | None] = []
-        open_text = -1  # what was found so far in a text that spans blocks
+        open_text = -1  # What was found so far in a text that spans blocks.
         for block, ends in words.word_blocks(*_encoded(texts), overlap=LONGEST - 1):
             found = grams.first_known(block, ends, self._sieve, self._known, self._shared).tolist()
             if open_text >= 0 and (found[0] < 0 or self._shared[found[0]] >= self._shared[open_text]):
@@ -74,15 +76,18 @@ def _distinct(hashes: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.nd
     hashes, owners = hashes[order], owners[order]
     opens = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
     group = np.cumsum(opens) - 1
-    spread = np.empty(len(hashes), np.int32)
-    spread[order] = np.bincount(group[opens | (owners != np.roll(owners, 1))])[group]
-    return hashes[opens], order[opens], spread
+    item_counts = np.empty(len(hashes), np.int32)
+    item_counts[order] = np.bincount(group[opens | (owners != np.roll(owners, 1))])[group]
+    return hashes[opens], order[opens], item_counts
 
 
 def _without_boilerplate(
     starts: np.ndarray, sizes: np.ndarray, common: np.ndarray, bounds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Dropping only the common grams would leave those of twelve words of boilerplate and one of chance."""
+    """Cut boilerplate words out of the items, and take the n-grams of what is left.
+
+    Dropping only the common n-grams would leave those with twelve words of boilerplate and one other.
+    """
     if not common.any():
         return starts, sizes
     depth = np.zeros(bounds[-1] + 1, np.int32)
@@ -96,13 +101,13 @@ def _without_boilerplate(
     string_of = np.searchsorted(bounds, starts, "right")
     bare = np.flatnonzero(~common & ~np.isin(string_of, np.searchsorted(bounds, own_starts, "right")))
     before = np.append(0, np.cumsum(own))
-    telling = before[starts[bare] + sizes[bare]] - before[starts[bare]]
-    chosen = bare[list(_most_telling(string_of[bare].tolist(), telling.tolist()))]
+    own_counts = before[starts[bare] + sizes[bare]] - before[starts[bare]]
+    chosen = bare[list(_most_distinctive(string_of[bare].tolist(), own_counts.tolist()))]
     return np.append(own_starts, starts[chosen]), np.append(own_sizes, sizes[chosen])
 
 
-def _most_telling(strings: list[int], own_words: list[int]) -> Iterator[int]:
-    """For strings that are mostly template: the gram with most of their own words, if chance is unlikely."""
+def _most_distinctive(strings: list[int], own_words: list[int]) -> Iterator[int]:
+    """For each string that is mostly template, the n-gram with most of its own words, if it has enough."""
     for _, group in itertools.groupby(range(len(strings)), strings.__getitem__):
         places = list(group)
         most = max(own_words[n] for n in places)

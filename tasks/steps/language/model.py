@@ -39,7 +39,7 @@ def detector() -> Any:
     return LangDetector(LangDetectConfig(model="lite", max_input_length=None, normalize_input=False))
 
 
-def model_digest() -> str:
+def model_checksum() -> str:
     return hashlib.sha256(_model()).hexdigest()
 
 

@@ -1,24 +1,30 @@
 """The `language` step: keep the records that are written in the chosen languages."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from ....infra.options import unknown
-from ...step import FilterStep, Judge, Removal
+from ....infra.shards import Json
+from ...records.record import Record, Removal
+from ...step import BatchContext, Needs, RecordStep
 from . import model as languages
 
 # The model has one label for Norwegian, and its own for Filipino.
 _SAME = {"nb": "no", "fil": "tl"}
 
 
-class Language(FilterStep):
+class Language(RecordStep):
     """Keep the records that are in one of the chosen languages."""
 
     name = "language"
+    caller_options = ("keep", "min_confidence")
 
     keep: tuple[str, ...] = Field(("en",), min_length=1, description="ISO 639-1 codes, such as [en, de].")
     min_confidence: float = Field(0.65, ge=0, le=1, description="The least probability of those languages.")
+    annotate: bool = Field(False, description="Add the fields `language` and `language_score`.")
+    remove: bool = Field(True, description="False keeps every record.")
 
     @field_validator("keep", mode="before")
     @classmethod
@@ -34,15 +40,31 @@ class Language(FilterStep):
                 raise ValueError(unknown("language code", code, known))
         return tuple(dict.fromkeys(codes))
 
-    def resident(self) -> int:
-        return languages.RESIDENT
+    def adds(self) -> Mapping[str, type]:
+        return {"language": str, "language_score": float} if self.annotate else {}
 
-    def identity(self) -> object:
-        return self, languages.model_digest()
+    def removes(self) -> bool:
+        return self.remove
 
-    def judge(self) -> Judge:
+    def needs(self) -> Needs:
+        return Needs(memory=languages.RESIDENT)
+
+    def cache_data(self) -> Json:
+        return [super().cache_data(), languages.model_checksum()]
+
+    def load(self) -> dict[str, int]:
         languages.identify("load")
-        return lambda texts, tally: [self._verdict(languages.identify(text)) for text in texts]
+        return {}
+
+    def apply(self, records: Sequence[Record], context: BatchContext) -> None:
+        for record in records:
+            found = languages.identify(record.text)
+            if self.annotate:
+                code, probability = next(iter(found.items()), (None, None))
+                record.add("language", code)
+                record.add("language_score", probability)
+            if self.remove and (removal := self._verdict(found)):
+                record.remove(removal)
 
     def _verdict(self, found: dict[str, float]) -> Removal | None:
         if not found:

@@ -6,11 +6,10 @@ linear and mostly spent in a fast search.
 
 import ipaddress
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 
-VERSION = 1
-
-Span = tuple[int, int]
+Range = tuple[int, int]
 
 _LETTER = "A-Za-zÀ-ÖØ-öø-ɏА-я"
 _DOMAIN = re.compile(rf"@(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}([{_LETTER}]{{2,24}}+)")
@@ -76,7 +75,7 @@ _KEYS = [
         ),
     ),
 ]
-# A value with no telling prefix, after a word that says what it is.
+# This finds a value that has no known prefix, but follows a word that says what it is.
 _ASSIGNED = re.compile(
     r"""(?:(?:(?:api|access|secret|private)[_ -]?key|secret|token|password)["']{0,8} ?[:=] ?["']{0,8}"""
     r"|bearer )(?=[\w/+-]{0,64}?[0-9])(?=[\w/+-]{0,64}?[a-z])([\w/+-]{20,}+=*+)",
@@ -88,11 +87,27 @@ _ASSIGNED_WORDS = re.compile(rb"key|secret|token|password|bearer ")
 _SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)
 
 
-def spans(find: Callable[[str], Iterator[Span]], text: str) -> Iterator[Span]:
+def mask(text: str, kinds: Collection[str], tally: Counter[str]) -> str:
+    # In most turns of a chat, starting each search would cost more than running it.
+    if len(text) < 256 and not _SUSPECT.search(text):
+        return text
+    for kind, (find, label, placeholder) in _FINDERS.items():
+        pieces: list[str] = []
+        copied = 0
+        for start, stop in _ranges(find, text) if kind in kinds else ():
+            pieces += text[copied:start], placeholder
+            tally[label] += 1
+            copied = stop
+        if pieces:
+            text = "".join([*pieces, text[copied:]])
+    return text
+
+
+def _ranges(find: Callable[[str], Iterator[Range]], text: str) -> Iterator[Range]:
     """What `find` finds, in order and without overlap.
 
     A text may itself be JSON, as the arguments of a tool call are. So it is searched with each escape filled
-    with the character that it stands for, and no span holds half an escape.
+    with the character that it stands for, and no range holds half an escape.
     """
     seen, reached = _ESCAPE.sub(_filled, text) if "\\" in text else text, 0
     for start, stop in find(seen):
@@ -110,12 +125,7 @@ def _filled(escape: re.Match[str]) -> str:
     return (chr(int(code, 16)) if code else "\n" if gap else mark or "\\") * len(escape[0])
 
 
-def is_harmless(text: str) -> bool:
-    """A quick answer for most turns of a chat, where starting each search would cost more than running it."""
-    return len(text) < 256 and not _SUSPECT.search(text)
-
-
-def _secrets(text: str) -> Iterator[Span]:
+def _secrets(text: str) -> Iterator[Range]:
     keys = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
     # Searching without regard to case is slow, so it is done only near the words, found in one byte a letter.
     lowered, reached = text.encode("ascii", "replace").lower(), 0
@@ -128,7 +138,7 @@ def _secrets(text: str) -> Iterator[Span]:
     yield from sorted(keys)
 
 
-def _emails(text: str) -> Iterator[Span]:
+def _emails(text: str) -> Iterator[Range]:
     reached = 0
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
@@ -143,7 +153,7 @@ def _emails(text: str) -> Iterator[Span]:
             yield start, reached
 
 
-def _addresses(text: str) -> Iterator[Span]:
+def _addresses(text: str) -> Iterator[Range]:
     addresses = [
         found.span() for found in _IPV4.finditer(text) if _is_public(found[0]) and not _is_version(found)
     ]
@@ -178,7 +188,7 @@ def _is_version(found: re.Match[str]) -> bool:
 
 
 # In this order, since a password in a URL looks like the start of an e-mail address.
-FINDERS: dict[str, tuple[Callable[[str], Iterator[Span]], str, str]] = {
+_FINDERS: dict[str, tuple[Callable[[str], Iterator[Range]], str, str]] = {
     "secret": (_secrets, "secret keys", "<SECRET_KEY>"),
     "email": (_emails, "e-mail addresses", "<EMAIL>"),
     "ip": (_addresses, "IP addresses", "<IP_ADDRESS>"),

@@ -5,44 +5,32 @@ from typing import Literal
 
 from pydantic import Field
 
-from ...step import Editor, EditStep, Tally
+from ....infra.shards import Json
+from ...step import Tally, TextEditStep
 
 Kind = Literal["secret", "email", "ip"]
 
-# Longer than any address or the telling start of any key.
+# Its bound is longer than any address, and than the part by which any key is recognised.
 _LAST_WORD = re.compile(r"""[^\s"',;<>()\[\]{}]{1,400}\Z""")
 
+# Raise this when the same text would be masked differently.
+_VERSION = 1
 
-class Pii(EditStep):
+
+class Pii(TextEditStep):
     """Mask e-mail addresses, public IP addresses and secret keys."""
 
     name = "pii"
 
     kinds: tuple[Kind, ...] = Field(("secret", "email", "ip"), min_length=1, description="What to mask.")
 
-    def identity(self) -> object:
-        from .patterns import VERSION
+    def cache_data(self) -> Json:
+        return [super().cache_data(), _VERSION]
 
-        return self, VERSION
+    def edit(self, text: str, tally: Tally) -> str:
+        from .patterns import mask
 
-    def editor(self) -> Editor:
-        from .patterns import FINDERS, is_harmless, spans
-
-        finders = [finder for kind, finder in FINDERS.items() if kind in self.kinds]
-
-        def mask(text: str, tally: Tally) -> str:
-            for find, label, placeholder in () if is_harmless(text) else finders:
-                pieces: list[str] = []
-                copied = 0
-                for start, stop in spans(find, text):
-                    pieces += text[copied:start], placeholder
-                    tally[label] += 1
-                    copied = stop
-                if pieces:
-                    text = "".join([*pieces, text[copied:]])
-            return text
-
-        return mask
+        return mask(text, self.kinds, tally)
 
     def redact(self, excerpt: str, cut: bool) -> str:
         # Half an address or key is no longer recognised, so what the cut went through is left out.

@@ -11,7 +11,7 @@ _MEASURED = 1 << 21
 # One character of such a script says as much as several letters, and such texts often quote English.
 _UNSPACED_SHARE = 0.15
 # English prose has a stop word in about every eight tokens, and no other language has this many.
-_PLAINLY_ENGLISH = 0.05
+_ENGLISH_STOP_WORD_SHARE = 0.05
 _SURELY_FOREIGN = 0.5
 
 
@@ -19,10 +19,10 @@ class Page:
     def __init__(self, text: str) -> None:
         self.text = text
         self._head = text[:_MEASURED]
-        self._table, self._codes = char_flags.traits(), char_flags.code_points(self._head)
+        self._table, self._codes = char_flags.flag_table(), char_flags.code_points(self._head)
 
     @cached_property
-    def _tokens(self) -> tuple[splitting.Tokens, splitting.Hashes]:
+    def _tokens(self) -> tuple[splitting.TokenRows, splitting.Hashes]:
         return splitting.split(self._table, self._codes)
 
     @cached_property
@@ -34,11 +34,11 @@ class Page:
         return repeats.repeated_parts(self._table, self._codes, 1)
 
     def breaks(self) -> tuple[str, ...]:
-        """Text of no clear language counts as English, or junk would escape the rules that catch it."""
+        """The assumptions that it breaks. Text of no clear language counts as English, so junk is caught."""
         if not self._head.isascii() and counting.unspaced_share(self._table, self._codes) >= _UNSPACED_SHARE:
             return SPACES, ENGLISH
         *_, stops, distinct = self._words
-        if distinct > 2 and stops >= _PLAINLY_ENGLISH * len(self._tokens[1]):
+        if distinct > 2 and stops >= _ENGLISH_STOP_WORD_SHARE * len(self._tokens[1]):
             return ()
         found = languages.identify(self._head)
         english = found.pop("en", 0)

@@ -8,9 +8,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from ....infra.options import Options
-from ...step import Removal
+from ...records.record import Removal
 
-# What a rule may assume of a text, named as the manifest counts the texts that break it.
+# What a rule may assume of a text. The manifest counts the texts that break the assumption by these names.
 ENGLISH = "skipped rules that assume English"
 SPACES = "skipped rules that assume spaces"
 
@@ -26,14 +26,14 @@ def _rule(default: Any, description: str) -> Any:
 
 class Rules(Options):
     name: ClassVar[str]
-    assumes: ClassVar[dict[str, str]]  # by measure
+    assumes: ClassVar[dict[str, str]]  # By measure.
 
     @functools.cached_property
     def _bounds(self) -> dict[str, list[tuple[str, float, float]]]:
         bounds: dict[str, list[tuple[str, float, float]]] = {}
         for option, value in self:
             side, _, measure = option.partition("_")
-            if value is True:  # a switch allows none of what it names
+            if value is True:  # A rule that is a switch allows no occurrence at all.
                 bounds[option] = [(option, 0, 0)]
             elif value is not None and side in ("min", "max"):
                 least, most = (value, math.inf) if side == "min" else (0, value)

@@ -1,12 +1,15 @@
 """The `quality` step: length bounds, and the heuristics of Gopher, C4 and FineWeb."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import Field, field_validator, model_validator
 
 from ....infra.options import unknown
+from ....infra.shards import Json
 from ....infra.sizes import MB
-from ...step import FilterStep, Judge, Removal, Tally, Verdict
+from ...records.record import Record, Removal
+from ...step import BatchContext, Needs, RecordStep, Tally
 from ..language import model as languages
 from .rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition, Measures
 
@@ -18,10 +21,11 @@ RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 _VERSION = 1
 
 
-class Quality(FilterStep):
+class Quality(RecordStep):
     """Remove records by simple measures of their text. The first rule that fails is the reason."""
 
     name = "quality"
+    caller_options = ("rules", "min_characters", "max_characters")
 
     rules: tuple[RuleSet, ...] = Field(get_args(RuleSet), description="The sets of rules to apply.")
     min_characters: Count = Field(None, description="Not counting white space at either end.")
@@ -30,6 +34,10 @@ class Quality(FilterStep):
     gopher_quality: GopherQuality = GopherQuality.model_validate({})
     c4: C4 = C4.model_validate({})
     fineweb: FineWeb = FineWeb.model_validate({})
+    annotate: bool = Field(
+        False, description="Add the field `quality_reason`: the rule that failed, or null."
+    )
+    remove: bool = Field(True, description="False keeps every record.")
 
     @field_validator("rules", mode="before")
     @classmethod
@@ -54,22 +62,40 @@ class Quality(FilterStep):
                 raise ValueError(f"min_{measure} is above max_{measure}, which would remove every record")
         return self
 
-    def resident(self) -> int:
-        return languages.RESIDENT + 30 * MB if self.rules else 0
+    def adds(self) -> Mapping[str, type]:
+        return {"quality_reason": str} if self.annotate else {}
 
-    def identity(self) -> object:
-        return self, _VERSION, languages.model_digest()
+    def removes(self) -> bool:
+        return self.remove
 
-    def judge(self) -> Judge:
+    def edits(self) -> Literal["nothing", "text"]:
+        return "text" if "c4" in self.rules and self.c4.rewrite else "nothing"
+
+    def needs(self) -> Needs:
+        return Needs(memory=languages.RESIDENT + 30 * MB if self.rules else 0)
+
+    def cache_data(self) -> Json:
+        return [super().cache_data(), _VERSION, languages.model_checksum()]
+
+    def load(self) -> dict[str, int]:
         if self.rules:
             from .page import Page
 
-            # Loads the kernels and the model, which would otherwise count as the first batch's time.
             page = Page("Grüße aus Wien.")
             page.breaks()
             for name in self.rules:
                 list(self._measure(name, page, spaced=True)[1])
-        return lambda texts, tally: [self._by_length(text) or self._by_rules(text, tally) for text in texts]
+        return {}
+
+    def apply(self, records: Sequence[Record], context: BatchContext) -> None:
+        for record in records:
+            verdict = self._by_length(record.text) or self._by_rules(record.text, context.tally)
+            if self.annotate:
+                record.add("quality_reason", verdict.reason if isinstance(verdict, Removal) else None)
+            if isinstance(verdict, Removal) and self.remove:
+                record.remove(verdict)
+            elif isinstance(verdict, str) and record.content.is_plain:
+                record.replace_text(verdict)
 
     def _by_length(self, text: str) -> Removal | None:
         if self.min_characters is None and self.max_characters is None:
@@ -79,7 +105,8 @@ class Quality(FilterStep):
         too_long = self.max_characters is not None and length > self.max_characters
         return Removal("max_characters", length) if too_long else None
 
-    def _by_rules(self, text: str, tally: Tally) -> Verdict:
+    def _by_rules(self, text: str, tally: Tally) -> Removal | str | None:
+        """The rule that fails, or else the new text if C4 drops lines of it."""
         if not self.rules:
             return None
         from .page import Page

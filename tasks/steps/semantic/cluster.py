@@ -6,40 +6,42 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ....infra.shards import Extent, Facts, Job, SpanResult, Stage
+from ....infra.shards import Extent, Job, SpanResult, Stage
 from ....infra.storage.arrays import merge
-from ...match.files import column
+from ...scan.decisions import column
 from .compare import work_in
 from .search import CLUSTER, MEMBER, RECORD_BITS, Search
 
 # With so few records in all, or so few to judge, comparing every pair is as quick as clustering.
 _FEW_RECORDS = 1 << 15
 _FEW_NEW = 1 << 12
-# Times the root of the records to judge, this makes assigning cost about as much as comparing.
+# With this many clusters per square root of the new records, assigning costs about as much as comparing.
 _CLUSTERS_PER_ROOT = 4
 _MOST_CLUSTERS = 1 << 15
 _SAMPLE = 1 << 17
 _SAMPLE_PER_CLUSTER = 16
 _SMALLEST_SAMPLE = 1 << 12
-# A record joins a further cluster whose cosine is this near its best, in distances between two duplicates.
+# A record also joins a cluster that is nearly as close as its best. The unit is two duplicates' distance.
 _BORDER = 0.4
 
 
-def centroids_stage(search: Search) -> Stage:
+def centroids_stage(search: Search) -> Stage[int]:
+    """Its value is the number of clusters."""
     size = min(len(search.corpus), _SAMPLE) * search.vectors.dtype.itemsize
     return Stage(
         "semantic-centroids",
         [Extent(search.work_key, "a sample", 1, size)],
         functools.partial(_centroids, search),
+        int,
         search.batch_bytes,
         prefers_gpu=True,
     )
 
 
-def _centroids(search: Search, job: Job) -> list[Facts]:
+def _centroids(search: Search, job: Job) -> list[int]:
     sample, total, new = _draw(search, job)
     few = total <= _FEW_RECORDS or new <= _FEW_NEW
-    count = search.step.clusters or (1 if few else round(_CLUSTERS_PER_ROOT * math.sqrt(new)))
+    count = search.settings.clusters or (1 if few else round(_CLUSTERS_PER_ROOT * math.sqrt(new)))
     count = min(count, _MOST_CLUSTERS)
     centroids = search.vectors.take(np.sort(sample[:count]))
     centroids = centroids[centroids.any(axis=1)]
@@ -54,54 +56,54 @@ def _centroids(search: Search, job: Job) -> list[Facts]:
                 yield search.vectors.take(sample[first : first + at_once])
                 job.progress(0)
 
-        centroids = distinct(kmeans(batches, centroids, tiling), search.step.threshold, tiling)
+        centroids = distinct(kmeans(batches, centroids, tiling), search.settings.threshold, tiling)
     with job.create("centroids") as sink:
         sink.write(centroids.ravel())
-    return [{"clusters": max(1, len(centroids))}]
+    return [max(1, len(centroids))]
 
 
 def _draw(search: Search, job: Job) -> tuple[np.ndarray, int, int]:
     """A seeded sample of the candidates in random order, how many there are, and how many are new."""
-    sample, lots = np.zeros(0, np.int64), np.zeros(0)
+    sample, ranks = np.zeros(0, np.int64), np.zeros(0)
     rng, total, new = np.random.default_rng(0), 0, 0
     for records in search.candidates(0, len(search.corpus), _SAMPLE):
         total, new = total + len(records), new + int(np.count_nonzero(records >= search.first_new))
-        sample, lots = np.append(sample, records), np.append(lots, rng.random(len(records)))
-        drawn = np.argsort(lots, kind="stable")[:_SAMPLE]
-        sample, lots = sample[drawn], lots[drawn]
+        sample, ranks = np.append(sample, records), np.append(ranks, rng.random(len(records)))
+        drawn = np.argsort(ranks, kind="stable")[:_SAMPLE]
+        sample, ranks = sample[drawn], ranks[drawn]
         job.progress(0)
     return sample, total, new
 
 
-def assign_stage(search: Search, centroids: SpanResult) -> Stage:
+def assign_stage(search: Search, centroids: SpanResult[int]) -> Stage[None]:
     records = len(search.corpus)
     # A shard sorts its members, which this keeps within an array's size.
-    per_record = max(search.vectors.dtype.itemsize, 8 * search.step.overlap * MEMBER.itemsize)
+    per_record = max(search.vectors.dtype.itemsize, 8 * search.settings.overlap * MEMBER.itemsize)
     return Stage(
         "semantic-assign",
-        [Extent(_made_with(search, centroids), "records", records, records * per_record)],
+        [Extent(_key_with(search, centroids), "records", records, records * per_record)],
         functools.partial(_assign, search, centroids),
-        search.batch_bytes,
+        batch_bytes=search.batch_bytes,
         largest_shard=8 * search.array_bytes,
         prefers_gpu=True,
     )
 
 
-def _assign(search: Search, piece: SpanResult, job: Job) -> list[Facts]:
+def _assign(search: Search, result: SpanResult[int], job: Job) -> list[None]:
     (span,) = job.spans
     centroids = None
-    if (count := piece.facts["clusters"]) > 1:
+    if (count := result.value) > 1:
         from ...kernels.vectors.kmeans import Centroids
 
-        stored = column(piece, "centroids", search.vectors.dtype).read(0, count)
+        stored = column(result, "centroids", search.vectors.dtype).read(0, count)
         centroids = Centroids(stored, search.tiling(job))
-    border = _BORDER * math.sqrt(2 - 2 * search.step.threshold) + 1e-5
+    border = _BORDER * math.sqrt(2 - 2 * search.settings.threshold) + 1e-5
     batches = []
     for records in search.candidates(span.start, span.stop, search.rows_at_once(job)):
         vectors = search.vectors.take(records)
         embedded = np.asarray(vectors.any(axis=1))
         if centroids:
-            clusters, cosines = centroids.nearest(vectors, search.step.overlap)
+            clusters, cosines = centroids.nearest(vectors, search.settings.overlap)
             joins = (cosines >= cosines[:, :1] - border) & embedded[:, None]
             batches.append((clusters << RECORD_BITS | records[:, None])[joins])
         else:
@@ -111,24 +113,26 @@ def _assign(search: Search, piece: SpanResult, job: Job) -> list[Facts]:
     keys.sort()
     with job.create("members") as sink:
         sink.write(keys)
-    return [{}]
+    return [None]
 
 
-def list_stage(search: Search, centroids: SpanResult) -> Stage:
-    size = len(search.corpus) * search.step.overlap * MEMBER.itemsize
+def list_stage(search: Search, centroids: SpanResult[int]) -> Stage[int]:
+    """Its value is the work of comparing within all clusters."""
+    size = len(search.corpus) * search.settings.overlap * MEMBER.itemsize
     return Stage(
         "semantic-list",
-        [Extent(_made_with(search, centroids), "all clusters", 1, size)],
-        functools.partial(_list, search.first_new, centroids.facts["clusters"]),
+        [Extent(_key_with(search, centroids), "all clusters", 1, size)],
+        functools.partial(_list, search.first_new, centroids.value),
+        int,
         search.array_bytes // 4,
         needs=lambda spans: assign_stage(search, centroids),
     )
 
 
-def _list(first_new: int, count: int, job: Job) -> list[Facts]:
+def _list(first_new: int, count: int, job: Job) -> list[int]:
     sizes, judged = np.zeros(count, np.int64), np.zeros(count, np.int64)
     with job.create("members") as sink:
-        for parts in merge([column(piece, "members", MEMBER) for piece in job.given], "key", job.batch_bytes):
+        for parts in merge([column(part, "members", MEMBER) for part in job.inputs], "key", job.batch_bytes):
             keys = np.sort(np.concatenate([part["key"] for part in parts]))
             owners, records = np.divmod(keys, 1 << RECORD_BITS)
             sizes += np.bincount(owners, minlength=count)
@@ -140,9 +144,9 @@ def _list(first_new: int, count: int, job: Job) -> list[Facts]:
     clusters["new"] = clusters["start"] + judged
     with job.create("clusters") as sink:
         sink.write(clusters.view(np.uint8))
-    return [{"work": int(work_in(clusters).sum())}]
+    return [int(work_in(clusters).sum())]
 
 
-def _made_with(search: Search, centroids: SpanResult) -> str:
-    """Centroids that were made again may differ in their last bits, and then nothing of the old ones fits."""
+def _key_with(search: Search, centroids: SpanResult[int]) -> str:
+    """A key that names the centroids too, since computing them again may change their last bits."""
     return search.work_key + centroids.files["centroids"].checksum[-16:]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ....infra.shards import Extent, Facts, Job, SpanResult, Stage, cache_key
+from ....infra.shards import Extent, Job, SpanResult, Stage, cache_key
 from ....infra.storage.arrays import Column, Rows
 from ...kernels.dedup.matching import UNSEARCHED
 from ...match.files import LINK
@@ -21,6 +21,8 @@ MOST_LINKS = 16
 # Fetching a vector takes as long as this many comparisons, and scanning a byte as long as this many.
 _FETCH = 1000
 _COMPARISONS_PER_BYTE = 24
+
+Run = tuple[int, int]  # The first row and the length of a part of the file `links` that is sorted by record.
 
 
 def work_in(clusters: np.ndarray) -> np.ndarray:
@@ -33,29 +35,25 @@ def _work_before(member: Any) -> Any:
     return member * (member - 1) // 2 + member * _FETCH
 
 
-def compare_stage(search: Search, listed: SpanResult) -> Stage:
-    work, key = listed.facts["work"], cache_key(search.work_key, listed.files["members"].checksum)
+def compare_stage(search: Search, listed: SpanResult[int]) -> Stage[list[Run]]:
+    work, key = listed.value, cache_key(search.work_key, listed.files["members"].checksum)
     return Stage(
         "semantic-compare",
         [Extent(key, "comparisons", work, work // _COMPARISONS_PER_BYTE)],
         functools.partial(_compare, search, listed),
+        list[Run],
         search.batch_bytes,
         prefers_gpu=True,
     )
 
 
-def link_columns(pieces: Sequence[SpanResult]) -> list[Column]:
-    """What these shards found, in runs that are each sorted by record."""
-    return [
-        Column(LINK, [Rows(piece.uri("links"), first, count)])
-        for piece in pieces
-        for first, count in piece.facts["runs"]
-    ]
+def link_columns(results: Sequence[SpanResult[list[Run]]]) -> list[Column]:
+    return [Column(LINK, [Rows(result.uri("links"), *run)]) for result in results for run in result.value]
 
 
-def _compare(search: Search, listed: SpanResult, job: Job) -> list[Facts]:
+def _compare(search: Search, listed: SpanResult[int], job: Job) -> list[list[Run]]:
     comparer = Comparer(search, Members(listed), job)
-    runs: list[tuple[int, int]] = []
+    runs: list[Run] = []
     held: list[np.ndarray] = []
     size = 0
     with job.create("links") as sink:
@@ -74,7 +72,7 @@ def _compare(search: Search, listed: SpanResult, job: Job) -> list[Facts]:
                     size = 0
         if held:
             flush()
-    return [{"runs": runs}]
+    return [runs]
 
 
 def _blocks(clusters: np.ndarray, job: Job, at_once: int) -> Iterator[tuple[int, int, int]]:
@@ -113,11 +111,11 @@ class Comparer:
         records = self.members.records(start, stop)
         before = range(int(self.members.clusters["start"][cluster]), start)
         links = self.earliest(records, before, MOST_LINKS, among_themselves=True)
-        # The last link of a record that has all it may have also says where its search ended.
+        # A record that reached the limit gets a further link, which says where its search was cut short.
         links = links[np.argsort(links["record"], kind="stable")]
         full = links["record"][MOST_LINKS - 1 :] == links["record"][: max(0, len(links) - MOST_LINKS + 1)]
         marks = links[MOST_LINKS - 1 :][full]
-        marks["slots"] = UNSEARCHED - cluster
+        marks["kind"], marks["cluster"] = UNSEARCHED, cluster
         return np.concatenate([links, marks])
 
     def earliest(
@@ -135,7 +133,7 @@ class Comparer:
         queries, wanted, found = take(records), np.full(len(records), most), [np.zeros(0, LINK)]
 
         def compare(others: np.ndarray, keys: np.ndarray) -> None:
-            before, threshold = np.searchsorted(others, records), self._search.step.threshold
+            before, threshold = np.searchsorted(others, records), self._search.settings.threshold
             query, key, cosines = earliest_similar(
                 queries, keys, before, wanted, threshold, self._tiling, lambda: self._job.progress(0)
             )

@@ -16,7 +16,7 @@ from ....infra.errors import InputError
 from ...kernels.vectors.tiles import free_memory
 from .model import Model
 from .vectors import unit_rows
-from .windows import Tokens, windows_of
+from .windows import TokenPlaces, windows_of
 
 # Attention is quadratic in a window's width, so models with a long context get no wider ones.
 _WIDEST_WINDOW = 512
@@ -77,16 +77,16 @@ class Encoder:
         affordable = free_memory(self._device) // (2 * _BYTES_PER_ACTIVATION * self.width)
         return min(max(affordable, _CPU_BATCH_TOKENS), _GPU_BATCH_TOKENS)
 
-    def _tokenize(self, text: str) -> Tokens:
+    def _tokenize(self, text: str) -> TokenPlaces:
         if not self._tokenizer:
-            return Tokens([found.span() for found in _ROUGH_TOKEN.finditer(text)])
+            return TokenPlaces([found.span() for found in _ROUGH_TOKEN.finditer(text)])
         # The model turns these on again whenever it tokenizes.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         places = encoding.offsets
         lost = (b - a for id, (a, b) in zip(encoding.ids, places, strict=True) if id == self._unknown)
-        return Tokens(places, sum(lost))
+        return TokenPlaces(places, sum(lost))
 
 
 @functools.lru_cache(maxsize=1)

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from ....infra.errors import DamagedSource, InputError
 from ....infra.formats.json import codec as json_codec
 from ....infra.formats.rejection import Rejection, excerpt
-from ....infra.shards import Extent, Facts, Job, Span, Stage, cache_key
-from ...read.sources import Readers, Source, guarded, unpack_stage
-from ...read.survey import first_samples
-from ...records.fields import columns_of, locate, value_at
-from ...records.texts import Text
-from .vectors import unit_rows
+from ....infra.shards import Job, Span
+from ...read.sources import Source, for_each_source
+from ...read.survey import field_names, first_samples, sampling_stage
+from ...records.fields import locate, value_at
+from ...records.record import Record
+from ...scan.corpus import Corpus
+from ...step import RunContext, ScanColumn
+from .vectors import VECTORS, Vectors, row_type, unit_rows
 
-FIELDS_SHOWN = 20
 _NO_NUMBER = str | bytes | list | dict | None
 
 
@@ -28,24 +30,24 @@ class ReadyVectors:
     field: str
     width: int
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return columns_of(self.field)
+    def column(self) -> ScanColumn:
+        return ScanColumn(VECTORS, [self.field, self.width], from_records=self._take)
 
-    def take(self, records: Sequence[Any], found: list[Text | Rejection]) -> np.ndarray:
-        """A row for each record. One whose vector cannot be used becomes a rejection in `found`."""
+    def stored(self, corpus: Corpus) -> Vectors:
+        return Vectors(corpus.column(VECTORS, row_type(self.width)), corpus.source_keys())
+
+    def _take(self, records: Sequence[Record]) -> np.ndarray:
+        """A row for each record. One whose vector cannot be used is rejected."""
         layout, values = struct.Struct(f"{self.width}d"), np.zeros((len(records), self.width))
-        for n, (record, text) in enumerate(zip(records, found, strict=True)):
-            if isinstance(text, Text):
-                with contextlib.suppress(struct.error, OverflowError):
-                    layout.pack_into(values.data, n * layout.size, *(_numbers(record, self.field) or ()))
-                    continue
+        for n, record in enumerate(records):
+            try:
+                layout.pack_into(values.data, n * layout.size, *(_numbers(record.fields, self.field) or ()))
+            except (struct.error, OverflowError):
                 values[n] = 0
         rows = unit_rows(values)
-        for n in np.flatnonzero(~rows.any(axis=1)).tolist():
-            if isinstance(text := found[n], Text):
-                reason = f"no embedding: {self.field} {self._fault(records[n])}"
-                found[n] = Rejection(excerpt(reason), excerpt(text.body))
+        for record in (records[n] for n in np.flatnonzero(~rows.any(axis=1)).tolist()):
+            reason = f"no embedding: {self.field} {self._fault(record.fields)}"
+            record.outcome = Rejection(excerpt(reason), excerpt(record.text))
         return rows
 
     def _fault(self, record: dict[str, Any]) -> str:
@@ -62,37 +64,34 @@ class ReadyVectors:
 
 def _numbers(record: dict[str, Any], field: str) -> list[Any] | None:
     value = value_at(record, field)
-    if isinstance(value, str):  # as a CSV cell holds it
+    if isinstance(value, str):  # A CSV cell holds it as JSON text.
         with contextlib.suppress(ValueError, RecursionError):
             value = json_codec.decode(value)
     return value if isinstance(value, list) else None
 
 
-def width_stage(sources: Sequence[Source], field: str) -> Stage:
-    """For each source, the commonest `width` among its first vectors, or else its `fields`."""
-    extents = [
-        Extent(cache_key(source.key, field), source.uri, 1, min(source.file.size, 1 << 20), source)
-        for source in sources
-    ]
-    return Stage(
-        "semantic-width",
-        extents,
-        functools.partial(_width, field),
-        needs=unpack_stage,
-        keep_after_publish=True,
-    )
+def find_ready_vectors(field: str, sources: Sequence[Source], context: RunContext) -> ReadyVectors:
+    """The first source that has vectors sets their length."""
+    for group in (sources[:1], sources[1:]):
+        stage = sampling_stage("semantic-width", group, field, functools.partial(_widths, field), int)
+        if width := next(filter(None, (result.value for result in context.run(stage))), None):
+            return ReadyVectors(field, width)
+    if names := field_names(sources, context.run):
+        raise InputError(
+            f"semantic.embedding_field: no source begins with a list of numbers in {field!r}. "
+            f"The fields are {', '.join(map(repr, names[:20]))}."
+        )
+    return ReadyVectors(field, 1)  # There are no records.
 
 
-def _width(field: str, job: Job) -> list[Facts]:
-    readers = Readers(job.given)
+def _widths(field: str, job: Job) -> list[int | DamagedSource]:
+    """For each source, the commonest length among its first vectors, or 0 if it has none."""
 
-    def width(span: Span) -> Facts:
-        names: dict[str, None] = {}
-        for sample in first_samples(span.extent.payload, readers, job):
+    def width(source: Source, span: Span) -> int:
+        for sample in first_samples(source, job):
             vectors = filter(None, (_numbers(record, field) for record in sample))
             if widths := Counter(len(vector) for vector in vectors if not isinstance(vector[0], _NO_NUMBER)):
-                return {"width": widths.most_common(1)[0][0]}
-            names |= dict.fromkeys(excerpt(name) for record in sample for name in record)
-        return {"fields": list(names)[:FIELDS_SHOWN]}
+                return widths.most_common(1)[0][0]
+        return 0
 
-    return [guarded(span, width) for span in job.spans]
+    return for_each_source(job, width)

@@ -1,22 +1,18 @@
 """What the stages that search for twins know and hand to each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ....infra.shards import Job, SpanResult, cache_key
 from ....infra.storage.arrays import Column
-from ...match.files import Duplicates, column, not_removed_mask
-from ...scan.corpus import Corpus, Fate
-from .step import Semantic
+from ...scan.corpus import Corpus
+from ...scan.decisions import Decisions, column
 
 if TYPE_CHECKING:
     from ...kernels.vectors.tiles import Tiling
-
-# Raise this when the same vectors would give other twins.
-VERSION = 1
 
 # A record's place in a cluster. Sorted by key, these list each cluster in input order.
 MEMBER = np.dtype([("key", "<i8")])
@@ -25,16 +21,21 @@ RECORD_BITS = 40
 CLUSTER = np.dtype([("start", "<i8"), ("new", "<i8"), ("stop", "<i8")])
 
 
+class Settings(NamedTuple):
+    threshold: float
+    clusters: int | None
+    overlap: int
+
+
 @dataclass(frozen=True)
 class Search:
-    step: Semantic
+    settings: Settings
     corpus: Corpus
-    earlier: Sequence[Duplicates]  # what earlier steps removed takes no part
     vectors: Column
-    key: str  # names the verdicts
+    key: str  # It names the decisions.
     array_bytes: int
-    # When sources were appended: the verdicts on the records before `first_new`, which stand.
-    settled: Duplicates | None = None
+    # When sources were appended: the decisions on the records before `first_new`, which stand.
+    settled: Decisions | None = None
     first_new: int = 0
 
     @property
@@ -56,23 +57,16 @@ class Search:
 
     def candidates(self, start: int, stop: int, at_once: int) -> Iterator[np.ndarray]:
         """Batches of the records that nothing has removed so far."""
-        removals = [*self.earlier, *filter(None, [self.settled])]
-        for first in range(start, stop, at_once):
-            last = min(first + at_once, stop)
-            alive = self.corpus.records.read(first, last)["fate"] == Fate.ALIVE
-            yield first + np.flatnonzero(alive & not_removed_mask(removals, first, last))
-
-
-def verdict_key(step: Semantic, source_keys: Sequence[str]) -> str:
-    return cache_key(VERSION, step.threshold, step.clusters, step.overlap, source_keys)
+        corpus = self.corpus.after(self.settled)
+        return (corpus.kept(first, min(first + at_once, stop)) for first in range(start, stop, at_once))
 
 
 class Members:
     """The result of the `list` stage."""
 
-    def __init__(self, piece: SpanResult) -> None:
-        self.clusters = column(piece, "clusters", CLUSTER).read(0, piece.files["clusters"].size)
-        self._members = column(piece, "members", MEMBER)
+    def __init__(self, listed: SpanResult[int]) -> None:
+        self.clusters = column(listed, "clusters", CLUSTER).read(0, listed.files["clusters"].size)
+        self._members = column(listed, "members", MEMBER)
 
     def records(self, start: int, stop: int) -> np.ndarray:
         return self._members.read(start, stop)["key"] & (1 << RECORD_BITS) - 1

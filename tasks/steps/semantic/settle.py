@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ....infra.shards import Extent, Facts, Job, SpanResult, Stage
-from ...kernels.dedup.matching import UNSEARCHED
-from ...match.files import DUPLICATE, column
-from ...match.settle import Removed, in_input_order, store
+from ....infra.shards import Job, SpanResult, Stage
+from ...kernels.dedup.matching import SIMILAR, UNSEARCHED
+from ...match.settle import KeepFirst, in_input_order, store
+from ...scan.decisions import REMOVAL, Decided, DecisionWriter, column
 from .compare import Comparer, compare_stage, link_columns
 from .search import Members, Search
 
@@ -23,99 +23,104 @@ _LINKS_AHEAD = 1 << 17
 _MEMBERS_AHEAD = 2048
 
 
-def verdicts_stage(key: str) -> Stage:
-    """For finding verdicts in the cache. It has no work."""
-    return Stage(
-        "semantic-settle", [Extent(key, "all records", 1, 1)], lambda job: [], keep_after_publish=True
-    )
-
-
-def settle_stage(search: Search, listed: SpanResult) -> Stage:
-    return Stage(
+def settle_stage(search: Search, listed: SpanResult[int]) -> Stage[Decided]:
+    return search.corpus.decision_stage(
         "semantic-settle",
-        [Extent(search.key, "all records", 1, len(search.corpus))],
+        search.key,
         functools.partial(_settle, search, listed),
-        search.batch_bytes,
+        len(search.corpus),
+        batch_bytes=search.batch_bytes,
         needs=lambda spans: compare_stage(search, listed),
-        keep_after_publish=True,
     )
 
 
-def _settle(search: Search, listed: SpanResult, job: Job) -> list[Facts]:
+def _settle(search: Search, listed: SpanResult[int], job: Job, writer: DecisionWriter) -> None:
     def duplicates() -> Iterator[np.ndarray]:
         if search.settled:
-            settled = column(search.settled.piece, "duplicates", DUPLICATE)
-            at_once = max(1, job.batch_bytes // 4 // DUPLICATE.itemsize)
+            settled = column(search.settled.result, "removals", REMOVAL)
+            at_once = max(1, job.batch_bytes // 4 // REMOVAL.itemsize)
             yield from (settled.read(first, first + at_once) for first in range(0, len(settled), at_once))
-        walk = _Walk(search, Members(listed), job)
-        for links in in_input_order(link_columns(job.given), job.batch_bytes // 2):
-            yield from walk.judge(links)
+        settler = _ClusterSettler(search, Members(listed), job)
+        yield from map(settler.settle, in_input_order(link_columns(job.inputs), job.batch_bytes // 2))
 
-    return [store(duplicates(), search.corpus, job) | {"capped": None}]
+    store(duplicates(), len(search.corpus), job, writer)
 
 
-class _Walk:
+class _ClusterSettler:
     def __init__(self, search: Search, members: Members, job: Job) -> None:
         self._search, self._members, self._job = search, members, job
-        self._removed = Removed(len(search.corpus))
+        self._rule = KeepFirst(len(search.corpus))
 
     @functools.cached_property
     def _comparer(self) -> Comparer:
         return Comparer(self._search, self._members, self._job)
 
-    def judge(self, links: np.ndarray) -> Iterator[np.ndarray]:
-        records, others, scores, slots = fields = [
-            links[name].copy() for name in ("record", "other", "score", "slots")
-        ]
+    def settle(self, links: np.ndarray) -> np.ndarray:
+        records, others, scores, kinds, _ = arrays = KeepFirst.arrays(links)
         found, done = [], 0
         while True:
-            duplicates, walked = self._removed.walk([field[done:] for field in fields])
+            duplicates, used = self._rule.apply([array[done:] for array in arrays])
             found.append(duplicates)
-            if (done := done + walked) == len(links):
-                break
+            if (done := done + used) == len(links):
+                return np.concatenate(found)
             ahead = slice(
                 done, max(done + _LINKS_AHEAD, int(np.searchsorted(records, records[done], "right")))
             )
-            self._search_on(records[ahead], others[ahead], scores[ahead], slots[ahead])
-        yield np.concatenate(found)
+            self._search_on(*(array[ahead] for array in (records, others, scores, kinds, links["cluster"])))
 
     def _search_on(
-        self, records: np.ndarray, others: np.ndarray, scores: np.ndarray, slots: np.ndarray
+        self,
+        records: np.ndarray,
+        others: np.ndarray,
+        scores: np.ndarray,
+        kinds: np.ndarray,
+        clusters: np.ndarray,
     ) -> None:
         """Finish one of the first record's searches, and advance others in the same cluster, in place."""
-        record, members = int(records[0]), self._members
-        # Every record before this one has been judged, so a link to a kept one dooms a later record.
-        links_to_kept = np.flatnonzero((slots == 0) & (others < record) & ~self._removed.holds(others))
-        waiting = self._waiting(records, others, slots, links_to_kept)
-        cluster, doomed = UNSEARCHED - int(slots[waiting[0]]), records[links_to_kept]
+        record, members, was_removed = int(records[0]), self._members, self._rule.was_removed
+        # Every record before this one is settled, so a record with a link to a kept one will be removed.
+        links_to_kept = np.flatnonzero((kinds == SIMILAR) & (others < record) & ~was_removed(others))
+        waiting = self._waiting(
+            records, others, np.where(kinds == UNSEARCHED, clusters, np.int32(-1)), links_to_kept
+        )
+        cluster, to_be_removed = int(clusters[waiting[0]]), records[links_to_kept]
 
-        # The search runs ahead of the walk too, or it would have to be taken up again for each kept record.
+        # The search runs ahead of the rule, or it would have to be taken up again for each kept record.
         start, last = members.place(cluster, int(others[waiting].min()) + 1), int(records[waiting[-1]])
         stop = min(members.place(cluster, last), members.place(cluster, record) + _MEMBERS_AHEAD)
         similar = self._comparer.earliest(
             records[waiting],
             range(start, stop),
             1,
-            admit=lambda found: found[~self._removed.holds(found) & ~np.isin(found, doomed)],
+            admit=lambda found: found[~was_removed(found) & ~np.isin(found, to_be_removed)],
         )
         unsearched = np.minimum(records[waiting], members.records(stop, stop + 1)[0])
         which = np.searchsorted(records[waiting], similar["record"])
-        unsearched[which] = similar["other"]  # whether that one is kept may not be known yet
+        unsearched[which] = similar["other"]  # Whether that one is kept may not be known yet.
         others[waiting] = np.maximum(others[waiting], unsearched - 1)
         kept = similar["other"] < record
         linked = waiting[which[kept]]
-        others[linked], scores[linked], slots[linked] = similar["other"][kept], similar["score"][kept], 0
+        others[linked], scores[linked], kinds[linked] = (
+            similar["other"][kept],
+            similar["score"][kept],
+            SIMILAR,
+        )
         self._job.progress(0)
 
     def _waiting(
-        self, records: np.ndarray, others: np.ndarray, slots: np.ndarray, links_to_kept: np.ndarray
+        self, records: np.ndarray, others: np.ndarray, clusters: np.ndarray, links_to_kept: np.ndarray
     ) -> np.ndarray:
-        """The link of the first record whose search is furthest behind, and the next ones of its cluster."""
+        """The first record's link whose search is furthest behind, and the next such links of its cluster.
+
+        `clusters` is -1 for the links that are not UNSEARCHED.
+        """
         record = records[0]
-        own = np.flatnonzero(slots[: np.searchsorted(records, record, "right")] <= UNSEARCHED)
+        own = np.flatnonzero(clusters[: np.searchsorted(records, record, "right")] >= 0)
         link = own[np.argmin(others[own])]
-        # One that is much further behind would have all the others search again what they have searched.
-        marks = np.flatnonzero((slots == slots[link]) & (record - others <= 2 * (record - others[link])))
+        # A search that is much further behind is left out, or all the others would repeat their work.
+        marks = np.flatnonzero(
+            (clusters == clusters[link]) & (record - others <= 2 * (record - others[link]))
+        )
         twins = records[marks]
         which = np.searchsorted(twins, records[links_to_kept]).clip(max=len(marks) - 1)
         known = twins[which] == records[links_to_kept]

@@ -3,15 +3,23 @@
 import importlib.metadata
 import importlib.util
 import sys
-from typing import ClassVar
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from ....infra.errors import InputError
 from ....infra.sizes import MB
-from ...step import Step
-from .model import INSTALL, find_model
+from ...step import CorpusStep, Needs, RunContext, ScanColumn
+from .model import INSTALL, Model, find_model
 
+if TYPE_CHECKING:
+    from ...read.sources import Source
+    from ...scan.corpus import Corpus
+    from ...scan.decisions import Decisions
+
+_VECTOR_BYTES = 4 * 384  # Those of the default model, for the disk estimate.
 _CPU_TORCH = 220 * MB
 _CUDA_TORCH = 500 * MB
 _TRANSFORMERS = 350 * MB
@@ -19,11 +27,13 @@ _TRANSFORMERS = 350 * MB
 _EMBEDDING_EFFORT = 64
 
 
-class Semantic(Step):
+class Semantic(CorpusStep):
     """Remove records that mean nearly the same as an earlier one."""
 
     name = "semantic"
-    reason: ClassVar[str] = "similar meaning"
+    caller_options = ("threshold", "clusters")
+    finds_duplicates = "similar"
+    gpu = "preferred"
 
     threshold: float = Field(0.95, gt=0, le=1, description="The cosine similarity that makes a duplicate.")
     model: str = Field(
@@ -42,14 +52,45 @@ class Semantic(Step):
     )
     windows: int = Field(8, ge=2, le=256, description="The most parts of a long text that the model sees.")
 
-    def resident(self) -> int:
-        """Called before any work, so this is also where a missing extra or model is refused."""
+    def reads(self) -> Sequence[str]:
+        return [self.embedding_field] if self.embedding_field else []
+
+    def needs(self) -> Needs:
         for package in ["torch"] if self.embedding_field else ["torch", "sentence_transformers"]:
             if importlib.util.find_spec(package) is None:
                 raise InputError(f"The semantic step needs {package}, which is not installed. {INSTALL}")
         cpu_only = sys.platform != "linux" or importlib.metadata.version("torch").endswith("+cpu")
         torch = _CPU_TORCH if cpu_only else _CUDA_TORCH
-        return torch if self.embedding_field else torch + _TRANSFORMERS + find_model(self.model).size
+        if self.embedding_field:
+            return Needs(torch, disk_per_record=_VECTOR_BYTES)
+        return Needs(torch + _TRANSFORMERS + self._model.size, _EMBEDDING_EFFORT, _VECTOR_BYTES)
 
-    def effort(self) -> int:
-        return 1 if self.embedding_field else _EMBEDDING_EFFORT
+    def check_gpu(self, device: str) -> dict[str, bool]:
+        from .gpu_checks import kmeans_agrees, tiles_agree
+
+        return {"similarity": tiles_agree(device), "k-means": kmeans_agrees(device)}
+
+    def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
+        from .ready import find_ready_vectors
+
+        return (
+            [find_ready_vectors(self.embedding_field, sources, context).column()]
+            if self.embedding_field
+            else []
+        )
+
+    def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
+        from .embed import embed
+        from .ready import find_ready_vectors
+        from .search import Settings
+        from .stages import find_similar
+
+        if self.embedding_field:
+            vectors = find_ready_vectors(self.embedding_field, corpus.sources, context).stored(corpus)
+        else:
+            vectors = embed(corpus, self._model, self.windows, context)
+        return find_similar(corpus, vectors, Settings(self.threshold, self.clusters, self.overlap), context)
+
+    @cached_property
+    def _model(self) -> Model:
+        return find_model(self.model)

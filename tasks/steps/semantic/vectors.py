@@ -1,8 +1,17 @@
 """Stored vectors: a float32 row of length 1 for each record, or zeros for one that takes no part."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-VECTORS = "vectors"  # their file, among the results of the scan or of `embed`
+from ....infra.storage.arrays import Column
+
+VECTORS = "vectors"  # Their file, among the results of the scan or of `embed`.
+
+
+class Vectors(NamedTuple):
+    column: Column
+    keys: list[str]  # Names each source's vectors and which of them take part, whatever sources follow.
 
 
 def row_type(width: int) -> np.dtype:

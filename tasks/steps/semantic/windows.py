@@ -10,7 +10,7 @@ _MOST_UNKNOWN = 0.25
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenPlaces:
     places: Sequence[tuple[int, int]]  # each token's first character, and the one after its last
     unknown: int = 0  # characters that the vocabulary lacks
 
@@ -21,7 +21,7 @@ class Window:
     tokens: int
 
 
-def windows_of(text: str, tokenize: Callable[[str], Tokens], width: int, most: int) -> list[Window]:
+def windows_of(text: str, tokenize: Callable[[str], TokenPlaces], width: int, most: int) -> list[Window]:
     """At most `most` windows of at most `width` tokens; none for a text that the model cannot read.
 
     Only `most * width * _CHARACTERS_PER_TOKEN` characters are ever tokenized.

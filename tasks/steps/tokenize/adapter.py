@@ -1,4 +1,4 @@
-"""The two generations of the `tokenizers` library behind one face: no padding, no truncation, one thread."""
+"""One interface to both generations of `tokenizers`, with no padding, no truncation and one thread."""
 
 import array
 import contextlib

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# In characters. None follows the budget, or the ids beside a forced cut would.
+# These are in characters. They are fixed, or the ids beside a forced cut would depend on the budget.
 PIECE = 1 << 17
 LONGEST = 1 << 18  # a piece may grow to this in search of a cut
 CONTEXT = 256

@@ -3,8 +3,8 @@
 import functools
 import itertools
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,16 @@ from .spec import TokenizerSpec
 from .templates import ChatTemplate
 
 _NONE = np.empty(0, np.int64)
+
+
+@dataclass
+class TokenCounts:
+    tokens: int = 0
+    forced_cuts: int = 0
+    refused_chats: int = 0
+
+    def __add__(self, other: "TokenCounts") -> "TokenCounts":
+        return TokenCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 class Encoder:
@@ -39,7 +49,7 @@ class Encoder:
         self._template = ChatTemplate(spec) if spec.templates else None
 
     def encode(
-        self, documents: Sequence[str | Chat], counts: Counter[str]
+        self, documents: Sequence[str | Chat], counts: TokenCounts
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Runs of ids, each with the lengths of the sequences that end in it. Trouble goes in `counts`."""
         given: Sequence[Any] = documents
@@ -60,31 +70,31 @@ class Encoder:
         ids = np.concatenate([part for one in open_ended for part in (one, self._after[-1:])])
         return ids, np.array([len(one) + 1 for one in open_ended])
 
-    def _alone(self, document: str | Chat, counts: Counter[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _alone(self, document: str | Chat, counts: TokenCounts) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         length = 0
         for ids in self._runs(document, counts):
             length += len(ids)
             yield ids, _NONE
         yield _NONE, np.array([length])
 
-    def _runs(self, document: str | Chat, counts: Counter[str]) -> Iterator[np.ndarray]:
+    def _runs(self, document: str | Chat, counts: TokenCounts) -> Iterator[np.ndarray]:
         if isinstance(document, Chat):
             if self._template and (texts := self._template.render(document)) is not None:
                 for text in texts:
                     yield from self._pieces(text, True, counts)
                 yield self._after[-1:]
                 return
-            counts["refused_chats"] += 1
+            counts.refused_chats += 1
             document = document.plain()
         yield self._before
         yield from map(self._without_eos, self._pieces(document, False, counts))
         yield self._after
 
-    def _pieces(self, text: str, markup: bool, counts: Counter[str]) -> Iterator[np.ndarray]:
+    def _pieces(self, text: str, markup: bool, counts: TokenCounts) -> Iterator[np.ndarray]:
         for ids, forced in cutting.encode_in_pieces(
             text, functools.partial(self._adapter.encode, markup=markup)
         ):
-            counts["forced_cuts"] += forced
+            counts.forced_cuts += forced
             yield ids
 
     def _without_eos(self, ids: np.ndarray) -> np.ndarray:

@@ -6,8 +6,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +15,7 @@ import msgspec
 from ....infra.errors import InputError
 from ....infra.output.manifest import TokenizerEntry
 from ....infra.output.token_files import id_type
-from ....infra.shards import SpanResult, cache_key
+from ....infra.shards import cache_key
 from ....infra.sizes import MB
 from .fetch import MAIN, fetch
 
@@ -50,7 +49,7 @@ class _File(msgspec.Struct):
 @dataclass(frozen=True)
 class TokenizerSpec:
     entry: TokenizerEntry
-    packed: bytes = field(repr=False)  # tokenizer.json: workers need neither the hub nor the driver's disk
+    packed: bytes = field(repr=False)  # This is tokenizer.json, so that workers need not fetch it.
     special_tokens: tuple[str, ...]
     templates: dict[str, str]  # for chats, by name
     named_tokens: dict[str, str]  # such as bos_token, for the templates
@@ -63,30 +62,10 @@ class TokenizerSpec:
     def __hash__(self) -> int:
         return hash(self.key)
 
-    def describe(self, tokenized: Sequence[SpanResult], warn: Callable[[str], None]) -> TokenizerEntry:
-        counts = Counter[str]()
-        for piece in tokenized:
-            counts.update(piece.facts)
-        if count := counts["forced_cuts"]:
-            warn(f"tokenize: {count:,} cuts in long texts were forced, so the ids beside them may differ")
-        if count := counts["refused_chats"]:
-            warn(f"tokenize: the chat template failed on {count:,} chats, which got the plain form")
-        return self.entry.model_copy(update=counts)
-
 
 def read_spec(name: str, eos: str | None) -> TokenizerSpec:
+    """Fetch and check a tokenizer, without building it."""
     files = fetch(name)
-    digests = tuple((file, hashlib.sha256(content).hexdigest()) for file, content in files.items())
-    if (key := (name, eos, digests)) not in _latest:
-        _latest.clear()
-        _latest[key] = _parse(name, eos, files)
-    return _latest[key]
-
-
-_latest: dict[object, TokenizerSpec] = {}  # a run asks more than once
-
-
-def _parse(name: str, eos: str | None, files: dict[str, bytes]) -> TokenizerSpec:
     try:
         file = msgspec.json.decode(files[MAIN], type=_File)
     except ValueError as error:

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ....infra import storage
-from ....infra.formats.tables import values as columns
-from ....infra.formats.tables.files import open_table
 from ....infra.formats.tables.reader import TableReader
 from ....infra.output import token_files
-from ....infra.output.folder import published_name
+from ....infra.output.folder import name_hash, published_name, start_of
 from ....infra.output.offsets import IndexedLines
-from ....infra.shards import Extent, Facts, Job, Span, SpanResult, Stage, cache_key
+from ....infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ...records.texts import TextFields, find_fields
+from ...write.parts import Written
 from .documents import Chat, document_of, documents_of, unpadded
-from .encoder import encoder_for
+from .encoder import TokenCounts, encoder_for
 from .spec import TokenizerSpec
 
 # Raise this when the same records and tokenizer would give other ids.
@@ -28,14 +27,15 @@ class _Origin(NamedTuple):
     """What tokenizing must know of a record's source."""
 
     fields: TextFields | None
+    wanted_fields: tuple[str, ...]
     tabular: bool
 
 
 @dataclass(frozen=True)
 class DataFile:
-    path: str  # as published
-    places: dict[str, tuple[str, str]]  # for `data` and `offsets`: where each was built, and where it goes
-    runs: list[tuple[int, _Origin]]  # so many records of this origin, one run after another
+    path: str  # As it is published.
+    places: dict[str, tuple[str, str]]  # Where `data` and `offsets` were built, and where they are published.
+    runs: list[tuple[int, _Origin]]  # Its records in order, as runs that have one origin.
 
     def locate(self, name: str) -> str:
         built, published = self.places[name]
@@ -48,116 +48,120 @@ class DataFile:
         if "offsets" in self.places:
             records, format = sum(count for count, _ in self.runs), self.path.partition(".")[2]
             return IndexedLines(uri, self.locate("offsets"), records, format).read(start, stop, batch_bytes)
-        with open_table(uri) as table:
-            others = [field.name for field in table.schema if columns.holds_others(field)]
-        batches = TableReader(uri).read(
-            start, stop, batch_bytes, [*fields.columns, *others] if fields else None
-        )
+        batches = TableReader(uri).read(start, stop, batch_bytes, fields.columns if fields else None)
         return ((batch.records, batch.size) for batch in batches)
 
 
+@dataclass(frozen=True)
+class Tokenized:
+    ids_start: int  # Where this span's bytes start in the shard's files.
+    lengths_start: int
+    counts: TokenCounts
+
+
 def tokens_stage(
-    spec: TokenizerSpec, written: Sequence[SpanResult], output: str, text_fields: Sequence[str]
-) -> Stage:
+    spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str
+) -> Stage[TokenCounts]:
     """A pair for each data file among the results of `write`. Only the pairs outlast the run."""
     files: dict[str, DataFile] = {}
     sizes = Counter[str]()
-    for piece in written:
-        if not (kept := piece.facts.get("kept")):
+    for result in written:
+        if not (kept := result.value.fates.get("kept")):
             continue
         paths: dict[str, str] = {
-            name: piece.files[name].published or "" for name in ("data", "offsets") if name in piece.files
+            name: result.files[name].published or "" for name in ("data", "offsets") if name in result.files
         }
-        places = {name: (piece.uri(name), storage.join(output, path)) for name, path in paths.items()}
+        places = {name: (result.uri(name), storage.join(output, path)) for name, path in paths.items()}
         file = files.setdefault(paths["data"], DataFile(paths["data"], places, []))
-        source = piece.span.extent.payload
-        origin = _Origin(source.fields, source.format.tabular)
+        source = result.span.extent.payload
+        origin = _Origin(source.fields, source.wanted_fields, source.format.tabular)
         before = file.runs.pop()[0] if file.runs and file.runs[-1][1] == origin else 0
         file.runs.append((before + kept, origin))
-        sizes[file.path] += piece.span.size * kept // (piece.span.stop - piece.span.start) + 1
-    extents = [
-        Extent(cache_key(_ALGORITHM, path, file.runs, text_fields, spec.key), path, 1, sizes[path], file)
-        for path, file in files.items()
-    ]
+        sizes[file.path] += result.span.size * kept // (result.span.stop - result.span.start) + 1
+
+    def key(file: DataFile) -> str:
+        runs = [
+            [n, fields.cache_data if fields else None, wanted, tabular]
+            for n, (fields, wanted, tabular) in file.runs
+        ]
+        return cache_key(_ALGORITHM, file.path, runs, spec.key)
+
     return Stage(
         "join",
-        extents,
+        [Extent(key(file), path, 1, sizes[path], file) for path, file in files.items()],
         functools.partial(_join, spec.entry.dtype),
-        # A shard for each pair: one whose files had partly been retired could not be reused at all.
+        TokenCounts,
+        # Each pair has a shard of its own, since a shard cannot be reused once any of its files is deleted.
         largest_shard=1,
-        needs=functools.partial(_tokenize_stage, _Tokenize(spec, text_fields)),
+        needs=functools.partial(_tokenize_stage, spec),
         keep_after_publish=True,
     )
 
 
-@dataclass(frozen=True)
-class _Tokenize:
-    spec: TokenizerSpec
-    text_fields: Sequence[str]
-
-    def __call__(self, job: Job) -> list[Facts]:
-        encoder, dtype, facts = encoder_for(self.spec), token_files.stored(self.spec.entry.dtype), []
-        with job.create("ids") as ids_file, job.create("lengths") as lengths_file:
-            for span in job.spans:
-                counts, starts = Counter[str](), {"ids": ids_file.size, "lengths": lengths_file.size}
-                for documents, size in self._documents(span, job.batch_bytes):
-                    for ids, lengths in encoder.encode(documents, counts):
-                        ids_file.write(ids.astype(dtype, copy=False))
-                        lengths_file.write(lengths.astype(token_files.LENGTH))
-                        counts["tokens"] += len(ids)
-                        job.progress(0)
-                    job.progress(size)
-                    del documents  # so that two huge ones are never held together
-                facts.append({**starts, "counts": dict(counts)})
-        return facts
-
-    def _documents(self, span: Span, batch_bytes: int) -> Iterator[tuple[list[str | Chat], int]]:
-        file: DataFile = span.extent.payload
-        end = 0
-        for count, (fields, tabular) in file.runs:
-            start, stop, end = max(end, span.start), min(end + count, span.stop), end + count
-            for records, size in file.read(start, stop, fields, batch_bytes) if start < stop else ():
-                documents = documents_of(records, fields) if fields else list(map(self._unsurveyed, records))
-                yield list(map(unpadded, documents)) if tabular else documents, size
-                records.clear()
-                del documents
-
-    def _unsurveyed(self, record: dict[str, Any]) -> str | Chat:
-        """For a source whose first records were too large or too broken to show where its text is."""
-        return document_of(record, find_fields("data/", [record], self.text_fields))
-
-
-def _tokenize_stage(work: _Tokenize, wanted: Sequence[Span]) -> Stage:
+def _tokenize_stage(spec: TokenizerSpec, wanted: Sequence[Span]) -> Stage[Tokenized]:
     extents = [
         replace(span.extent, length=sum(count for count, _ in span.extent.payload.runs)) for span in wanted
     ]
     # The older library holds about 50 bytes for each byte of a batch.
-    return Stage("tokenize", extents, work, batch_bytes=1 << 20)
+    return Stage("tokenize", extents, functools.partial(_tokenize, spec), Tokenized, batch_bytes=1 << 20)
 
 
-def _join(dtype: str, job: Job) -> list[Facts]:
+def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
+    encoder, dtype, values = encoder_for(spec), token_files.stored(spec.entry.dtype), []
+    with job.create("ids") as ids_file, job.create("lengths") as lengths_file:
+        for span in job.spans:
+            values.append(Tokenized(ids_file.size, lengths_file.size, counts := TokenCounts()))
+            for documents, size in _documents(span, job.batch_bytes):
+                for ids, lengths in encoder.encode(documents, counts):
+                    ids_file.write(ids.astype(dtype, copy=False))
+                    lengths_file.write(lengths.astype(token_files.LENGTH))
+                    counts.tokens += len(ids)
+                    job.progress(0)
+                job.progress(size)
+                del documents  # Two huge ones must never be held together.
+    return values
+
+
+def _documents(span: Span, batch_bytes: int) -> Iterator[tuple[list[str | Chat], int]]:
+    file: DataFile = span.extent.payload
+    end = 0
+    for count, (fields, wanted, tabular) in file.runs:
+        start, stop, end = max(end, span.start), min(end + count, span.stop), end + count
+        for records, size in file.read(start, stop, fields, batch_bytes) if start < stop else ():
+            if fields:
+                documents = documents_of(records, fields)
+            else:
+                documents = [
+                    document_of(record, find_fields("data/", [record], wanted)) for record in records
+                ]
+            yield list(map(unpadded, documents)) if tabular else documents, size
+            records.clear()
+            del documents
+
+
+def _join(dtype: str, job: Job) -> list[TokenCounts]:
     (span,) = job.spans
-    pieces = [piece for piece in job.given if piece.span.extent.key == span.extent.key]
-    records, counts = pieces[-1].span.stop, Counter[str]()
+    parts: list[SpanResult[Tokenized]] = [
+        part for part in job.inputs if part.span.extent.key == span.extent.key
+    ]
+    records = parts[-1].span.stop
     with job.create("bin", durable=True) as ids:
-        for piece in pieces:
-            counts.update(piece.facts["counts"])
-            start = piece.facts["ids"]
-            stop = start + piece.facts["counts"]["tokens"] * token_files.stored(dtype).itemsize
-            for at in range(start, stop, _COPIED):
-                ids.write(storage.read_ranges(piece.uri("ids"), [at], [min(at + _COPIED, stop)])[0])
+        for part in parts:
+            stop = part.value.ids_start + part.value.counts.tokens * token_files.stored(dtype).itemsize
+            for at in range(part.value.ids_start, stop, _COPIED):
+                ids.write(storage.read_ranges(part.uri("ids"), [at], [min(at + _COPIED, stop)])[0])
                 job.progress(0)
 
     def lengths() -> Iterator[Any]:
-        for piece in pieces:
-            count = piece.span.stop - piece.span.start
-            yield from token_files.read_lengths(piece.uri("lengths"), count, piece.facts["lengths"])
+        for part in parts:
+            count = part.span.stop - part.span.start
+            yield from token_files.read_lengths(part.uri("lengths"), count, part.value.lengths_start)
 
     with job.create("idx", durable=True) as index:
         token_files.write_index(index, dtype, records, lengths, "megatron")
-    # The two share a name, as Megatron wants, and it starts like their data file's.
-    source, record = map(int, span.extent.payload.path.partition("/")[2].split("-")[:2])
+    # Megatron wants the two to share a name. It starts like that of their data file.
+    checksum = f"both:{name_hash(ids.checksum, index.checksum)}"
     for suffix in ("bin", "idx"):
-        name = published_name(source, record, f"both:{cache_key(ids.checksum, index.checksum)}", suffix)
+        name = published_name(*start_of(span.extent.payload.path), checksum, suffix)
         job.files[suffix] = replace(job.files[suffix], published=f"tokens/{name}", records=records)
-    return [dict(counts)]
+    return [sum((part.value.counts for part in parts), TokenCounts())]

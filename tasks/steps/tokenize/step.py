@@ -1,30 +1,30 @@
 """The `tokenize` step: a Megatron pair of token files for each data file."""
 
-import os
+from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
-from ...step import Step
+from ....infra.options import Location
+from ....infra.shards import SpanResult
+from ...step import CorpusStep, ExtraFiles, Needs, RunContext
 
 if TYPE_CHECKING:
+    from ...write.parts import Written
     from .spec import TokenizerSpec
 
 
-class Tokenize(Step):
+class Tokenize(CorpusStep):
     """Write the token ids of every kept record."""
 
     name = "tokenize"
+    caller_options = ("eos",)
 
-    tokenizer: str = Field(min_length=1, description="A name on the hub, a tokenizer.json, or its folder.")
+    tokenizer: Location = Field(description="A name on the hub, a tokenizer.json, or its folder.")
     eos: str | None = Field(
         None, min_length=1, description="The token that ends a document. Default: the tokenizer's own."
     )
-
-    @field_validator("tokenizer", mode="before")
-    @classmethod
-    def _path_as_text(cls, given: Any) -> Any:
-        return os.fspath(given) if isinstance(given, os.PathLike) else given
 
     @field_validator("eos", mode="before")
     @classmethod
@@ -32,11 +32,28 @@ class Tokenize(Step):
         """YAML reads `[SEP]` as a list."""
         return f"[{given[0]}]" if isinstance(given, list) and len(given) == 1 else given
 
+    @cached_property
     def spec(self) -> "TokenizerSpec":
-        """Fetch and check the tokenizer, without building it."""
         from .spec import read_spec
 
         return read_spec(self.tokenizer, self.eos)
 
-    def resident(self) -> int:
-        return self.spec().resident
+    def removes(self) -> bool:
+        return False
+
+    def needs(self) -> Needs:
+        return Needs(self.spec.resident, disk_per_byte=1.5)  # The ids are stored twice until they are joined.
+
+    def after_write(self, written: Sequence[SpanResult["Written"]], context: RunContext) -> ExtraFiles:
+        from .encoder import TokenCounts
+        from .stages import tokens_stage
+
+        results = context.run(tokens_stage(self.spec, written, context.output.uri))
+        entry = self.spec.entry.model_copy(update=vars(sum((r.value for r in results), TokenCounts())))
+        if count := entry.forced_cuts:
+            context.warn(
+                f"tokenize: {count:,} cuts in long texts were forced, so the ids beside them may differ"
+            )
+        if count := entry.refused_chats:
+            context.warn(f"tokenize: the chat template failed on {count:,} chats, which got the plain form")
+        return ExtraFiles(results, {"tokenizer": entry})

@@ -12,7 +12,7 @@ from .adapter import without_surrogates
 from .documents import Chat
 from .spec import TokenizerSpec
 
-# Put inside a special token that a message spells. A surrogate, because no message has any left.
+# This is put inside a special token that a message spells out. Messages have no surrogates left by then.
 _BREAK = "\udfff"
 # These tags only mark what the assistant says.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
@@ -46,8 +46,8 @@ class ChatTemplate:
         try:
             tools = json.loads(tools) if isinstance(tools, str) else tools
             text = self._template("tool_use" if tools else "default").render(
-                messages=self._defused(chat.messages),
-                tools=self._defused(tools or None),
+                messages=self._with_breaks(chat.messages),
+                tools=self._with_breaks(tools or None),
                 documents=None,
                 add_generation_prompt=False,
                 **self._spec.named_tokens,
@@ -70,11 +70,11 @@ class ChatTemplate:
             self._compiled[name] = self._jinja.from_string(source)
         return self._compiled[name]
 
-    def _defused(self, value: Any) -> Any:
+    def _with_breaks(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._special.sub(
                 lambda found: found[0][0] + _BREAK + found[0][1:], without_surrogates(value)
             )
         if isinstance(value, dict):
-            return {self._defused(key): self._defused(item) for key, item in value.items()}
-        return list(map(self._defused, value)) if isinstance(value, list) else value
+            return {self._with_breaks(key): self._with_breaks(item) for key, item in value.items()}
+        return list(map(self._with_breaks, value)) if isinstance(value, list) else value

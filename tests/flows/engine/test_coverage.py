@@ -3,13 +3,13 @@ import random
 import pytest
 
 from shardwise.flows.engine import coverage
-from shardwise.infra.shards import Extent, Result, Stage
+from shardwise.infra.shards import Extent, ShardResult, Stage
 from shardwise.infra.state.ledger import Finished
 
 
 def finished(number, shard):
     spans = [(span.extent.key, span.start, span.stop) for span in shard.spans]
-    return Finished(number, spans, Result(f"folder-{number}", {}, [{} for _ in spans]))
+    return Finished(number, spans, ShardResult(f"folder-{number}", {}, [{"value": None} for _ in spans]))
 
 
 def units(spans):
@@ -30,7 +30,7 @@ def test_reused_and_new_work_cover_everything_exactly_once(seed, reuse_whole_sha
             None,
             reuse_whole_shard_only=reuse_whole_shard_only,
         )
-        shards = coverage.cut(stage, coverage.gaps(stage, []), rng.choice([7, 300, 5000]))
+        shards = coverage.plan_shards(stage, [], rng.choice([7, 300, 5000]))
         earlier += [shard for shard in shards if rng.random() < 0.5]
     stage = Stage(
         "s",
@@ -40,11 +40,13 @@ def test_reused_and_new_work_cover_everything_exactly_once(seed, reuse_whole_sha
     )
 
     found = coverage.reusable(stage, [finished(n, shard) for n, shard in enumerate(earlier)])
-    pieces = [piece for reuse in found for piece in reuse.pieces]
-    new = coverage.cut(stage, coverage.gaps(stage, pieces), 300)
+    done = [result.span for results in found.values() for result in results]
+    new = coverage.plan_shards(stage, done, 300)
 
     everything = units(coverage.gaps(stage, []))
-    groups = [[piece.span for piece in reuse.pieces] for reuse in found] + [shard.spans for shard in new]
+    groups = [[result.span for result in results] for results in found.values()] + [
+        shard.spans for shard in new
+    ]
     assert sorted(unit for spans in groups for unit in units(spans)) == everything
     assert all(shard.size <= 310 for shard in new)
     for held in map(units, groups) if reuse_whole_shard_only else ():

@@ -129,7 +129,7 @@ def flip_a_byte(file):
     ],
     ids=["flipped", "overwritten", "deleted"],
 )
-@pytest.mark.parametrize("files", ["work/scan-*/fuzzy", "work/scan-*/ids", "work/*-settle-*/*"])
+@pytest.mark.parametrize("files", ["work/scan-*/fuzzy", "work/scan-*/ids", "work/*-settle-*/removals"])
 def test_damaged_cached_work_is_done_again(inputs, out, damage, files):
     inline.curate(inputs, out)
     assert [damage(file) for file in out.glob(f".shardwise/{files}")]
@@ -263,3 +263,15 @@ def test_someone_elses_folder_is_refused_untouched(inputs, out, name):
     with pytest.raises(InputError, match=r"not a Shardwise output|not written by Shardwise"):
         inline.curate(inputs, out)
     assert [file.name for file in out.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("settings", [{}, {"shard_size": "9KB"}, {"output_format": "parquet"}], ids=str)
+def test_a_night_without_the_cache_still_leaves_earlier_files_alone(inputs, out, settings):
+    inline.curate(inputs[:1], out, **settings)
+    inline.curate(inputs[:2], out, **settings)
+    before = stamps(out)
+    shutil.rmtree(out / ".shardwise")
+    inline.curate(inputs, out, **settings)
+    assert before.items() < stamps(out).items()
+    if not settings:
+        assert_equals_a_fresh_run(inputs, out)

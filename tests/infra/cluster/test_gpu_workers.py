@@ -17,7 +17,8 @@ from shardwise.infra.cluster.gpu_workers import GpuWorkers
 from shardwise.infra.cluster.gpus import GPU_RESIDENT
 from shardwise.infra.cluster.services import start_services
 from shardwise.infra.errors import InputError, ShardwiseError
-from shardwise.tasks.probe import probe
+from shardwise.tasks.step import check_gpu
+from shardwise.tasks.steps import Exact, Fuzzy
 
 LOCAL = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
@@ -73,7 +74,7 @@ def test_a_cluster_without_gpus_suits_auto_but_not_cuda(stand_ins):
 
 def test_the_real_probe_passes_a_sound_device(stand_ins):
     with cluster_of("dask-cuda") as client:
-        settled(GpuWorkers(functools.partial(probe, ["exact", "fuzzy"]), required=True), client, 1)
+        settled(GpuWorkers(functools.partial(check_gpu, [Exact(), Fuzzy()]), required=True), client, 1)
 
 
 @pytest.mark.parametrize("kernel", ["MinHash", "grouping"])
@@ -85,7 +86,7 @@ def test_on_a_mismatch_auto_falls_back_with_a_warning_and_cuda_stops(stand_ins, 
         monkeypatch.setenv("STAND_IN_FAULT", "miscompile")
     else:
         monkeypatch.setattr(cudf, "DataFrame", lambda columns: pd.DataFrame(columns)[:-50])
-    fuzzy, warnings = functools.partial(probe, ["fuzzy"]), []
+    fuzzy, warnings = functools.partial(check_gpu, [Fuzzy()]), []
     with cluster_of("dask-cuda") as client:
         auto = GpuWorkers(fuzzy, warn=warnings.append)
         assert wait_for(lambda: assigned(auto, client, True)) == {"dask-cuda": "cpu"}

@@ -146,7 +146,7 @@ def test_matching_equals_the_keep_first_rule_spelled_out(run, seed):
     families = [words(f"{seed}-{n}", 130) for n in range(rng.choice([3, 40]))]
     texts = [" ".join(rng.choice(families)[(shift := rng.randrange(50)) : shift + 80]) for _ in range(400)]
     step = Fuzzy()
-    banding, signatures = step.banding(), step.sign(Encoded.of([Text(text, text) for text in texts]))
+    banding, signatures = step.banding(), step.signatures(Encoded.of([Text(text, text) for text in texts]))
     survivors, expected = [], []
     for n, signature in enumerate(signatures):
         agree = signatures[survivors] == signature

@@ -61,7 +61,7 @@ def test_a_run_on_the_device_gives_the_same_output_and_shares_its_cache(frames, 
 def test_the_cpu_path_imports_no_data_frames_or_device_libraries():
     script = (
         "import sys, numpy\n"
-        "from shardwise.flows import run\n"
+        "from shardwise.flows import launch\n"
         "from shardwise.tasks.match import bucket\n"
         "from shardwise.tasks.kernels.dedup import minhash_cuda\n"
         "bucket.group([numpy.zeros(2, bucket.ENTRY)], 'cpu')\n"

@@ -10,7 +10,8 @@ import pytest
 from inline import InlinePool, curate
 
 from shardwise.infra.formats.tables import values as columns
-from shardwise.tasks.records.edits import dump_edits, load_edits, splice
+from shardwise.tasks.records.edits import apply, dump_edits, load_edits
+from shardwise.tasks.records.record import Edits
 from shardwise.tasks.records.texts import TextFields
 
 MAIL = "ann@mail.org"
@@ -83,7 +84,7 @@ def test_a_column_keeps_its_type(array, first):
     batch = pa.record_batch({"at": pa.array(range(4), pa.timestamp("ns")), "text": array})[first:]
     fields = TextFields(("text",))
     edits = [fields.rewrite(row, lambda text: text.replace(MAIL, "<EMAIL>")) for row in columns.rows(batch)]
-    spliced = splice(batch, {n: changes for n, changes in enumerate(edits) if changes})
+    spliced = apply(batch, {n: Edits(changes, {}, []) for n, changes in enumerate(edits) if changes})
     spliced.validate(full=True)
     assert spliced.schema == batch.schema
     assert columns.rows(spliced) == masked(columns.rows(batch)) != columns.rows(batch)
@@ -112,7 +113,7 @@ def test_splicing_a_line_equals_editing_its_record():
         record = {"before": value(3), "text": value(3), "after": value(2)}
         line = json.dumps(record, separators=rng.choice([(",", ":"), (" , ", " : ")])).encode() + b"\n"
         edits = TextFields(("text",)).rewrite(record, lambda text: text.replace("a", '"\n'))
-        assert json.loads(splice(line, {0: load_edits(dump_edits(edits))})) == record
+        assert json.loads(apply(line, {0: load_edits(dump_edits(Edits(edits, {}, [])))})) == record
 
 
 def test_duplicates_are_matched_on_the_changed_text_whatever_the_shards(tmp_path):
@@ -133,3 +134,17 @@ def test_edits_are_cached_and_follow_the_options(tmp_path):
     assert not pool.ran("scan")
     curate(source, out, steps={"pii": {"kinds": ["ip"]}})
     assert corpora.kept(out)[0]["text"] == f"{MAIL} at <IP_ADDRESS>"
+
+
+def test_setting_and_deleting_members_of_a_line_equals_doing_so_to_its_record():
+    rng = random.Random(1)
+    names = ["a", "é", '"', "},", "", "\ud800"]
+    values = [1, None, "},", '\\"', [], {}, [{"a": [1, 2]}, "]"], {"a": {"é": ","}}]
+    for _ in range(2000):
+        record, new = (
+            {name: rng.choice(values) for name in rng.sample(names, rng.randrange(5))} for _ in "ab"
+        )
+        deleted = [name for name in record if name not in new and rng.random() < 0.4]
+        line = json.dumps(record, separators=rng.choice([(",", ":"), (" , ", " : ")])).encode() + b"\n"
+        found = json.loads(apply(line, {0: load_edits(dump_edits(Edits({}, new, deleted)))}))
+        assert list(found.items()) == [item for item in (record | new).items() if item[0] not in deleted]

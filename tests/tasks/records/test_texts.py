@@ -234,7 +234,8 @@ def test_a_named_chat_column_of_any_shape_is_read(turns):
         ("chat/selfinstruct*", "instruction + input + response"),
         ("chat/sgd*", "messages"),
         ("pairs/*", "text"),
-        ("eval/*", "text"),
+        ("eval/gsm8k*", "text"),
+        ("eval/lsat*", "messages"),
     ],
 )
 def test_real_data_needs_no_flags(pattern, expected):

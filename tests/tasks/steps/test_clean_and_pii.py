@@ -8,11 +8,11 @@ from shardwise.tasks.steps import Clean, Pii
 
 
 def clean(text):
-    return Clean().editor()(text, Counter())
+    return Clean().edit(text, Counter())
 
 
 def mask(text):
-    return Pii().editor()(text, Counter())
+    return Pii().edit(text, Counter())
 
 
 SOUND = (
@@ -38,7 +38,7 @@ def test_a_long_line_is_repaired_throughout():
 
 def test_a_huge_text_is_cleaned_in_parts_and_counted_once():
     filler, tally = "sound text\n" * 120_000, Counter()
-    assert Clean().editor()(f"{filler}cafÃ©\x00{filler}cafÃ©", tally) == f"{filler}café{filler}café"
+    assert Clean().edit(f"{filler}cafÃ©\x00{filler}cafÃ©", tally) == f"{filler}café{filler}café"
     assert tally == {"texts with mojibake": 1, "texts with control characters": 1}
 
 

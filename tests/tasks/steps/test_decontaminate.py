@@ -3,7 +3,6 @@ import itertools
 import json
 import random
 import textwrap
-from collections import Counter
 
 import corpora
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from corpora import article
 from inline import InlinePool, curate
+from verdicts import verdicts
 
 from shardwise.flows import InputError
 from shardwise.infra.output.writers import read_records
@@ -140,14 +140,12 @@ def test_gsm8k():
     names = ("eval/gsm8k_test", "eval/gsm8k_train", "web")
     files = [str(corpora.SHARED / f"data/{name}.jsonl.zst") for name in names]
     test, train, pages = (list(read_records(file)) for file in files)
-    judge = Decontaminate(against=files[0], field="question").judge()
+    step = Decontaminate(against=files[0], field="question")
     wrapped = [textwrap.fill(item["question"].swapcase(), 50, break_long_words=False) for item in test]
     hosts = itertools.cycle(page["text"] for page in pages)
     planted = [f"{page[:1000]}\n{text}\n{page[1000:]}" for text, page in zip(wrapped, hosts, strict=False)]
-    found = [removal and removal.detail.split(" ")[0] for removal in judge(planted, Counter())]
+    found = [removal and removal.detail.split(" ")[0] for removal in verdicts(step, planted)]
     assert found == [f"{files[0]}:{n + 1}" for n in range(len(test))]
-    flagged = [
-        sum(map(bool, judge([record["text"] for record in data], Counter()))) for data in (train, pages)
-    ]
+    flagged = [sum(map(bool, verdicts(step, [record["text"] for record in data]))) for data in (train, pages)]
     assert flagged[0] <= 15
     assert flagged[1] == 0

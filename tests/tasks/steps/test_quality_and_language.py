@@ -6,12 +6,13 @@ from collections import Counter
 import corpora
 import pytest
 from inline import curate
+from verdicts import verdicts
 
 from shardwise.flows import InputError
 from shardwise.flows.recipe.loading import build_recipe
 from shardwise.infra.output.writers import read_records
 from shardwise.tasks.kernels.quality import char_flags, repeats, splitting
-from shardwise.tasks.step import Removal
+from shardwise.tasks.records.record import Removal
 from shardwise.tasks.steps import Language, Quality
 from shardwise.tasks.steps.quality.rules import ENGLISH, SPACES
 
@@ -34,11 +35,11 @@ FOREIGN = {
 
 
 def verdict(text, **options):
-    return Quality(**options).judge()([text], Counter())[0]
+    return verdicts(Quality(**options), [text])[0]
 
 
 def split(text):
-    tokens, hashes = splitting.split(char_flags.traits(), char_flags.code_points(text))
+    tokens, hashes = splitting.split(char_flags.flag_table(), char_flags.code_points(text))
     return [text[start:stop] for start, stop, *_ in tokens], tokens, hashes
 
 
@@ -116,9 +117,9 @@ def test_the_full_stops_of_other_scripts_end_sentences(stop):
 
 
 def test_length_bounds():
-    judge = Quality(rules=[], min_characters=2, max_characters=3).judge()
+    step = Quality(rules=[], min_characters=2, max_characters=3)
     expected = [Removal("min_characters", 1), None, Removal("max_characters", 4)]
-    assert judge([" 4 ", "42", "4242"], Counter()) == expected
+    assert verdicts(step, [" 4 ", "42", "4242"]) == expected
 
 
 def test_tokens_are_those_of_an_english_tokenizer():
@@ -159,7 +160,7 @@ def test_repeats_equal_a_plain_count():
         text = "".join(rng.choices("ab \n\n", k=40))
         lines = [line for line in re.split("\n+", text) if line.strip()]
         copies = [line for n, line in enumerate(lines) if line in lines[:n]]
-        found = repeats.repeated_parts(char_flags.traits(), char_flags.code_points(text), 1)
+        found = repeats.repeated_parts(char_flags.flag_table(), char_flags.code_points(text), 1)
         assert found == (len(lines), len(copies), sum(map(len, copies)))
 
 
@@ -170,7 +171,7 @@ def test_verdicts_agree_with_datatrove(rules):
     theirs = list(
         map(json.loads, (corpora.SHARED / "data/web_datatrove_verdicts.jsonl").read_text().splitlines())
     )
-    ours = Quality(rules=rules).judge()([pages[row["id"]] for row in theirs], Counter())
+    ours = verdicts(Quality(rules=rules), [pages[row["id"]] for row in theirs])
     agreed = sum(
         isinstance(mine, Removal) == bool(row[rules]) for mine, row in zip(ours, theirs, strict=True)
     )
@@ -179,15 +180,15 @@ def test_verdicts_agree_with_datatrove(rules):
 
 def test_language_keeps_what_is_asked_for():
     texts = [ARTICLE, ARTICLE.upper(), *FOREIGN.values(), "12 + 34", "", f"{ARTICLE}\ud800"]
-    found = Language(keep=["en", "zh"]).judge()(texts, Counter())
+    found = verdicts(Language(keep=["en", "zh"]), texts)
     reasons = [removal and (removal.detail or removal.reason) for removal in found]
     assert reasons == [None, None, "de", None, "th", "no letters", "no letters", None]
     assert found[2].score > 0.9
-    assert Language(min_confidence=1).judge()([ARTICLE], Counter())[0].reason == "min_confidence"
+    assert verdicts(Language(min_confidence=1), [ARTICLE])[0].reason == "min_confidence"
 
 
 def test_a_long_page_is_not_judged_by_its_start():
-    assert Language(keep="de").judge()([ARTICLE * 4 + FOREIGN["de"] * 40], Counter()) == [None]
+    assert verdicts(Language(keep="de"), [ARTICLE * 4 + FOREIGN["de"] * 40]) == [None]
 
 
 def test_norwegian_is_not_false():

@@ -132,7 +132,7 @@ def test_a_large_input_is_clustered_unasked(tmp_path, monkeypatch):
 
     def count(attempt):
         result = attempt.run(lambda size: None)
-        counts.extend(facts["clusters"] for facts in result.facts if "clusters" in facts)
+        counts.extend(facts["value"] for facts in result.facts if "centroids" in attempt.name)
         return result
 
     assert search(tmp_path, vectors, InlinePool(count)) == brute_force(vectors, 0.95)

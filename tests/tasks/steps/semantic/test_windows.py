@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from shardwise.tasks.steps.semantic.windows import Tokens, windows_of
+from shardwise.tasks.steps.semantic.windows import TokenPlaces, windows_of
 
 
 def by_words(text):
-    return Tokens([word.span() for word in re.finditer(r"\S+", text)], text.count("?"))
+    return TokenPlaces([word.span() for word in re.finditer(r"\S+", text)], text.count("?"))
 
 
 def numbered(count):

@@ -230,22 +230,22 @@ def test_settings_that_a_busy_hub_withholds_are_not_taken_for_missing(tmp_path, 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     step = Tokenize(tokenizer=f"example/{tmp_path.name}")
     if status == 404:
-        assert step.spec().entry.eos == "</s>"
+        assert step.spec.entry.eos == "</s>"
     else:
         with pytest.raises(InputError, match=f"tokenizer_config.json.*{status}"):
-            step.spec()
+            step.needs()
 
 
 def test_where_the_default_eos_comes_from(tmp_path):
     special = ["</s>", "<a>", "<b>", "<c>"]
     folder = save(tmp_path, byte_level(special))
-    assert Tokenize(tokenizer=folder).spec().entry.eos == "</s>"
+    assert Tokenize(tokenizer=folder).spec.entry.eos == "</s>"
     (tmp_path / "config.json").write_text(json.dumps({"eos_token_id": whole_text(folder, True)("<a>")}))
-    assert Tokenize(tokenizer=folder).spec().entry.eos == "<a>"
+    assert Tokenize(tokenizer=folder).spec.entry.eos == "<a>"
     save(tmp_path, byte_level(special, after=["<b>"]))
-    assert Tokenize(tokenizer=folder).spec().entry.eos == "<b>"
+    assert Tokenize(tokenizer=folder).spec.entry.eos == "<b>"
     save(tmp_path, byte_level(special, after=["<b>"]), eos_token={"content": "<c>"})
-    assert Tokenize(tokenizer=f"{folder}/tokenizer.json").spec().entry.eos == "<c>"
+    assert Tokenize(tokenizer=f"{folder}/tokenizer.json").spec.entry.eos == "<c>"
 
 
 def test_a_bracketed_eos_survives_yaml():

@@ -5,7 +5,8 @@ import torch
 
 from shardwise.infra.errors import ShardwiseError
 from shardwise.tasks.kernels.vectors.tiles import Tiling
-from shardwise.tasks.probe import probe
+from shardwise.tasks.step import check_gpu
+from shardwise.tasks.steps import Semantic
 
 
 def use(monkeypatch, kind):
@@ -16,7 +17,7 @@ def use(monkeypatch, kind):
 
 def test_half_precision_tiles_pass(monkeypatch):
     use(monkeypatch, Tiling)
-    probe(["semantic"])
+    check_gpu([Semantic()])
 
 
 def test_a_device_that_rechecks_in_less_than_float32_fails(monkeypatch):
@@ -27,7 +28,7 @@ def test_a_device_that_rechecks_in_less_than_float32_fails(monkeypatch):
 
     use(monkeypatch, Rounding)
     with pytest.raises(ShardwiseError, match="similarity kernel disagrees"):
-        probe(["semantic"])
+        check_gpu([Semantic()])
 
 
 def test_a_device_that_ranks_wrongly_fails(monkeypatch):
@@ -41,4 +42,4 @@ def test_a_device_that_ranks_wrongly_fails(monkeypatch):
         ),
     )
     with pytest.raises(ShardwiseError, match="k-means kernel disagrees"):
-        probe(["semantic"])
+        check_gpu([Semantic()])

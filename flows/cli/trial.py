@@ -1,0 +1,55 @@
+"""`shardwise run --trial`: the forecast, as a table."""
+
+import os
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...infra.errors import InputError
+from ...infra.sizes import GB, Size, format_size
+from ..printable import counted
+from ..recipe.model import Recipe
+from .terminal import say, show_table, watching
+
+
+def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
+    try:
+        wanted = None if size is None else TypeAdapter(Size).validate_python(size)
+    except ValidationError:
+        wanted = 2 * GB
+    if wanted and wanted > GB:
+        raise InputError(f"--trial-size needs a size such as 8MB, up to 1GB, not {size!r}.")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # A worker has one thread, and the forecast assumes that.
+    from ..trial import run_trial
+
+    with watching(verbose) as observer:
+        observer.note("A trial: until the forecast, all figures and file names are those of the sample.")
+        forecast = run_trial(recipe, wanted, observer)
+    read = sum(forecast.fates.values())
+    matching = [step.name for step in recipe.steps.chosen() if step.finds_duplicates]
+    bounds = {}
+    if matching and round(read) != forecast.sampled:
+        bounds = dict.fromkeys(matching, " (at least)") | {"kept": " (at most)"}
+    rows: list[tuple[object, ...]] = [("read", round(read), "")]
+    for fate, count in forecast.fates.items():
+        label = fate if fate in ("kept", "rejected") else f"removed by {fate}"
+        rows.append((label + bounds.get(fate, ""), round(count), f"{count / (read or 1):.1%}"))
+    say(f"\nFrom a sample of {forecast.sampled:,} records, expect about:")
+    show_table(["", "records", "share"], rows, [1, 2])
+    on_cpus = ", if no GPU is used" if recipe.gpu_steps() else ""
+    say(f"\nTime: roughly {_duration(forecast.seconds)} with {counted(forecast.workers, 'worker')}{on_cpus}.")
+    say(f"Disk: {format_size(forecast.output_bytes)} of output, {format_size(forecast.work_bytes)} of work.")
+    if bounds:
+        say(
+            "A sample seldom holds both of two twins, so the whole input has more duplicates than this shows."
+        )
+    if forecast.fates["rejected"] > (limit := recipe.read.max_rejected) * read:
+        say(f"More than read.max_rejected ({limit:.0%}) would be rejected, which can fail the run.", "yellow")
+    if forecast.from_heads:
+        say(f"{forecast.from_heads:,} of the sources must be read in order, so only the start was sampled.")
+    say(f"Nothing was published. The sample's report: {forecast.report}")
+
+
+def _duration(seconds: float) -> str:
+    if seconds > 90 * 60:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds > 120 else f"{seconds:.0f} s"

@@ -1,0 +1,27 @@
+"""An executor that needs neither Prefect nor Dask."""
+
+from ...infra.attempts import AttemptResult, Death, OutOfMemory, ShardAttempt
+
+
+class InProcessExecutor:
+    """Runs one attempt at a time in the calling process. Nothing limits its memory or notices a hang."""
+
+    def __init__(self) -> None:
+        self.bytes_done: dict[str, int] = {}
+        self._waiting: list[ShardAttempt] = []
+
+    def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:
+        return {} if self._waiting else {"this process": "cpu"}
+
+    def submit(self, worker: str, attempt: ShardAttempt) -> None:
+        self._waiting.append(attempt)
+
+    def wait(self) -> list[AttemptResult]:
+        attempt = self._waiting.pop(0)
+        try:
+            return [AttemptResult(attempt, attempt.run(lambda size: None))]
+        except (Exception, SystemExit) as error:  # A custom function may call sys.exit().
+            failure = attempt.explain(error)
+        if isinstance(failure, OutOfMemory):
+            return [AttemptResult(attempt, Death("memory", str(failure)))]
+        return [AttemptResult(attempt, failure)]

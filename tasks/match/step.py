@@ -1,0 +1,62 @@
+"""The base of the steps that match records by their signatures."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from ...infra.shards import Json, cache_key
+from ..step import CorpusStep, Needs, RunContext, ScanColumn
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..read.sources import Source
+    from ..records.encoded import Encoded
+    from ..scan.corpus import Corpus
+    from ..scan.decisions import Decisions
+
+
+class Banding(NamedTuple):
+    """`Match` explains these."""
+
+    bands: int
+    rows: int
+    least: int
+
+
+class MatchStep(CorpusStep):
+    """A step that removes a record when its signature agrees with that of an earlier kept record."""
+
+    gpu = "possible"
+    lanes: ClassVar[int]
+    reason: ClassVar[str]
+
+    @abstractmethod
+    def signatures(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
+        """A row of 16-bit lanes for each text, whatever the step's options. A row of zeros never matches."""
+
+    @abstractmethod
+    def banding(self) -> Banding: ...
+
+    def signature_version(self) -> Json:
+        return None
+
+    def needs(self) -> Needs:
+        return Needs(
+            disk_per_record=2 * self.lanes + 16 * self.banding().bands
+        )  # A band's entry is 16 bytes.
+
+    def check_gpu(self, device: str) -> dict[str, bool]:
+        from .grouping import agrees_with_cpu
+
+        return {"grouping": agrees_with_cpu(device)}
+
+    def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
+        return [ScanColumn(self.name, self.signature_version(), from_texts=self.signatures)]
+
+    def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
+        from .settle import Match, find_duplicates
+
+        key = cache_key(corpus.key(), self.name, self.banding())
+        match = Match(self.name, key, corpus, self.lanes, *self.banding(), context.budget.array_bytes)
+        return find_duplicates(match, self.reason, context)

@@ -1,0 +1,64 @@
+"""What the scan leaves for later stages.
+
+Each shard writes a `RECORD` row for each record to the file `records`. The rows point into the files `ids`
+and `notes`. A note says why a record was rejected or removed, or holds the edits of one that was kept.
+"""
+
+import enum
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+class Fate(enum.IntEnum):
+    KEPT = 0
+    REJECTED = 1
+    REMOVED = 2
+
+
+RECORD = np.dtype(
+    [
+        ("start", "<i8"),  # Its place in the source, in bytes or rows.
+        ("stop", "<i8"),
+        ("number", "<i8"),  # Its line or row, counted from the start of its span.
+        ("ids_start", "<i8"),
+        ("notes_start", "<i8"),
+        ("ids_size", "<u4"),
+        ("notes_size", "<u4"),
+        ("characters", "<u4"),  # The length of its text, as it was read.
+        ("cause", "<u4"),  # A hash of the step and the reason, if it was not kept.
+        ("has_id", "?"),
+        ("fate", "u1"),
+    ]
+)
+
+
+@dataclass
+class StepCounts:
+    seconds: float = 0
+    tally: dict[str, int] = field(default_factory=dict)
+    constants: dict[str, int] = field(default_factory=dict)  # What `RecordStep.load` returned.
+    found: dict[str, bool] = field(default_factory=dict)  # Whether any record had each field that it reads.
+
+    def add(self, other: "StepCounts") -> None:
+        self.seconds += other.seconds
+        self.constants |= other.constants
+        self.tally |= {name: self.tally.get(name, 0) + count for name, count in other.tally.items()}
+        self.found |= {path: found or self.found.get(path, False) for path, found in other.found.items()}
+
+
+@dataclass
+class Scanned:
+    """The scan's account of one span."""
+
+    first_row: int  # Where its rows start in the shard's files.
+    reject_reason: str | None  # Set if the span is a record that was rejected for killing workers.
+    steps: dict[str, StepCounts]
+    records: int = 0
+    lines: int = 0  # Blank ones included.
+    rejected: int = 0
+    first_rejected: tuple[int, str] | None = None  # Its line and the reason.
+    # The rest is for Parquet output; `schema.py` explains it.
+    schema: str | None = None
+    edited_schema: str | None = None
+    retyped: set[str] = field(default_factory=set)

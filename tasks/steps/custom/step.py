@@ -1,0 +1,164 @@
+"""The `custom` step: the user's own functions."""
+
+import datetime
+import decimal
+import functools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from ....infra.errors import InputError
+from ....infra.options import ONE_OR_MANY, Location
+from ....infra.shards import Json, cache_key
+from ...records.record import Record, Removal
+from ...records.texts import decoded
+from ...step import BatchContext, RecordStep, Tally
+from . import loading
+from .pacing import Pacer
+
+NOT_RETURNED = "changed in place but not returned"
+
+_pacers: dict[tuple[str, str], Pacer] = {}  # A worker remembers each function's pace from task to task.
+
+
+class Custom(RecordStep):
+    """Filter, rewrite or add to records with your own functions."""
+
+    name = "custom"
+
+    function: str | tuple[str, ...] = Field(description="`module:name`, or a list of them to run in order.")
+    takes: Literal["texts", "records"] = Field("texts", description="What the functions are given a list of.")
+    depends_on: Annotated[tuple[Location, ...], ONE_OR_MANY] = Field(
+        (), description="Files or folders that the functions read. When one changes, they run again."
+    )
+
+    @field_validator("function", mode="before")
+    @classmethod
+    def _names_functions(cls, given: Any) -> Any:
+        for function in given if given and isinstance(given, list | tuple) else [given]:
+            if not all(
+                part.isidentifier() for part in ".".join(str(function).partition(":")[::2]).split(".")
+            ):
+                raise ValueError("expected module:name, such as my_filters:keep, or a list of such names")
+        return given
+
+    def edits(self) -> Literal["nothing", "any field"]:
+        return "any field" if self.takes == "records" else "nothing"
+
+    def cache_data(self) -> Json:
+        return self._version
+
+    def load(self) -> dict[str, int]:
+        for name in self._names:
+            loading.load(name, self._version)
+        return {}
+
+    def apply(self, records: Sequence[Record], context: BatchContext) -> None:
+        for name in self._names:
+            function, pacer = (
+                loading.load(name, self._version),
+                _pacers.setdefault((name, self._version), Pacer()),
+            )
+            for some in pacer.calls([record for record in records if not record.outcome], context):
+                given = [record.text if self.takes == "texts" else _copy_of(record) for record in some]
+                answers = self._checked(name, function(list(given)), len(some))
+                for record, argument, answer in zip(some, given, answers, strict=True):
+                    _follow(name, record, argument, answer, context.tally)
+
+    def warnings(self, tally: Mapping[str, int]) -> list[str]:
+        if not (count := tally.get(NOT_RETURNED)):
+            return []
+        return [
+            f"custom changed {count:,} records in place but returned True for them, which keeps a record as "
+            "it was. Return the dict to keep the changes"
+        ]
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return (self.function,) if isinstance(self.function, str) else self.function
+
+    @functools.cached_property
+    def _version(self) -> str:
+        """The driver works this out, and it travels to the workers with the step."""
+        sources = [[name, loading.source_checksum(name)] for name in self._names]
+        return cache_key(sources, self.takes, list(map(loading.file_checksums, self.depends_on)))
+
+    def _checked(self, name: str, answer: Any, expected: int) -> list[Any]:
+        def is_valid(value: Any) -> bool:
+            if isinstance(value, dict):
+                return self.takes == "records"
+            return not getattr(value, "ndim", 0) and value in (True, False)
+
+        if not isinstance(answer, Iterable) or isinstance(answer, str | dict):
+            got = f"a single {type(answer).__name__}"
+        elif len(answers := list(answer)) != expected:
+            got = f"{len(answers)} values for {expected} {self.takes}"
+        elif others := [value for value in answers if not is_valid(value)]:
+            got = f"a {type(others[0]).__name__} among its values"
+        else:
+            return answers
+        wanted = "a bool for each text" if self.takes == "texts" else "a bool or a dict for each record"
+        raise InputError(f"custom.function: {name} must return {wanted}, but gave {got}.")
+
+
+def _follow(name: str, record: Record, argument: Any, answer: Any, tally: Tally) -> None:
+    """Do to a record what the function's answer says."""
+    if not isinstance(answer, dict):
+        if not answer:
+            record.remove(Removal(f"refused by {name}"))
+        elif isinstance(argument, dict) and not _same(argument, _copy_of(record)):
+            tally[NOT_RETURNED] += 1
+        return
+    before = _copy_of(record)
+    values: dict[str, Any] = {}
+    for key, value in answer.items():
+        if key not in before or not _same(value, before[key]):
+            try:
+                values |= json.loads(json.dumps({key: value}, default=_as_json))
+            except (TypeError, ValueError, RecursionError) as error:
+                raise InputError(
+                    f"custom.function: {name} set {key!r} to what JSON cannot hold: {error}."
+                ) from None
+    deleted = [key for key in before if key not in answer]
+    if (values or deleted) and (rejection := record.update(values, deleted)):
+        raise InputError(
+            f"custom.function: {name} left a record with {rejection.reason}. Keep the text in its field, "
+            "or return False to remove the record."
+        )
+
+
+def _copy_of(record: Record) -> dict[str, Any]:
+    """A deep copy for the function to change. Text that a table stores as binary is given as text."""
+
+    def copied(value: Any, is_text: bool) -> Any:
+        if isinstance(value, dict):
+            return {key: copied(item, is_text) for key, item in value.items()}
+        if isinstance(value, list):
+            return [copied(item, is_text) for item in value]
+        return decoded(value) if is_text else value
+
+    columns = record.text_fields.columns
+    return {name: copied(value, name in columns) for name, value in record.fields.items()}
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Unlike `==`, this tells 1 from 1.0 and from True, and takes NaN as equal to itself."""
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(_same(value, b[key]) for key, value in a.items())
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return a is b or a == b
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays.
+        return value.tolist()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        return f"{value:f}"
+    raise TypeError(f"a value of the type {type(value).__name__}")
