@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import pickle
 import threading
 import time
 import uuid
@@ -13,7 +14,6 @@ from typing import Any
 from distributed import Future, KilledWorker
 from prefect.context import serialize_context
 from prefect.task_engine import run_task_sync
-from prefect.utilities.annotations import quote
 
 from ..attempts import AttemptResult, Death, OutOfMemory, ShardAttempt
 from ..errors import ShardwiseError
@@ -72,8 +72,9 @@ class Pool:
     def submit(self, worker: str, attempt: ShardAttempt) -> None:
         # prefect-dask's own `submit` makes the same call, but in a form that the scheduler would unpickle.
         run_id, context = uuid.uuid4(), serialize_context()
-        # Without `quote`, Prefect would search all the spans for futures.
-        parameters = {"attempt": quote(attempt), "memory_limit": self._workers[worker]["memory_limit"]}
+        # The attempt goes as bytes, or Prefect would search all its spans for futures.
+        limit = self._workers[worker]["memory_limit"]
+        parameters = {"name": attempt.name, "pickled": pickle.dumps(attempt), "memory_limit": limit}
         call = functools.partial(
             run_task_sync, run_shard, run_id, parameters=parameters, return_type="state", context=context
         )

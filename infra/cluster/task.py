@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import pickle
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ def _worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
     return isinstance(state.result(raise_on_failure=False), TaskError)
 
 
-def _run_shard(attempt: ShardAttempt, memory_limit: int | None) -> TaskReport:
+def _run_shard(name: str, pickled: bytes, memory_limit: int | None) -> TaskReport:
+    attempt: ShardAttempt = pickle.loads(pickled)
     idle = _resident_before_first_task() + attempt.resident
     updates = done = 0
 
@@ -61,7 +63,7 @@ def _run_shard(attempt: ShardAttempt, memory_limit: int | None) -> TaskReport:
 run_shard = Task(
     _run_shard,
     name="shard",
-    task_run_name="{attempt.name}",
+    task_run_name="{name}",
     retries=2,
     retry_delay_seconds=[0.5, 2],
     retry_condition_fn=_worth_retrying,
