@@ -1,4 +1,4 @@
-"""Fail when an import points the wrong way or closes a circle. The rules are those of docs/architecture.md."""
+"""Fail when an import points the wrong way or closes a circle. docs/architecture.md has the rules."""
 
 import ast
 import graphlib

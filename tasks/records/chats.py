@@ -24,7 +24,7 @@ _DEEPEST_CELL = 100
 
 class Turn(NamedTuple):
     role: str
-    identity: list[Any]  # equal for turns that say the same, however they were stored
+    identity: list[Any]  # It is equal for turns that say the same, however they were stored.
     slots: list[Slot]
 
     @property
@@ -48,7 +48,7 @@ def slots(holder: Any, key: str | int, in_arguments: bool = False) -> Iterator[S
 
 
 def canonical(value: Any) -> Any:
-    """A value without what a trip through Parquet changes: null keys, key order, 1 as 1.0, text as binary."""
+    """Normalise what Parquet may change in a value: null keys, key order, 1 as 1.0 and text as binary."""
     if type(value) is str:
         return value
     if type(value) is bytes:
@@ -62,7 +62,7 @@ def canonical(value: Any) -> Any:
 
 
 def _content(value: Any) -> Any:
-    """Content with each text part as its string, and a lone one as if it had no parts."""
+    """Replace each text part by its string. Content with a single part becomes that part."""
     if not isinstance(value, list):
         return value
     parts = [

@@ -10,8 +10,8 @@ import pyarrow as pa
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.tables import dictionaries
 from ...infra.formats.tables import values as columns
+from .chats import canonical
 from .fields import Path
-from .new_values import to_array
 from .record import Edits
 
 _Strings = dict[Path, str]
@@ -32,7 +32,7 @@ def load_edits(stored: bytes | memoryview) -> Edits:
 def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | pa.RecordBatch:
     """`chunk` is whole lines or rows, and `edits` is by their position in it."""
     strings = {row: edit.strings for row, edit in edits.items() if edit.strings}
-    fields = {row: edit for row, edit in edits.items() if edit.fields or edit.deleted}
+    fields = {row: edit for row, edit in edits.items() if edit.new_values()}
     if not isinstance(chunk, bytes):
         arrays = _in_fields(list(chunk.schema), chunk.columns, strings)
         return _set_columns(pa.RecordBatch.from_arrays(arrays, schema=chunk.schema), fields)
@@ -75,18 +75,15 @@ def _set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.Record
     changed: dict[str, dict[int, Any]] = defaultdict(dict)
     others = next(filter(columns.holds_others, batch.schema), None)
     for row, edit in edits.items():
-        for name, value in (edit.fields | dict.fromkeys(edit.deleted)).items():
+        for name, value in edit.new_values().items():
             if others is None or name in batch.schema.names:
                 changed[name][row] = value
-            else:
-                held = changed[others.name].get(
-                    row, columns.values(batch[others.name][row : row + 1], others)[0]
-                )
-                changed[others.name][row] = {
-                    key: item
-                    for key, item in ((held or {}) | {name: value}).items()
-                    if key not in edit.deleted
-                }
+                continue
+            (stored,) = columns.values(batch[others.name].slice(row, 1), others)
+            held = changed[others.name].setdefault(row, stored or {})
+            held[name] = value
+            if name in edit.deleted:
+                del held[name]
     for name, values in changed.items():
         if name not in batch.schema.names:
             batch = batch.append_column(name, pa.nulls(batch.num_rows))
@@ -106,6 +103,29 @@ def _set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.Record
             array = pa.concat_arrays([*parts, old[copied:]])
         batch = batch.set_column(batch.schema.get_field_index(name), field, array)
     return batch
+
+
+def to_array(values: list[Any], field: pa.Field) -> pa.Array | None:
+    """The JSON values as a column like `field`, or None if that would not give them back exactly."""
+    if not field.nullable and None in values:
+        return None
+    if columns.is_json(field):
+        return pa.array([None if value is None else json_codec.encode(value) for value in values], field.type)
+    try:
+        array = pa.array(values, _with_text_leaves(field.type)).cast(field.type)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        return None
+    wanted, stored = (json_codec.encode(canonical(side)) for side in (values, columns.values(array, field)))
+    return array if wanted == stored else None
+
+
+def _with_text_leaves(kind: pa.DataType) -> pa.DataType:
+    """Times and decimals are strings in JSON, which Arrow parses only in a cast."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_text_leaves(field.type)) for field in kind])
+    if columns.is_list(kind) and (item := _with_text_leaves(kind.value_type)) != kind.value_type:
+        return pa.list_(item)
+    return pa.string() if pa.types.is_temporal(kind) or pa.types.is_decimal(kind) else kind
 
 
 def _in_json(text: bytes, edits: _Strings) -> bytes:

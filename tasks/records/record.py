@@ -23,6 +23,10 @@ class Edits(NamedTuple):
     fields: dict[str, Any]  # Top-level fields that were added or given a new value.
     deleted: list[str]
 
+    def new_values(self) -> dict[str, Any]:
+        """As a table would hold them, with null for a deleted field."""
+        return self.fields | dict.fromkeys(self.deleted)
+
 
 @dataclass(slots=True)
 class Record:

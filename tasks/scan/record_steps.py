@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from ...infra.errors import InputError
 from ..records.fields import locate
@@ -12,22 +11,19 @@ from ..step import BatchContext, RecordStep, Step
 from .results import StepCounts
 
 
-@dataclass
 class StepRunner:
-    steps: Sequence[Step]
-    alive: Callable[[], None]
-    timeout: float
-
-    def __post_init__(self) -> None:
-        self._constants = {step.name: step.load() for step in self.steps if isinstance(step, RecordStep)}
+    def __init__(self, steps: Sequence[Step], alive: Callable[[], None], timeout: float) -> None:
+        self._steps, self._alive, self._timeout = steps, alive, timeout
+        self._constants = {step.name: step.load() for step in steps if isinstance(step, RecordStep)}
+        alive()
 
     def new_counts(self) -> dict[str, StepCounts]:
-        return {step.name: StepCounts(constants=self._constants.get(step.name, {})) for step in self.steps}
+        return {step.name: StepCounts(constants=self._constants.get(step.name, {})) for step in self._steps}
 
     def run(self, uri: str, records: list[Record], counts: dict[str, StepCounts]) -> dict[int, str]:
         """Returns the name of the step that removed a record, by the record's index."""
         removed_by: dict[int, str] = {}
-        for step in self.steps:
+        for step in self._steps:
             if not records:
                 break
             _check_fields(step, uri, records, counts[step.name].found)
@@ -40,8 +36,8 @@ class StepRunner:
     def _apply(self, step: RecordStep, records: list[Record]) -> StepCounts:
         started, tally = time.perf_counter(), Counter[str]()
         before = [record.revisions for record in records]
-        step.apply(records, BatchContext(tally, self.alive, self.timeout))
-        self.alive()
+        step.apply(records, BatchContext(tally, self._alive, self._timeout))
+        self._alive()
         tally["changed"] += sum(
             record.revisions > count for record, count in zip(records, before, strict=True)
         )

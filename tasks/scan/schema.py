@@ -15,7 +15,7 @@ from ...infra.formats.tables.dictionaries import decoded_schema
 from ...infra.formats.tables.files import open_table
 from ...infra.formats.tables.inferred_schema import InferredSchema
 from ...infra.formats.tables.values import holds_others
-from ..records.new_values import to_array
+from ..records.edits import to_array
 from ..records.record import Record
 from ..step import Step, edits_any_field
 from .results import Scanned
@@ -39,7 +39,7 @@ class SchemaCollector:
             self._inferred.add(record.fields for record in records)
         changed: dict[str, list[Any]] = defaultdict(list)
         for edits in filter(None, map(Record.edits, records)) if self._watches_table else ():
-            for name, value in (edits.fields | dict.fromkeys(edits.deleted)).items():
+            for name, value in edits.new_values().items():
                 changed[name].append(value)
         for name, values in changed.items():
             if name not in self._columns or to_array(values, self._columns[name]) is None:

@@ -10,7 +10,8 @@ from threading import Barrier
 
 import pytest
 
-from shardwise.tasks.steps.where.condition import INCOMPARABLE, MAX_DEPTH, MAX_LENGTH, MISSING, Condition
+from shardwise.tasks.steps.where.condition import INCOMPARABLE, MISSING, Condition
+from shardwise.tasks.steps.where.syntax import MAX_DEPTH, MAX_LENGTH
 
 YES, NO = (True, {}), (False, {})
 NULL, MISMATCH = (False, {MISSING: 1}), (False, {INCOMPARABLE: 1})
