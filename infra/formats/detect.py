@@ -14,7 +14,7 @@ from .registry import FORMATS
 from .tables import layout as table_layout
 from .text import csv_layout
 from .text.csv_layout import CsvLayout
-from .text.encoding import guess_encoding, is_surely_utf8, marked_encoding, to_utf8
+from .text.encoding import find_encoding, to_utf8
 
 _HEAD = 1 << 16
 _LONG_HEAD = 4 << 20
@@ -56,7 +56,6 @@ class Format:
     direct: bool = False  # it can be read by range in place, with no staging
     compression: tuple[str, ...] = ()  # the outermost layer first
     encoding: str = "utf-8"
-    guessed: bool = False  # the encoding is a guess from the first bytes, which later ones may overturn
     lone_cr: bool = False  # lines end in CR alone
     json: JsonLayout | None = None
     csv: CsvLayout | None = None
@@ -91,24 +90,27 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
     # Very long records leave too few lines in a short head to judge by.
     if len(head) >= _HEAD and head.count(b"\n") < 3:
         head = _read_head(uri, compression, _LONG_HEAD)
-    return replace(_detect_text(uri, head, claimed, options, not compression), compression=compression)
+    return _detect_text(uri, head, claimed, options, compression)
 
 
 def _detect_text(
-    uri: str, head: bytes, claimed: FormatName | None, options: ReadOptions, plain: bool
+    uri: str, head: bytes, claimed: FormatName | None, options: ReadOptions, compression: tuple[str, ...]
 ) -> Format:
-    encoding = marked_encoding(head)
-    if not encoding and options.encoding:
-        encoding = "utf-8" if is_surely_utf8(head) else options.encoding
-    text = b"".join(to_utf8(uri, iter([head]), encoding or "utf-8")).decode(errors="replace")
+    # JSON and WET are Unicode by definition, so there a byte that suggests a code page is only damage.
+    # Not asking chardet about plain JSON also spares the driver 25 MB of its models.
+    plain_json = not options.encoding and json_layout.looks_like_json(head.decode("utf-8-sig", "replace"))
+    encoding = "utf-8" if plain_json else find_encoding(head, options.encoding)
+    unicode = encoding if options.encoding or encoding.startswith("utf") else "utf-8"
+    text = b"".join(to_utf8(iter([head]), unicode)).decode(errors="replace")
     lone_cr = text.count("\r") > 2 * text.count("\n")
     lines = text.replace("\r", "\n") if lone_cr else text
     name = options.format if options.format in ("csv", "text") else _text_format(uri, lines, claimed, options)
-    found = Format(name, encoding=encoding or "utf-8", lone_cr=lone_cr)
+    found = Format(name, compression=compression, encoding=unicode, lone_cr=lone_cr)
     if name in ("csv", "text"):
         _check_is_text(uri, text, claimed)
-        if not encoding:
-            found = replace(found, encoding=guess_encoding(uri, head), guessed=True)
+        if encoding == "utf-8" and len(head) == _HEAD and head.isascii():  # The first accent may come later.
+            encoding = find_encoding(_read_head(uri, compression, _LONG_HEAD), options.encoding)
+        found = replace(found, encoding=encoding)
         return replace(found, csv=csv_layout.find_layout(uri, text, options)) if name == "csv" else found
     if name != "json":
         return found
@@ -117,7 +119,7 @@ def _detect_text(
         layout := json_layout.find_layout(uri, lines, named_lines, options.records_key)
     ):
         return replace(found, name="json", json=layout)
-    return replace(found, name="jsonl", direct=plain and found.encoding == "utf-8" and not lone_cr)
+    return replace(found, name="jsonl", direct=unicode == "utf-8" and not (compression or lone_cr))
 
 
 def _text_format(uri: str, text: str, claimed: FormatName | None, options: ReadOptions) -> FormatName:
@@ -145,7 +147,7 @@ def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
     sample = text[:_HEAD]
     if len(_CONTROL.findall(sample)) > 1 + len(sample) // 50:
         if claimed:
-            raise DamagedSource(uri, f"it holds binary data, not {claimed}")
+            raise DamagedSource(uri, f"it holds binary data, not {claimed}, or it needs read.encoding")
         raise NotData(uri, "a binary file in no supported format")
 
 

@@ -21,9 +21,7 @@ _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe":
 
 class ReadOptions(Options):
     format: FormatName | None = Field(None, description="Read every source as this. Default: detected.")
-    encoding: str | None = Field(
-        None, description="Of sources that have no byte-order mark, such as cp1251. Default: detected."
-    )
+    encoding: str | None = Field(None, description="Of every text source, such as cp1251. Default: detected.")
     text_unit: Literal["line", "paragraph", "file"] = Field(
         "line", description="What makes one record of plain text."
     )
@@ -56,9 +54,7 @@ class ReadOptions(Options):
             "a".encode(name)
         except LookupError:
             raise ValueError(f"unknown encoding {name!r}; examples: utf-8, cp1252, shift_jis") from None
-        # Detection handles byte-order marks, and without a mark these codecs cannot tell the byte order.
-        codec = codecs.lookup(name).name
-        return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(codec, codec)
+        return codecs.lookup(name).name.removesuffix("-sig")  # A byte-order mark is always dropped.
 
     @field_validator("separator")
     @classmethod

@@ -30,7 +30,7 @@ def staged_lines(
 ) -> Iterator[bytes]:
     """The source as JSON Lines in which line n is record n. A block may end in the middle of a line."""
     entry = FORMATS[format.name]
-    blocks = to_utf8(uri, read_blocks(uri, format.compression, progress), format.encoding, format.guessed)
+    blocks = to_utf8(read_blocks(uri, format.compression, progress), format.encoding)
     if entry.wants_lf:
         blocks = with_lf(blocks, format.lone_cr)
     small_pieces = bytearray()

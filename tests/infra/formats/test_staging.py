@@ -10,7 +10,7 @@ import re
 import pytest
 from staged import WriteOnly, format_of, in_blocks, parsed, records, saved, staged
 
-from shardwise.infra.errors import DamagedSource, InputError
+from shardwise.infra.errors import DamagedSource
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.staging import stage
 from shardwise.infra.formats.streams import BLOCK, read_blocks, zstd
@@ -85,7 +85,7 @@ def test_a_full_disk_is_not_damage(tmp_path, error):
 def test_blocks_may_end_anywhere(encoding):
     content = LINES.replace("\n", "\r\n").encode(encoding)
     for seed in range(50):
-        blocks = to_utf8("a", in_blocks(content, random.Random(seed), 4), encoding.removesuffix("-sig"))
+        blocks = to_utf8(in_blocks(content, random.Random(seed), 4), encoding.removesuffix("-sig"))
         assert b"".join(with_lf(blocks, lone_cr=True)) == LINES.encode()
 
 
@@ -96,52 +96,72 @@ def texts(path, **options):
 @pytest.mark.parametrize("text", ["café", "„Gruß“ für 5 €", "«\xa0été\xa0»", "It’s… ação — ÄÖÜ"])
 @pytest.mark.parametrize("before", [0, 2 * BLOCK - 5])
 def test_windows_1252_is_found_however_late(tmp_path, text, before):
-    path = saved(tmp_path / "a.txt", f"{'x' * before}\n{text}".encode("cp1252"))
+    path = saved(tmp_path / "a.txt", f"{'x' * before}\n{text}\n".encode("cp1252"))
     assert texts(path)[1] == text
+
+
+def test_an_accent_beyond_what_detection_reads_is_rejected(tmp_path):
+    _, late = texts(saved(tmp_path / "a.txt", b"x" * 5 * BLOCK + b"\ncaf\xe9\n"))
+    assert "read.encoding" in late.reason
 
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [
-        ("Привет, как дела", "cp1251"),
-        ("これは日本語です", "shift_jis"),
-        ("这是一个中文句子", "gbk"),
-        ("Grüße für Müller und Söhne", "mac_roman"),
-        ("Grüße für Müller und Söhne", "cp850"),
-    ],
+    [("Привет, как дела", "cp1251"), ("これは日本語です", "shift_jis"), ("这是一个中文句子", "gbk")],
 )
-def test_other_code_pages_must_be_named(tmp_path, text, encoding):
-    path = saved(tmp_path / "a.txt", text.encode(encoding))
-    with pytest.raises(InputError, match=r"read\.encoding"):
-        texts(path)
-    assert texts(path, encoding=encoding) == [text]
+def test_other_code_pages_are_found(tmp_path, text, encoding):
+    assert texts(saved(tmp_path / "a.txt", text.encode(encoding))) == [text]
 
 
-def test_a_named_encoding_leaves_plain_utf8_alone(tmp_path):
-    assert texts(saved(tmp_path / "a.txt", "Привет"), encoding="cp1251") == ["Привет"]
+@pytest.mark.parametrize(
+    ("saved_as", "named"),
+    [("mac_roman", "mac_roman"), ("cp850", "cp850"), ("utf-16-le", "utf-16"), ("utf-16", "utf-16")],
+)
+def test_an_encoding_can_be_named(tmp_path, saved_as, named):
+    text = "Grüße für Müller und Söhne"
+    assert texts(saved(tmp_path / "a.txt", text.encode(saved_as)), encoding=named) == [text]
 
 
-@pytest.mark.parametrize("text", ["Привет, как дела у тебя", "这是句子\n也是句子\n还是句子\n句子", "ab"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_a_mark_gives_the_byte_order_of_a_named_encoding(tmp_path, encoding):
+    assert texts(saved(tmp_path / "a.txt", "\ufeffé".encode(f"{encoding}-be")), encoding=encoding) == ["é"]
+
+
+@pytest.mark.parametrize("content", ["é", '{"text": "é"}'])
+def test_a_named_encoding_always_wins(tmp_path, content):
+    assert texts(saved(tmp_path / "a", content), encoding="cp1252") == ["Ã©"]
+
+
+@pytest.mark.parametrize(
+    "text", ["Привет, как дела у тебя", "这是句子\n也是句子\n还是句子\n句子", "a few words"]
+)
 def test_utf16_without_a_mark(tmp_path, text):
     assert texts(saved(tmp_path / "a.txt", text.encode("utf-16-le"))) == text.split("\n")
 
 
 def test_a_stray_nul_is_not_utf16(tmp_path):
-    assert texts(saved(tmp_path / "a.txt", "A café\0\nand more")) == ["A café\0", "and more"]
+    lines = ["A café\0", *["and more words"] * 10]
+    assert texts(saved(tmp_path / "a.txt", "\n".join(lines))) == lines
 
 
 @pytest.mark.parametrize(
-    "content", ["é\nb".encode() + b"\xff\nc", "é\nb\ud800\nc".encode("utf-16", "surrogatepass")]
+    ("content", "encoding"),
+    [("é\nb".encode() + b"\xff\nc", "utf-8"), ("é\nb\ud800\nc".encode("utf-16", "surrogatepass"), "utf-16")],
 )
-def test_only_the_undecodable_line_is_rejected(tmp_path, content):
-    first, second, third = texts(saved(tmp_path / "a.txt", content))
+def test_only_the_undecodable_line_is_rejected(tmp_path, content, encoding):
+    first, second, third = texts(saved(tmp_path / "a.txt", content), encoding=encoding)
     assert (first, third) == ("é", "c")
     assert "read.encoding" in second.reason
 
 
-def test_mixed_encodings_are_not_misread(tmp_path):
-    with pytest.raises(InputError, match="mixes"):
-        texts(saved(tmp_path / "a.txt", b"caf\xe9\n" * 3 + b"x" * BLOCK + "\ncafé".encode()))
+def test_damaged_utf16_asks_for_its_encoding(tmp_path):
+    with pytest.raises(DamagedSource, match=r"read\.encoding"):
+        texts(saved(tmp_path / "a.txt", "é\nb\ud800\nc".encode("utf-16", "surrogatepass")))
+
+
+def test_a_damaged_byte_does_not_turn_json_into_a_code_page(tmp_path):
+    content = '["é", "'.encode() + b'\xff"]'
+    assert staged(saved(tmp_path / "a.json", content)) == '{"text":"é"}\n{"text":"'.encode() + b'\xff"}\n'
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,39 @@ def test_a_file_from_windows_gives_the_clean_file(tmp_path, out, name, encoding,
     assert data_bytes(out) == b"\n".join(LINES) + b"\n"
 
 
+CZECH = "Příliš žluťoučký kůň úpěl ďábelské ódy"
+TURKISH = "Pijamalı hasta yağız şoföre çabucak güvendi"
+
+
+def encoding_warnings(caplog):
+    return [message for message in caplog.messages if "read.encoding" in message]
+
+
+def test_code_pages_are_read_rightly_with_one_warning(tmp_path, out, caplog):
+    pages = {"cp1250": CZECH, "cp1252": "El niño comió mañana", "cp1254": TURKISH}
+    sources = [save(tmp_path / f"{n}.txt", f"{pages[page]}\n".encode(page)) for n, page in enumerate(pages)]
+    inline.curate(sources, out)
+    assert [record["text"] for record in kept(out)] == list(pages.values())
+    (warning,) = encoding_warnings(caplog)
+    assert f"{sources[0]} and 2 other files as cp1250, cp1252, cp1254" in warning
+
+
+def test_utf8_with_a_bad_byte_gets_a_warning_and_the_option_wins(tmp_path, out, caplog):
+    source = save(tmp_path / "a.txt", f"{TURKISH}\n".encode() + b"bad \xff byte\n")
+    inline.curate([source], out)
+    assert f"{source} as cp125" in encoding_warnings(caplog)[0]
+    caplog.clear()
+    counts = inline.curate([source], out, read={"encoding": "utf-8"}).counts
+    assert (kept(out), counts.rejected) == ([{"text": TURKISH}], 1)
+    assert not [warning for warning in encoding_warnings(caplog) if "garbled" in warning]
+
+
+@pytest.mark.parametrize(("encoding", "warnings"), [("utf-8", 0), ("utf-16", 0), ("utf-16-le", 1)])
+def test_unicode_gets_a_warning_only_when_it_is_a_guess(tmp_path, out, caplog, encoding, warnings):
+    inline.curate([save(tmp_path / "a.txt", CZECH.encode(encoding))], out)
+    assert (kept(out), len(encoding_warnings(caplog))) == ([{"text": CZECH}], warnings)
+
+
 def test_a_long_line_among_small_shards_is_read_once(tmp_path, out):
     source = write_jsonl(tmp_path / "in.jsonl", ["first", "long " * 1_000_000, "last"])
     inline.curate([source], out, shard_size="64KB")

@@ -40,7 +40,6 @@ def test_separators_and_titles(read, separator, name, above):
     [
         "id,text\r1,é b\r2,c d",
         "sep=^\r\nid^text\r\n1^é b\r\n2^c d\r\n",
-        "id,text\n1,é b\n2,c d\n".encode("cp1252"),
         "id\ttext\r\n1\té b\r\n2\tc d\r\n".encode("utf-16"),
         'id, text\n1, "é b"\n2, c d\n',
         "\n id ,text,,\n1,é b,,\n,,,\n\n2,c d,,\n",
@@ -52,6 +51,10 @@ def test_separators_and_titles(read, separator, name, above):
 )
 def test_ways_of_saving(read, content):
     assert read(content) == [{"id": "1", "text": "é b"}, {"id": "2", "text": "c d"}]
+
+
+def test_windows_1252(read):
+    assert read("id,text\n1,un café noir\n".encode("cp1252")) == [{"id": "1", "text": "un café noir"}]
 
 
 @pytest.mark.parametrize("name", ["text", "abstract"])
@@ -91,7 +94,7 @@ def test_backslashed_quotes(read):
 
 def test_bad_rows_are_rejected_in_their_place(read):
     content = 'id,text\n1,a,b\n2,"open\n3,é\n4,"d"\n5,'.encode() + b"\xff\n6\n"
-    many, quote, third, fourth, invalid, short = read(content)
+    many, quote, third, fourth, invalid, short = read(content, encoding="utf-8")
     assert (many.reason, many.excerpt) == ("more cells than the 2 columns", "1,a,b")
     assert (quote.excerpt, third["text"], fourth["text"], short) == ('2,"open', "é", "d", {"id": "6"})
     assert "read.encoding" in invalid.reason
