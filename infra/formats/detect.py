@@ -11,7 +11,7 @@ from .json import layout as json_layout
 from .json.layout import JsonLayout
 from .options import FormatName, ReadOptions
 from .registry import FORMATS
-from .tables import layout as table_layout
+from .tables.files import has_small_row_groups, table_format
 from .text import csv_layout
 from .text.csv_layout import CsvLayout
 from .text.encoding import find_encoding, to_utf8
@@ -76,8 +76,11 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
     if not head:
         return Format("jsonl", not compression, compression)
     claimed = options.format or _claimed_by_name(uri)
-    if table := table_layout.table_format(head):
-        return Format(table, not compression and table_layout.has_small_row_groups(file, head), compression)
+    if table := table_format(head):
+        # An Arrow file is always staged, since pyarrow tells the size of a batch only by loading it.
+        return Format(
+            table, table == "parquet" and not compression and has_small_row_groups(uri), compression
+        )
     for reason, magic in _UNSUPPORTED.items():
         if re.match(magic, head, re.DOTALL):
             if _claimed_by_name(uri):

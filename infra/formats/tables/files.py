@@ -3,21 +3,69 @@
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ... import storage
-from .layout import reporting_damage, table_format
+from ...errors import DamagedSource
+from ...sizes import MB
+from ..streams import is_corruption
 from .values import holds_others
 
+MAX_GROUP_BYTES = 64 * MB  # the largest row group that a stage is asked to hold
+ARROW_FILE = b"ARROW1\0\0"
+
+_UNKNOWN_VALUE = 4096  # writers leave statistics out for values about this long
 _BUFFER = 1 << 20
 _SAMPLE_ROWS = 32
 _MAX_ROWS = 1 << 16
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
 # Under these encodings a string may take next to no room in the file, however long it is.
 _DEDUPLICATING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
+
+
+def table_format(head: bytes) -> Literal["parquet", "arrow"] | None:
+    if head.startswith(b"PAR1") and not head[4:5].isalnum() and not head[4:5].isspace():
+        return "parquet"
+    # A stream opens with a marker and the length of its schema.
+    stream = head.startswith(b"\xff\xff\xff\xff") and head[7:8] == b"\0"
+    return "arrow" if stream or head.startswith(ARROW_FILE) else None
+
+
+@contextlib.contextmanager
+def reporting_damage(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        if not is_corruption(error):
+            raise
+        raise DamagedSource(uri, f"it is cut short or corrupt ({str(error).strip().rstrip('.')})") from None
+
+
+def has_small_row_groups(uri: str) -> bool:
+    """Whether a Parquet file can be read by range as it is, judged from its footer."""
+    with storage.open_read(uri) as source, reporting_damage(uri):
+        metadata = pq.read_metadata(source)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        return all(decoded_size(group) <= MAX_GROUP_BYTES for group in groups)
+
+
+def decoded_size(group: pq.RowGroupMetaData) -> int:
+    """Estimate a row group's size in memory. The footer's figure counts a repeated text only once."""
+    size = 0
+    for column in map(group.column, range(group.num_columns)):
+        repeated = 0
+        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
+            known = column.statistics
+            if known and known.has_min_max:
+                repeated = column.num_values * (len(known.min_raw) + len(known.max_raw)) // 2
+            else:
+                nulls = known.null_count if known and known.has_null_count else 0
+                repeated = (column.num_values - nulls) * _UNKNOWN_VALUE
+        size += max(column.total_uncompressed_size, repeated)
+    return size
 
 
 def size_of(batch: pa.RecordBatch) -> int:
@@ -82,6 +130,8 @@ class Parquet:
 
 
 class Arrow:
+    """A staged copy, so its batches are small and not compressed."""
+
     def __init__(self, file: BinaryIO, info: storage.FileInfo) -> None:
         self._file = file
         self._info = info
@@ -89,12 +139,7 @@ class Arrow:
         self.group_rows = _batch_rows(info)
 
     def size(self) -> int:
-        # The file may be compressed, and only reading a batch tells by how much.
-        for group, rows in enumerate(self.group_rows):
-            if rows:
-                sample = next(self.batches(group, None, 0))
-                return max(self._info.size, size_of(sample) * sum(self.group_rows) // rows)
-        return 0
+        return self._info.size
 
     def batches(self, group: int, names: list[str] | None, batch_bytes: int) -> Iterator[pa.RecordBatch]:
         indices = [index for index, name in enumerate(self.schema.names) if name in (names or ())]

@@ -13,8 +13,7 @@ from ...errors import DamagedSource, InputError
 from ...sizes import MB
 from ..streams import BLOCK, read_blocks
 from . import dictionaries
-from .files import open_parquet
-from .layout import ARROW_FILE, decoded_size, reporting_damage
+from .files import ARROW_FILE, decoded_size, open_parquet, reporting_damage
 
 _BATCH = 4 * MB
 _MAX_ROWS_PER_READ = 128  # few, because some rows can be far larger than the average

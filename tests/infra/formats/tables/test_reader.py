@@ -91,7 +91,7 @@ def test_a_wanted_field_may_be_among_the_other_fields(saved, kind):
     assert records(reader, {"id", "lang"}) == [{"id": 1, "lang": "en"}]
 
 
-@pytest.mark.parametrize("kind", ["parquet", "compressed arrow"])
+@pytest.mark.parametrize("kind", ["parquet", "arrow"])
 def test_repeated_texts_are_sized_as_they_are_in_memory(saved, kind):
     reader = saved(pa.table({"text": ["word " * 2000] * 500}), kind)
     rows, size = reader.extent()

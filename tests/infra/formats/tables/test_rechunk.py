@@ -11,8 +11,7 @@ from staged import WriteOnly, format_of, saved, staged
 from shardwise.infra.errors import DamagedSource, InputError
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.staging import stage
-from shardwise.infra.formats.tables import layout as table_layout
-from shardwise.infra.formats.tables import rechunk
+from shardwise.infra.formats.tables import files, rechunk
 from shardwise.infra.formats.tables.inferred_schema import InferredSchema
 
 LABEL = pa.dictionary(pa.int16(), pa.string())
@@ -73,7 +72,6 @@ def test_values_types_and_metadata_are_unchanged(tmp_path, monkeypatch, kind, ta
     if packed:
         saved(path, gzip.compress(path.read_bytes()))
     saved(copy := tmp_path / "staged", staged(path))
-    assert format_of(copy).direct
     reader = pa.ipc.open_file(copy)
     found = InferredSchema.of_table(str(copy)).schema()
     assert (found, found.metadata) == (schema, {b"origin": b"test"})
@@ -86,17 +84,18 @@ def test_slices_of_views_do_not_repeat_their_parent(tmp_path):
     assert len(staged(path)) < 1.1 * path.stat().st_size
 
 
-@pytest.mark.parametrize("kind", ["parquet", "file"])
-def test_only_small_groups_are_direct(tmp_path, monkeypatch, kind):
-    path = save(tmp_path / "a.jsonl", PLAIN, kind)
+def test_only_small_groups_are_direct(tmp_path, monkeypatch):
+    path = save(tmp_path / "a.jsonl", PLAIN, "parquet")
     found = format_of(path)
-    assert (found.name, found.tabular, found.direct) == (kind.replace("file", "arrow"), True, True)
-    monkeypatch.setattr(table_layout, "MAX_GROUP_BYTES", 10_000)
+    assert (found.name, found.tabular, found.direct) == ("parquet", True, True)
+    monkeypatch.setattr(files, "MAX_GROUP_BYTES", 10_000)
     assert not format_of(path).direct
 
 
-def test_streams_and_compressed_batches_are_staged(tmp_path):
-    assert not format_of(save(tmp_path / "a", PLAIN, "stream")).direct
+def test_every_arrow_source_is_staged(tmp_path):
+    for kind in ("stream", "file"):
+        found = format_of(save(tmp_path / "a.jsonl", PLAIN, kind))
+        assert (found.name, found.tabular, found.direct) == ("arrow", True, False)
     path = save(tmp_path / "b", PLAIN, "file", compression="zstd")
     assert not format_of(path).direct
     assert pa.ipc.open_file(staged(path)).read_all().equals(PLAIN)
@@ -104,7 +103,7 @@ def test_streams_and_compressed_batches_are_staged(tmp_path):
 
 @pytest.mark.parametrize("length", [1000, 10_000])
 def test_a_row_group_of_duplicates_counts_at_its_decoded_size(tmp_path, monkeypatch, length):
-    monkeypatch.setattr(table_layout, "MAX_GROUP_BYTES", 100_000)
+    monkeypatch.setattr(files, "MAX_GROUP_BYTES", 100_000)
     assert not format_of(save(tmp_path / "a", pa.table({"text": ["x" * length] * 300}), "parquet")).direct
 
 
