@@ -3,7 +3,10 @@
 import json
 from dataclasses import dataclass
 
+from ..sizes import format_size
+
 EXCERPT_CHARACTERS = 200
+UNDECODABLE = "bytes that are invalid in the file's encoding (read.encoding)"
 
 # No JSON text starts with this byte, so a staged rejection cannot be taken for a record.
 _MARK = b"\x00"
@@ -15,14 +18,15 @@ class Rejection:
     excerpt: str
 
 
+def too_large(limit: int) -> str:
+    return f"larger than {format_size(limit)} (read.max_record_size)"
+
+
 def excerpt(raw: bytes | str) -> str:
     """The start of a record, so that a person can recognise it. It can always be encoded as UTF-8."""
-    head = (
-        raw[:EXCERPT_CHARACTERS].encode(errors="replace")
-        if isinstance(raw, str)
-        else raw[: 4 * EXCERPT_CHARACTERS]
-    )
-    return str(head, "utf-8", "replace")[:EXCERPT_CHARACTERS]
+    head = raw[: 4 * EXCERPT_CHARACTERS]
+    data = head.encode(errors="replace") if isinstance(head, str) else head
+    return str(data, "utf-8", "replace")[:EXCERPT_CHARACTERS]
 
 
 def rejection_line(reason: str, raw: bytes | str) -> bytes:

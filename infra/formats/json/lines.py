@@ -4,17 +4,16 @@ import codecs
 import io
 import json
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from ... import storage
 from ...errors import ShardwiseError
-from ...sizes import format_size
 from ..batch import Batch, Lifted, Places
 from ..options import ReadOptions
-from ..rejection import Rejection, excerpt, from_line
+from ..rejection import Rejection, excerpt, from_line, too_large
 from ..text.encoding import with_last_line_ended
 from . import codec as json_codec
 
@@ -135,6 +134,7 @@ class LineReader:
     options: ReadOptions
     # A fast path that cuts the texts out of a block of lines before parsing. They come as `Batch.lifted`.
     lift: Callable[[bytes, Places, Places], Lifted | None] | None = None
+    reject_all: str | None = None  # if set, no record is parsed, and each is rejected for this reason
 
     def extent(self) -> tuple[int, int]:
         with storage.open_read(self.uri) as file:
@@ -144,10 +144,30 @@ class LineReader:
     def read(
         self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None
     ) -> Iterator[Batch]:
-        return self._batches(start, stop, batch_bytes, None)
+        longest = self.options.max_record_size if self.reject_all is None else 0
+        seen = 0
+        with storage.open_read(self.uri) as file:
+            stop = min(stop, file.seek(0, io.SEEK_END))
+            position = _line_start(file, start, stop)
+            if position >= stop:
+                nothing = np.empty(0, np.int64)
+                yield Batch([], nothing, nothing, nothing, 0, 0)
+            while position < stop:
+                block = _read_block(file, position, min(batch_bytes, stop - position), longest)
+                if not block.size:
+                    raise self._shrunk()
+                filled = np.flatnonzero(block.stops > block.starts)
+                starts, stops = block.starts[filled], block.stops[filled]
+                records, lifted = self._records(block.data, starts, stops)
+                offset, numbers, size = block.offset, filled + seen, block.size
+                seen += len(block.starts)
+                position += size
+                del block  # a long line need not stay in memory twice while the caller works on it
+                yield Batch(records, starts + offset, stops + offset, numbers, seen, size, lifted)
+                del records, lifted  # nor need two batches be held while the next is parsed
 
     def read_unparsed(self, start: int, stop: int, reason: str) -> Iterator[Batch]:
-        return self._batches(start, stop, _OVERSHOOT, reason)
+        return replace(self, reject_all=reason).read(start, stop, _OVERSHOOT)
 
     def midpoint(self, start: int, stop: int) -> int | None:
         with storage.open_read(self.uri) as file:
@@ -187,42 +207,16 @@ class LineReader:
         ends = (stops[np.append(apart, True)] - offset).tolist()
         return b"\n".join([*(view[begin:end] for begin, end in zip(begins, ends, strict=True)), b""])
 
-    def _batches(self, start: int, stop: int, batch_bytes: int, reject_all: str | None) -> Iterator[Batch]:
-        longest = self.options.max_record_size if reject_all is None else 0
-        seen = 0
-        with storage.open_read(self.uri) as file:
-            stop = min(stop, file.seek(0, io.SEEK_END))
-            position = _line_start(file, start, stop)
-            if position >= stop:
-                nothing = np.empty(0, np.int64)
-                yield Batch([], nothing, nothing, nothing, 0, 0)
-            while position < stop:
-                block = _read_block(file, position, min(batch_bytes, stop - position), longest)
-                if not block.size:
-                    raise self._shrunk()
-                filled = np.flatnonzero(block.stops > block.starts)
-                starts, stops = block.starts[filled], block.stops[filled]
-                records, lifted = self._records(block.data, starts, stops, reject_all)
-                offset, numbers, size = block.offset, filled + seen, block.size
-                seen += len(block.starts)
-                position += size
-                del block  # a long line need not stay in memory twice while the caller works on it
-                yield Batch(records, starts + offset, stops + offset, numbers, seen, size, lifted)
-                del records, lifted  # nor need two batches be held while the next is parsed
-
-    def _records(
-        self, data: bytes, starts: Places, stops: Places, reject_all: str | None
-    ) -> tuple[list[Any], Lifted | None]:
-        whole = reject_all is None and (stops - starts <= self.options.max_record_size).all()
+    def _records(self, data: bytes, starts: Places, stops: Places) -> tuple[list[Any], Lifted | None]:
+        whole = self.reject_all is None and (stops - starts <= self.options.max_record_size).all()
         if whole and self.lift and (lifted := self.lift(data, starts, stops)):
-            records = self._parse(lifted.rests.data, lifted.rest_offsets[:-1], lifted.rest_offsets[1:], None)
+            records = self._parse(lifted.rests.data, lifted.rest_offsets[:-1], lifted.rest_offsets[1:])
             if Rejection not in map(type, records):
                 return records, lifted
-        return self._parse(memoryview(data), starts, stops, reject_all), None
+        return self._parse(memoryview(data), starts, stops), None
 
-    def _parse(self, view: memoryview, starts: Places, stops: Places, reject_all: str | None) -> list[Any]:
-        longest, deepest = self.options.max_record_size, self.options.max_depth
-        too_long = f"larger than {format_size(longest)} (read.max_record_size)"
+    def _parse(self, view: memoryview, starts: Places, stops: Places) -> list[Any]:
+        longest, deepest, reject_all = self.options.max_record_size, self.options.max_depth, self.reject_all
         too_deep = f"nested more than {deepest} levels deep (read.max_depth)"
         decode = json_codec.decode
         records: list[Any] = []
@@ -230,7 +224,7 @@ class LineReader:
         for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
             try:
                 if reject_all is not None or stop - start > longest:
-                    reason = too_long if reject_all is None else reject_all
+                    reason = reject_all or too_large(longest)
                 elif type(record := decode(view[start:stop])) is dict:
                     records.append(record)
                     continue

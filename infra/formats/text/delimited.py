@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+import msgspec
+
 from ...errors import DamagedSource
 from ..options import ReadOptions
-from ..rejection import rejection_line
-from .buffer import UNDECODABLE, encode, too_large
+from ..rejection import UNDECODABLE, rejection_line, too_large
 from .csv_layout import CsvLayout, without_empty_end
 from .encoding import with_last_line_ended
 
@@ -27,7 +28,7 @@ def record_lines(
         try:
             cells = next(reader, None)
         except _TooLarge:
-            yield too_large(options.max_record_size, lines.skip_row(layout.quoting != "none"))
+            yield rejection_line(too_large(options.max_record_size), lines.skip_row(layout.quoting != "none"))
             continue
         except csv.Error:
             if not (cells := _recover(lines, layout, len(names))):
@@ -48,7 +49,7 @@ def record_lines(
                 if record.get(name) == "":
                     del record[name]
             try:
-                yield encode(record) + b"\n"
+                yield msgspec.json.encode(record) + b"\n"
             except UnicodeEncodeError:
                 yield rejection_line(UNDECODABLE, lines.start)
 

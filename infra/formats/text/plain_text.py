@@ -1,53 +1,55 @@
 """Plain text as records with one field, `text`. The blocks are UTF-8 with LF line ends."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
+
+import msgspec
 
 from ..options import ReadOptions
-from .buffer import BoundedBuffer, text_line
-from .encoding import with_last_line_ended
+from ..rejection import UNDECODABLE, rejection_line, too_large
+from ..streams import BLOCK, as_file
 
 
 def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadOptions) -> Iterator[bytes]:
-    split = {"line": _by_line, "paragraph": _by_paragraph, "file": _whole}[options.text_unit]
-    return split(blocks, options.max_record_size)
+    """Of a text that is too large, only a little more than the limit is held."""
+    limit = options.max_record_size
+
+    def is_blank(text: bytes) -> bool:
+        return len(text) <= limit and not text.strip()  # Of a longer one, only the start is known.
+
+    texts: Iterable[bytes] = _lines(blocks, limit)
+    if options.text_unit == "paragraph":
+        runs = itertools.groupby(texts, is_blank)
+        texts = (_joined(lines, b"\n", limit) for blank, lines in runs if not blank)
+    elif options.text_unit == "file":
+        texts = [_joined(blocks, b"", limit)]
+    for text in texts:
+        if len(text) > limit:
+            yield rejection_line(too_large(limit), text)
+        else:
+            yield text_line(text, {}) if text.strip() else b"\n"
 
 
-def _by_line(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
-    text = BoundedBuffer(limit)
-    for block in with_last_line_ended(blocks):
-        *lines, rest = block.split(b"\n")
-        for line in lines:
-            if text.size or len(line) > limit or not line.strip():
-                text.add(line)
-                yield text.take()
-            else:
-                yield text_line(line)
-        text.add(rest)
+def text_line(text: bytes, fields: dict[str, str]) -> bytes:
+    """The staged line for a text, which follows the other fields."""
+    try:
+        return msgspec.json.encode({**fields, "text": text.decode()}) + b"\n"
+    except UnicodeDecodeError:
+        return rejection_line(UNDECODABLE, text)
 
 
-def _by_paragraph(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
-    text = BoundedBuffer(limit)
-    indent = b""  # the line so far, while it is blank
-    in_line = False
-    for block in with_last_line_ended(blocks):
-        for index, piece in enumerate(block.split(b"\n")):
-            if index:  # a line has ended
-                if text.size and not in_line:
-                    yield text.take()
-                indent, in_line = b"", False
-            if in_line:
-                text.add(piece)
-            elif piece.strip():
-                text.add((b"\n" if text.size else b"") + indent + piece)
-                in_line = True
-            elif len(indent) <= limit:
-                indent += piece
-    if text.size:
-        yield text.take()
+def _lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
+    file = as_file(blocks)
+    while line := file.readline(limit + 1):
+        rest = line
+        while rest and not rest.endswith(b"\n"):
+            rest = file.readline(BLOCK)
+        yield line.removesuffix(b"\n")
 
 
-def _whole(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
-    text = BoundedBuffer(limit)
-    for block in blocks:
-        text.add(block)
-    yield text.take()
+def _joined(pieces: Iterable[bytes], separator: bytes, limit: int) -> bytes:
+    text = bytearray()
+    for piece in pieces:
+        if len(text) <= limit:
+            text += separator + piece if text else piece
+    return bytes(text)

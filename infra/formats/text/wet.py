@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from ...errors import DamagedSource, InputError
 from ..options import ReadOptions
+from ..rejection import rejection_line, too_large
 from ..streams import BLOCK, as_file
-from .buffer import text_line, too_large
+from .plain_text import text_line
 
 _FIELDS = {
     "id": "warc-record-id",
@@ -36,7 +37,7 @@ def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadO
             if is_text:
                 records += 1
                 fields = {name: headers[key] for name, key in _FIELDS.items() if key in headers}
-                yield text_line(body, fields) if length <= limit else too_large(limit, body)
+                yield text_line(body, fields) if length <= limit else rejection_line(too_large(limit), body)
             else:
                 others += headers.get("warc-type") != "warcinfo"
     except ValueError as error:
