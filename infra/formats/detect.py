@@ -1,6 +1,5 @@
 """Recognising a source from its first bytes and, where those leave doubt, its name."""
 
-import contextlib
 import re
 from dataclasses import dataclass, replace
 
@@ -69,10 +68,10 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
     """Raises NotData for an unsupported file, InputError for an ambiguous one, or DamagedSource."""
     uri = file.uri
     compression: tuple[str, ...] = ()
-    head = _read_head(uri, compression, _HEAD)
+    head = streams.read_head(uri, compression, _HEAD)
     while len(compression) < _MAX_LAYERS and (layer := streams.compression_of(head)):
         compression += (layer,)
-        head = _read_head(uri, compression, _HEAD)
+        head = streams.read_head(uri, compression, _HEAD)
     if not head:
         return Format("jsonl", not compression, compression)
     claimed = options.format or _claimed_by_name(uri)
@@ -92,7 +91,7 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
         raise NotData(uri, "code, markup, a log or settings; --set read.format=text would read it as text")
     # Very long records leave too few lines in a short head to judge by.
     if len(head) >= _HEAD and head.count(b"\n") < 3:
-        head = _read_head(uri, compression, _LONG_HEAD)
+        head = streams.read_head(uri, compression, _LONG_HEAD)
     return _detect_text(uri, head, claimed, options, compression)
 
 
@@ -112,7 +111,7 @@ def _detect_text(
     if name in ("csv", "text"):
         _check_is_text(uri, text, claimed)
         if encoding == "utf-8" and len(head) == _HEAD and head.isascii():  # The first accent may come later.
-            encoding = find_encoding(_read_head(uri, compression, _LONG_HEAD), options.encoding)
+            encoding = find_encoding(streams.read_head(uri, compression, _LONG_HEAD), options.encoding)
         found = replace(found, encoding=encoding)
         return replace(found, csv=csv_layout.find_layout(uri, text, options)) if name == "csv" else found
     if name != "json":
@@ -159,8 +158,3 @@ def _claimed_by_name(uri: str) -> FormatName | None:
         if re.search(rf"\.({entry.suffixes}){_COMPRESSED}", uri, re.IGNORECASE):
             return name
     return None
-
-
-def _read_head(uri: str, compression: tuple[str, ...], size: int) -> bytes:
-    with contextlib.closing(streams.read_blocks(uri, compression, size=_HEAD)) as blocks:
-        return streams.as_file(blocks).read(size)

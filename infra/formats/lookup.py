@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import ShardwiseError
-from ..storage import FileInfo
+from ..storage import FileInfo, no_progress
 from . import ranges, staging
 from .detect import detect
 from .options import ReadOptions
@@ -17,12 +17,12 @@ def record_at(file: FileInfo, options: ReadOptions, number: int) -> dict[str, An
     with tempfile.NamedTemporaryFile() as copy:
         uri, start = copy.name, number - 1
         if not format.tabular:
-            copy.writelines(_line_after(start, staging.staged_lines(file.uri, format, options)))
+            copy.writelines(_line_after(start, staging.staged_lines(file.uri, format, options, no_progress)))
             start = 0
         elif format.direct:
             uri = file.uri
         else:
-            staging.stage(file.uri, format, options, copy, lambda size: None)
+            staging.stage(file.uri, format, options, copy, no_progress)
         copy.flush()
         for batch in ranges.reader(uri, format.tabular, options).read(start, start + 1, 1):
             for record in batch.records:

@@ -1,8 +1,9 @@
 """Staging: copying a source that is not seekable into a file that can be read by range."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
+from ..storage import Progress
 from .detect import Format
 from .options import ReadOptions
 from .registry import FORMATS
@@ -11,23 +12,15 @@ from .tables.rechunk import rechunk
 from .text.encoding import to_utf8, with_lf
 
 
-def stage(
-    uri: str, format: Format, options: ReadOptions, sink: IO[bytes], progress: Callable[[int], None]
-) -> None:
-    """Write a table as an Arrow file, and anything else as JSON Lines. The sink is left open.
-
-    `progress` is called with the number of stored bytes consumed since its last call.
-    """
+def stage(uri: str, format: Format, options: ReadOptions, sink: IO[bytes], progress: Progress) -> None:
+    """Write a table as an Arrow file, and anything else as JSON Lines. The sink is left open."""
     if format.tabular:
         rechunk(uri, format.name == "parquet", format.compression, sink, progress)
-        return
-    for block in staged_lines(uri, format, options, progress):
-        sink.write(block)
+    else:
+        sink.writelines(staged_lines(uri, format, options, progress))
 
 
-def staged_lines(
-    uri: str, format: Format, options: ReadOptions, progress: Callable[[int], None] = lambda size: None
-) -> Iterator[bytes]:
+def staged_lines(uri: str, format: Format, options: ReadOptions, progress: Progress) -> Iterator[bytes]:
     """The source as JSON Lines in which line n is record n. A block may end in the middle of a line."""
     entry = FORMATS[format.name]
     blocks = to_utf8(read_blocks(uri, format.compression, progress), format.encoding)

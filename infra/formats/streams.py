@@ -7,13 +7,14 @@ import io
 import lzma
 import re
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from isal import igzip, isal_zlib
 
 from .. import storage
 from ..errors import DamagedSource
+from ..storage import Progress, no_progress
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -41,25 +42,19 @@ def compression_of(head: bytes) -> str | None:
 
 
 def read_blocks(
-    uri: str,
-    compression: Sequence[str],
-    progress: Callable[[int], None] = lambda size: None,
-    size: int = BLOCK,
-) -> Generator[bytes, None, None]:
+    uri: str, compression: Sequence[str], progress: Progress = no_progress, size: int = BLOCK
+) -> Iterator[bytes]:
     """Blocks of at most `size` bytes. `compression` lists the layers, the outermost first."""
-    with storage.open_read(uri) as file:
+    blocks = storage.read_blocks(uri, progress, size)
+    for layer in compression:
+        blocks = _decompress(uri, layer, blocks, size)
+    for block in blocks:
+        progress(0)  # shows that the task is alive, since one stored block can take long to expand
+        yield block
 
-        def stored() -> Iterator[bytes]:
-            while block := file.read(size):
-                progress(len(block))
-                yield block
 
-        blocks = stored()
-        for layer in compression:
-            blocks = _decompress(uri, layer, blocks, size)
-        for block in blocks:
-            progress(0)  # shows that the task is alive, since one stored block can take long to expand
-            yield block
+def read_head(uri: str, compression: Sequence[str], size: int) -> bytes:
+    return as_file(read_blocks(uri, compression, size=1 << 16)).read(size)
 
 
 def as_file(blocks: Iterator[bytes]) -> io.BufferedReader:

@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from isal import igzip
 
-from .. import storage
 from ..errors import InputError
 from ..formats import streams
 from ..formats.json import codec as json_codec
@@ -71,7 +70,6 @@ class FrameWriter:
         self._sink, self._index = sink, index
         self._compress = compress
         self._pending = bytearray()
-        self._empty = True
 
     def write(self, chunk: Chunk) -> None:
         lines = as_lines(chunk)
@@ -84,7 +82,7 @@ class FrameWriter:
 
     def finish(self) -> None:
         # A file of no bytes is not valid gzip or zstd.
-        if self._pending or self._empty:
+        if self._pending or not self._sink.tell():
             self._flush()
 
     def _flush(self) -> None:
@@ -92,7 +90,7 @@ class FrameWriter:
         if self._index:
             self._index.write(offsets.of_frame(self._pending, self._sink.tell(), len(frame)))
         self._sink.write(frame)
-        self._pending, self._empty = bytearray(), False
+        self._pending = bytearray()
 
 
 class TableWriter:
@@ -212,7 +210,7 @@ def open_writer(
 
 def read_records(uri: str) -> Iterator[dict[str, Any]]:
     """The records of an output file. From Parquet, a field that a record lacked comes back as None."""
-    head = storage.read_bytes(uri, 0, 8)
+    head = streams.read_head(uri, [], 8)
     if head.startswith(b"PAR1"):
         for batch in TableReader(uri).read(0, sys.maxsize, _READ_BYTES):
             yield from cast(list[dict[str, Any]], batch.records)

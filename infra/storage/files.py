@@ -21,6 +21,11 @@ _WRITE_BEHIND = 16 << 20  # bytes after which a durable file is passed on to the
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET}
 
+Progress = Callable[[int], None]  # is given the number of stored bytes consumed since its last call
+
+
+def no_progress(size: int) -> None: ...
+
 
 def is_transient(error: BaseException) -> bool:
     """Whether the same call may succeed a moment later."""
@@ -156,11 +161,8 @@ def open_read(uri: str) -> BinaryIO:
 
 
 @retry_transient
-def read_bytes(uri: str, start: int | None = None, stop: int | None = None) -> bytes:
-    if stop is not None and not is_local(uri):  # S3 refuses a range that starts at the end
-        with open_read(uri) as file:
-            return file.read(max(0, stop - file.seek(start or 0)))
-    return filesystem(uri).cat_file(uri, start=start, end=stop)
+def read_bytes(uri: str) -> bytes:
+    return filesystem(uri).cat_file(uri)
 
 
 @retry_transient
@@ -178,17 +180,17 @@ def read_ranges(uri: str, starts: list[int], stops: list[int]) -> list[bytes]:
     return found
 
 
-def read_blocks(uri: str) -> Iterator[bytes]:
+def read_blocks(uri: str, progress: Progress = no_progress, size: int = 1 << 20) -> Iterator[bytes]:
     with open_read(uri) as file:
-        while block := file.read(1 << 20):
+        while block := file.read(size):
+            progress(len(block))
             yield block
 
 
-def checksum(uri: str, progress: Callable[[int], None] = lambda size: None) -> str:
+def checksum(uri: str, progress: Progress = no_progress) -> str:
     sha256 = hashlib.sha256()
-    for block in read_blocks(uri):
+    for block in read_blocks(uri, progress):
         sha256.update(block)
-        progress(len(block))
     return f"sha256:{sha256.hexdigest()}"
 
 
@@ -263,8 +265,7 @@ def move(origin: str, target: str) -> None:
     if is_local(target):
         partial = join(os.path.dirname(target), f".{os.path.basename(target)}.partial")
         with Sink(partial, durable=True) as sink:
-            for block in read_blocks(origin):
-                sink.write(block)
+            sink.writelines(read_blocks(origin))
         os.replace(partial, target)
     elif is_local(origin):
         # s3fs's `put_file` would hold 100 MB in memory. An upload that is not completed leaves no object.

@@ -137,6 +137,7 @@ class LineReader:
     reject_all: str | None = None  # if set, no record is parsed, and each is rejected for this reason
 
     def extent(self) -> tuple[int, int]:
+        """The length in units (bytes or rows), and about how many bytes that is in memory."""
         with storage.open_read(self.uri) as file:
             size = file.seek(0, io.SEEK_END)
         return size, size
@@ -144,6 +145,7 @@ class LineReader:
     def read(
         self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None
     ) -> Iterator[Batch]:
+        """The records that the range owns, in one batch or more. Fields beyond `fields` may be left out."""
         longest = self.options.max_record_size if self.reject_all is None else 0
         seen = 0
         with storage.open_read(self.uri) as file:
@@ -167,9 +169,11 @@ class LineReader:
                 del records, lifted  # nor need two batches be held while the next is parsed
 
     def read_unparsed(self, start: int, stop: int, reason: str) -> Iterator[Batch]:
+        """Like `read`, but every record is rejected for `reason`, and none is held in memory whole."""
         return replace(self, reject_all=reason).read(start, stop, _OVERSHOOT)
 
     def midpoint(self, start: int, stop: int) -> int | None:
+        """A cut near the middle that leaves a record on each side; None when there are fewer than two."""
         with storage.open_read(self.uri) as file:
             if (first := _first_record(file, start, stop)) is None:
                 return None
@@ -185,6 +189,7 @@ class LineReader:
             return last if last > first else None
 
     def fetch(self, starts: Places, stops: Places, batch_bytes: int) -> Iterator[bytes]:
+        """The records at these ascending places, unchanged: whole lines, or rows with every column."""
         with storage.open_read(self.uri) as file:
             first = 0
             while first < len(starts):

@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow as pa
 from ... import storage
 from ...errors import DamagedSource, InputError
 from ...sizes import MB
+from ...storage import Progress
 from ..streams import BLOCK, read_blocks
 from . import dictionaries
 from .files import ARROW_FILE, decoded_size, open_parquet, reporting_damage
@@ -22,9 +23,7 @@ _MAX_ROWS_PER_READ = 128  # few, because some rows can be far larger than the av
 _Pieces = Iterator[tuple[pa.RecordBatch, float]]
 
 
-def rechunk(
-    uri: str, parquet: bool, compression: Sequence[str], sink: IO[bytes], progress: Callable[[int], None]
-) -> None:
+def rechunk(uri: str, parquet: bool, compression: Sequence[str], sink: IO[bytes], progress: Progress) -> None:
     with contextlib.ExitStack() as stack:
         file: IO[bytes]
         if compression or not (parquet or storage.is_local(uri)):
@@ -63,7 +62,7 @@ def _decoded(pieces: _Pieces) -> _Pieces:
         yield pa.record_batch(columns, schema=schema), share
 
 
-def _with_all_categories(uri: str, pieces: _Pieces, progress: Callable[[int], None]) -> pa.RecordBatch:
+def _with_all_categories(uri: str, pieces: _Pieces, progress: Progress) -> pa.RecordBatch:
     """An empty batch with the complete dictionary of each column that is not decoded.
 
     An Arrow file has one dictionary for a column, while each row group of the source may bring its own.

@@ -130,8 +130,9 @@ def test_reads_are_ranged(bucket, proxy):
     with storage.open_read(uri) as file:
         file.seek(2_000_000)
         assert file.read(100) == content[2_000_000:][:100]
+        file.seek(2_999_998)
+        assert file.read(8) == content[-2:]
     assert storage.read_ranges(uri, [5, 9, 3_000_000], [9, 9, 3_000_000]) == [content[5:9], b"", b""]
-    assert storage.read_bytes(uri, 2_999_998, 3_000_006) == content[-2:]
     assert storage.read_ranges(uri, [7], [7]) == [b""]
     assert proxy.bytes_sent < 100_000
 
