@@ -1,4 +1,4 @@
-"""The output folder: who may use it, where its state lives, and how files are published into it."""
+"""The output folder: locking it for one run, locating its state, and publishing files into it."""
 
 import contextlib
 import fcntl
@@ -23,11 +23,11 @@ _OWN = ".shardwise"
 # What a file system or a file manager may leave in a folder that is otherwise empty.
 _LITTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 _PUBLISHED_NAME = re.compile(r"\.?\d{8}-\d{12}-[0-9a-f]{16}\..+")
-_COPIES_AT_ONCE = 16  # S3 has no rename, and its server does the copying
+_COPIES_AT_ONCE = 16  # A move within S3 is a copy on the server, so several can run side by side.
 
 
 def name_hash(*texts: str) -> str:
-    """A hash for the names of users' files and folders. Changing it would lose track of what they have."""
+    """A hash that is part of stored names. If it changed, existing outputs would lose their state."""
     return hashlib.sha256(repr(texts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
@@ -52,7 +52,7 @@ class Output:
         self._next_report = storage.join(self._own, f"next-{REPORT}")
         self._lease = storage.join(self._own, "lease")
         name = f"shardwise-{name_hash(self.uri)}"
-        # A work folder may serve many outputs and hold other things, so we keep to a folder inside it.
+        # A given work folder may be shared with other outputs and programs, so use a subfolder of it.
         self.work = storage.join(storage.absolute(work_dir), name) if work_dir else f"{self._own}/work"
         cache = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         self.local = self._own if storage.is_local(self.uri) else os.path.join(cache, name)
@@ -80,14 +80,14 @@ class Output:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Hold the folder for one run. The lock dies with the process, and a lease soon after it."""
+        """Lock the folder for one run. A killed run frees its lock at once, and its S3 lease expires."""
         self.refuse_if_foreign()
         with contextlib.ExitStack() as stack:
             with _writing_to(self.local if self.local != self._own else self.uri):
                 os.makedirs(self.local, exist_ok=True)
                 lock = os.open(os.path.join(self.local, "lock"), os.O_CREAT | os.O_RDWR, 0o666)
             stack.callback(os.close, lock)
-            # `status` takes the lock for an instant to see whether a run is alive.
+            # Try a few times, because `status` takes the lock for an instant to see whether a run is alive.
             if not any(_try_lock(lock, fcntl.LOCK_EX, wait) for wait in (0, 0.1, 0.2)):
                 raise InputError(f"Another run is using {self.uri}. Wait for it, or stop it.")
             if not storage.is_local(self.uri):
@@ -116,14 +116,14 @@ class Output:
         return path in self._untouched
 
     def trust_work(self) -> None:
-        """Take cached work that has not changed since the last publish as sound, without reading it."""
+        """Accept cached work that is unchanged since the last publish, without checking its content."""
         self._trusted_work = storage.unchanged_since(self.work, self._published_at)
 
     def is_trusted(self, uri: str, size: int) -> bool:
         return self._trusted_work.get(uri) == size
 
     def is_reported(self, manifest: Manifest) -> bool:
-        """Whether this very result is published, with a report."""
+        """Whether a report is published, with a manifest that differs from this one only in `run`."""
         return (
             self.manifest is not None
             and self.manifest == manifest.model_copy(update={"run": self.manifest.run})
@@ -131,7 +131,7 @@ class Output:
         )
 
     def stage_report(self, page: str | None) -> None:
-        """Set what the next publish puts in place as the report. None leaves the present one."""
+        """Store the report that the next `publish` installs. With None, it keeps the current report."""
         self.confirm_claim()
         if page is None:
             storage.remove(self._next_report)
@@ -139,11 +139,11 @@ class Output:
             storage.write_bytes(self._next_report, page.encode())
 
     def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
-        """Move `built` files (by published path) in, replace the manifest, then retire what it dropped."""
+        """Move new files in and delete outdated ones. `built` maps published paths to work files."""
         if storage.is_local(self.uri):
             for folder in FOLDERS:
                 os.makedirs(storage.join(self.uri, folder), exist_ok=True)
-        # Relative where possible: a copy of the output folder must not reach into the original.
+        # Store relative paths where possible, so that a copy of the folder never moves the original's files.
         moves = {path: origin.removeprefix(f"{self._own}/") for path, origin in built.items()}
         self.confirm_claim()
         storage.write_bytes(self._next, manifest.to_bytes())
@@ -153,14 +153,14 @@ class Output:
             raise ShardwiseError(f"Finished files vanished from {self.work} before publishing. Run again.")
 
     def _finish_publishing(self) -> None:
-        """Carry out a publish that was begun, by this run or by one that was killed.
+        """Carry out the moves that `publish` wrote down, in this run or in one that was killed.
 
-        Every step can be repeated, and until the manifest is replaced the old one stays true.
+        Every step is safe to repeat. The old manifest's files stay in place until it has been replaced.
         """
         if storage.info(self._moves) is None:
             return
         self._load()
-        with contextlib.suppress(InputError, ValueError):  # damaged plans are dropped, which costs only time
+        with contextlib.suppress(InputError, ValueError):  # If the plan is damaged, the run makes a new one.
             if manifest := manifests.read_manifest(self._next):
                 self._move_in(manifest, json.loads(storage.read_bytes(self._moves)))
         self._load()
@@ -170,7 +170,7 @@ class Output:
         storage.remove(self._next)
 
     def _move_in(self, manifest: Manifest, built: Mapping[str, str]) -> None:
-        # One listing, or a night would ask S3 about every file of all the nights before.
+        # List the work folder once. Otherwise each run would ask S3 about every file published before.
         waiting = storage.unchanged_since(self.work, math.inf)
 
         def move_in(entry: FileEntry) -> bool:
@@ -208,7 +208,7 @@ class Output:
             }
 
     def _retire(self) -> None:
-        """Remove our files that the manifest does not list. Other people's stay."""
+        """Delete the files that the manifest does not list, but only those with names that we gave."""
         for path in self.unlisted(self.manifest.files() if self.manifest else []):
             if _PUBLISHED_NAME.fullmatch(path.partition("/")[2]):
                 storage.remove(storage.join(self.uri, path))
@@ -232,6 +232,7 @@ def _writing_to(uri: str) -> Iterator[None]:
 
 
 def _name_of(lock: int) -> str:
+    """A random id kept in the lock file, by which a run recognises the lease of its killed predecessor."""
     if not os.pread(lock, 32, 0):
         os.pwrite(lock, uuid.uuid4().hex.encode(), 0)
     return os.pread(lock, 32, 0).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""`manifest.json`: the authority on what an output folder holds."""
+"""`manifest.json`: which files make up an output, and how they were made. Unlisted files do not count."""
 
 import json
 from typing import Any, Literal
@@ -25,9 +25,9 @@ class SourceEntry(BaseModel):
     size: int
     fingerprint: str
     format: str | None = None
-    text: str | None = None  # the fields taken as the text
+    text: str | None = None  # The names of the fields that were read as the text.
     counts: Counts = Field(default_factory=Counts)
-    damaged: str | None = None  # why it was left out
+    damaged: str | None = None  # If the source was left out as damaged, what is wrong with it.
 
 
 class SkippedEntry(BaseModel):
@@ -38,9 +38,9 @@ class SkippedEntry(BaseModel):
 class StepEntry(BaseModel):
     name: str
     removed: int = 0
-    seconds: float | None = None  # for steps that run inside the scan
-    capped_buckets: int | None = None  # for matching steps
-    tally: dict[str, int] = Field(default_factory=dict)  # records changed, rules skipped and the like
+    seconds: float | None = None  # Set only for steps that run inside the scan.
+    capped_buckets: int | None = None  # Set only for steps that match records with each other.
+    tally: dict[str, int] = Field(default_factory=dict)  # The step's own counts, such as records changed.
 
 
 class FileEntry(BaseModel):
@@ -59,10 +59,10 @@ class TokenizerEntry(BaseModel):
     eos_id: int
     special_ids: list[int]
     sentence_end_ids: list[int]
-    chat_template: bool  # whether it has one
+    chat_template: bool  # Whether the tokenizer has a chat template.
     tokens: int = 0
-    forced_cuts: int = 0  # in long texts, where no cut was found that leaves the ids alone
-    refused_chats: int = 0  # by the template, and so in the plain form
+    forced_cuts: int = 0  # Cuts in long texts that may have changed the ids, as no safe place was found.
+    refused_chats: int = 0  # Chats that the template refused, which were tokenized as plain text.
 
 
 class RunEntry(BaseModel):
@@ -90,7 +90,7 @@ class Manifest(BaseModel):
     tokenizer: TokenizerEntry | None = None
 
     def beside_data(self, suffix: str) -> list[FileEntry]:
-        """The files of one kind in `index/` or `tokens/`: one for each data file, or none."""
+        """The files in `index/` or `tokens/` with this suffix. If there are any, each data file has one."""
         return [entry for entry in (*self.index, *self.tokens) if entry.path.endswith(f".{suffix}")]
 
     def files(self) -> list[FileEntry]:
