@@ -1,19 +1,95 @@
-"""The `bucket` stage: for one range of keys, link each record to those that it may duplicate."""
+"""Two stages that link each record to the earlier ones that it may duplicate.
+
+`band` stores sorted band keys for a range of records. `bucket` then takes one range of keys from all of them.
+A bucket is the set of records that share a key.
+"""
 
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...infra.shards import Extent, Job, Stage
 from ...infra.storage.arrays import Column, groups, runs
-from ..kernels.dedup.matching import CROWDED, agreeing
+from ..kernels.dedup.matching import CROWDED, agreeing, band_keys
+from ..scan.corpus import Corpus
 from ..scan.decisions import column
-from .band import band_stage
-from .files import ENTRY, LINK, SLOTS, SMALL, Match
-from .grouping import group
+from .grouping import ENTRY, group
 
-_SPACE_BITS = 32  # Shards are ranges of the keys' leading bits.
+# In a bucket of at most SMALL records every pair is verified. In a crowded one, a record is compared with
+# the first SLOTS members that were kept. SLOTS is the larger, so a growing bucket changes no past decision.
+SMALL = 8
+SLOTS = 64
+_SPACE_BITS = 32  # The shards of `bucket` are ranges of this many leading bits of the keys.
+
+# The kernel `keep_first` explains the fields. Only the UNSEARCHED links of `semantic` have a `cluster`.
+LINK = np.dtype(
+    [
+        ("record", "<i8"),
+        ("other", "<i8"),
+        ("score", "<f4"),
+        ("kind", "u1"),
+        ("slots", "u1"),
+        ("cluster", "<u2"),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Match:
+    """What all the stages of one matching step need to know."""
+
+    name: str  # The step's name, which its signatures also have among the scan's columns.
+    key: str
+    corpus: Corpus
+    lanes: int  # The 16-bit numbers in a signature.
+    # Records are compared when all `rows` lanes of any of their `bands` agree.
+    bands: int
+    rows: int
+    least: int  # A duplicate agrees with its twin in at least this many of all lanes.
+    array_bytes: int
+
+    @property
+    def signatures(self) -> Column:
+        return self.corpus.column(self.name, np.dtype(("<u2", (self.lanes,))))
+
+    @property
+    def size(self) -> int:
+        """The band keys take at most this many bytes."""
+        removed = sum(decisions.result.value.removed for decisions in self.corpus.decisions)
+        return (len(self.corpus) - removed) * self.bands * ENTRY.itemsize
+
+
+def _band_stage(match: Match) -> Stage[None]:
+    records = len(match.corpus)
+    extent = Extent(match.key, "records", records, records * match.bands * ENTRY.itemsize)
+    work = functools.partial(_band, match)
+    return Stage(f"{match.name}-band", [extent], work, largest_shard=match.array_bytes)
+
+
+def _band(match: Match, job: Job) -> list[None]:
+    (span,) = job.spans
+    signatures = match.signatures
+    at_once = max(1, job.batch_bytes // signatures.dtype.itemsize)
+    present = match.corpus.not_removed_mask(span.start, span.stop)
+    batches = []
+    for first in range(span.start, span.stop, at_once):
+        batch = signatures.read(first, min(first + at_once, span.stop))
+        wanted = present[first - span.start :][: len(batch)]
+        # This changes `present` too. A signature of zeros belongs to a record that takes no part.
+        wanted &= batch.view(np.uint64).any(axis=1)
+        batches.append(band_keys(batch, np.flatnonzero(wanted), match.bands, match.rows))
+        job.progress(len(batch) * match.bands * ENTRY.itemsize)
+    keys = np.concatenate(batches).ravel()
+    del batches
+    order = np.argsort(keys)
+    entries = np.empty(len(keys), ENTRY)
+    entries["key"] = keys[order]
+    entries["record"] = (np.flatnonzero(present) + span.start)[order // match.bands]
+    with job.create("entries") as sink:
+        sink.write(entries.view(np.uint8))
+    return [None]
 
 
 def bucket_stage(match: Match) -> Stage[int]:
@@ -25,12 +101,12 @@ def bucket_stage(match: Match) -> Stage[int]:
         int,
         batch_bytes=match.array_bytes // 2,
         largest_shard=match.array_bytes,
-        needs=lambda spans: band_stage(match),
+        needs=lambda spans: _band_stage(match),
     )
 
 
 def _bucket(match: Match, job: Job) -> list[int]:
-    keys, records, sizes = group(map(_trimmed, _entries(job)), job.device)
+    keys, records, sizes = group(map(_without_excess, _entries(job)), job.device)
     small = sizes <= SMALL
     with job.create("pairs") as sink:
         pairs = _verify(match, records[np.repeat(small, sizes)], sizes[small], job)
@@ -51,7 +127,7 @@ def _bucket(match: Match, job: Job) -> list[int]:
 
 
 def _entries(job: Job) -> Iterator[np.ndarray]:
-    """What each band shard holds of this job's keys."""
+    """From each shard of `band`, the entries whose keys lie in this job's range."""
     (span,) = job.spans
     shift = 64 - _SPACE_BITS
     for band in job.inputs:
@@ -59,7 +135,7 @@ def _entries(job: Job) -> Iterator[np.ndarray]:
         job.progress(0)
 
 
-def _trimmed(entries: np.ndarray) -> np.ndarray:
+def _without_excess(entries: np.ndarray) -> np.ndarray:
     """Keep only enough of a bucket to see that it is crowded. That bounds memory for any bucket size."""
     excess = SLOTS + np.flatnonzero(entries["key"][SLOTS:] == entries["key"][:-SLOTS])
     return np.delete(entries, excess) if len(excess) else entries
@@ -85,7 +161,7 @@ def _similar_pairs(signatures: Column, records: np.ndarray, bucket: np.ndarray, 
         together = bucket[distance:] == bucket[:-distance]
         a, b = row[distance:][together], row[:-distance][together]
         candidates.append(np.maximum(a, b) * len(distinct) + np.minimum(a, b))
-    # Close copies meet in many bands.
+    # Close copies meet in many bands, so each pair is numbered, and each number is compared only once.
     numbered = np.sort(np.concatenate(candidates))
     later, earlier = np.divmod(numbered[runs(numbered)[:-1]], len(distinct))
     taken = signatures.take(distinct)

@@ -1,48 +1,39 @@
 """Find the keys that several records share, within one range of keys: by NumPy, or on a GPU by dask-cudf."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from ...infra.storage.arrays import runs
-from .files import ENTRY
 
-# The shared keys in ascending order, their records key by key (in no order within one), and their counts.
-Groups = tuple[np.ndarray, np.ndarray, np.ndarray]
+ENTRY = np.dtype([("key", "<u8"), ("record", "<i8")])  # One band of one record.
 
 
-def group(parts: Iterable[np.ndarray], device: str) -> Groups:
-    """Each part is an array of ENTRY."""
+def group(parts: Iterable[np.ndarray], device: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From arrays of ENTRY: the shared keys in ascending order, their records key by key, and their sizes."""
     held = list(parts)
     keys = np.concatenate([entries["key"] for entries in held])
     records = np.concatenate([entries["record"] for entries in held])
     del held
     if device == "cuda" and len(keys):
         import cudf
+        import dask
         import dask_cudf
 
-        frame = cudf.DataFrame({"key": keys, "record": records})
-        return group_frame(dask_cudf.from_cudf(frame, npartitions=1))
+        frame = dask_cudf.from_cudf(cudf.DataFrame({"key": keys, "record": records}), npartitions=1)
+        counts = frame.groupby("key").agg({"record": "count"}).reset_index()
+        repeated = counts[counts["record"] > 1][["key"]]
+        # Compute in this thread, since one task's work must not go back to the cluster as more tasks.
+        found = frame.merge(repeated, on="key").sort_values("key").compute(scheduler=dask.get)
+        keys = found["key"].to_numpy()
+        bounds = runs(keys)
+        return keys[bounds[:-1]], found["record"].to_numpy(), np.diff(bounds)
     order = np.argsort(keys)
     keys = keys[order]
     bounds = runs(keys)
     sizes = np.diff(bounds)
     shared = sizes > 1
     return keys[bounds[:-1][shared]], records[order[np.repeat(shared, sizes)]], sizes[shared]
-
-
-def group_frame(entries: Any) -> Groups:
-    """`entries` is a Dask DataFrame of `key` and `record`, on any back end, in one partition."""
-    import dask
-
-    counts = entries.groupby("key").agg({"record": "count"}).reset_index()
-    repeated = counts[counts["record"] > 1][["key"]]
-    # It is computed in this thread, since one task's work must not go back to the cluster as more tasks.
-    shared = entries.merge(repeated, on="key").sort_values("key").compute(scheduler=dask.get)
-    keys = shared["key"].to_numpy()
-    bounds = runs(keys)
-    return keys[bounds[:-1]], shared["record"].to_numpy(), np.diff(bounds)
 
 
 def agrees_with_cpu(device: str) -> bool:

@@ -8,7 +8,6 @@ import functools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,8 +17,7 @@ from ...infra.storage.arrays import Column, groups, merge
 from ..kernels.dedup.matching import CROWDED, NO_SLOTS, keep_first
 from ..scan.decisions import REMOVAL, Decisions, DecisionWriter, column
 from ..step import RunContext
-from .bucket import bucket_stage
-from .files import LINK, SLOTS, Match
+from .bucket import LINK, SLOTS, Match, bucket_stage
 
 
 def find_duplicates(match: Match, reason: str, context: RunContext) -> Decisions:
@@ -51,7 +49,7 @@ def _settle(match: Match, job: Job, writer: DecisionWriter) -> None:
 def in_input_order(
     columns: Sequence[Column], batch_bytes: int, shifts: Sequence[int] = ()
 ) -> Iterator[np.ndarray]:
-    """Merge sorted columns of links, keeping each record's in one batch. `shifts` are added to `other`."""
+    """Merge sorted columns of links, never splitting a record's links. Each shift is added to `other`."""
     for parts in merge(columns, "record", batch_bytes):
         if sum(sizes := [len(part) for part in parts]):
             links = np.concatenate(parts)
@@ -61,7 +59,7 @@ def in_input_order(
 
 
 def store(batches: Iterable[np.ndarray], records: int, job: Job, writer: DecisionWriter) -> None:
-    """Write duplicates, and report how far through all `records` they have come."""
+    """Write the duplicates. Progress is the position of the latest one among all `records`."""
     passed = 0
     for duplicates in batches:
         writer.remove_all(duplicates)
@@ -81,12 +79,12 @@ class KeepFirst:
 
     @staticmethod
     def arrays(links: np.ndarray) -> list[np.ndarray]:
-        """The first arguments of the kernel `keep_first`."""
+        """The fields of the links as contiguous arrays, which is how `keep_first` takes them."""
         return [links[name].copy() for name in ("record", "other", "score", "kind", "slots")]
 
-    def apply(self, arrays: Sequence[np.ndarray], slots: Sequence[Any] = NO_SLOTS) -> tuple[np.ndarray, int]:
+    def apply(self, arrays: Sequence[np.ndarray], slots: tuple = NO_SLOTS) -> tuple[np.ndarray, int]:
         """The duplicates, and how many links were used. The arguments are those of `keep_first`."""
-        records, twins, scores, used = keep_first(*arrays, *slots, self._bits)
+        records, twins, scores, used = keep_first(tuple(arrays), slots, self._bits)
         duplicates = np.empty(len(records), REMOVAL)
         duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
         return duplicates, used
@@ -99,7 +97,7 @@ class _BucketSettler:
     """Applies the rule to a batch of links, with the slots of their crowded buckets loaded from a file."""
 
     def __init__(self, match: Match, slots_file: int, batch_bytes: int) -> None:
-        self.capped = 0
+        self.capped = 0  # The buckets whose slots have all been taken.
         self._least, self._signatures = match.least, match.signatures
         self._slot = np.dtype([("occupant", "<i8"), ("signature", self._signatures.dtype)])
         self._file = slots_file
@@ -107,7 +105,7 @@ class _BucketSettler:
         self._rule = KeepFirst(len(match.corpus))
 
     def settle(self, links: np.ndarray) -> Iterator[np.ndarray]:
-        """Decide on the records of these links, in as many parts as their buckets need to fit a batch."""
+        """Yield the duplicates among these links. They are halved until their buckets' slots fit a batch."""
         crowded = np.flatnonzero(links["kind"] == CROWDED)
         buckets, first, bucket = np.unique(links["other"][crowded], return_index=True, return_inverse=True)
         slots = links["slots"][crowded[first]].astype(np.int64)
@@ -125,7 +123,7 @@ class _BucketSettler:
             # Slots that were never written read as zeros, which means free.
             os.preadv(self._file, [raw[start * width : stop * width]], place * width)
         arrays, own = KeepFirst.arrays(links), np.zeros(len(links), np.int64)
-        others = arrays[1]
+        others = arrays[1]  # The kernel needs places in `table`, not in the file.
         others[crowded], own[crowded] = bounds[bucket], member
         occupants, signatures = table["occupant"].copy(), table["signature"].copy()
         duplicates, _ = self._rule.apply(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Banding(NamedTuple):
-    """`Match` explains these."""
+    """Which records are compared, and how closely they must agree. The fields are explained in `Match`."""
 
     bands: int
     rows: int
@@ -42,9 +42,8 @@ class MatchStep(CorpusStep):
         return None
 
     def needs(self) -> Needs:
-        return Needs(
-            disk_per_record=2 * self.lanes + 16 * self.banding().bands
-        )  # A band's entry is 16 bytes.
+        # A lane takes 2 bytes, and a band's entry 16.
+        return Needs(disk_per_record=2 * self.lanes + 16 * self.banding().bands)
 
     def check_gpu(self, device: str) -> dict[str, bool]:
         from .grouping import agrees_with_cpu

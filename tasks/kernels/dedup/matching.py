@@ -4,10 +4,10 @@ import numpy as np
 from numba import njit
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-# The kinds of link, which `keep_first` explains.
+# A link ties a record to a possible twin. `keep_first` explains the three kinds.
 SIMILAR, CROWDED, UNSEARCHED = range(3)
 _NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
-# The arguments of `keep_first` from `own` to `least`, for use where no link is CROWDED.
+# The `slot_table` of `keep_first` where no link is CROWDED.
 NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1)
 
 
@@ -45,17 +45,7 @@ def agreeing(signatures: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.
 
 @njit(cache=True, nogil=True)
 def keep_first(
-    records: np.ndarray,
-    others: np.ndarray,
-    scores: np.ndarray,
-    kinds: np.ndarray,
-    slots: np.ndarray,
-    own: np.ndarray,
-    signatures: np.ndarray,
-    occupants: np.ndarray,
-    occupant_signatures: np.ndarray,
-    least: int,
-    removed: np.ndarray,
+    links: tuple[np.ndarray, ...], slot_table: tuple, removed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Walk links sorted by record. Returns the records removed, their twins and scores, and the links walked.
 
@@ -68,6 +58,8 @@ def keep_first(
     - UNSEARCHED: the record at which a search for twins was cut short. The walk stops before a record
       whose earliest twin may lie beyond that point.
     """
+    records, others, scores, kinds, slots = links
+    own, signatures, occupants, occupant_signatures, least = slot_table
     found = np.empty((len(records), 2), np.int64)
     found_scores = np.empty(len(records), np.float32)
     count = first = 0
@@ -110,4 +102,4 @@ def warm() -> None:
     band_keys(np.frombuffer(b"", np.uint16).reshape(0, 8), _NONE, 1, 1)
     agreeing(_NO_SIGNATURES, _NONE, _NONE)
     scores, small = np.zeros(0, np.float32), np.zeros(0, np.uint8)
-    keep_first(_NONE, _NONE, scores, small, small, *NO_SLOTS, small)
+    keep_first((_NONE, _NONE, scores, small, small), NO_SLOTS, small)

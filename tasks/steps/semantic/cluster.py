@@ -1,18 +1,19 @@
 """Three stages that divide the records into overlapping clusters: `centroids`, `assign` and `list`."""
 
-import functools
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ....infra.shards import Extent, Job, SpanResult, Stage
 from ....infra.storage.arrays import merge
 from ...scan.decisions import column
+from ...step import RunContext
 from .compare import work_in
 from .search import CLUSTER, MEMBER, RECORD_BITS, Search
 
-# With so few records in all, or so few to judge, comparing every pair is as quick as clustering.
+# With this few records, or this few new ones, comparing every pair is as quick as clustering.
 _FEW_RECORDS = 1 << 15
 _FEW_NEW = 1 << 12
 # With this many clusters per square root of the new records, assigning costs about as much as comparing.
@@ -21,48 +22,64 @@ _MOST_CLUSTERS = 1 << 15
 _SAMPLE = 1 << 17
 _SAMPLE_PER_CLUSTER = 16
 _SMALLEST_SAMPLE = 1 << 12
-# A record also joins a cluster that is nearly as close as its best. The unit is two duplicates' distance.
+# A record also joins each cluster whose cosine is within a margin of its best. The margin is this share of
+# the distance between two vectors that are exactly at the threshold.
 _BORDER = 0.4
 
 
-def centroids_stage(search: Search) -> Stage[int]:
-    """Its value is the number of clusters."""
-    size = min(len(search.corpus), _SAMPLE) * search.vectors.dtype.itemsize
-    return Stage(
-        "semantic-centroids",
-        [Extent(search.work_key, "a sample", 1, size)],
-        functools.partial(_centroids, search),
-        int,
-        search.batch_bytes,
+def find_clusters(search: Search, context: RunContext) -> SpanResult[int]:
+    """Returns the result of `list`, whose value is the work of comparing within all clusters."""
+    records, row_bytes, batch_bytes = len(search.corpus), search.vectors.dtype.itemsize, search.batch_bytes
+    sample = Extent(search.work_key, "a sample", 1, min(records, _SAMPLE) * row_bytes)
+    work = partial(_centroids, search)
+    (centroids,) = context.run(
+        Stage("semantic-centroids", [sample], work, int, batch_bytes, prefers_gpu=True)
+    )
+
+    # The later stages are cached by the centroids too, since computing them again may change their last bits.
+    key = search.work_key + centroids.files["centroids"].checksum[-16:]
+    member_bytes = search.overlap * MEMBER.itemsize
+    assign = Stage(
+        "semantic-assign",
+        # A shard sorts its members in memory. Counting them eight times keeps that within `array_bytes`.
+        [Extent(key, "records", records, records * max(row_bytes, 8 * member_bytes))],
+        partial(_assign, search, centroids),
+        batch_bytes=batch_bytes,
+        largest_shard=8 * search.array_bytes,
         prefers_gpu=True,
     )
+    clusters = Extent(key, "all clusters", 1, records * member_bytes)
+    work = partial(_list, search.first_new, centroids.value)
+    stage = Stage("semantic-list", [clusters], work, int, search.array_bytes // 4, needs=lambda spans: assign)
+    return context.run(stage)[0]
 
 
 def _centroids(search: Search, job: Job) -> list[int]:
-    sample, total, new = _draw(search, job)
+    """Returns the number of clusters."""
+    sample, total, new = _draw_sample(search, job)
     few = total <= _FEW_RECORDS or new <= _FEW_NEW
-    count = search.settings.clusters or (1 if few else round(_CLUSTERS_PER_ROOT * math.sqrt(new)))
+    count = search.clusters or (1 if few else round(_CLUSTERS_PER_ROOT * math.sqrt(new)))
     count = min(count, _MOST_CLUSTERS)
     centroids = search.vectors.take(np.sort(sample[:count]))
     centroids = centroids[centroids.any(axis=1)]
     if len(centroids) > 1:
-        from ...kernels.vectors.kmeans import distinct, kmeans
+        from ...kernels.vectors.kmeans import Tiling, distinct, kmeans
 
         sample = np.sort(sample[: max(_SMALLEST_SAMPLE, count * _SAMPLE_PER_CLUSTER)])
-        tiling, at_once = search.tiling(job), search.rows_at_once(job)
+        tiling, at_once = Tiling.of(job.device, search.tile_share(job)), search.rows_at_once(job)
 
         def batches() -> Iterator[np.ndarray]:
             for first in range(0, len(sample), at_once):
                 yield search.vectors.take(sample[first : first + at_once])
                 job.progress(0)
 
-        centroids = distinct(kmeans(batches, centroids, tiling), search.settings.threshold, tiling)
+        centroids = distinct(kmeans(batches, centroids, tiling), search.threshold, tiling)
     with job.create("centroids") as sink:
         sink.write(centroids.ravel())
     return [max(1, len(centroids))]
 
 
-def _draw(search: Search, job: Job) -> tuple[np.ndarray, int, int]:
+def _draw_sample(search: Search, job: Job) -> tuple[np.ndarray, int, int]:
     """A seeded sample of the candidates in random order, how many there are, and how many are new."""
     sample, ranks = np.zeros(0, np.int64), np.zeros(0)
     rng, total, new = np.random.default_rng(0), 0, 0
@@ -75,35 +92,21 @@ def _draw(search: Search, job: Job) -> tuple[np.ndarray, int, int]:
     return sample, total, new
 
 
-def assign_stage(search: Search, centroids: SpanResult[int]) -> Stage[None]:
-    records = len(search.corpus)
-    # A shard sorts its members, which this keeps within an array's size.
-    per_record = max(search.vectors.dtype.itemsize, 8 * search.settings.overlap * MEMBER.itemsize)
-    return Stage(
-        "semantic-assign",
-        [Extent(_key_with(search, centroids), "records", records, records * per_record)],
-        functools.partial(_assign, search, centroids),
-        batch_bytes=search.batch_bytes,
-        largest_shard=8 * search.array_bytes,
-        prefers_gpu=True,
-    )
-
-
 def _assign(search: Search, result: SpanResult[int], job: Job) -> list[None]:
     (span,) = job.spans
     centroids = None
     if (count := result.value) > 1:
-        from ...kernels.vectors.kmeans import Centroids
+        from ...kernels.vectors.kmeans import Centroids, Tiling
 
         stored = column(result, "centroids", search.vectors.dtype).read(0, count)
-        centroids = Centroids(stored, search.tiling(job))
-    border = _BORDER * math.sqrt(2 - 2 * search.settings.threshold) + 1e-5
+        centroids = Centroids(stored, Tiling.of(job.device, search.tile_share(job)))
+    border = _BORDER * math.sqrt(2 - 2 * search.threshold) + 1e-5
     batches = []
     for records in search.candidates(span.start, span.stop, search.rows_at_once(job)):
         vectors = search.vectors.take(records)
         embedded = np.asarray(vectors.any(axis=1))
         if centroids:
-            clusters, cosines = centroids.nearest(vectors, search.settings.overlap)
+            clusters, cosines = centroids.nearest(vectors, search.overlap)
             joins = (cosines >= cosines[:, :1] - border) & embedded[:, None]
             batches.append((clusters << RECORD_BITS | records[:, None])[joins])
         else:
@@ -114,19 +117,6 @@ def _assign(search: Search, result: SpanResult[int], job: Job) -> list[None]:
     with job.create("members") as sink:
         sink.write(keys)
     return [None]
-
-
-def list_stage(search: Search, centroids: SpanResult[int]) -> Stage[int]:
-    """Its value is the work of comparing within all clusters."""
-    size = len(search.corpus) * search.settings.overlap * MEMBER.itemsize
-    return Stage(
-        "semantic-list",
-        [Extent(_key_with(search, centroids), "all clusters", 1, size)],
-        functools.partial(_list, search.first_new, centroids.value),
-        int,
-        search.array_bytes // 4,
-        needs=lambda spans: assign_stage(search, centroids),
-    )
 
 
 def _list(first_new: int, count: int, job: Job) -> list[int]:
@@ -145,8 +135,3 @@ def _list(first_new: int, count: int, job: Job) -> list[int]:
     with job.create("clusters") as sink:
         sink.write(clusters.view(np.uint8))
     return [int(work_in(clusters).sum())]
-
-
-def _key_with(search: Search, centroids: SpanResult[int]) -> str:
-    """A key that names the centroids too, since computing them again may change their last bits."""
-    return search.work_key + centroids.files["centroids"].checksum[-16:]

@@ -5,54 +5,44 @@ A shard is a range of the comparisons to make, so it may hold many clusters or a
 
 import bisect
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ....infra.shards import Extent, Job, SpanResult, Stage, cache_key
-from ....infra.storage.arrays import Column, Rows
 from ...kernels.dedup.matching import UNSEARCHED
-from ...match.files import LINK
+from ...match.bucket import LINK
 from .search import Members, Search
 
 # A record with this many links in a cluster gets no more. If none is to a kept record, `settle` searches on.
 MOST_LINKS = 16
-# Fetching a vector takes as long as this many comparisons, and scanning a byte as long as this many.
-_FETCH = 1000
-_COMPARISONS_PER_BYTE = 24
+_FETCH = 1000  # Fetching a vector takes as long as this many comparisons.
+_COMPARISONS_PER_BYTE = 24  # The scan takes as long over a byte. This turns work into the bytes of a shard.
 
 Run = tuple[int, int]  # The first row and the length of a part of the file `links` that is sorted by record.
 
 
 def work_in(clusters: np.ndarray) -> np.ndarray:
+    """The cost of linking the new members of each cluster, counted in comparisons."""
     judged, size = clusters["new"] - clusters["start"], clusters["stop"] - clusters["start"]
     return np.where(size > judged, _work_before(size) - _work_before(judged) + judged * _FETCH, 0)
 
 
 def _work_before(member: Any) -> Any:
-    """The work of the members before this place in a cluster, for a number or an array."""
+    """The cost of linking all members before this place in a cluster. It takes a number or an array."""
     return member * (member - 1) // 2 + member * _FETCH
 
 
 def compare_stage(search: Search, listed: SpanResult[int]) -> Stage[list[Run]]:
-    work, key = listed.value, cache_key(search.work_key, listed.files["members"].checksum)
-    return Stage(
-        "semantic-compare",
-        [Extent(key, "comparisons", work, work // _COMPARISONS_PER_BYTE)],
-        functools.partial(_compare, search, listed),
-        list[Run],
-        search.batch_bytes,
-        prefers_gpu=True,
-    )
-
-
-def link_columns(results: Sequence[SpanResult[list[Run]]]) -> list[Column]:
-    return [Column(LINK, [Rows(result.uri("links"), *run)]) for result in results for run in result.value]
+    key = cache_key(search.work_key, listed.files["members"].checksum)
+    extent = Extent(key, "comparisons", listed.value, listed.value // _COMPARISONS_PER_BYTE)
+    work = functools.partial(_compare, search, listed)
+    return Stage("semantic-compare", [extent], work, list[Run], search.batch_bytes, prefers_gpu=True)
 
 
 def _compare(search: Search, listed: SpanResult[int], job: Job) -> list[list[Run]]:
-    comparer = Comparer(search, Members(listed), job)
+    comparer = Comparer(search, listed, job)
     runs: list[Run] = []
     held: list[np.ndarray] = []
     size = 0
@@ -64,7 +54,7 @@ def _compare(search: Search, listed: SpanResult[int], job: Job) -> list[list[Run
             sink.write(links[np.argsort(links["record"], kind="stable")].view(np.uint8))
             held.clear()
 
-        for cluster, start, stop in _blocks(comparer.members.clusters, job, search.rows_at_once(job)):
+        for cluster, start, stop in _blocks(comparer.members.clusters, job, comparer.at_once):
             if len(links := comparer.link(cluster, start, stop)):
                 held.append(links)
                 if (size := size + links.nbytes) > job.batch_bytes:
@@ -76,20 +66,17 @@ def _compare(search: Search, listed: SpanResult[int], job: Job) -> list[list[Run
 
 
 def _blocks(clusters: np.ndarray, job: Job, at_once: int) -> Iterator[tuple[int, int, int]]:
-    """The members whose work begins inside this job's span: a cluster, and a range of the list."""
+    """Yield the members whose work begins in this job's span, as a cluster and a range of the member list."""
     (span,) = job.spans
     bounds = np.concatenate([[0], np.cumsum(work_in(clusters))])
     for cluster in range(int(np.searchsorted(bounds, span.start, "right")) - 1, len(clusters)):
         if bounds[cluster] >= span.stop:
             break
         first, new, last = clusters[cluster].tolist()
+        # Positions in the span become places in the cluster, whose work starts at its first new member.
+        shift = _work_before(new - first) - int(bounds[cluster])
         start, stop = (
-            bisect.bisect_left(
-                range(last - first),
-                at - int(bounds[cluster]) + _work_before(new - first),
-                new - first,
-                key=_work_before,
-            )
+            bisect.bisect_left(range(last - first), at + shift, new - first, key=_work_before)
             for at in (span.start, span.stop)
         )
         for at in range(start, stop, at_once):
@@ -101,11 +88,10 @@ def _blocks(clusters: np.ndarray, job: Job, at_once: int) -> Iterator[tuple[int,
 class Comparer:
     """Holds two blocks of a cluster's vectors at a time, however large the cluster is."""
 
-    def __init__(self, search: Search, members: Members, job: Job) -> None:
-        self.members = members
+    def __init__(self, search: Search, listed: SpanResult[int], job: Job) -> None:
+        self.members, self.at_once = Members(listed), search.rows_at_once(job)
         self._search, self._job = search, job
-        self._at_once = search.rows_at_once(job)
-        self._tiling = search.tiling(job)
+        self._tiling: Any = None  # It is made at first use, so that `settle` rarely has to import torch.
 
     def link(self, cluster: int, start: int, stop: int) -> np.ndarray:
         records = self.members.records(start, stop)
@@ -114,9 +100,9 @@ class Comparer:
         # A record that reached the limit gets a further link, which says where its search was cut short.
         links = links[np.argsort(links["record"], kind="stable")]
         full = links["record"][MOST_LINKS - 1 :] == links["record"][: max(0, len(links) - MOST_LINKS + 1)]
-        marks = links[MOST_LINKS - 1 :][full]
-        marks["kind"], marks["cluster"] = UNSEARCHED, cluster
-        return np.concatenate([links, marks])
+        markers = links[MOST_LINKS - 1 :][full]
+        markers["kind"], markers["cluster"] = UNSEARCHED, cluster
+        return np.concatenate([links, markers])
 
     def earliest(
         self,
@@ -127,13 +113,14 @@ class Comparer:
         admit: Callable[[np.ndarray], np.ndarray] = lambda records: records,
     ) -> np.ndarray:
         """Link ascending records to the first `most` similar ones among those at `places` in the list."""
-        from ...kernels.vectors.tiles import earliest_similar
+        from ...kernels.vectors.tiles import Tiling, earliest_similar
 
+        self._tiling = self._tiling or Tiling.of(self._job.device, self._search.tile_share(self._job))
         take = self._search.vectors.take
         queries, wanted, found = take(records), np.full(len(records), most), [np.zeros(0, LINK)]
 
         def compare(others: np.ndarray, keys: np.ndarray) -> None:
-            before, threshold = np.searchsorted(others, records), self._search.settings.threshold
+            before, threshold = np.searchsorted(others, records), self._search.threshold
             query, key, cosines = earliest_similar(
                 queries, keys, before, wanted, threshold, self._tiling, lambda: self._job.progress(0)
             )
@@ -142,10 +129,10 @@ class Comparer:
             links["record"], links["other"], links["score"] = records[query], others[key], cosines
             found.append(links)
 
-        for first in places[:: self._at_once]:
+        for first in places[:: self.at_once]:
             if not wanted.any():
                 break
-            if len(others := admit(self.members.records(first, min(first + self._at_once, places.stop)))):
+            if len(others := admit(self.members.records(first, min(first + self.at_once, places.stop)))):
                 compare(others, take(others))
         if among_themselves and wanted.any():
             compare(records, queries)

@@ -1,5 +1,6 @@
 """The `embed` stage: a vector for each record that earlier steps kept."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...read.sources import unpack_spans
 from ...scan.corpus import Corpus
 from ...step import RunContext
 from .model import INSTALL, Model
-from .vectors import VECTORS, Vectors, row_type
+from .search import VECTORS, row_type
 
 # Raise this when the same text and model would give another vector.
 _VERSION = 1
@@ -27,15 +28,16 @@ class Embedded:
     unread: int = 0  # Texts that gave no vector.
 
 
-def embed(corpus: Corpus, model: Model, windows: int, context: RunContext) -> Vectors:
+def embed(corpus: Corpus, model: Model, windows: int, context: RunContext) -> tuple[Column, list[str]]:
+    """The vectors of all records, and a cache key for those of each source."""
     keys = [cache_key(key, _VERSION, model.revision, windows) for key in corpus.source_keys()]
     stage = Stage(
         "semantic-embed",
         corpus.record_extents(keys),
-        _Embed(corpus, model, windows),
+        functools.partial(_embed, corpus, model, windows),
         Embedded,
         _BATCH_BYTES,
-        # A megabyte is a minute on a CPU and a moment on a GPU, so a death costs a small share of either.
+        # A megabyte takes a minute on a CPU and a moment on a GPU. On either, a dead worker loses little.
         largest_shard=min(max(sum(source.size for source in corpus.sources) // 256, MB), 64 * MB),
         needs=unpack_spans,
         keep_after_publish=True,
@@ -48,37 +50,31 @@ def embed(corpus: Corpus, model: Model, windows: int, context: RunContext) -> Ve
             f"{model.name} cannot read; see --set semantic.model"
         )
     parts = [Rows(r.uri(VECTORS), r.value.first_row, r.span.stop - r.span.start) for r in results]
-    return Vectors(Column(row_type(results[0].value.width), parts), keys)
+    return Column(row_type(results[0].value.width), parts), keys
 
 
-@dataclass(frozen=True)
-class _Embed:
-    corpus: Corpus
-    model: Model
-    windows: int
+def _embed(corpus: Corpus, model: Model, windows: int, job: Job) -> list[Embedded]:
+    try:
+        from .encoder import encoder_of
+    except ImportError as error:  # For example, `tokenizers` may be too new for transformers.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"The semantic step cannot load its libraries: {cause} {INSTALL}") from None
 
-    def __call__(self, job: Job) -> list[Embedded]:
-        try:
-            from .encoder import encoder_of
-        except ImportError as error:  # For example, `tokenizers` may be too new for transformers.
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"The semantic step cannot load its libraries: {cause} {INSTALL}") from None
-
-        corpus, encoder, values = self.corpus, encoder_of(self.model, job.device), []
-        share, row = job.batch_bytes / _BATCH_BYTES, row_type(encoder.width)
-        at_once = max(1, int(_RECORDS_AT_ONCE * share))
-        firsts = {source.uri: int(corpus.bounds[n]) for n, source in enumerate(corpus.sources)}
-        with job.create(VECTORS) as sink:
-            for span in job.spans:
-                values.append(value := Embedded(sink.size // row.itemsize, encoder.width))
-                first = firsts[span.extent.payload.uri]
-                for start in range(first + span.start, first + span.stop, at_once):
-                    stop = min(start + at_once, first + span.stop)
-                    vectors = np.zeros(stop - start, row)
-                    for records in corpus.read(job, corpus.kept(start, stop), only_text=True):
-                        found = encoder.encode([r.text for r in records], self.windows, share, job.progress)
-                        vectors[[record.index - start for record in records]] = found
-                        value.unread += int(np.sum(~found.any(axis=1)))
-                    sink.write(vectors)
-                    job.progress(Span(span.extent, start, stop).size)
-        return values
+    encoder, values = encoder_of(model, job.device), []
+    share, row = job.batch_bytes / _BATCH_BYTES, row_type(encoder.width)
+    at_once = max(1, int(_RECORDS_AT_ONCE * share))
+    firsts = {source.uri: int(corpus.bounds[n]) for n, source in enumerate(corpus.sources)}
+    with job.create(VECTORS) as sink:
+        for span in job.spans:
+            values.append(value := Embedded(sink.size // row.itemsize, encoder.width))
+            first = firsts[span.extent.payload.uri]
+            for start in range(first + span.start, first + span.stop, at_once):
+                stop = min(start + at_once, first + span.stop)
+                vectors = np.zeros(stop - start, row)
+                for records in corpus.read(job, corpus.kept(start, stop), only_text=True):
+                    found = encoder.encode([r.text for r in records], windows, share, job.progress)
+                    vectors[[record.index - start for record in records]] = found
+                    value.unread += int(np.sum(~found.any(axis=1)))
+                sink.write(vectors)
+                job.progress(Span(span.extent, start, stop).size)
+    return values

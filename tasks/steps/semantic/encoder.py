@@ -1,4 +1,4 @@
-"""Texts to unit vectors with sentence-transformers. Only workers import this."""
+"""Turns texts into unit vectors with sentence-transformers. Only workers import this."""
 
 import functools
 import os
@@ -15,16 +15,16 @@ from tokenizers import Tokenizer
 from ....infra.errors import InputError
 from ...kernels.vectors.tiles import free_memory
 from .model import Model
-from .vectors import unit_rows
+from .search import unit_rows
 from .windows import TokenPlaces, windows_of
 
 # Attention is quadratic in a window's width, so models with a long context get no wider ones.
 _WIDEST_WINDOW = 512
 _CPU_BATCH_TOKENS = 2048
 _GPU_BATCH_TOKENS = 1 << 17
-# A transformer's activations, for each token and each dimension of its output.
+# The memory that a transformer takes for each token and each dimension of its output.
 _BYTES_PER_ACTIVATION = 256
-# Stands in for a tokenizer that cannot say where its tokens are.
+# This stands in for a tokenizer that cannot say where its tokens are.
 _ROUGH_TOKEN = re.compile(r"[!-~]{1,4}|\S")
 
 
@@ -39,13 +39,13 @@ class Encoder:
         self._tokenizer = backend if isinstance(backend, Tokenizer) else None
         self._unknown = _unknown_id(backend) if self._tokenizer else None
         prompt = self._model.prompts.get(self._model.default_prompt_name or "") or ""
-        added = len(self._tokenize(prompt).places) + 2  # a model puts a marker at each end
+        added = len(self._tokenize(prompt).places) + 2  # A model puts a marker at each end.
         self._window = max(1, int(min(self._model.max_seq_length or _WIDEST_WINDOW, _WIDEST_WINDOW)) - added)
 
     def encode(
         self, texts: Sequence[str], most_windows: int, share: float, progress: Callable[[int], None]
     ) -> np.ndarray:
-        """A row for each text: the mean of its windows by their tokens, or zeros if it has none.
+        """A row for each text: the mean of its windows, weighted by length, or zeros if it has none.
 
         `share` is the part of a full batch to take at once.
         """
@@ -54,7 +54,7 @@ class Encoder:
             for n, text in enumerate(texts)
             for window in windows_of(text, self._tokenize, self._window, most_windows)
         ]
-        owned.sort(key=lambda pair: pair[0].tokens)  # so that a batch needs little padding
+        owned.sort(key=lambda pair: pair[0].tokens)  # Windows of similar length need little padding.
         sums = np.zeros((len(texts), self.width), np.float32)
         batch_tokens = int(self._batch_tokens() * share)
         while owned:
@@ -70,7 +70,7 @@ class Encoder:
         return unit_rows(sums)
 
     def _batch_tokens(self) -> int:
-        if self._static:  # it holds nothing for a token but its id
+        if self._static:  # A static model has no activations, only the id of each token.
             return _GPU_BATCH_TOKENS // 4
         if self._device == "cpu":
             return _CPU_BATCH_TOKENS
@@ -89,10 +89,7 @@ class Encoder:
         return TokenPlaces(places, sum(lost))
 
 
-@functools.lru_cache(maxsize=1)
-def encoder_of(model: Model, device: str) -> Encoder:
-    """A worker loads the model once, for all its tasks."""
-    return Encoder(model, device)
+encoder_of = functools.lru_cache(maxsize=1)(Encoder)  # A worker loads the model once, for all its tasks.
 
 
 def _load(model: Model, device: str) -> SentenceTransformer:
@@ -109,13 +106,13 @@ def _load(model: Model, device: str) -> SentenceTransformer:
         raise InputError(
             f"semantic.model: sentence-transformers cannot load {model.name}: {str(error).strip()[:500]}"
         ) from None
-    # In float32 everywhere, so that vectors from a GPU and from a CPU can share a cache.
+    # Every device uses float32, so that vectors from a GPU and from a CPU can share a cache.
     return loaded.to(device, torch.float32)
 
 
 def _unknown_id(tokenizer: Tokenizer) -> int | None:
     if token := getattr(tokenizer.model, "unk_token", None):
         return tokenizer.token_to_id(token)
-    # A Unigram model tells only in its serialised form, where this comes before the vocabulary.
+    # A Unigram model gives the id only in its JSON form. It comes before the vocabulary, so no token matches.
     found = re.search(r'"unk_id":\s*(\d+)', tokenizer.to_str())
     return int(found[1]) if found else None

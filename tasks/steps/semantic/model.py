@@ -11,7 +11,7 @@ from ....infra.shards import cache_key
 INSTALL = "In Shardwise's folder, run: pip install '.[semantic]'"
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
-_WEIGHTS = ["*.safetensors", "*.bin"]  # the second is fetched only where the first is missing
+_WEIGHTS = ["*.safetensors", "*.bin"]  # The second kind is fetched only if the first is missing.
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 
 
@@ -19,12 +19,12 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 class Model:
     name: str
     folder: str
-    revision: str  # the hub's commit, or a fingerprint of the user's folder
-    size: int  # of its weights
+    revision: str  # The hub's commit, or a fingerprint of the user's folder.
+    size: int  # The bytes of its weights.
 
 
 def find_model(name: str) -> Model:
-    """A folder, or a hub name, which is downloaded here so that workers do not each do it."""
+    """`name` is a folder or a hub name. The driver downloads the model, so that not every worker does."""
     folder = Path(name).expanduser().absolute()
     if not folder.is_dir():
         if folder.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
@@ -46,12 +46,12 @@ def _download(name: str) -> tuple[str, Path]:
     from huggingface_hub.utils.tqdm import tqdm
 
     class Bar(tqdm):
-        """Shown for a real download, and not for each look at the cache."""
+        """The delay shows the bar for a real download, but not for a look at the cache."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 3})
 
-    # A bare name is short for one of the library's own models, or else is one of the hub's oldest.
+    # A bare name is short for one of the library's own models, or is an old model with no owner.
     for repository in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
         try:
             for weights in _WEIGHTS:
@@ -62,7 +62,7 @@ def _download(name: str) -> tuple[str, Path]:
                 if _weights_size(Path(found)):
                     break
             return repository, Path(found)
-        except Exception as error:  # the hub's client raises those of whichever HTTP library it uses
+        except Exception as error:  # The hub's client raises the errors of whichever HTTP library it uses.
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
     raise InputError(
         f"semantic.model: cannot get {name!r} from the Hugging Face hub ({cause}). "

@@ -1,11 +1,10 @@
-"""Vectors that the records bring along in `embedding_field`: how long they are, and which can be used."""
+"""Reads the vectors that records already have in `embedding_field`, and rejects those that are unusable."""
 
 import contextlib
 import functools
 import struct
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,52 +13,52 @@ from ....infra.errors import DamagedSource, InputError
 from ....infra.formats.json import codec as json_codec
 from ....infra.formats.rejection import Rejection, excerpt
 from ....infra.shards import Job, Span
+from ....infra.storage.arrays import Column
 from ...read.sources import Source, for_each_source
 from ...read.survey import field_names, first_samples, sampling_stage
 from ...records.fields import locate, value_at
 from ...records.record import Record
 from ...scan.corpus import Corpus
 from ...step import RunContext, ScanColumn
-from .vectors import VECTORS, Vectors, row_type, unit_rows
+from .search import VECTORS, row_type, unit_rows
 
 _NO_NUMBER = str | bytes | list | dict | None
 
 
-@dataclass(frozen=True)
-class ReadyVectors:
-    field: str
-    width: int
+def ready_column(field: str, sources: Sequence[Source], context: RunContext) -> ScanColumn:
+    width = _find_width(field, sources, context)
+    return ScanColumn(VECTORS, [field, width], from_records=functools.partial(_take, field, width))
 
-    def column(self) -> ScanColumn:
-        return ScanColumn(VECTORS, [self.field, self.width], from_records=self._take)
 
-    def stored(self, corpus: Corpus) -> Vectors:
-        return Vectors(corpus.column(VECTORS, row_type(self.width)), corpus.source_keys())
+def ready_vectors(field: str, corpus: Corpus, context: RunContext) -> Column:
+    return corpus.column(VECTORS, row_type(_find_width(field, corpus.sources, context)))
 
-    def _take(self, records: Sequence[Record]) -> np.ndarray:
-        """A row for each record. One whose vector cannot be used is rejected."""
-        layout, values = struct.Struct(f"{self.width}d"), np.zeros((len(records), self.width))
-        for n, record in enumerate(records):
-            try:
-                layout.pack_into(values.data, n * layout.size, *(_numbers(record.fields, self.field) or ()))
-            except (struct.error, OverflowError):
-                values[n] = 0
-        rows = unit_rows(values)
-        for record in (records[n] for n in np.flatnonzero(~rows.any(axis=1)).tolist()):
-            reason = f"no embedding: {self.field} {self._fault(record.fields)}"
-            record.outcome = Rejection(excerpt(reason), excerpt(record.text))
-        return rows
 
-    def _fault(self, record: dict[str, Any]) -> str:
-        if not locate(record, self.field):
-            return "is missing"
-        if (numbers := _numbers(record, self.field)) is None:
-            return f"is {json_codec.kind_of(value_at(record, self.field))}, not a list of numbers"
-        if len(numbers) != self.width:
-            return f"has the wrong length, {len(numbers)} instead of {self.width}"
-        if other := [value for value in numbers if isinstance(value, _NO_NUMBER)]:
-            return f"holds {json_codec.kind_of(other[0])} instead of a number"
-        return "holds NaN or infinity" if any(numbers) else "is all zeros"
+def _take(field: str, width: int, records: Sequence[Record]) -> np.ndarray:
+    """A row for each record. One whose vector cannot be used is rejected."""
+    layout, values = struct.Struct(f"{width}d"), np.zeros((len(records), width))
+    for n, record in enumerate(records):
+        try:
+            layout.pack_into(values.data, n * layout.size, *(_numbers(record.fields, field) or ()))
+        except (struct.error, OverflowError):
+            values[n] = 0
+    rows = unit_rows(values)
+    for record in (records[n] for n in np.flatnonzero(~rows.any(axis=1)).tolist()):
+        reason = f"no embedding: {field} {_fault(record.fields, field, width)}"
+        record.outcome = Rejection(excerpt(reason), excerpt(record.text))
+    return rows
+
+
+def _fault(record: dict[str, Any], field: str, width: int) -> str:
+    if not locate(record, field):
+        return "is missing"
+    if (numbers := _numbers(record, field)) is None:
+        return f"is {json_codec.kind_of(value_at(record, field))}, not a list of numbers"
+    if len(numbers) != width:
+        return f"has the wrong length, {len(numbers)} instead of {width}"
+    if other := [value for value in numbers if isinstance(value, _NO_NUMBER)]:
+        return f"holds {json_codec.kind_of(other[0])} instead of a number"
+    return "holds NaN or infinity" if any(numbers) else "is all zeros"
 
 
 def _numbers(record: dict[str, Any], field: str) -> list[Any] | None:
@@ -70,18 +69,18 @@ def _numbers(record: dict[str, Any], field: str) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
-def find_ready_vectors(field: str, sources: Sequence[Source], context: RunContext) -> ReadyVectors:
+def _find_width(field: str, sources: Sequence[Source], context: RunContext) -> int:
     """The first source that has vectors sets their length."""
     for group in (sources[:1], sources[1:]):
         stage = sampling_stage("semantic-width", group, field, functools.partial(_widths, field), int)
         if width := next(filter(None, (result.value for result in context.run(stage))), None):
-            return ReadyVectors(field, width)
+            return width
     if names := field_names(sources, context.run):
         raise InputError(
             f"semantic.embedding_field: no source begins with a list of numbers in {field!r}. "
             f"The fields are {', '.join(map(repr, names[:20]))}."
         )
-    return ReadyVectors(field, 1)  # There are no records.
+    return 1  # There are no records, so any width will do.
 
 
 def _widths(field: str, job: Job) -> list[int | DamagedSource]:

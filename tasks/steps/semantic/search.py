@@ -1,8 +1,7 @@
-"""What the stages that search for twins know and hand to each other."""
+"""What the stages of `semantic` know and hand to each other."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,36 +10,52 @@ from ....infra.storage.arrays import Column
 from ...scan.corpus import Corpus
 from ...scan.decisions import Decisions, column
 
-if TYPE_CHECKING:
-    from ...kernels.vectors.tiles import Tiling
-
-# A record's place in a cluster. Sorted by key, these list each cluster in input order.
+# Raise this when the same vectors would give other twins.
+_VERSION = 1
+# This file of the scan or of `embed` has a unit vector for each record, or zeros if the record takes no part.
+VECTORS = "vectors"
+# A member's key is `cluster << RECORD_BITS | record`, so sorted keys list each cluster in input order.
 MEMBER = np.dtype([("key", "<i8")])
 RECORD_BITS = 40
-# Where a cluster's members lie in that list, and the first of them that has not been judged yet.
+# Where a cluster's members lie in that list, and the first of them that no earlier run has judged.
 CLUSTER = np.dtype([("start", "<i8"), ("new", "<i8"), ("stop", "<i8")])
 
 
-class Settings(NamedTuple):
-    threshold: float
-    clusters: int | None
-    overlap: int
+def row_type(width: int) -> np.dtype:
+    return np.dtype(("<f4", (width,)))
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Each row scaled to length 1, or zeros if it has no direction."""
+    with np.errstate(all="ignore"):
+        # Scale the largest value to 1 first, so that no square overflows or vanishes.
+        rows = (vectors / np.abs(vectors).max(axis=1, keepdims=True)).astype(np.float32)
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        rows /= lengths[:, None]
+    rows[~np.isfinite(lengths)] = 0
+    return rows
 
 
 @dataclass(frozen=True)
 class Search:
-    settings: Settings
     corpus: Corpus
     vectors: Column
-    key: str  # It names the decisions.
+    source_keys: list[str]  # A cache key for each source's vectors, which later sources do not change.
+    threshold: float
+    clusters: int | None
+    overlap: int
     array_bytes: int
-    # When sources were appended: the decisions on the records before `first_new`, which stand.
+    # When sources were appended, `settled` has the decisions on the records before `first_new`. They stand.
     settled: Decisions | None = None
     first_new: int = 0
 
+    def key(self, sources: int | None = None) -> str:
+        """The cache key of the decisions on all sources, or on the first few."""
+        return cache_key(_VERSION, [self.threshold, self.clusters, self.overlap], self.source_keys[:sources])
+
     @property
     def work_key(self) -> str:
-        return cache_key(self.key, self.first_new)
+        return cache_key(self.key(), self.first_new)
 
     @property
     def batch_bytes(self) -> int:
@@ -49,11 +64,9 @@ class Search:
     def rows_at_once(self, job: Job) -> int:
         return max(2, job.batch_bytes // max(self.vectors.dtype.itemsize, 1024))
 
-    def tiling(self, job: Job) -> "Tiling":
-        """The loop halves a job's batches when it runs out of memory, and the tile with them."""
-        from ...kernels.vectors.tiles import Tiling
-
-        return Tiling.of(job.device, job.batch_bytes / self.batch_bytes)
+    def tile_share(self, job: Job) -> float:
+        """The loop halves a job's batches when it runs out of memory, and the tiles shrink with them."""
+        return job.batch_bytes / self.batch_bytes
 
     def candidates(self, start: int, stop: int, at_once: int) -> Iterator[np.ndarray]:
         """Batches of the records that nothing has removed so far."""
@@ -72,5 +85,5 @@ class Members:
         return self._members.read(start, stop)["key"] & (1 << RECORD_BITS) - 1
 
     def place(self, cluster: int, record: int) -> int:
-        """Where the cluster's members from this record on begin."""
+        """The place in the list of the cluster's first member that is not before this record."""
         return self._members.search("key", cluster << RECORD_BITS | record)

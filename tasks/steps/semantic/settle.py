@@ -1,37 +1,61 @@
 """The `settle` stage of `semantic`: the keep-first pass, which finishes the searches that were cut short.
 
-In a crowd, `compare` links a record to its first few similar members only. Usually one of them is kept, and
-no later one can be the twin. Otherwise the record is compared here with the cluster's later *kept* members.
-So no crowd's pairs are ever listed, and the result is that of comparing all pairs within each cluster.
+In a large group of near-copies, `compare` links a record to its first few similar members only. Usually one
+of them is kept, and is the twin. Otherwise the record is compared here with the cluster's later kept members.
+So the group's pairs are never all listed, yet the result is that of comparing all pairs within each cluster.
 """
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ....infra.shards import Job, SpanResult, Stage
+from ....infra.shards import Job, SpanResult
+from ....infra.storage.arrays import Column, Rows
 from ...kernels.dedup.matching import SIMILAR, UNSEARCHED
+from ...match.bucket import LINK
 from ...match.settle import KeepFirst, in_input_order, store
-from ...scan.decisions import REMOVAL, Decided, DecisionWriter, column
-from .compare import Comparer, compare_stage, link_columns
-from .search import Members, Search
+from ...scan.decisions import REMOVAL, Decisions, DecisionWriter, column
+from ...step import RunContext
+from .cluster import find_clusters
+from .compare import Comparer, compare_stage
+from .search import Search
 
-# When one record's search must go on, so may those of the next ones in its cluster, in the same pass.
+_STAGE, _STEP, _REASON = "semantic-settle", "semantic", "similar meaning"
+# When one record's search is resumed, those of the next records in its cluster are advanced with it.
 _SEARCHED_TOGETHER = 512
 _LINKS_AHEAD = 1 << 17
 _MEMBERS_AHEAD = 2048
 
 
-def settle_stage(search: Search, listed: SpanResult[int]) -> Stage[Decided]:
-    return search.corpus.decision_stage(
-        "semantic-settle",
-        search.key,
+def find_similar(search: Search, context: RunContext) -> Decisions:
+    """Run all the stages that follow `embed`, on the records that no earlier run has judged."""
+    corpus = search.corpus
+
+    def cached(sources: int) -> Decisions | None:
+        found = context.cached(corpus.decision_stage(_STAGE, search.key(sources), lambda job, writer: None))
+        return Decisions(_STEP, _REASON, *found) if found else None
+
+    if whole := cached(len(corpus.sources)):
+        return whole
+    # New records would move the centroids, which could change what was published. So old decisions stand.
+    manifest = context.output.manifest
+    published = {entry.uri for entry in manifest.sources} if manifest else set()
+    known = sum(source.uri in published for source in corpus.sources)
+    if known and (settled := cached(known)):
+        search = replace(search, settled=settled, first_new=int(corpus.bounds[known]))
+
+    listed = find_clusters(search, context)
+    stage = corpus.decision_stage(
+        _STAGE,
+        search.key(),
         functools.partial(_settle, search, listed),
-        len(search.corpus),
+        len(corpus),
         batch_bytes=search.batch_bytes,
         needs=lambda spans: compare_stage(search, listed),
     )
+    return Decisions(_STEP, _REASON, *context.run(stage))
 
 
 def _settle(search: Search, listed: SpanResult[int], job: Job, writer: DecisionWriter) -> None:
@@ -40,52 +64,40 @@ def _settle(search: Search, listed: SpanResult[int], job: Job, writer: DecisionW
             settled = column(search.settled.result, "removals", REMOVAL)
             at_once = max(1, job.batch_bytes // 4 // REMOVAL.itemsize)
             yield from (settled.read(first, first + at_once) for first in range(0, len(settled), at_once))
-        settler = _ClusterSettler(search, Members(listed), job)
-        yield from map(settler.settle, in_input_order(link_columns(job.inputs), job.batch_bytes // 2))
+        settler = _ClusterSettler(Comparer(search, listed, job), len(search.corpus), job)
+        runs = [Column(LINK, [Rows(part.uri("links"), *run)]) for part in job.inputs for run in part.value]
+        yield from map(settler.settle, in_input_order(runs, job.batch_bytes // 2))
 
     store(duplicates(), len(search.corpus), job, writer)
 
 
 class _ClusterSettler:
-    def __init__(self, search: Search, members: Members, job: Job) -> None:
-        self._search, self._members, self._job = search, members, job
-        self._rule = KeepFirst(len(search.corpus))
-
-    @functools.cached_property
-    def _comparer(self) -> Comparer:
-        return Comparer(self._search, self._members, self._job)
+    def __init__(self, comparer: Comparer, records: int, job: Job) -> None:
+        self._comparer, self._rule, self._job = comparer, KeepFirst(records), job
 
     def settle(self, links: np.ndarray) -> np.ndarray:
-        records, others, scores, kinds, _ = arrays = KeepFirst.arrays(links)
+        """Apply the rule. Wherever it stops at an unfinished search, resume that search and go on."""
+        arrays = KeepFirst.arrays(links)
         found, done = [], 0
         while True:
             duplicates, used = self._rule.apply([array[done:] for array in arrays])
             found.append(duplicates)
             if (done := done + used) == len(links):
                 return np.concatenate(found)
-            ahead = slice(
-                done, max(done + _LINKS_AHEAD, int(np.searchsorted(records, records[done], "right")))
-            )
-            self._search_on(*(array[ahead] for array in (records, others, scores, kinds, links["cluster"])))
+            stop = max(done + _LINKS_AHEAD, int(np.searchsorted(arrays[0], arrays[0][done], "right")))
+            self._resume_search([array[done:stop] for array in arrays], links["cluster"][done:stop])
 
-    def _search_on(
-        self,
-        records: np.ndarray,
-        others: np.ndarray,
-        scores: np.ndarray,
-        kinds: np.ndarray,
-        clusters: np.ndarray,
-    ) -> None:
+    def _resume_search(self, arrays: list[np.ndarray], clusters: np.ndarray) -> None:
         """Finish one of the first record's searches, and advance others in the same cluster, in place."""
-        record, members, was_removed = int(records[0]), self._members, self._rule.was_removed
+        records, others, scores, kinds, _ = arrays
+        record, members, was_removed = int(records[0]), self._comparer.members, self._rule.was_removed
         # Every record before this one is settled, so a record with a link to a kept one will be removed.
         links_to_kept = np.flatnonzero((kinds == SIMILAR) & (others < record) & ~was_removed(others))
-        waiting = self._waiting(
-            records, others, np.where(kinds == UNSEARCHED, clusters, np.int32(-1)), links_to_kept
-        )
+        unfinished = np.where(kinds == UNSEARCHED, clusters, np.int32(-1))
+        waiting = self._searches_to_resume(records, others, unfinished, links_to_kept)
         cluster, to_be_removed = int(clusters[waiting[0]]), records[links_to_kept]
 
-        # The search runs ahead of the rule, or it would have to be taken up again for each kept record.
+        # Search past the records that are settled, or the search would stop again at each kept record.
         start, last = members.place(cluster, int(others[waiting].min()) + 1), int(records[waiting[-1]])
         stop = min(members.place(cluster, last), members.place(cluster, record) + _MEMBERS_AHEAD)
         similar = self._comparer.earliest(
@@ -100,14 +112,11 @@ class _ClusterSettler:
         others[waiting] = np.maximum(others[waiting], unsearched - 1)
         kept = similar["other"] < record
         linked = waiting[which[kept]]
-        others[linked], scores[linked], kinds[linked] = (
-            similar["other"][kept],
-            similar["score"][kept],
-            SIMILAR,
-        )
+        others[linked], scores[linked] = similar["other"][kept], similar["score"][kept]
+        kinds[linked] = SIMILAR
         self._job.progress(0)
 
-    def _waiting(
+    def _searches_to_resume(
         self, records: np.ndarray, others: np.ndarray, clusters: np.ndarray, links_to_kept: np.ndarray
     ) -> np.ndarray:
         """The first record's link whose search is furthest behind, and the next such links of its cluster.
@@ -118,12 +127,11 @@ class _ClusterSettler:
         own = np.flatnonzero(clusters[: np.searchsorted(records, record, "right")] >= 0)
         link = own[np.argmin(others[own])]
         # A search that is much further behind is left out, or all the others would repeat their work.
-        marks = np.flatnonzero(
-            (clusters == clusters[link]) & (record - others <= 2 * (record - others[link]))
-        )
-        twins = records[marks]
-        which = np.searchsorted(twins, records[links_to_kept]).clip(max=len(marks) - 1)
+        close = record - others <= 2 * (record - others[link])
+        chosen = np.flatnonzero((clusters == clusters[link]) & close)
+        # A search is over once it has reached the earliest kept record that is known to be similar.
+        twins = records[chosen]
+        which = np.searchsorted(twins, records[links_to_kept]).clip(max=len(chosen) - 1)
         known = twins[which] == records[links_to_kept]
         np.minimum.at(twins, which[known], others[links_to_kept[known]])
-        together = min(_SEARCHED_TOGETHER, self._search.rows_at_once(self._job))
-        return marks[others[marks] + 1 < twins][:together]
+        return chosen[others[chosen] + 1 < twins][: min(_SEARCHED_TOGETHER, self._comparer.at_once)]

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from ...scan.corpus import Corpus
     from ...scan.decisions import Decisions
 
-_VECTOR_BYTES = 4 * 384  # Those of the default model, for the disk estimate.
-_CPU_TORCH = 220 * MB
+_VECTOR_BYTES = 4 * 384  # The disk estimate assumes the vectors of the default model.
+_CPU_TORCH = 220 * MB  # This and the next two are the memory that importing the library takes.
 _CUDA_TORCH = 500 * MB
 _TRANSFORMERS = 350 * MB
 # A model takes thousands of times longer over a byte than the scan does.
@@ -71,25 +71,23 @@ class Semantic(CorpusStep):
         return {"similarity": tiles_agree(device), "k-means": kmeans_agrees(device)}
 
     def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
-        from .ready import find_ready_vectors
+        from .ready import ready_column
 
-        return (
-            [find_ready_vectors(self.embedding_field, sources, context).column()]
-            if self.embedding_field
-            else []
-        )
+        return [ready_column(self.embedding_field, sources, context)] if self.embedding_field else []
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
         from .embed import embed
-        from .ready import find_ready_vectors
-        from .search import Settings
-        from .stages import find_similar
+        from .ready import ready_vectors
+        from .search import Search
+        from .settle import find_similar
 
         if self.embedding_field:
-            vectors = find_ready_vectors(self.embedding_field, corpus.sources, context).stored(corpus)
+            vectors, keys = ready_vectors(self.embedding_field, corpus, context), corpus.source_keys()
         else:
-            vectors = embed(corpus, self._model, self.windows, context)
-        return find_similar(corpus, vectors, Settings(self.threshold, self.clusters, self.overlap), context)
+            vectors, keys = embed(corpus, self._model, self.windows, context)
+        array_bytes = context.budget.array_bytes
+        search = Search(corpus, vectors, keys, self.threshold, self.clusters, self.overlap, array_bytes)
+        return find_similar(search, context)
 
     @cached_property
     def _model(self) -> Model:

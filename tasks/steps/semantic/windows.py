@@ -1,22 +1,20 @@
-"""Which parts of a text a model sees. They reach from its start to its end, however long it is."""
+"""Chooses the windows of a text that a model sees. They are spread from its start to its end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-# More than prose takes, so that an excerpt fills its window.
+# This is more than a token of prose has, so that an excerpt fills its window.
 _CHARACTERS_PER_TOKEN = 8
-# Texts that a model cannot read all look alike to it.
+# A text with a larger share of unknown characters gets no vector, since all such texts look alike to a model.
 _MOST_UNKNOWN = 0.25
 
 
-@dataclass(frozen=True)
-class TokenPlaces:
-    places: Sequence[tuple[int, int]]  # each token's first character, and the one after its last
-    unknown: int = 0  # characters that the vocabulary lacks
+class TokenPlaces(NamedTuple):
+    places: Sequence[tuple[int, int]]  # Where each token starts and stops, in characters.
+    unknown: int = 0  # The number of characters that the vocabulary lacks.
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     text: str
     tokens: int
 
@@ -32,12 +30,11 @@ def windows_of(text: str, tokenize: Callable[[str], TokenPlaces], width: int, mo
     found: list[Window] = []
     unknown = seen = 0
     for n, excerpt in enumerate(excerpts):
-        excerpt = excerpt.encode(errors="replace").decode()  # tokenizers refuse a lone surrogate
-        tokens = tokenize(excerpt)
-        places = tokens.places
+        excerpt = excerpt.encode(errors="replace").decode()  # Tokenizers refuse a lone surrogate.
+        places, unknown_here = tokenize(excerpt)
         if not places:
             continue
-        unknown, seen = unknown + tokens.unknown, seen + sum(map(len, excerpt.split()))
+        unknown, seen = unknown + unknown_here, seen + sum(map(len, excerpt.split()))
         count = min(most, -(-len(places) // width)) if whole else 1
         size = min(width, -(-len(places) // count))
         for at in _spread(len(places), size, count) if whole else [_spread(len(places), size, most)[n]]:
@@ -47,5 +44,5 @@ def windows_of(text: str, tokenize: Callable[[str], TokenPlaces], width: int, mo
 
 
 def _spread(length: int, size: int, count: int) -> list[int]:
-    """Where `count` evenly spaced parts start: the first at the beginning, and the last so that it ends."""
+    """The starts of `count` evenly spaced parts. The first starts at 0; the last ends at `length`."""
     return [(length - size) * n // max(1, count - 1) for n in range(count)]

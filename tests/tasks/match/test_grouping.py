@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from corpora import article, mixed_texts, result, write_jsonl
 
-from shardwise.tasks.match.files import ENTRY
-from shardwise.tasks.match.grouping import group
+from shardwise.tasks.match.grouping import ENTRY, group
 
 
 @pytest.fixture(params=["stand_ins", pytest.param("rapids", marks=pytest.mark.gpu)])
