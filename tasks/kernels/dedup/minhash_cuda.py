@@ -104,6 +104,4 @@ class Signer:
             self._module.get_function(kernel)((blocks,), (HASHES,), arguments)
 
 
-@cache
-def signer() -> Signer:
-    return Signer()
+signer = cache(Signer)  # A worker compiles the kernels only once.

@@ -26,14 +26,6 @@ _ENDINGS = tuple(map(ord, "\"'"))
 
 
 @njit
-def _starts_with(codes: Codes, at: int, stop: int, mark: Codes) -> bool:
-    matched = 0
-    while matched < len(mark) and at + matched < stop and codes[at + matched] == mark[matched]:
-        matched += 1
-    return matched == len(mark)
-
-
-@njit
 def _citation_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
     """The length of the citation mark, such as `[12]` or `[edit]`, that starts at `at`, or 0."""
     end = at + 1
@@ -41,9 +33,11 @@ def _citation_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
         end += 1
     if end < stop and codes[end] == _CLOSE:
         return end + 1 - at
-    if _starts_with(codes, at, stop, _EDIT):
-        return len(_EDIT)
-    return len(_NEEDED) if _starts_with(codes, at, stop, _NEEDED) else 0
+    for mark in (_EDIT, _NEEDED):
+        end = at + len(mark)
+        if end <= stop and codes[end - 1] == _CLOSE and (codes[at:end] == mark).all():
+            return len(mark)
+    return 0
 
 
 @njit

@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..text.grams import extend_hash
 from .char_flags import SPACE, Codes, Flags, flags_at
 from .splitting import BASE, START, STOP, Hashes, TokenRows
 
@@ -30,11 +31,6 @@ def _insert(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
     return slot, known
 
 
-@njit
-def _extend_hash(first: np.uint64, second: np.uint64) -> np.uint64:
-    return ((first ^ first >> np.uint64(31)) + second) * BASE
-
-
 @njit(cache=True, nogil=True)
 def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, int]:
     """Splits at `breaks` or more line feeds. Counts non-blank parts, repeats, and the repeats' characters."""
@@ -49,7 +45,7 @@ def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, i
             code = codes[np.uint64(at)]
             if code == 10 and (breaks == 1 or at + 1 == len(codes) or codes[at + 1] == 10):
                 break
-            value, flags = _extend_hash(value, np.uint64(code)), flags & flags_at(table, codes, at)
+            value, flags = extend_hash(value, np.uint64(code)), flags & flags_at(table, codes, at)
             at += 1
         if not flags:
             parts += 1
@@ -77,7 +73,7 @@ def repeated_grams(tokens: TokenRows, hashes: Hashes) -> NDArray[np.int64]:
         keys = _new_hash_set(left)
         copies = np.zeros(len(keys), np.int32)
         for i in range(left):
-            grams[i] = _extend_hash(grams[i], hashes[places[i] + n - 1])
+            grams[i] = extend_hash(grams[i], hashes[places[i] + n - 1])
             slots[i] = _insert(keys, grams[i])[0]
             copies[slots[i]] += 1
         most, top, kept, skip_to = 1, 0, 0, 0

@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..text.words import BASE, Hashes
 from .char_flags import (
     CURRENCY,
     DIGIT,
@@ -23,12 +24,9 @@ from .char_flags import (
     flags_at,
 )
 
-BASE = np.uint64(0x9E3779B97F4A7C15)
-
 # A row for each token: where it starts and stops, and the flags that any and that all of its characters have.
 START, STOP, ANY, ALL = range(4)
 TokenRows = NDArray[np.int32]
-Hashes = NDArray[np.uint64]
 
 
 def token_hashes(words: str) -> Hashes:
@@ -52,18 +50,12 @@ _UNITS = token_hashes("km m cm mm nm in ft kg g mg t lb oz mph mb MB kb KB gb GB
 
 
 @njit
-def _hash(codes: Codes, start: int, stop: int) -> np.uint64:
-    value = np.uint64(0)
-    for at in range(start, stop):
-        value = (value + codes[at]) * BASE
-    return value
-
-
-@njit
 def _is_one_of(codes: Codes, start: int, stop: int, known: Hashes) -> bool:
     if stop - start > 5:
         return False
-    value, found = _hash(codes, start, stop), False
+    value, found = np.uint64(0), False
+    for at in range(start, stop):
+        value = (value + codes[at]) * BASE
     for other in known:
         found |= other == value
     return found

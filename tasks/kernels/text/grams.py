@@ -10,7 +10,7 @@ SHORTEST, LONGEST = 8, 13
 
 
 @njit
-def _extend_hash(gram: np.uint64, word: np.uint64) -> np.uint64:
+def extend_hash(gram: np.uint64, word: np.uint64) -> np.uint64:
     return ((gram ^ gram >> np.uint64(31)) + word) * BASE
 
 
@@ -19,11 +19,11 @@ def gram_hashes(words: Hashes, starts: Offsets, sizes: Offsets) -> Hashes:
     grams = np.zeros(len(starts), np.uint64)
     for n in range(len(starts)):
         for at in range(starts[n], starts[n] + sizes[n]):
-            grams[n] = _extend_hash(grams[n], words[at])
+            grams[n] = extend_hash(grams[n], words[at])
     return grams
 
 
-def sieve_of(prefixes: Hashes) -> NDArray[np.bool_]:
+def bloom_filter(prefixes: Hashes) -> NDArray[np.bool_]:
     """A one-hash Bloom filter of the known n-grams' first SHORTEST words. Memory: up to 16 bytes for each."""
     sieve = np.zeros(1 << (8 * len(prefixes)).bit_length(), np.bool_)
     sieve[(prefixes >> np.uint64(32)) & np.uint64(len(sieve) - 1)] = True
@@ -44,14 +44,14 @@ def first_known(
         for at in range(start, end - SHORTEST + 1):
             gram = np.uint64(0)
             for size in range(SHORTEST):
-                gram = _extend_hash(gram, words[at + size])
+                gram = extend_hash(gram, words[at + size])
             if not sieve[gram >> np.uint64(32) & mask]:
                 continue
             for after in range(at + SHORTEST, min(at + LONGEST, end) + 1):
                 place = np.searchsorted(known[:-1], gram)
                 if known[place] == gram and (found[text] < 0 or (shared[found[text]] and not shared[place])):
                     found[text] = place
-                gram = _extend_hash(gram, words[min(after, end - 1)])
+                gram = extend_hash(gram, words[min(after, end - 1)])
             if found[text] >= 0 and not shared[found[text]]:
                 break
         start = end

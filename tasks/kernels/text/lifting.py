@@ -45,7 +45,7 @@ def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted 
         np.zeros(count + 1, np.int64),
     )
     key = np.frombuffer(field, np.uint8)
-    return found if _lift(data, _wide(data), starts, stops, key, _wide(found.data), *found) else None
+    return found if _lift(data, _wide(data), starts, stops, key, found, _wide(found.data)) else None
 
 
 def warm() -> None:
@@ -59,18 +59,9 @@ def _wide(data: Bytes) -> WideView:
 
 @njit(cache=True, nogil=True)
 def _lift(
-    data: Bytes,
-    wide: WideView,
-    starts: Offsets,
-    stops: Offsets,
-    key: Bytes,
-    out_wide: WideView,
-    out: Bytes,
-    offsets: Offsets,
-    characters: Offsets,
-    rests: Bytes,
-    rest_offsets: Offsets,
+    data: Bytes, wide: WideView, starts: Offsets, stops: Offsets, key: Bytes, into: Lifted, out_wide: WideView
 ) -> bool:
+    out, offsets, characters, rests, rest_offsets = into
     for line in range(len(starts)):
         start, stop = starts[line], stops[line]
         begin = _next_value(data, start, stop, key, 0)
@@ -154,7 +145,7 @@ def _unescape(
             at, place = at + 2, place + 1
         else:
             code, at = _code_point(data, at, stop)
-            if not _utf8_length(code):
+            if code < 0 or 0xD800 <= code < 0xE000:  # a broken escape, or a lone surrogate
                 break
             place += _encode(code, out, place)
     return -1, place
@@ -182,14 +173,6 @@ def _count_characters(data: Bytes, start: int, stop: int) -> int:
 
 
 @njit
-def _utf8_length(code: int) -> int:
-    """The code point's length in UTF-8, or 0 if it cannot be encoded."""
-    if not 0 <= code <= 0x10FFFF or 0xD800 <= code < 0xE000:
-        return 0
-    return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-
-
-@njit
 def _code_point(data: Bytes, at: int, stop: int) -> tuple[int, int]:
     """Decodes a `\\u` escape or a surrogate pair of them. Returns the code point and the next position."""
     code, low = _utf16_unit(data, at, stop), _utf16_unit(data, at + 6, stop)
@@ -211,7 +194,7 @@ def _utf16_unit(data: Bytes, at: int, stop: int) -> int:
 
 @njit
 def _encode(code: int, out: Bytes, place: int) -> int:
-    size = _utf8_length(code)
+    size = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
     for step in range(size - 1, 0, -1):
         out[place + step] = 0x80 | code & 0x3F
         code >>= 6

@@ -30,10 +30,8 @@ class Centroids:
         # Twice a tile's cells fit, since a cell here needs a fraction of the memory of one in `tiles`.
         cells = 2 * tiling.rows * tiling.columns // max(total, 4 * screened * width)
         rows = 1 << max(1, cells).bit_length() - 1
-        which, cosines = (
-            np.empty((len(vectors), count), np.int64),
-            np.empty((len(vectors), count), np.float32),
-        )
+        which = np.empty((len(vectors), count), np.int64)
+        cosines = np.empty((len(vectors), count), np.float32)
         for first in range(0, len(vectors), rows):
             batch = tiling.load(vectors[first : first + rows])
             scores = (tiling.coarse(batch) @ self._coarse.T)[: len(batch)]

@@ -5,7 +5,7 @@ margin for the worst rounding error. Pairs that pass are computed again in float
 the result. Memory: a copy of each argument, and `_BYTES_PER_CELL` for each cell of one tile.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,8 @@ _GPU_CELLS = 1 << 28
 _SIZE_STEP = 128
 # In float32 a vector's cosine with itself can fall this far short of 1.
 _ROUNDING = 2e-6
+
+_Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -71,78 +73,63 @@ def earliest_similar(
     threshold: float,
     tiling: Tiling,
     tick: Callable[[], None] = lambda: None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> _Pairs:
     """For each query `n`, the first `wanted[n]` of `keys[:before[n]]` with a cosine of `threshold` or more.
 
     Returns the query, key and cosine of each pair. One query's pairs come in the order of their keys.
     """
+    before, wanted = before.clip(0, len(keys)), wanted.astype(np.int64)
+    threshold, load = min(threshold, 1 - _ROUNDING), tiling.load
+    bits, floor = _screening_floor(threshold, tiling.precision)
+    exact_keys = load(keys)
+    coarse_keys = tiling.coarse(exact_keys)
+    exact_queries = exact_keys if queries is keys else load(queries)
+    coarse_queries = coarse_keys if queries is keys else tiling.coarse(exact_queries)
+    cells = min(tiling.rows, len(coarse_queries)) * min(tiling.columns, len(coarse_keys))
+    buffer = coarse_keys.new_empty(cells)
+
+    def recheck(scores: torch.Tensor, rows: np.ndarray, start: int) -> _Pairs:
+        columns = start + (scores.amax(0) >= floor).nonzero()[:, 0]
+        exact = exact_queries[load(rows)] @ exact_keys[columns].T
+        similar = (exact >= threshold) & (columns < load(before[rows])[:, None])
+        similar &= similar.cumsum(1, dtype=torch.int32) <= load(wanted[rows])[:, None]
+        row, column = similar.nonzero().T
+        wanted[rows] -= similar.sum(1).cpu().numpy()
+        cosines = exact[row, column].clamp(max=1)
+        return rows[row.cpu().numpy()], columns[column].cpu().numpy(), cosines.cpu().numpy()
+
     found = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))]
-    search = _TileSearch(queries, keys, before.clip(0, len(keys)), wanted, threshold, tiling)
     # With few keys, much of a tall tile would lie beyond `before` and be wasted.
-    rows = tiling.rows // 2 if len(keys) < 8 * tiling.rows and tiling.rows > _SIZE_STEP else tiling.rows
-    for first in range(0, len(queries), rows):
-        found += search.rows(first, min(first + rows, len(queries)))
+    height = tiling.rows // 2 if len(keys) < 8 * tiling.rows and tiling.rows > _SIZE_STEP else tiling.rows
+    for first in range(0, len(queries), height):
+        rows = slice(first, last := min(first + height, len(queries)))
+        left = coarse_queries[first : first + tiling.padded(last - first)]
+        limits, least, end = load(before[rows])[:, None], int(before[rows].min()), int(before[rows].max())
+        for start in range(0, end, tiling.columns):
+            if not wanted[rows].any():
+                break
+            stop = min(start + tiling.columns, end)
+            right = coarse_keys[start : start + tiling.padded(stop - start)]
+            tile = buffer[: len(left) * len(right)].view(len(left), len(right))
+            scores = torch.mm(left, right.T, out=tile).view(bits)[: last - first, : stop - start]
+            if (edge := max(least, start)) < stop:
+                beyond = torch.arange(edge, stop, device=tiling.device) >= limits
+                scores[:, edge - start :].masked_fill_(beyond, -1)
+            near = np.flatnonzero((scores.amax(1) >= floor).cpu().numpy() & (wanted[rows] > 0))
+            if len(near):
+                found.append(recheck(scores[load(near)], first + near, start))
         tick()
     query, key, cosine = map(np.concatenate, zip(*found, strict=True))
     return query, key, cosine
 
 
-class _TileSearch:
-    def __init__(
-        self,
-        queries: np.ndarray,
-        keys: np.ndarray,
-        before: np.ndarray,
-        wanted: np.ndarray,
-        threshold: float,
-        tiling: Tiling,
-    ) -> None:
-        self._tiling, self._before, self._wanted = tiling, before, wanted.astype(np.int64)
-        self._threshold = min(threshold, 1 - _ROUNDING)
-        # Half an epsilon each covers rounding both factors, the product and the floor; the sum gets the rest.
-        floor = self._threshold - 3 * torch.finfo(tiling.precision).eps - 10 * _ROUNDING
-        # Scores are compared as integers: positive floats sort like their bits, and integer `amax` is faster.
-        self._bits = torch.int32 if tiling.precision == torch.float32 else torch.int16
-        bits = int(torch.tensor(floor, dtype=tiling.precision).view(self._bits))
-        self._floor = bits if floor > 0 else torch.iinfo(self._bits).min
-        self._keys = tiling.load(keys)
-        self._coarse_keys = tiling.coarse(self._keys)
-        self._queries = self._keys if queries is keys else tiling.load(queries)
-        self._coarse_queries = self._coarse_keys if queries is keys else tiling.coarse(self._queries)
-        cells = min(tiling.rows, len(self._coarse_queries)) * min(tiling.columns, len(self._coarse_keys))
-        self._tile = self._coarse_keys.new_empty(cells)
-
-    def rows(self, first: int, last: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        tiling, wanted = self._tiling, self._wanted[first:last]
-        queries = self._coarse_queries[first : first + tiling.padded(last - first)]
-        before = self._before[first:last]
-        limits, least, end = tiling.load(before)[:, None], int(before.min()), int(before.max())
-        for start in range(0, end, tiling.columns):
-            if not wanted.any():
-                break
-            stop = min(start + tiling.columns, end)
-            keys = self._coarse_keys[start : start + tiling.padded(stop - start)]
-            tile = self._tile[: len(queries) * len(keys)].view(len(queries), len(keys))
-            scores = torch.mm(queries, keys.T, out=tile).view(self._bits)[: last - first, : stop - start]
-            if (edge := max(least, start)) < stop:
-                beyond = torch.arange(edge, stop, device=tiling.device) >= limits
-                scores[:, edge - start :].masked_fill_(beyond, -1)
-            near = np.flatnonzero((scores.amax(1) >= self._floor).cpu().numpy() & (wanted > 0))
-            if len(near):
-                yield self._recheck(scores[tiling.load(near)], first + near, start)
-
-    def _recheck(
-        self, scores: torch.Tensor, rows: np.ndarray, start: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        load = self._tiling.load
-        columns = start + (scores.amax(0) >= self._floor).nonzero()[:, 0]
-        exact = self._queries[load(rows)] @ self._keys[columns].T
-        similar = (exact >= self._threshold) & (columns < load(self._before[rows])[:, None])
-        similar &= similar.cumsum(1, dtype=torch.int32) <= load(self._wanted[rows])[:, None]
-        row, column = similar.nonzero().T
-        self._wanted[rows] -= similar.sum(1).cpu().numpy()
-        cosines = exact[row, column].clamp(max=1)
-        return rows[row.cpu().numpy()], columns[column].cpu().numpy(), cosines.cpu().numpy()
+def _screening_floor(threshold: float, precision: torch.dtype) -> tuple[torch.dtype, int]:
+    """The integer type as which scores are compared, and the least score that a similar pair can have."""
+    # Half an epsilon each covers rounding both factors, the product and the floor; the sum gets the rest.
+    floor = threshold - 3 * torch.finfo(precision).eps - 10 * _ROUNDING
+    # Positive floats sort like their bits, and `amax` is faster on integers.
+    bits = torch.int32 if precision == torch.float32 else torch.int16
+    return bits, int(torch.tensor(floor, dtype=precision).view(bits)) if floor > 0 else torch.iinfo(bits).min
 
 
 def _has_bfloat16() -> bool:

@@ -1,4 +1,4 @@
-"""Which runs of words show that a text holds a benchmark item, and an index of them."""
+"""An index of the word n-grams that show that a text contains a benchmark item."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from .items import Item
 
 
 class NgramIndex:
-    """Peaks at about 100 bytes for each word of the items, and keeps a third of that."""
+    """Memory: about 100 bytes for each word of the items while it is built, and a third of that later."""
 
     def __init__(self, items: Iterable[Item], boilerplate_items: int) -> None:
         """A run of words that `boilerplate_items` items have is boilerplate."""
@@ -20,7 +20,7 @@ class NgramIndex:
         texts, owners, seen = [], [], set()
         for item in items:
             self.items += 1
-            # An item that is listed many times is still one item, but a short question may well be generic.
+            # Copies of a long item count once. Copies of a short one all count, since it may be generic.
             if (whole := "\n".join(item.strings)) in seen and len(whole.split(None, LONGEST)) >= LONGEST:
                 continue
             seen.add(whole)
@@ -31,7 +31,7 @@ class NgramIndex:
         del texts, seen
         owner_of = np.repeat(np.array(owners, np.int32), np.diff(bounds))  # The item of each word.
 
-        starts, sizes = _windows(bounds[:-1], bounds[1:])
+        starts, sizes = _ngrams(bounds[:-1], bounds[1:])
         _, _, item_counts = _distinct(grams.gram_hashes(hashes, starts, sizes), owner_of[starts])
         # In a tiny benchmark, what every item has is boilerplate too.
         common = item_counts >= min(boilerplate_items, max(3, len(self.names)))
@@ -41,18 +41,18 @@ class NgramIndex:
             grams.gram_hashes(hashes, starts, sizes), owner_of[starts]
         )
         self._owners, self._shared = owner_of[starts[first]], item_counts[first] > 1
-        self._sieve = grams.sieve_of(grams.gram_hashes(hashes, starts, np.full_like(sizes, SHORTEST)))
+        self._filter = grams.bloom_filter(grams.gram_hashes(hashes, starts, np.full_like(sizes, SHORTEST)))
         self.unchecked = len(self.names) - len(np.unique(owner_of[starts]))
 
     def search(self, texts: Sequence[str]) -> list[str | None]:
-        """The name of an item that each text holds."""
+        """For each text, the name of an item that it contains, or None."""
         names: list[str | None] = []
-        open_text = -1  # What was found so far in a text that spans blocks.
+        carried = -1  # The match so far in a text that goes on in the next block.
         for block, ends in words.word_blocks(*_encoded(texts), overlap=LONGEST - 1):
-            found = grams.first_known(block, ends, self._sieve, self._known, self._shared).tolist()
-            if open_text >= 0 and (found[0] < 0 or self._shared[found[0]] >= self._shared[open_text]):
-                found[0] = open_text
-            open_text = found.pop()
+            found = grams.first_known(block, ends, self._filter, self._known, self._shared).tolist()
+            if carried >= 0 and (found[0] < 0 or self._shared[found[0]] >= self._shared[carried]):
+                found[0] = carried
+            carried = found.pop()
             names += [None if place < 0 else self.names[self._owners[place]] for place in found]
         return names
 
@@ -62,7 +62,7 @@ def _encoded(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)])
 
 
-def _windows(firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ngrams(firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The start and size of every 13-gram of these runs of words, and of the short runs whole."""
     lengths = ends - firsts
     counts = np.where(lengths < SHORTEST, 0, np.maximum(lengths - LONGEST + 1, 1))
@@ -71,14 +71,14 @@ def _windows(firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _distinct(hashes: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct hashes, where the first item has each, and for every hash how many items have it."""
+    """The distinct hashes, the place of each in its first item, and how many items have each input hash."""
     order = np.lexsort((owners, hashes))
     hashes, owners = hashes[order], owners[order]
-    opens = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
-    group = np.cumsum(opens) - 1
+    is_first = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
+    group = np.cumsum(is_first) - 1
     item_counts = np.empty(len(hashes), np.int32)
-    item_counts[order] = np.bincount(group[opens | (owners != np.roll(owners, 1))])[group]
-    return hashes[opens], order[opens], item_counts
+    item_counts[order] = np.bincount(group[is_first | (owners != np.roll(owners, 1))])[group]
+    return hashes[is_first], order[is_first], item_counts
 
 
 def _without_boilerplate(
@@ -96,8 +96,9 @@ def _without_boilerplate(
     own = np.cumsum(depth[:-1]) == 0
     borders = np.union1d(bounds, np.flatnonzero(own[1:] != own[:-1]) + 1)
     runs = own[borders[:-1]]
-    own_starts, own_sizes = _windows(borders[:-1][runs], borders[1:][runs])
+    own_starts, own_sizes = _ngrams(borders[:-1][runs], borders[1:][runs])
 
+    # A string that is left with no n-gram gets back one of those that were not common.
     string_of = np.searchsorted(bounds, starts, "right")
     bare = np.flatnonzero(~common & ~np.isin(string_of, np.searchsorted(bounds, own_starts, "right")))
     before = np.append(0, np.cumsum(own))
