@@ -1,1 +1,1 @@
-"""From data files to token files."""
+"""The `tokenize` step, which turns data files into token files."""

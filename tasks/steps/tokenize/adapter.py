@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# From this many ids a text on, copying them as an array is quicker than as a list.
+# When texts have more ids than this, copying them as an array is quicker than as a list.
 _WORTH_AN_ARRAY = 48
 _NO_IDS = np.empty(0, np.int32)
 
@@ -39,13 +39,13 @@ class Adapter:
     def encode_batch(
         self, texts: list[str], before: np.ndarray, after: np.ndarray, markup: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each text's ids between `before` and `after`, back to back and of their type; and the lengths.
+        """The ids of all texts, each between `before` and `after` and of their type, and the lengths.
 
         Only with `markup` does a text that spells a special token get that token's id.
         """
         try:
             encodings = self._encode(texts, markup)
-        except (TypeError, UnicodeError):  # rare, so not worth a search of every text
+        except (TypeError, UnicodeError):  # Lone surrogates are too rare to search every text for.
             encodings = self._encode(list(map(without_surrogates, texts)), markup)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings)) + len(before) + len(after)
         total = int(lengths.sum())
@@ -68,7 +68,7 @@ class Adapter:
         added = self._tokenizer.encode("").ids
         if not added:
             return [], []
-        # Any token will do to see where the text goes, and a model may have no id for an unknown one.
+        # Encode a probe to see where the text goes. Several are tried, as a model may not know the first.
         for probe in itertools.chain("a", filter(None, map(self._tokenizer.id_to_token, range(1000)))):
             with contextlib.suppress(Exception):
                 bare = self._tokenizer.encode(probe, add_special_tokens=False).ids

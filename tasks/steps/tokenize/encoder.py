@@ -1,15 +1,15 @@
-"""Documents to sequences: the tokenizer's own opening and closing ids once each, and one EOS at the end."""
+"""Turns each document into ids: the tokenizer's opening ids, the text, its closing ids, and one EOS."""
 
 import functools
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
 from ....infra.errors import InputError
+from ...step import Tally
 from . import cutting
 from .adapter import Adapter
 from .documents import Chat
@@ -17,16 +17,6 @@ from .spec import TokenizerSpec
 from .templates import ChatTemplate
 
 _NONE = np.empty(0, np.int64)
-
-
-@dataclass
-class TokenCounts:
-    tokens: int = 0
-    forced_cuts: int = 0
-    refused_chats: int = 0
-
-    def __add__(self, other: "TokenCounts") -> "TokenCounts":
-        return TokenCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 class Encoder:
@@ -37,7 +27,7 @@ class Encoder:
             before, after = self._adapter.surroundings()
         except MemoryError:
             raise
-        except Exception as error:  # the library raises a bare Exception
+        except Exception as error:  # The library raises a bare Exception.
             raise InputError(f"tokenize.tokenizer: {spec.entry.name} cannot be used: {error}") from None
         if self._adapter.id_of(spec.entry.eos) != self._eos:
             raise InputError(
@@ -49,20 +39,25 @@ class Encoder:
         self._template = ChatTemplate(spec) if spec.templates else None
 
     def encode(
-        self, documents: Sequence[str | Chat], counts: TokenCounts
+        self, documents: Sequence[str | Chat], tally: Tally
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Runs of ids, each with the lengths of the sequences that end in it. Trouble goes in `counts`."""
+        """Yield arrays of ids, each with the lengths of the documents that end in it."""
         given: Sequence[Any] = documents
         if not self._template and Chat in set(map(type, given)):
             given = [document.plain() if isinstance(document, Chat) else document for document in given]
+        # Chats and long texts are encoded one at a time, and the short texts between them in batches.
         apart = [n for n, text in enumerate(given) if type(text) is not str or len(text) > cutting.PIECE]
         for last, following in itertools.pairwise([-1, *apart, len(given)]):
             if texts := list(given[last + 1 : following]):
-                yield self._together(texts)
+                yield self._encode_batch(texts)
             if following < len(given):
-                yield from self._alone(given[following], counts)
+                length = 0
+                for ids in self._ids_of(given[following], tally):
+                    length += len(ids)
+                    yield ids, _NONE
+                yield _NONE, np.array([length])
 
-    def _together(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def _encode_batch(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         ids, lengths = self._adapter.encode_batch(texts, self._before, self._after)
         if np.count_nonzero(ids == self._eos) == len(texts):
             return ids, lengths
@@ -70,35 +65,27 @@ class Encoder:
         ids = np.concatenate([part for one in open_ended for part in (one, self._after[-1:])])
         return ids, np.array([len(one) + 1 for one in open_ended])
 
-    def _alone(self, document: str | Chat, counts: TokenCounts) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        length = 0
-        for ids in self._runs(document, counts):
-            length += len(ids)
-            yield ids, _NONE
-        yield _NONE, np.array([length])
-
-    def _runs(self, document: str | Chat, counts: TokenCounts) -> Iterator[np.ndarray]:
+    def _ids_of(self, document: str | Chat, tally: Tally) -> Iterator[np.ndarray]:
         if isinstance(document, Chat):
             if self._template and (texts := self._template.render(document)) is not None:
                 for text in texts:
-                    yield from self._pieces(text, True, counts)
+                    yield from self._pieces(text, True, tally)
                 yield self._after[-1:]
                 return
-            counts.refused_chats += 1
+            tally["refused_chats"] += 1
             document = document.plain()
         yield self._before
-        yield from map(self._without_eos, self._pieces(document, False, counts))
+        yield from map(self._without_eos, self._pieces(document, False, tally))
         yield self._after
 
-    def _pieces(self, text: str, markup: bool, counts: TokenCounts) -> Iterator[np.ndarray]:
-        for ids, forced in cutting.encode_in_pieces(
-            text, functools.partial(self._adapter.encode, markup=markup)
-        ):
-            counts.forced_cuts += forced
+    def _pieces(self, text: str, markup: bool, tally: Tally) -> Iterator[np.ndarray]:
+        encode = functools.partial(self._adapter.encode, markup=markup)
+        for ids, forced in cutting.encode_in_pieces(text, encode):
+            tally["forced_cuts"] += forced
             yield ids
 
     def _without_eos(self, ids: np.ndarray) -> np.ndarray:
-        """A model that has EOS in its own vocabulary, as Unigram ones do, finds it in plain text too."""
+        """Spell out each EOS by its characters. Unigram models give its id for plain text that spells it."""
         inner = ids == self._eos
         if not inner.any():
             return ids
@@ -121,4 +108,4 @@ class Encoder:
         return np.array(ids, np.int32)
 
 
-encoder_for = functools.lru_cache(maxsize=1)(Encoder)  # a worker builds it once
+encoder_for = functools.lru_cache(maxsize=1)(Encoder)  # A worker builds it only once.

@@ -14,7 +14,7 @@ _CONVERT = "Make one with transformers: AutoTokenizer.from_pretrained(NAME).save
 
 
 def fetch(name: str) -> dict[str, bytes]:
-    """The files that it has, by name. A path wins over a hub name."""
+    """The content of each of its files, by name. A name that is both a path and a hub name is the path."""
     place = storage.absolute(name)
     if storage.info(place):
         folder, _, file = place.rpartition("/")
@@ -43,7 +43,7 @@ def _download(name: str) -> dict[str, str]:
 
     try:
         paths = {MAIN: hf_hub_download(name, MAIN)}
-    except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
+    except Exception as error:  # The client also raises the errors of whichever HTTP library it uses.
         cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
         raise InputError(
             f"tokenize.tokenizer: {name!r} is no path here, and the hub gave no {MAIN} for it "

@@ -1,4 +1,4 @@
-"""What the driver knows of a tokenizer. It is read from JSON: a built one can take hundreds of megabytes."""
+"""What the driver knows about a tokenizer. It only reads the JSON, as a built one can take hundreds of MB."""
 
 import difflib
 import functools
@@ -25,8 +25,8 @@ BYTE_LEVEL = {byte: 256 + n for n, byte in enumerate([*range(33), *range(127, 16
 _USUAL_EOS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|eos|>", "<EOS>", "[SEP]")
 _FULL_STOPS = ".!?。！？।؟"
 _CLOSERS = "\"')]”’»」』）\n "
-# Bytes of a built tokenizer for each entry of its vocabulary. A Unigram model keeps a trie.
-_ENTRY_BYTES = {True: 1400, False: 650}
+# A built tokenizer takes this much for each entry of its vocabulary. A Unigram model also keeps a trie.
+_ENTRY_BYTES, _UNIGRAM_ENTRY_BYTES = 650, 1400
 _LIBRARY = 15 * MB
 
 
@@ -51,9 +51,9 @@ class TokenizerSpec:
     entry: TokenizerEntry
     packed: bytes = field(repr=False)  # This is tokenizer.json, so that workers need not fetch it.
     special_tokens: tuple[str, ...]
-    templates: dict[str, str]  # for chats, by name
-    named_tokens: dict[str, str]  # such as bos_token, for the templates
-    resident: int
+    templates: dict[str, str]  # The chat templates, by name.
+    named_tokens: dict[str, str]  # The variables of the templates, such as bos_token.
+    resident: int  # The bytes that it takes in a worker once it is built.
 
     @functools.cached_property
     def key(self) -> str:
@@ -110,7 +110,7 @@ def read_spec(name: str, eos: str | None) -> TokenizerSpec:
         sentence_end_ids=_sentence_ends(ids, byte_level=b'"ByteLevel"' in files[MAIN]),
         chat_template=bool(templates),
     )
-    resident = _LIBRARY + len(ids) * _ENTRY_BYTES[isinstance(vocab, list)]
+    resident = _LIBRARY + len(ids) * (_UNIGRAM_ENTRY_BYTES if isinstance(vocab, list) else _ENTRY_BYTES)
     tokens = tuple(dict.fromkeys([*special, eos]))
     return TokenizerSpec(entry, zlib.compress(files[MAIN], 1), tokens, templates, named, resident)
 

@@ -12,19 +12,21 @@ from ....infra.output import token_files
 from ....infra.output.folder import name_hash, published_name, start_of
 from ....infra.output.offsets import IndexedLines
 from ....infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
-from ...records.texts import TextFields, find_fields
+from ....infra.storage.arrays import Column, Rows
+from ...records.texts import TextFields
+from ...step import Tally
 from ...write.parts import Written
-from .documents import Chat, document_of, documents_of, unpadded
-from .encoder import TokenCounts, encoder_for
+from .documents import Chat, documents_of, without_padding
+from .encoder import encoder_for
 from .spec import TokenizerSpec
 
 # Raise this when the same records and tokenizer would give other ids.
 _ALGORITHM = 1
-_COPIED = 4 << 20
+_IDS_AT_ONCE = 1 << 20
 
 
 class _Origin(NamedTuple):
-    """What tokenizing must know of a record's source."""
+    """What tokenizing must know about the source that a record came from."""
 
     fields: TextFields | None
     wanted_fields: tuple[str, ...]
@@ -33,9 +35,9 @@ class _Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class DataFile:
-    path: str  # As it is published.
+    path: str  # Its published path, relative to the output folder.
     places: dict[str, tuple[str, str]]  # Where `data` and `offsets` were built, and where they are published.
-    runs: list[tuple[int, _Origin]]  # Its records in order, as runs that have one origin.
+    runs: list[tuple[int, _Origin]]  # Each run of records with the same origin: its length, and the origin.
 
     def locate(self, name: str) -> str:
         built, published = self.places[name]
@@ -56,13 +58,11 @@ class DataFile:
 class Tokenized:
     ids_start: int  # Where this span's bytes start in the shard's files.
     lengths_start: int
-    counts: TokenCounts
+    counts: dict[str, int]  # They are named like the fields of `TokenizerEntry`.
 
 
-def tokens_stage(
-    spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str
-) -> Stage[TokenCounts]:
-    """A pair for each data file among the results of `write`. Only the pairs outlast the run."""
+def tokens_stage(spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str) -> Stage[Any]:
+    """Makes a `.bin` and an `.idx` for each data file that `write` made. Its value is their counts."""
     files: dict[str, DataFile] = {}
     sizes = Counter[str]()
     for result in written:
@@ -90,7 +90,7 @@ def tokens_stage(
         "join",
         [Extent(key(file), path, 1, sizes[path], file) for path, file in files.items()],
         functools.partial(_join, spec.entry.dtype),
-        TokenCounts,
+        dict[str, int],
         # Each pair has a shard of its own, since a shard cannot be reused once any of its files is deleted.
         largest_shard=1,
         needs=functools.partial(_tokenize_stage, spec),
@@ -102,7 +102,7 @@ def _tokenize_stage(spec: TokenizerSpec, wanted: Sequence[Span]) -> Stage[Tokeni
     extents = [
         replace(span.extent, length=sum(count for count, _ in span.extent.payload.runs)) for span in wanted
     ]
-    # The older library holds about 50 bytes for each byte of a batch.
+    # The older generation of `tokenizers` holds about 50 bytes for each byte of a batch.
     return Stage("tokenize", extents, functools.partial(_tokenize, spec), Tokenized, batch_bytes=1 << 20)
 
 
@@ -110,12 +110,12 @@ def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
     encoder, dtype, values = encoder_for(spec), token_files.stored(spec.entry.dtype), []
     with job.create("ids") as ids_file, job.create("lengths") as lengths_file:
         for span in job.spans:
-            values.append(Tokenized(ids_file.size, lengths_file.size, counts := TokenCounts()))
+            values.append(Tokenized(ids_file.size, lengths_file.size, counts := Tally(tokens=0)))
             for documents, size in _documents(span, job.batch_bytes):
                 for ids, lengths in encoder.encode(documents, counts):
                     ids_file.write(ids.astype(dtype, copy=False))
                     lengths_file.write(lengths.astype(token_files.LENGTH))
-                    counts.tokens += len(ids)
+                    counts["tokens"] += len(ids)
                     job.progress(0)
                 job.progress(size)
                 del documents  # Two huge ones must never be held together.
@@ -128,29 +128,22 @@ def _documents(span: Span, batch_bytes: int) -> Iterator[tuple[list[str | Chat],
     for count, (fields, wanted, tabular) in file.runs:
         start, stop, end = max(end, span.start), min(end + count, span.stop), end + count
         for records, size in file.read(start, stop, fields, batch_bytes) if start < stop else ():
-            if fields:
-                documents = documents_of(records, fields)
-            else:
-                documents = [
-                    document_of(record, find_fields("data/", [record], wanted)) for record in records
-                ]
-            yield list(map(unpadded, documents)) if tabular else documents, size
-            records.clear()
+            documents = documents_of(records, fields, wanted)
+            yield list(map(without_padding, documents)) if tabular else documents, size
+            records.clear()  # The reader still refers to the list, which would keep this batch in memory.
             del documents
 
 
-def _join(dtype: str, job: Job) -> list[TokenCounts]:
+def _join(dtype: str, job: Job) -> list[Tally]:
     (span,) = job.spans
-    parts: list[SpanResult[Tokenized]] = [
-        part for part in job.inputs if part.span.extent.key == span.extent.key
-    ]
-    records = parts[-1].span.stop
+    parts: list[SpanResult[Tokenized]] = [p for p in job.inputs if p.span.extent.key == span.extent.key]
+    records, stored = parts[-1].span.stop, token_files.stored(dtype)
+    rows = [Rows(p.uri("ids"), p.value.ids_start // stored.itemsize, p.value.counts["tokens"]) for p in parts]
+    column = Column(stored, rows)
     with job.create("bin", durable=True) as ids:
-        for part in parts:
-            stop = part.value.ids_start + part.value.counts.tokens * token_files.stored(dtype).itemsize
-            for at in range(part.value.ids_start, stop, _COPIED):
-                ids.write(storage.read_ranges(part.uri("ids"), [at], [min(at + _COPIED, stop)])[0])
-                job.progress(0)
+        for first in range(0, len(column), _IDS_AT_ONCE):
+            ids.write(column.read(first, first + _IDS_AT_ONCE))
+            job.progress(0)
 
     def lengths() -> Iterator[Any]:
         for part in parts:
@@ -164,4 +157,4 @@ def _join(dtype: str, job: Job) -> list[TokenCounts]:
     for suffix in ("bin", "idx"):
         name = published_name(*start_of(span.extent.payload.path), checksum, suffix)
         job.files[suffix] = replace(job.files[suffix], published=f"tokens/{name}", records=records)
-    return [sum((part.value.counts for part in parts), TokenCounts())]
+    return [sum((Tally(part.value.counts) for part in parts), Tally())]

@@ -1,6 +1,7 @@
-"""Chat templates, rendered as transformers renders them. They are code from elsewhere, so in a sandbox."""
+"""Renders chat templates as transformers does. They are untrusted code, so they run in a sandbox."""
 
 import datetime
+import functools
 import json
 import re
 from typing import Any, NoReturn
@@ -12,9 +13,10 @@ from .adapter import without_surrogates
 from .documents import Chat
 from .spec import TokenizerSpec
 
-# This is put inside a special token that a message spells out. Messages have no surrogates left by then.
+# If a message spells out a special token, this is put inside it and the text is later split there, so that
+# the token is read as plain text. It cannot occur otherwise, since surrogates are replaced first.
 _BREAK = "\udfff"
-# These tags only mark what the assistant says.
+# The `generation` tags of transformers only mark the assistant's words, so they become `if true`.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 # The same input must give the same ids on any day.
 _TODAY = datetime.datetime(2025, 1, 1)
@@ -31,7 +33,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 class ChatTemplate:
     def __init__(self, spec: TokenizerSpec) -> None:
         self._spec = spec
-        self._compiled: dict[str, Template] = {}
+        self._template = functools.cache(self._compile)
         self._jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -41,7 +43,7 @@ class ChatTemplate:
         self._special = re.compile("|".join(spelled) or "(?!)")
 
     def render(self, chat: Chat) -> list[str] | None:
-        """Texts whose special tokens are all the template's own; None if the template fails on this chat."""
+        """The chat in pieces, in which only the template has put special tokens. None if it fails."""
         tools = chat.tools or None
         try:
             tools = json.loads(tools) if isinstance(tools, str) else tools
@@ -54,21 +56,17 @@ class ChatTemplate:
             )
         except MemoryError:
             raise
-        except Exception:  # whatever its code raises
+        except Exception:  # A template can raise anything.
             return None
         # A template that ends each turn with EOS and a line break has already ended the document.
         if (stripped := text.rstrip()).endswith(eos := self._spec.entry.eos):
             text = stripped.removesuffix(eos)
         return text.split(_BREAK)
 
-    def _template(self, name: str) -> Template:
-        if name not in self._compiled:
-            source = self._spec.templates.get(name) or self._spec.templates["default"]
-            source = _GENERATION.sub(
-                lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", source
-            )
-            self._compiled[name] = self._jinja.from_string(source)
-        return self._compiled[name]
+    def _compile(self, name: str) -> Template:
+        source = self._spec.templates.get(name) or self._spec.templates["default"]
+        source = _GENERATION.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", source)
+        return self._jinja.from_string(source)
 
     def _with_breaks(self, value: Any) -> Any:
         if isinstance(value, str):
