@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 import re
-from collections.abc import Iterator
 
 from ...infra.shards import Json
 from ..step import Tally, TextEditStep
@@ -35,24 +34,18 @@ class Clean(TextEditStep):
 
 def _clean_long(text: str, tally: Tally) -> str:
     # Python appends to a string in place, so a huge text is held twice this way, rather than four times.
-    cleaned, changed, found = "", False, Tally()
-    for start, stop in _parts(text):
+    cleaned, changed, found, start = "", False, Tally(), 0
+    while start < len(text):
+        if (stop := start + _AT_ONCE) < len(text):
+            stop = text.rfind("\n", start, stop) + 1 or text.rfind(" ", start, stop) + 1 or stop
         part = _clean_part(text[start:stop], found)
         if found and not changed:
             cleaned, changed = text[:start], True
         if changed:
             cleaned += part
+        start = stop
     tally.update(found.keys())
     return cleaned if changed else text
-
-
-def _parts(text: str) -> Iterator[tuple[int, int]]:
-    start = 0
-    while (limit := start + _AT_ONCE) < len(text):
-        stop = text.rfind("\n", start, limit) + 1 or text.rfind(" ", start, limit) + 1 or limit
-        yield start, stop
-        start = stop
-    yield start, len(text)
 
 
 def _clean_part(text: str, tally: Tally) -> str:

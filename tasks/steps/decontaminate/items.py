@@ -36,14 +36,14 @@ def list_benchmarks(locations: Sequence[str]) -> list[Source]:
                     if listed.named:
                         raise
         except (InputError, DamagedSource) as error:
-            raise _refusal(error) from None
+            raise _as_input_error(error) from None
         if len(sources) == before:
             raise InputError(f"decontaminate.against: {location} holds no data files.")
     return sources
 
 
 def read_items(source: Source, wanted: Sequence[str]) -> Iterator[Item]:
-    """Of the `wanted` fields, a file needs only one, since each benchmark has names of its own."""
+    """A file needs only one of the `wanted` fields, since each benchmark names its fields differently."""
     try:
         records = _records(source)
         head = list(itertools.islice(records, _SAMPLE))
@@ -56,7 +56,7 @@ def read_items(source: Source, wanted: Sequence[str]) -> Iterator[Item]:
             name = f"{json_codec.escape_surrogates(source.uri)}:{number}" + (f" ({id[:100]})" if id else "")
             yield Item(name, fields.strings(record))
     except (InputError, DamagedSource) as error:
-        raise _refusal(error) from None
+        raise _as_input_error(error) from None
 
 
 def _records(source: Source) -> Iterator[tuple[int, dict]]:
@@ -68,7 +68,7 @@ def _records(source: Source) -> Iterator[tuple[int, dict]]:
                 yield number + 1, record
 
 
-def _refusal(error: Exception) -> InputError:
+def _as_input_error(error: Exception) -> InputError:
     if isinstance(error, DamagedSource):
         return InputError(f"decontaminate.against: {error.uri} is damaged: {error.cause}. Replace the file.")
     return InputError("decontaminate.against: " + str(error).replace("--text-field", "decontaminate.field"))

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 UNCHECKED = "items too short or too generic to check"
 
-_VERSION = 1
+_VERSION = 1  # Raise this when the same benchmarks would remove other records.
 # Every worker holds the index, and building it takes this many times the text.
 _GROWTH = 16
 _LARGEST = 512 * MB
-_INFLATION = 3
+_INFLATION = 3  # A compressed file or a table is assumed to hold this many times its size.
 _QUICK_TO_OPEN = 32 * MB
 
 

@@ -1,6 +1,6 @@
-"""Where a text holds e-mail addresses, public IP addresses and secret keys.
+"""Finds and masks e-mail addresses, public IP addresses and secret keys.
 
-Every pattern is bounded or never steps back, and starts with a literal or a small class, so that the time is
+Every pattern is bounded or never backtracks, and starts with a literal or a small class, so that the time is
 linear and mostly spent in a fast search.
 """
 
@@ -13,11 +13,11 @@ Range = tuple[int, int]
 
 _LETTER = "A-Za-zÀ-ÖØ-öø-ɏА-я"
 _DOMAIN = re.compile(rf"@(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}([{_LETTER}]{{2,24}}+)")
-# Matched on reversed text. An apostrophe is taken only as in O'Brien, since most are quotes.
+# This is matched backwards from the @. An apostrophe is taken only as in O'Brien, since most are quotes.
 _MAILBOX = re.compile(rf"(?:[{_LETTER}0-9._%+-]|'(?=[OoDd](?![A-Za-z]))){{1,64}}")
 _ESCAPE = re.compile(r'\\\\*+(?:u([0-9a-fA-F]{4})|([bfnrt])|(["/]))?')
 _PACKAGE_VERSION = re.compile(r"@v?\d+\.\d")
-# As in icon@2x.png and getty@tty1.service.
+# These end file names that look like addresses, such as icon@2x.png and getty@tty1.service.
 _FILE_ENDINGS = re.compile("png|jpe?g|gif|svg|webp|m?js|json|css|html|txt|ya?ml|service|socket|timer", re.I)
 
 _IPV4 = re.compile(r"[0-9](?<![0-9]{2})(?<![0-9]\.[0-9])[0-9]{0,2}(?:\.[0-9]{1,3}){3}(?!\.?[0-9])")
@@ -82,13 +82,12 @@ _ASSIGNED = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _ASSIGNED_WORDS = re.compile(rb"key|secret|token|password|bearer ")
-
-
+# Everything that is masked contains one of these.
 _SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)
 
 
 def mask(text: str, kinds: Collection[str], tally: Counter[str]) -> str:
-    # In most turns of a chat, starting each search would cost more than running it.
+    # For a short text, such as most turns of a chat, one quick search saves starting all the others.
     if len(text) < 256 and not _SUSPECT.search(text):
         return text
     for kind, (find, label, placeholder) in _FINDERS.items():
@@ -106,10 +105,10 @@ def mask(text: str, kinds: Collection[str], tally: Counter[str]) -> str:
 def _ranges(find: Callable[[str], Iterator[Range]], text: str) -> Iterator[Range]:
     """What `find` finds, in order and without overlap.
 
-    A text may itself be JSON, as the arguments of a tool call are. So it is searched with each escape filled
-    with the character that it stands for, and no range holds half an escape.
+    A text may itself be JSON, as the arguments of a tool call are. So each escape is first overwritten with
+    copies of the character that it stands for, which keeps all positions. Ranges grow to hold whole escapes.
     """
-    seen, reached = _ESCAPE.sub(_filled, text) if "\\" in text else text, 0
+    seen, reached = _ESCAPE.sub(_overwritten, text) if "\\" in text else text, 0
     for start, stop in find(seen):
         while start > reached and text[start - 1] != seen[start - 1] == seen[start]:
             start -= 1
@@ -120,14 +119,14 @@ def _ranges(find: Callable[[str], Iterator[Range]], text: str) -> Iterator[Range
             reached = stop
 
 
-def _filled(escape: re.Match[str]) -> str:
+def _overwritten(escape: re.Match[str]) -> str:
     code, gap, mark = escape.groups()
     return (chr(int(code, 16)) if code else "\n" if gap else mark or "\\") * len(escape[0])
 
 
 def _secrets(text: str) -> Iterator[Range]:
     keys = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
-    # Searching without regard to case is slow, so it is done only near the words, found in one byte a letter.
+    # A case-insensitive search is slow, so it is run only near keywords that are found in a lowercase copy.
     lowered, reached = text.encode("ascii", "replace").lower(), 0
     for word in _ASSIGNED_WORDS.finditer(lowered):
         for start in range(max(reached, word.start() - 8), word.start() + 1):
@@ -148,7 +147,7 @@ def _emails(text: str) -> Iterator[Range]:
         start = at - mailbox.end()
         while start < at and text[start] in ".-+%":
             start += 1
-        if start < at and text[start:at] != "git":  # git@host is a repository's address
+        if start < at and text[start:at] != "git":  # git@host is the address of a repository.
             reached = domain.end()
             yield start, reached
 
@@ -187,7 +186,7 @@ def _is_version(found: re.Match[str]) -> bool:
     return bool(_ABOUT_VERSIONS.search(before)) or not _ABOUT_NETWORKS.search(before + found[0] + after)
 
 
-# In this order, since a password in a URL looks like the start of an e-mail address.
+# Secrets come first, since a password in a URL looks like the start of an e-mail address.
 _FINDERS: dict[str, tuple[Callable[[str], Iterator[Range]], str, str]] = {
     "secret": (_secrets, "secret keys", "<SECRET_KEY>"),
     "email": (_emails, "e-mail addresses", "<EMAIL>"),

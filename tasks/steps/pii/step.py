@@ -10,7 +10,7 @@ from ...step import Tally, TextEditStep
 
 Kind = Literal["secret", "email", "ip"]
 
-# Its bound is longer than any address, and than the part by which any key is recognised.
+# No address is longer than 400 characters, and every key is recognised within that many.
 _LAST_WORD = re.compile(r"""[^\s"',;<>()\[\]{}]{1,400}\Z""")
 
 # Raise this when the same text would be masked differently.
@@ -33,7 +33,7 @@ class Pii(TextEditStep):
         return mask(text, self.kinds, tally)
 
     def redact(self, excerpt: str, cut: bool) -> str:
-        # Half an address or key is no longer recognised, so what the cut went through is left out.
+        # Half an address or key is no longer recognised, so the word that was cut is left out.
         if cut and (last := _LAST_WORD.search(excerpt, max(0, len(excerpt) - 400))):
             return super().redact(excerpt[: last.start()], cut) + "…"
         return super().redact(excerpt, cut)

@@ -26,7 +26,7 @@ def _rule(default: Any, description: str) -> Any:
 
 class Rules(Options):
     name: ClassVar[str]
-    assumes: ClassVar[dict[str, str]]  # By measure.
+    assumes: ClassVar[dict[str, str]]  # A measure is skipped for a text that breaks its assumption.
 
     @functools.cached_property
     def _bounds(self) -> dict[str, list[tuple[str, float, float]]]:

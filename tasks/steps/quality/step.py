@@ -1,7 +1,7 @@
 """The `quality` step: length bounds, and the heuristics of Gopher, C4 and FineWeb."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import Field, field_validator, model_validator
 
@@ -11,14 +11,11 @@ from ....infra.sizes import MB
 from ...records.record import Record, Removal
 from ...step import BatchContext, Needs, RecordStep, Tally
 from ..language import model as languages
-from .rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition, Measures
-
-if TYPE_CHECKING:
-    from .page import Page
+from .rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition
 
 RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 
-_VERSION = 1
+_VERSION = 1  # Raise this when the same text and options would get another verdict.
 
 
 class Quality(RecordStep):
@@ -51,7 +48,7 @@ class Quality(RecordStep):
         return tuple(name for name in get_args(RuleSet) if name in given)
 
     @model_validator(mode="after")
-    def _bounds_leave_room(self) -> "Quality":
+    def _check_bounds(self) -> "Quality":
         words = self.gopher_quality
         for measure, least, most in (
             ("characters", self.min_characters, self.max_characters),
@@ -82,9 +79,9 @@ class Quality(RecordStep):
             from .page import Page
 
             page = Page("Grüße aus Wien.")
-            page.breaks()
+            page.broken_assumptions()
             for name in self.rules:
-                list(self._measure(name, page, spaced=True)[1])
+                list(page.measure(getattr(self, name), spaced=True)[1])  # This loads their kernels.
         return {}
 
     def apply(self, records: Sequence[Record], context: BatchContext) -> None:
@@ -112,18 +109,12 @@ class Quality(RecordStep):
         from .page import Page
 
         page = Page(text)
-        tally.update(broken := page.breaks())
+        tally.update(broken := page.broken_assumptions())
         for name in self.rules:
-            kept, measures = self._measure(name, page, spaced=SPACES not in broken)
-            if removal := getattr(self, name).first_failure(measures, broken):
+            rules = getattr(self, name)
+            kept, measures = page.measure(rules, spaced=SPACES not in broken)
+            if removal := rules.first_failure(measures, broken):
                 return removal
             if self.c4.rewrite and kept != page.text:
                 page = Page(kept)
         return None if page.text is text else page.text
-
-    def _measure(self, rules: RuleSet, page: "Page", spaced: bool) -> tuple[str, Measures]:
-        if rules == "c4":
-            return page.c4(self.c4, spaced)
-        if rules == "fineweb":
-            return page.text, page.fineweb(self.fineweb)
-        return page.text, page.repetition() if rules == "gopher_repetition" else page.quality()
