@@ -11,15 +11,19 @@ from .rejection import Rejection
 Places = NDArray[np.int64]
 
 
-@dataclass(frozen=True)  # This makes the fields read-only, so that the kernel's named tuple fits.
 class Lifted(Protocol):
     """The text string cut out of each JSON line (`data`), and what is left of the lines (`rests`)."""
 
-    data: NDArray[np.uint8]
-    offsets: Places
-    characters: Places
-    rests: NDArray[np.uint8]
-    rest_offsets: Places
+    @property
+    def data(self) -> NDArray[np.uint8]: ...
+    @property
+    def offsets(self) -> Places: ...
+    @property
+    def characters(self) -> Places: ...
+    @property
+    def rests(self) -> NDArray[np.uint8]: ...
+    @property
+    def rest_offsets(self) -> Places: ...
 
 
 @dataclass(frozen=True)
