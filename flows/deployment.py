@@ -1,7 +1,6 @@
 """A recipe as a Prefect flow whose parameters are what callers may change."""
 
 import inspect
-import logging
 from typing import Annotated, Any
 
 from prefect import Flow, get_run_logger
@@ -9,10 +8,8 @@ from prefect.states import Completed, Failed
 from pydantic import Field
 
 from ..infra.errors import ShardwiseError
-from ..infra.sizes import format_size
 from .launch import launch
 from .observer import Observer
-from .printable import printable
 from .recipe.loading import build_recipe
 from .recipe.model import Recipe
 from .serving.parameters import form, with_parameters
@@ -24,7 +21,7 @@ def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
 
     def curate(**parameters: Any) -> Any:
         try:
-            manifest = launch(with_parameters(served, parameters), _RunLog(get_run_logger()))
+            manifest = launch(with_parameters(served, parameters), Observer(get_run_logger()))
         except ShardwiseError as error:
             return Failed(message=str(error))
         return Completed(message=f"Kept {manifest.counts.kept:,} of {manifest.counts.read:,} records.")
@@ -49,20 +46,3 @@ def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
         # Prefect's validation would load any block that a parameter refers to, secrets included.
         validate_parameters=False,
     )
-
-
-class _RunLog(Observer):
-    """Writes a run's progress to the log on its page in the Prefect UI."""
-
-    def __init__(self, logger: "logging.Logger | logging.LoggerAdapter[Any]") -> None:
-        self._logger = logger
-
-    def note(self, text: str) -> None:
-        self._logger.info("%s", printable(text))
-
-    def warn(self, text: str) -> None:
-        self._logger.warning("%s", printable(text))
-
-    def stage_started(self, name: str, size: int, cached: int) -> None:
-        from_cache = f", {format_size(cached)} cached" if cached else ""
-        self.note(f"{name}: {format_size(size)} to do{from_cache}")

@@ -14,8 +14,7 @@ from ..infra.formats.options import ReadOptions
 from ..infra.output.folder import REPORT, Output
 from ..infra.output.manifest import Manifest
 from ..infra.sizes import MB
-from ..infra.state import database
-from ..infra.state.history import read_history
+from ..infra.state.history import History
 from ..tasks.read.trial_sample import Sample, draw
 from ..tasks.step import RecordStep
 from ..tasks.warm_up import warm_up
@@ -65,14 +64,19 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
         }
         try:
             with open_run(recipe.model_copy(update=own), observer) as run:
-                manifest = run_stages(run, InProcessExecutor())
-        except InputError as error:
-            raise InputError(_naming_sources(str(error), samples)) from None
+                manifest, history = run_stages(run, InProcessExecutor()), run.ledger.history()
+        except InputError as error:  # The samples' files are gone by the time that the user reads it.
+            message = str(error)
+            for sample in filter(lambda sample: sample.file, samples):
+                message = message.replace(str(sample.file), f"the sample of {sample.uri}")
+            raise InputError(message) from None
         fates = _fates(plan, manifest, out, weights)
         fates["rejected"] += sum(sample.rejected * sample.weight * stride for sample in samples)
         scale = sum(s.size * weights[s.uri] for s in manifest.sources) / sum(s.size for s in manifest.sources)
-        working = _working_seconds(recipe, manifest, out) * scale
+        working = _working_seconds(plan, manifest, history) * scale
         working += stride * sum(sample.unpacking for sample in samples)
+        work_files = (f for f in Path(run.output.work).glob("*/*") if not f.parent.name.startswith("report"))
+        work_bytes = scale * sum(file.stat().st_size for file in work_files)
         report = Path(tempfile.mkdtemp(prefix="shardwise-trial-"), REPORT)
         shutil.copyfile(out / report.name, report)
         return Forecast(
@@ -81,7 +85,7 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
             _START_UP_SECONDS + working / workers,
             workers,
             int(scale * sum(entry.size for entry in manifest.files())),
-            int(scale * _work_bytes(out) + stride * sum(sample.unpacked for sample in samples)),
+            int(work_bytes + stride * sum(sample.unpacked for sample in samples)),
             sum(sample.from_head for sample in samples),
             report,
         )
@@ -105,14 +109,6 @@ def _draw(plan: Plan, recipe: Recipe, folder: Path, size: int) -> tuple[list[Sam
     return samples, len(readable) / (len(sources) or 1)
 
 
-def _naming_sources(message: str, samples: list[Sample]) -> str:
-    """The samples' files are gone by the time that an error is read."""
-    for sample in samples:
-        if sample.file:
-            message = message.replace(str(sample.file), f"the sample of {sample.uri}")
-    return message
-
-
 def _fates(plan: Plan, manifest: Manifest, out: Path, weights: dict[str, float]) -> dict[str, float]:
     removing = [step.name for step in plan.steps if step.removes()]
     fates = dict.fromkeys([*removing, "rejected", "kept"], 0.0)
@@ -126,19 +122,10 @@ def _fates(plan: Plan, manifest: Manifest, out: Path, weights: dict[str, float])
     return fates
 
 
-def _working_seconds(recipe: Recipe, manifest: Manifest, out: Path) -> float:
+def _working_seconds(plan: Plan, manifest: Manifest, history: History) -> float:
     """The part of the trial's time that grows with the input."""
-    output = Output(str(out))
-    with database.connect(output, None) as engine:
-        history = read_history(engine, database.owner(output, None))
-    assert history is not None
-    work = {stage: seconds or 0 for stage, seconds, _ in history.usage}
-    if any(isinstance(step, RecordStep) for step in recipe.steps.chosen()):
+    work = {stage.name: stage.seconds or 0 for stage in history.stages}
+    if any(isinstance(step, RecordStep) for step in plan.steps):
         # Such a scan starts by loading models. Its steps time themselves, and reading is much like writing.
         work["scan"] = sum(step.seconds or 0 for step in manifest.steps) + 2 * work.get("write", 0)
     return sum(seconds for stage, seconds in work.items() if stage not in ("survey", "report"))
-
-
-def _work_bytes(out: Path) -> int:
-    files = Path(Output(str(out)).work).glob("*/*")
-    return sum(file.stat().st_size for file in files if not file.parent.name.startswith("report"))

@@ -8,7 +8,6 @@ from ...infra.output.manifest import published_manifest
 from ...infra.sizes import format_size
 from ...infra.state import database
 from ...infra.state.history import History, read_history
-from ..report.stages import STAGE_HEADINGS, stage_rows
 from .terminal import say, show_table
 
 
@@ -24,15 +23,15 @@ def show_status(location: str, state_db: str | None) -> None:
         return
     _show_run(history, output)
     say("")
-    if stages := list(stage_rows(history)):
-        show_table(STAGE_HEADINGS, stages, right=range(1, len(STAGE_HEADINGS)))
+    if stages := history.stage_table():
+        show_table(stages, right=range(1, len(stages[0])))
     elif history.runs[-1].status == "finished":
         say("All work was found in the cache.")
     else:
         say("No shard has run.")
     if troubles := history.trouble_table():
         say("")
-        show_table(list(troubles[0]), [list(row.values()) for row in troubles], right=[0, 4])
+        show_table(troubles, right=[0, 4])
 
 
 def _show_run(history: History, output: Output) -> None:

@@ -1,61 +1,67 @@
 """What the command line shows. Text from users' files is never read as markup or as terminal codes."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn, TransferSpeedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 from rich.table import Table
 from rich.text import Text
 
 from ...infra.output.manifest import Manifest
 from ...infra.sizes import format_size
-from ..observer import Observer
+from ..observer import Observer, StageProgress
 from ..printable import printable
 from ..recipe.model import Recipe
 
 _SECONDS_BETWEEN_LINES = 10
 
 
-def plain(value: object, style: str = "") -> Text:
-    return Text(printable(str(value)), style)
+def _plain(value: object, style: str = "") -> Text:
+    return Text(printable(f"{value:,}" if isinstance(value, int) else str(value)), style)
 
 
-def console(stderr: bool = False) -> Console:
+@functools.cache  # Lines appear above the progress bars only if both go through the same console.
+def _console(*, stderr: bool) -> Console:
     made = Console(stderr=stderr, highlight=False)
     if not made.is_terminal:
         made.width = 200  # A log has no edge to wrap at.
     return made
 
 
-def say(text: object, style: str = "", stderr: bool = False) -> None:
-    console(stderr).print(plain(text, style), soft_wrap=True)
+def say(text: str, style: str = "", stderr: bool = False) -> None:
+    _console(stderr=stderr).print(_plain(text, style), soft_wrap=True)
 
 
-def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[int] = ()) -> None:
+def show_table(rows: Sequence[Mapping[str, object]], right: Container[int] = ()) -> None:
+    """The rows' keys are the headings. `right` numbers the columns that are aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for n, heading in enumerate(headings):
-        table.add_column(plain(heading), justify="right" if n in right else "left", overflow="fold")
+    for n, heading in enumerate(rows[0]):
+        table.add_column(_plain(heading), justify="right" if n in right else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(plain(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
-    console().print(table)
+        table.add_row(*map(_plain, row.values()))
+    _console(stderr=False).print(table)
+
+
+def show_fates(read: float, fates: Mapping[str, float], remarks: Mapping[str, str]) -> None:
+    """`fates` counts records as kept, as rejected, or under the step that removed them."""
+    rows = []
+    for fate, count in {"read": read, **fates}.items():
+        label = fate if fate in ("read", "kept", "rejected") else f"removed by {fate}"
+        label += remarks.get(fate, "")
+        rows.append({"": label, "records": round(count), "share": f"{count / (read or 1):.1%}"})
+    show_table(rows, right=[1, 2])
 
 
 def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     counts, run, output = manifest.counts, manifest.run, recipe.output
     removing = [step.name for step in recipe.steps.chosen() if step.removes()]
-    rows = [
-        ("read", counts.read),
-        *((f"removed by {step.name}", step.removed) for step in manifest.steps if step.name in removing),
-        ("rejected", counts.rejected),
-        ("kept", counts.kept),
-    ]
+    removed = {step.name: step.removed for step in manifest.steps if step.name in removing}
     say("")
-    show_table(
-        ["", "records", "share"], [(*row, f"{row[1] / (counts.read or 1):.1%}") for row in rows], [1, 2]
-    )
+    show_fates(counts.read, removed | {"rejected": counts.rejected, "kept": counts.kept}, {})
     for step in manifest.steps:
         if changed := step.tally.get("changed"):
             say(f"{step.name} changed {changed:,} of the records.")
@@ -65,62 +71,47 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     say(f"\nPublished {output} in {run.seconds:.0f} s; scanned {format_size(run.bytes_scanned)}{trouble}.")
 
 
-class Lines(Observer):
+class _Lines(Observer):
     """Plain lines, for a log."""
 
+    _last_line = 0.0
+
     def note(self, text: str) -> None:
-        say(text, stderr=True)
+        say(text, "dim", stderr=True)
 
     def warn(self, text: str) -> None:
         say(f"warning: {text}", "yellow", stderr=True)
 
-    def stage_started(self, name: str, size: int, cached: int) -> None:
-        self._name, self._size, self._cached = name, size, cached
-        self._started = self._reported = time.monotonic()
-
-    def advanced(self, done: int) -> None:
-        if (now := time.monotonic()) - self._reported >= _SECONDS_BETWEEN_LINES and done < self._size:
-            self._reported, rate = now, done / (now - self._started)
-            left = f", {(self._size - done) / rate:.0f} s left" if rate else ""
-            self.note(f"{self._name}: {done / self._size:.0%}, {format_size(rate)}/s{left}")
-
-    def stage_finished(self) -> None:
-        cached = f" ({format_size(self._cached)} more was cached)" if self._cached else ""
-        self.note(
-            f"{self._name}: {format_size(self._size)} in {time.monotonic() - self._started:.1f} s{cached}"
-        )
+    def progress(self, stage: StageProgress) -> None:
+        now = time.monotonic()
+        if stage.state == "finished":
+            cached = f" ({format_size(stage.cached)} more was cached)" if stage.cached else ""
+            self.note(f"{stage.name}: {format_size(stage.size)} in {now - stage.started:.1f} s{cached}")
+        elif now - max(self._last_line, stage.started) >= _SECONDS_BETWEEN_LINES and stage.done < stage.size:
+            self._last_line, rate = now, stage.done / (now - stage.started)
+            left = f", {(stage.size - stage.done) / rate:.0f} s left" if rate else ""
+            self.note(f"{stage.name}: {stage.done / stage.size:.0%}, {format_size(rate)}/s{left}")
 
 
-class Bars(Observer):
+class _Bars(_Lines):
     """A progress bar for each stage."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._bar = TaskID(0)
-        self._size = 0
+    def __init__(self, bars: Progress) -> None:
+        self._bars = bars
 
-    def note(self, text: str) -> None:
-        self._progress.console.print(plain(text, "dim"), soft_wrap=True)
-
-    def warn(self, text: str) -> None:
-        self._progress.console.print(plain(f"warning: {text}", "yellow"), soft_wrap=True)
-
-    def stage_started(self, name: str, size: int, cached: int) -> None:
-        self._size = max(size, 1)
-        self._bar = self._progress.add_task(name, total=self._size, size=format_size(size))
-
-    def advanced(self, done: int) -> None:
-        self._progress.update(self._bar, completed=done)
-
-    def stage_finished(self) -> None:
-        self.advanced(self._size)
+    def progress(self, stage: StageProgress) -> None:
+        total = max(stage.size, 1)
+        if stage.state == "starting":
+            self._bars.add_task(stage.name, total=total, size=format_size(stage.size))
+        done = total if stage.state == "finished" else stage.done
+        self._bars.update(self._bars.task_ids[-1], completed=done)
 
 
 @contextlib.contextmanager
 def watching(verbose: bool) -> Iterator[Observer]:
-    screen = console(stderr=True)
+    screen = _console(stderr=True)
     if verbose or not screen.is_interactive:
-        yield Lines()
+        yield _Lines()
         return
     columns = (
         TextColumn("{task.description}"),
@@ -130,4 +121,4 @@ def watching(verbose: bool) -> Iterator[Observer]:
         TimeRemainingColumn(elapsed_when_finished=True),
     )
     with Progress(*columns, console=screen, refresh_per_second=4, redirect_stdout=False) as progress:
-        yield Bars(progress)
+        yield _Bars(progress)

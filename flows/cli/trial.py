@@ -2,21 +2,19 @@
 
 import os
 
-from pydantic import TypeAdapter, ValidationError
-
 from ...infra.errors import InputError
-from ...infra.sizes import GB, Size, format_size
+from ...infra.sizes import GB, format_size, parse_size
 from ..printable import counted
 from ..recipe.model import Recipe
-from .terminal import say, show_table, watching
+from .terminal import say, show_fates, watching
 
 
 def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
     try:
-        wanted = None if size is None else TypeAdapter(Size).validate_python(size)
-    except ValidationError:
-        wanted = 2 * GB
-    if wanted and wanted > GB:
+        wanted = parse_size(size)
+    except ValueError:
+        wanted = 0
+    if not (wanted is None or (isinstance(wanted, int) and 0 < wanted <= GB)):
         raise InputError(f"--trial-size needs a size such as 8MB, up to 1GB, not {size!r}.")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # A worker has one thread, and the forecast assumes that.
     from ..trial import run_trial
@@ -29,12 +27,8 @@ def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
     bounds = {}
     if matching and round(read) != forecast.sampled:
         bounds = dict.fromkeys(matching, " (at least)") | {"kept": " (at most)"}
-    rows: list[tuple[object, ...]] = [("read", round(read), "")]
-    for fate, count in forecast.fates.items():
-        label = fate if fate in ("kept", "rejected") else f"removed by {fate}"
-        rows.append((label + bounds.get(fate, ""), round(count), f"{count / (read or 1):.1%}"))
     say(f"\nFrom a sample of {forecast.sampled:,} records, expect about:")
-    show_table(["", "records", "share"], rows, [1, 2])
+    show_fates(read, forecast.fates, bounds)
     on_cpus = ", if no GPU is used" if recipe.gpu_steps() else ""
     say(f"\nTime: roughly {_duration(forecast.seconds)} with {counted(forecast.workers, 'worker')}{on_cpus}.")
     say(f"Disk: {format_size(forecast.output_bytes)} of output, {format_size(forecast.work_bytes)} of work.")

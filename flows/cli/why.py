@@ -1,9 +1,8 @@
 """`shardwise why`: what became of a record. The verdict needs only the published files."""
 
-import functools
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +24,7 @@ from .terminal import say, show_table
 _SHOWN_CHARACTERS = 600
 _SHOWN_WITH_TEXT = 20
 
+# A row of the audit, with its "fate" added. A kept record's also has its data file's "path" and its "index".
 Row = dict[str, Any]
 
 
@@ -58,33 +58,41 @@ class _Audit:
         named = [whole] if whole in uris else [uri for uri in uris if uri.endswith(f"/{name}")]
         return _Query(text, [uri.encode(errors="backslashreplace").decode() for uri in named], int(number))
 
-    def kept(self, query: _Query) -> Iterator[tuple[Row, FileEntry, int]]:
-        for places, data in zip(self.manifest.beside_data(PLACES_SUFFIX), self.manifest.data, strict=True):
-            for number, row in self._search(places, query):
-                yield row, data, number
-
-    def removed(self, query: _Query) -> Iterator[Row]:
-        return (row for entry in self.manifest.removed for _, row in self._search(entry, query))
-
-    def rejected(self, query: _Query) -> Iterator[Row]:
+    def find(self, query: _Query) -> Iterator[Row]:
+        yield from self._kept(query)
+        for entry in self.manifest.removed:
+            yield from (row | {"fate": "removed"} for row in self._search(entry, query))
         for entry in self.manifest.rejected:
             with storage.open_read(storage.join(self.uri, entry.path)) as file:
                 for row in map(json.loads, file):
-                    if row["id"] == query.id or (
-                        row["source"] in query.sources and row["record"] == query.record
-                    ):
-                        yield row
+                    placed = row["source"] in query.sources and row["record"] == query.record
+                    if placed or row["id"] == query.id:
+                        yield row | {"fate": "rejected"}
 
-    def kept_text(self, data: FileEntry, number: int) -> str:
-        return self._text(
-            next(itertools.islice(read_records(storage.join(self.uri, data.path)), number, None))
-        )
+    def texts(self, row: Row) -> dict[str, str]:
+        """What to show of a record, by heading."""
+        if row["fate"] == "kept":
+            return {"text": self._kept_text(row)}
+        if row["fate"] == "rejected":
+            return {"excerpt": str(row["excerpt"])}
+        texts = {"removed": self._source_text(row["source"], row["record"])}
+        if (source := row["twin_source"]) is not None:
+            # A later step may have removed the twin too.
+            kept = next(self._kept(_Query(None, [source], row["twin_record"])), None)
+            texts["twin"] = self._kept_text(kept) if kept else self._source_text(source, row["twin_record"])
+        return texts
 
-    def source_text(self, uri: str, record: int) -> str:
-        file = storage.info(uri)
-        if file is None or not any(
-            (uri, file.fingerprint) == (s.uri, s.fingerprint) for s in self.manifest.sources
-        ):
+    def _kept(self, query: _Query) -> Iterator[Row]:
+        for places, data in zip(self.manifest.beside_data(PLACES_SUFFIX), self.manifest.data, strict=True):
+            yield from (row | {"fate": "kept", "path": data.path} for row in self._search(places, query))
+
+    def _kept_text(self, row: Row) -> str:
+        records = read_records(storage.join(self.uri, row["path"]))
+        return self._text(next(itertools.islice(records, row["index"], None)))
+
+    def _source_text(self, uri: str, record: int) -> str:
+        file, as_read = storage.info(uri), ((s.uri, s.fingerprint) for s in self.manifest.sources)
+        if file is None or (uri, file.fingerprint) not in as_read:
             return "(not shown: its source has changed or gone since the run)"
         return self._text(record_at(file, ReadOptions.model_validate(self.manifest.recipe["read"]), record))
 
@@ -93,66 +101,39 @@ class _Audit:
         more = len(text) - _SHOWN_CHARACTERS
         return text[:_SHOWN_CHARACTERS] + (f"... ({more:,} more characters)" if more > 0 else "")
 
-    def _search(self, entry: FileEntry, query: _Query) -> Iterator[tuple[int, Row]]:
+    def _search(self, entry: FileEntry, query: _Query) -> Iterator[Row]:
         with storage.open_read(storage.join(self.uri, entry.path)) as file:
             passed = 0
             for batch in pq.ParquetFile(file).iter_batches():
-                found = pc.indices_nonzero(query.matches(batch))
-                yield from zip(
-                    (passed + n for n in found.to_pylist()), batch.take(found).to_pylist(), strict=True
-                )
+                for n in pc.indices_nonzero(query.matches(batch)).to_pylist():
+                    yield batch.slice(n, 1).to_pylist()[0] | {"index": passed + n}
                 passed += len(batch)
 
 
 def show_why(location: str, id: str) -> None:
-    audit = _Audit(location)
-    query = audit.query(id.encode(errors="backslashreplace").decode())
-    shown = 0
-
-    def show(verdict: str, texts: dict[str, Callable[[], str]]) -> None:
-        nonlocal shown
-        say(f"\n{verdict}" if 0 < shown <= _SHOWN_WITH_TEXT else verdict, "bold")
-        if (shown := shown + 1) <= _SHOWN_WITH_TEXT:
-            show_table(list(texts), [[text() for text in texts.values()]])
-
+    audit, shown = _Audit(location), 0
     try:
-        for row, data, number in audit.kept(query):
-            verdict = f"{_name(row)} was kept: record {number + 1} of {data.path}."
-            show(verdict, {"text": functools.partial(audit.kept_text, data, number)})
-        for row in audit.removed(query):
-            show(*_removal(audit, row))
-        for row in audit.rejected(query):
-            show(
-                f"{_name(row)} was rejected: {row['reason']}.",
-                {"excerpt": functools.partial(str, row["excerpt"])},
-            )
+        for row in audit.find(audit.query(id.encode(errors="backslashreplace").decode())):
+            say(f"\n{_verdict(row)}" if 0 < shown <= _SHOWN_WITH_TEXT else _verdict(row), "bold")
+            if (shown := shown + 1) <= _SHOWN_WITH_TEXT:
+                show_table([audit.texts(row)])
     except (OSError, ValueError, StopIteration) as error:
-        raise ShardwiseError(
-            f"Cannot read {audit.uri}: {error}. `shardwise verify` checks its files."
-        ) from None
+        advice = "`shardwise verify` checks its files."
+        raise ShardwiseError(f"Cannot read {audit.uri}: {error}. {advice}") from None
     if not shown:
         raise InputError(f"{audit.uri} has no record {id!r}. Give an id, or SOURCE:RECORD.")
 
 
-def _removal(audit: _Audit, row: Row) -> tuple[str, dict[str, Callable[[], str]]]:
+def _verdict(row: Row) -> str:
+    if row["fate"] == "kept":
+        return f"{_name(row)} was kept: record {row['index'] + 1} of {row['path']}."
+    if row["fate"] == "rejected":
+        return f"{_name(row)} was rejected: {row['reason']}."
     score = "" if row["score"] is None else f", score {row['score']:.3f}"
-    verdict = f"{_name(row)} was removed by {row['step']}: {row['reason']}{score}."
-    texts: dict[str, Callable[[], str]] = {
-        "removed": functools.partial(audit.source_text, row["source"], row["record"])
-    }
-    if row["twin_source"] is not None:
-        twin = {name: row[f"twin_{name}"] for name in ("id", "source", "record")}
-        place = _Query(None, [twin["source"]], twin["record"])
-
-        def twin_text() -> str:
-            kept = next(audit.kept(place), None)  # A later step may have removed the twin too.
-            return audit.kept_text(*kept[1:]) if kept else audit.source_text(twin["source"], twin["record"])
-
-        verdict += f" Its twin is {_name(twin)}."
-        texts["twin"] = twin_text
-    return verdict, texts
+    twin = "" if row["twin_source"] is None else f" Its twin is {_name(row, 'twin_')}."
+    return f"{_name(row)} was removed by {row['step']}: {row['reason']}{score}.{twin}"
 
 
-def _name(row: Row) -> str:
-    place = f"{row['source']}:{row['record']}"
-    return place if row["id"] == place else f"{row['id']} ({place})"
+def _name(row: Row, prefix: str = "") -> str:
+    id, place = row[f"{prefix}id"], f"{row[f'{prefix}source']}:{row[f'{prefix}record']}"
+    return place if id == place else f"{id} ({place})"

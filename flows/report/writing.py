@@ -1,8 +1,10 @@
 """Writing report.html: one page with no script and nothing to fetch, whose size is bounded."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jinja2
 import yaml
@@ -13,15 +15,13 @@ from ...infra.output.folder import REPORT
 from ...infra.output.manifest import Manifest
 from ...infra.shards import Job
 from ...infra.sizes import format_size
-from ...infra.state import database
-from ...infra.state.history import read_history
 from ...tasks.read.sources import unpack_stage
 from ...tasks.report.statistics import FILE, ReportTask, Statistics
 from ...tasks.scan.corpus import Corpus
 from ..engine.loop import ShardLoop
 from ..printable import printable
 from ..run import Run
-from . import charts, stages
+from . import charts
 
 _FEW_RECORDS = 1 << 16
 _MAX_SOURCE_WARNINGS = 5
@@ -33,7 +33,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: f"{value:,}" if type(value) is int else value,
 )
-_TEMPLATES.globals.update(charts=charts, stages=stages)
+_TEMPLATES.globals.update(charts=charts)
 _TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part / (whole or 1):.1%}")
 
 
@@ -62,15 +62,15 @@ def write_report(
         warnings += step.warnings(entry.tally)
     for warning in warnings:
         run.observer.warn(warning)
-    with database.connect(run.output, run.recipe.state_db) as engine:
-        history = read_history(engine, database.owner(run.output, run.recipe.state_db))
+    history = run.ledger.history()
     # A run with no new input keeps the report of the run that did the work, with its times and memory.
-    if not (history and history.stages) and run.output.is_reported(manifest):
+    if not history.stages and run.output.is_reported(manifest):
         run.output.stage_report(None)
         return
     folder = "/".join(os.path.commonprefix([s.uri.split("/")[:-1] for s in manifest.sources]))  # noqa: RUF071
     page = _TEMPLATES.get_template("report.html.jinja").render(
         manifest=manifest,
+        funnel=funnel(manifest),
         fates=fates,
         warnings=warnings,
         stats=stats,
@@ -81,6 +81,15 @@ def write_report(
     )
     # Applying this to the whole page means that no value in the template can be missed.
     run.output.stage_report(printable(page.replace("\r\n", "\n")))
+
+
+def funnel(manifest: Manifest) -> list[dict[str, Any]]:
+    """How many records each step removed, and how many were left after it."""
+    removed = {"read": 0, "rejected": manifest.counts.rejected} | {s.name: s.removed for s in manifest.steps}
+    return [
+        {"step": step, "removed": removed[step], "left": manifest.counts.read - so_far}
+        for step, so_far in zip(removed, itertools.accumulate(removed.values()), strict=True)
+    ]
 
 
 def _heavy_losses(fates: Mapping[str, Counter[str]]) -> Iterator[str]:

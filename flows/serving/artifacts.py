@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 from uuid import UUID
 
 import httpx
@@ -17,8 +17,9 @@ from prefect.exceptions import PrefectException
 from ...infra.output.folder import name_hash
 from ...infra.output.manifest import Manifest
 from ...infra.sizes import format_size
-from ..observer import Observer
+from ..observer import Observer, StageProgress
 from ..printable import printable
+from ..report.writing import funnel
 from ..run import Run
 
 EVENT = "shardwise.run.finished"
@@ -39,10 +40,13 @@ def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
         manifest = stages(replace(run, observer=progress))
     finally:
         with _ignoring_errors():
-            _show_troubles(run, f"{key}-splits-and-deaths")
+            if rows := run.ledger.history().trouble_table():
+                more = f"; `shardwise status` lists all {len(rows):,}" if len(rows) > _MOST_ROWS else ""
+                title = f"Splits and deaths{more}"
+                create_table_artifact(rows[:_MOST_ROWS], f"{key}-splits-and-deaths", title)
     progress.show(100, f"Published; scanned {format_size(manifest.run.bytes_scanned)}")
     with _ignoring_errors():
-        create_table_artifact(_counts(manifest), f"{key}-counts", "Records by step")
+        create_table_artifact(funnel(manifest), f"{key}-counts", "Records by step")
     after, uri = {entry.path for entry in manifest.data}, printable(run.output.uri)
     emit_event(
         EVENT,
@@ -57,25 +61,6 @@ def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
     return manifest
 
 
-def _counts(manifest: Manifest) -> list[dict[str, Any]]:
-    left = manifest.counts.read
-    rows = [{"step": "read", "removed": 0, "left": left}]
-    for name, removed in [
-        ("rejected", manifest.counts.rejected),
-        *((s.name, s.removed) for s in manifest.steps),
-    ]:
-        left -= removed
-        rows.append({"step": name, "removed": removed, "left": left})
-    return rows
-
-
-def _show_troubles(run: Run, key: str) -> None:
-    history = run.ledger.history()
-    if rows := history.trouble_table() if history else []:
-        more = f"; `shardwise status` lists all {len(rows):,}" if len(rows) > _MOST_ROWS else ""
-        create_table_artifact(rows[:_MOST_ROWS], key, f"Splits and deaths{more}")
-
-
 @contextlib.contextmanager
 def _ignoring_errors() -> Iterator[None]:
     """A run must not fail because its page could not be updated."""
@@ -86,12 +71,11 @@ def _ignoring_errors() -> Iterator[None]:
 
 
 class _Progress(Observer):
-    """One bar, for the stage at hand, beside whatever `inner` shows."""
+    """Shows the current stage as a bar on the run's page, and passes everything on to `inner`."""
 
     def __init__(self, inner: Observer, key: str) -> None:
         self._inner, self._key = inner, key
         self._bar: UUID | None = None
-        self._stage, self._size = "", 0
         self._shown = -float("inf")
 
     def note(self, text: str) -> None:
@@ -100,18 +84,11 @@ class _Progress(Observer):
     def warn(self, text: str) -> None:
         self._inner.warn(text)
 
-    def stage_started(self, name: str, size: int, cached: int) -> None:
-        self._inner.stage_started(name, size, cached)
-        self._stage, self._size = name, size
-
-    def advanced(self, done: int) -> None:
-        self._inner.advanced(done)
-        if time.monotonic() - self._shown >= _SECONDS_BETWEEN_UPDATES:
-            share = min(1, done / (self._size or 1))
-            self.show(100 * share, f"{self._stage}: {format_size(done)} of {format_size(self._size)}")
-
-    def stage_finished(self) -> None:
-        self._inner.stage_finished()
+    def progress(self, stage: StageProgress) -> None:
+        self._inner.progress(stage)
+        if stage.state == "running" and time.monotonic() - self._shown >= _SECONDS_BETWEEN_UPDATES:
+            share = min(1, stage.done / (stage.size or 1))
+            self.show(100 * share, f"{stage.name}: {format_size(stage.done)} of {format_size(stage.size)}")
 
     def show(self, percent: float, description: str) -> None:
         with _ignoring_errors():

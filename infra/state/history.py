@@ -1,4 +1,4 @@
-"""Reading back what runs did, for `shardwise status`."""
+"""Reading back what runs did, for `shardwise status` and the report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,10 +15,24 @@ class History:
     """The latest run, with the unfinished runs that it resumed."""
 
     runs: Sequence[Any]
-    sources: Any  # count, size
-    stages: Sequence[Any]  # stage, status, shards, size
-    usage: Sequence[Any]  # stage, seconds, peak_memory
-    troubles: Sequence[Any]  # attempts that died or failed, and shards that were split
+    sources: Any  # Their count and their total size.
+    stages: Sequence[Any]
+    troubles: Sequence[Any]  # The attempts that died or failed, and the shards that were split.
+
+    def stage_table(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "stage": stage.name,
+                "shards done": stage.done,
+                "left": stage.left,
+                "splits": stage.splits,
+                "deaths": stage.deaths,
+                "work": format_size(stage.size),
+                "task seconds": f"{stage.seconds or 0:.1f}",
+                "peak memory": format_size(stage.peak_memory) if stage.peak_memory else "",
+            }
+            for stage in self.stages
+        ]
 
     def trouble_table(self) -> list[dict[str, Any]]:
         return [
@@ -34,8 +48,37 @@ class History:
         ]
 
 
-def _total(column: sa.Column[int]) -> sa.Cast[int]:
-    return sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger)  # PostgreSQL sums to a decimal
+def _total(column: sa.ColumnElement[int]) -> sa.Cast[int]:
+    return sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger)  # PostgreSQL sums to a decimal.
+
+
+def _count_shards(*statuses: str) -> sa.FunctionFilter[int]:
+    return sa.func.count(shards.c.id.distinct()).filter(shards.c.status.in_(statuses))
+
+
+_STAGES = (
+    sa.select(
+        shards.c.stage.label("name"),
+        _count_shards("done").label("done"),
+        _count_shards("pending", "running", "failed").label("left"),
+        _count_shards("split").label("splits"),
+        sa.func.count().filter(attempts.c.outcome == "died").label("deaths"),
+        _total(sa.case((attempts.c.outcome == "done", shards.c.size))).label("size"),
+        sa.func.sum(attempts.c.ended - attempts.c.started).label("seconds"),
+        sa.func.max(attempts.c.peak_memory).label("peak_memory"),
+    )
+    .outerjoin_from(shards, attempts)
+    .group_by(shards.c.stage)
+    .order_by(sa.func.min(shards.c.id))
+)
+_BAD_ATTEMPT = (attempts.c.shard_id == shards.c.id) & attempts.c.outcome.in_(["died", "failed"])
+_TROUBLES = (
+    sa.select(*shards.c["id", "stage", "label", "size", "status", "given_up"])
+    .add_columns(attempts.c.cause, attempts.c.peak_memory)
+    .outerjoin_from(shards, attempts, _BAD_ATTEMPT)
+    .where(attempts.c.id.is_not(None) | (shards.c.status == "split"))
+    .order_by(shards.c.id, attempts.c.id)
+)
 
 
 def read_history(engine: sa.Engine, owner: str) -> History | None:
@@ -46,26 +89,5 @@ def read_history(engine: sa.Engine, owner: str) -> History | None:
         first = max((n + 1 for n, run in enumerate(all_runs[:-1]) if run.status == "finished"), default=0)
         in_these_runs = shards.c.run_id.in_([run.id for run in all_runs[first:]])
         listed = sa.select(sa.func.count(), _total(sources.c.size)).where(sources.c.run_id == all_runs[-1].id)
-        stages = (
-            sa.select(shards.c.stage, shards.c.status, sa.func.count(), _total(shards.c.size))
-            .where(in_these_runs)
-            .group_by(shards.c.stage, shards.c.status)
-            .order_by(sa.func.min(shards.c.id))
-        )
-        seconds = sa.func.sum(attempts.c.ended - attempts.c.started)
-        usage = (
-            sa.select(shards.c.stage, seconds, sa.func.max(attempts.c.peak_memory))
-            .join_from(shards, attempts)
-            .where(in_these_runs)
-            .group_by(shards.c.stage)
-        )
-        bad_attempt = (attempts.c.shard_id == shards.c.id) & attempts.c.outcome.in_(["died", "failed"])
-        troubles = (
-            sa.select(*shards.c["id", "stage", "label", "size", "status", "given_up"])
-            .add_columns(*attempts.c["outcome", "cause", "peak_memory"])
-            .outerjoin_from(shards, attempts, bad_attempt)
-            .where(in_these_runs, attempts.c.id.is_not(None) | (shards.c.status == "split"))
-            .order_by(shards.c.id, attempts.c.id)
-        )
-        rows = (db.execute(query).all() for query in (stages, usage, troubles))
-        return History(all_runs[first:], db.execute(listed).one(), *rows)
+        stages, troubles = (db.execute(query.where(in_these_runs)).all() for query in (_STAGES, _TROUBLES))
+        return History(all_runs[first:], db.execute(listed).one(), stages, troubles)
