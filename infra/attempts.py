@@ -31,12 +31,15 @@ _OUT_OF_MEMORY = (
 logger = logging.getLogger(__name__)
 
 
-class OutOfMemory(ShardwiseError):
-    """An allocation failed, but the worker is still alive."""
-
-
 class TaskError(ShardwiseError):
     """An unexpected exception, which may not happen on a second try."""
+
+
+@dataclass(frozen=True)
+class Death:
+    kind: Literal["memory", "timeout", "crash"]
+    cause: str
+    peak_memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,13 +91,13 @@ class ShardAttempt:
         )
         return ShardResult.of(job, work(job))
 
-    def explain(self, error: BaseException) -> ShardwiseError:
-        """Turn whatever `run` raised into an error that holds only text, and that says what to do."""
+    def explain(self, error: BaseException) -> ShardwiseError | Death:
+        """Turn whatever `run` raised into plain text that says what to do. A failed allocation is a death."""
         if isinstance(error, ShardwiseError):
             return error.with_traceback(None)
         what = "".join(traceback.format_exception_only(error)).strip()[:1000]
         if is_out_of_memory(error):
-            return OutOfMemory(f"out of memory ({what.splitlines()[0][:200]})")
+            return Death("memory", f"out of memory ({what.splitlines()[0][:200]})")
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return ShardwiseError(
                 f"The disk is full: writing under {self.folder} failed ({error.strerror}). "
@@ -107,13 +110,6 @@ class ShardAttempt:
         logger.error("%s failed", self.name, exc_info=error)
         place = traceback.extract_tb(error.__traceback__)[-1]
         return TaskError(f"{what} (raised in {place.name}, {place.filename} line {place.lineno})")
-
-
-@dataclass(frozen=True)
-class Death:
-    kind: Literal["memory", "timeout", "crash"]
-    cause: str
-    peak_memory: int | None = None
 
 
 @dataclass(frozen=True)

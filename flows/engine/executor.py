@@ -10,8 +10,8 @@ class Executor(Protocol):
     """`infra.cluster.pool.Pool` runs Prefect tasks on Dask, and `InProcessExecutor` calls functions."""
 
     @property
-    def bytes_done(self) -> Mapping[str, int]:
-        """How far each running attempt has come, by its folder."""
+    def bytes_done(self) -> int:
+        """How many bytes of work the attempts that are still running have done."""
 
     def idle_workers(self, prefers_gpu: bool) -> Mapping[str, str]:
         """The workers that can take an attempt now, each with the device that it is to use."""

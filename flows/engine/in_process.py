@@ -1,13 +1,13 @@
 """An executor that needs neither Prefect nor Dask."""
 
-from ...infra.attempts import AttemptResult, Death, OutOfMemory, ShardAttempt
+from ...infra.attempts import AttemptResult, ShardAttempt
 
 
 class InProcessExecutor:
     """Runs one attempt at a time in the calling process. Nothing limits its memory or notices a hang."""
 
     def __init__(self) -> None:
-        self.bytes_done: dict[str, int] = {}
+        self.bytes_done = 0
         self._waiting: list[ShardAttempt] = []
 
     def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:
@@ -21,7 +21,4 @@ class InProcessExecutor:
         try:
             return [AttemptResult(attempt, attempt.run(lambda size: None))]
         except (Exception, SystemExit) as error:  # A custom function may call sys.exit().
-            failure = attempt.explain(error)
-        if isinstance(failure, OutOfMemory):
-            return [AttemptResult(attempt, Death("memory", str(failure)))]
-        return [AttemptResult(attempt, failure)]
+            return [AttemptResult(attempt, attempt.explain(error))]

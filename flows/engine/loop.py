@@ -79,8 +79,7 @@ class _StageRun(Generic[T]):
                 # Successes are recorded first, so that none is lost when another task fails the run.
                 for ended in sorted(executor.wait(), key=lambda e: not isinstance(e.outcome, ShardResult)):
                     self._end(ended)
-                running = (min(done, self._running[key][0].size) for key, done in executor.bytes_done.items())
-                done = self._progress.done + sum(running)
+                done = self._progress.done + executor.bytes_done
                 loop.observer.progress(replace(self._progress, state="running", done=done))
             if backlog.unconfirmed_rejections and not (backlog.succeeded or self._had_cached):
                 raise backlog.workers_keep_dying()

@@ -1,19 +1,16 @@
 """What a run leaves on its page in the Prefect UI, and the event that tells automations of its end."""
 
-import contextlib
-import logging
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 from uuid import UUID
 
-import httpx
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 from prefect.events import emit_event
-from prefect.exceptions import PrefectException
 
+from ...infra.cluster.prefect_api import updating_ui
 from ...infra.output.folder import name_hash
 from ...infra.output.manifest import Manifest
 from ...infra.sizes import format_size
@@ -26,12 +23,10 @@ EVENT = "shardwise.run.finished"
 _SECONDS_BETWEEN_UPDATES = 2
 _MOST_ROWS = 500
 
-logger = logging.getLogger(__name__)
-
 
 def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
     """Run the stages inside a flow run, and show there how they went."""
-    # A key gathers the artifacts of all runs on one output.
+    # Prefect shows artifacts with the same key as versions of one, so each output has its own key.
     name = re.sub("[^a-z0-9]+", "-", run.output.uri.rpartition("/")[2].lower())[:40].strip("-")
     key = f"{name or 'output'}-{name_hash(run.output.uri)[:6]}"
     progress = _Progress(run.observer, f"{key}-progress")
@@ -39,13 +34,13 @@ def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
     try:
         manifest = stages(replace(run, observer=progress))
     finally:
-        with _ignoring_errors():
+        with updating_ui():
             if rows := run.ledger.history().trouble_table():
                 more = f"; `shardwise status` lists all {len(rows):,}" if len(rows) > _MOST_ROWS else ""
                 title = f"Splits and deaths{more}"
                 create_table_artifact(rows[:_MOST_ROWS], f"{key}-splits-and-deaths", title)
     progress.show(100, f"Published; scanned {format_size(manifest.run.bytes_scanned)}")
-    with _ignoring_errors():
+    with updating_ui():
         create_table_artifact(funnel(manifest), f"{key}-counts", "Records by step")
     after, uri = {entry.path for entry in manifest.data}, printable(run.output.uri)
     emit_event(
@@ -59,15 +54,6 @@ def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
         },
     )
     return manifest
-
-
-@contextlib.contextmanager
-def _ignoring_errors() -> Iterator[None]:
-    """A run must not fail because its page could not be updated."""
-    try:
-        yield
-    except (PrefectException, httpx.HTTPError) as error:
-        logger.info("Could not update the run's page: %s", error)
 
 
 class _Progress(Observer):
@@ -91,7 +77,7 @@ class _Progress(Observer):
             self.show(100 * share, f"{stage.name}: {format_size(stage.done)} of {format_size(stage.size)}")
 
     def show(self, percent: float, description: str) -> None:
-        with _ignoring_errors():
+        with updating_ui():
             if self._bar:
                 update_progress_artifact(self._bar, percent, description)
             else:

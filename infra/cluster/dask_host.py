@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .gpus import GPU_RESIDENT, describe_error
+from .sidecar import tell_driver
 
 _SETTINGS = {
     # One death is reported at once, rather than after the task has killed four workers.
@@ -73,19 +74,14 @@ async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) 
             # The cluster's own workers are awaited too, since it does not report one that fails to start.
             await asyncio.gather(*cluster.workers.values(), *cpu_workers)
         except Exception as error:
-            _tell_driver(folder / "gpu_failure", describe_error(error))
+            tell_driver(folder, "failure", describe_error(error))
             raise
     else:
         cluster = await LocalCluster(n_workers=0, memory_limit=memory_limit, **options)
         cluster.scale(workers)
         await cluster
-    _tell_driver(folder / "address", cluster.scheduler_address)
+    tell_driver(folder, "ready", cluster.scheduler_address)
     await asyncio.Event().wait()
-
-
-def _tell_driver(file: Path, text: str) -> None:
-    file.with_suffix(".partial").write_text(text)
-    file.with_suffix(".partial").rename(file)
 
 
 def main(folder: Path, workers: str, memory_limit: str, gpus: str, preload: str) -> None:

@@ -33,12 +33,7 @@ class GpuWorkers:
     If GPUs are `required`, every stage runs on them, and a failure stops the run.
     """
 
-    def __init__(
-        self,
-        probe: Callable[[], None] | None = None,
-        required: bool = False,
-        warn: Callable[[str], None] = lambda text: None,
-    ) -> None:
+    def __init__(self, probe: Callable[[], None] | None, required: bool, warn: Callable[[str], None]) -> None:
         self._probe, self._required, self._warn = probe, required, warn
         self._devices: dict[str, str] = {}  # This and `_pending` are keyed by worker address.
         self._pending: dict[str, _Probe] = {}

@@ -15,13 +15,13 @@ from distributed import Future, KilledWorker
 from prefect.context import serialize_context
 from prefect.task_engine import run_task_sync
 
-from ..attempts import AttemptResult, Death, OutOfMemory, ShardAttempt
+from ..attempts import AttemptResult, Death, ShardAttempt
 from ..errors import ShardwiseError
 from . import prefect_api
 from .dask_internals import count_deaths, explain_death, kill_worker, list_workers, submit_pickled
 from .gpu_workers import GpuWorkers
 from .runner import flow_client
-from .task import PROGRESS_METRIC, TaskReport, run_shard
+from .task import PROGRESS_METRIC, OutOfMemory, TaskReport, run_shard
 
 _POLL_SECONDS = 0.25
 _WAIT_FOR_A_WORKER = 120
@@ -40,7 +40,7 @@ class _Running:
 
 
 class Pool:
-    """The Dask workers of the current flow.
+    """The `Executor` that runs shards on the Dask workers of the current flow.
 
     Dask blames a worker's death on every task queued there, started or not, so a task only ever goes to an
     idle worker. A worker is replaced when its task hangs or runs out of memory, or when it retains too much.
@@ -58,12 +58,11 @@ class Pool:
         self._task_ended = threading.Event()
 
     @property
-    def bytes_done(self) -> dict[str, int]:
-        """How far each running task is, by its folder."""
-        return {task.attempt.folder: task.bytes_done for task in self._running.values()}
+    def bytes_done(self) -> int:
+        tasks = self._running.values()
+        return sum(min(task.bytes_done, sum(span.size for span in task.attempt.spans)) for task in tasks)
 
     def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:
-        """The idle workers that may run a stage, each with the device to use."""
         self._refresh()
         live = {address: worker for address, worker in self._workers.items() if worker["status"] == "running"}
         devices = self._gpu_workers.assign(self._client, live, prefers_gpu, self._replace)
@@ -83,7 +82,6 @@ class Pool:
         self._running[worker] = _Running(attempt, future, run_id)
 
     def wait(self) -> list[AttemptResult]:
-        """Wait briefly, and return the results of the tasks that have ended, if any."""
         self._task_ended.wait(_POLL_SECONDS)
         self._task_ended.clear()
         results = []

@@ -45,20 +45,27 @@ def flush() -> None:
     APILogHandler().flush()
 
 
+@contextlib.contextmanager
+def updating_ui() -> Iterator[None]:
+    """A run must not fail because its page in the UI could not be updated."""
+    try:
+        yield
+    except (PrefectException, httpx.HTTPError) as error:
+        logger.info("Could not update the run's page: %s", error)
+
+
 def mark_crashed(task: Task[..., Any], task_run_id: UUID, name: str, cause: str) -> None:
     """A dead worker cannot report its task, which would stay Running in the UI for ever."""
     context: Any = FlowRunContext.get()
     state: Any = Crashed(message=cause)
     client = context.client
-    try:
+    with updating_ui():
         try:
             client.set_task_run_state(task_run_id, state, force=True)
         except (ObjectNotFound, httpx.HTTPStatusError):  # The worker died before the start was recorded.
             with contextlib.suppress(PrefectException, httpx.HTTPStatusError):  # It may be recorded by now.
                 client.create_task_run(task, context.flow_run.id, str(task_run_id), id=task_run_id, name=name)
             client.set_task_run_state(task_run_id, state, force=True)
-    except (PrefectException, httpx.HTTPError) as error:
-        logger.info("Could not mark %s as crashed: %s", name, error)
 
 
 def call_flow(flow: Flow[..., T], *arguments: Any) -> T:

@@ -6,13 +6,21 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .sidecar import tell_driver
 
-def listen(app: Any, descriptor: str) -> None:
+
+def listen(app: Any, folder: Path, descriptor: str) -> None:
     """Serve an ASGI application on the socket that the driver passed to this process."""
     import uvicorn
 
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            if self.started:
+                tell_driver(folder, "ready")
+
     config = uvicorn.Config(app, log_level="warning", lifespan="on")
-    uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(descriptor))])
+    Server(config).run(sockets=[socket.socket(fileno=int(descriptor))])
 
 
 def main(folder: Path, descriptor: str) -> None:
@@ -32,4 +40,4 @@ def main(folder: Path, descriptor: str) -> None:
     from .prefect_internals import create_tables, server_app
 
     create_tables(folder / "prefect.db")
-    listen(server_app(ephemeral=True), descriptor)
+    listen(server_app(ephemeral=True), folder, descriptor)

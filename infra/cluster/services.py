@@ -4,14 +4,12 @@ Both start before the driver imports Prefect, so that the three slow starts over
 """
 
 import contextlib
-import http.client
 import os
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import certifi
 
@@ -69,16 +67,17 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
 
         stack.enter_context(prefect_api.settings(settings))
         if server:
-            server.wait_until(lambda: is_healthy(settings["PREFECT_API_URL"]))
+            server.wait()
         else:
             prefect_api.require_server()
-        gpu_failure = _gpu_failure(cluster) if cluster and budget.gpus else None
-        if gpu_failure:
-            cluster_stack.close()
-            cluster = start_cluster(())
-        if cluster:
-            cluster.wait_until((cluster.folder / "address").exists)
-            scheduler = (cluster.folder / "address").read_text()
+        gpu_failure = None
+        if cluster and budget.gpus:
+            try:
+                cluster.wait()
+            except ShardwiseError as error:
+                cluster_stack.close()
+                cluster, gpu_failure = start_cluster(()), str(error).rstrip(".")
+        scheduler = cluster.wait() if cluster else scheduler
         assert scheduler is not None
         sidecars = [process for process in (server, cluster) if process]
         services = Services(scheduler, sidecars, gpu_failure, has_ui=not server)
@@ -91,17 +90,6 @@ def start_services(budget: Budget, scheduler: str | None, preload: str, verbose:
         finally:
             if server is None or server.process.poll() is None:
                 prefect_api.flush()
-
-
-def _gpu_failure(cluster: Sidecar) -> str | None:
-    """Wait for a cluster with GPU workers to start, and return the reason if it does not."""
-    failure = cluster.folder / "gpu_failure"
-    try:
-        cluster.wait_until(lambda: failure.exists() or (cluster.folder / "address").exists())
-    except ShardwiseError as error:
-        if not failure.exists():
-            return str(error).rstrip(".")
-    return failure.read_text() if failure.exists() else None
 
 
 def prefect_home() -> Path:
@@ -147,15 +135,6 @@ def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, 
         "PREFECT_LOGGING_TO_API_ENABLED": "false",
         "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
     }
-
-
-def is_healthy(api_url: str) -> bool:
-    with contextlib.closing(http.client.HTTPConnection(urlsplit(api_url).netloc, timeout=2)) as connection:
-        try:
-            connection.request("GET", "/api/health")
-            return connection.getresponse().status == 200
-        except (OSError, http.client.HTTPException):
-            return False
 
 
 @contextlib.contextmanager

@@ -11,9 +11,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ..collector import collect_less_often
 from ..errors import ShardwiseError
@@ -28,7 +29,10 @@ class Sidecar:
     process: subprocess.Popen[bytes]
 
     def check(self) -> None:
-        if (status := self.process.poll()) is not None:
+        status = self.process.poll()
+        if (failure := self.folder / "failure").exists():
+            raise ShardwiseError(failure.read_text())
+        if status is not None:
             log = self.folder / "log"
             last = log.read_text(errors="replace").strip().splitlines()[-1:] if log.exists() else []
             cause = f"killed by signal {-status}" if status < 0 else "".join(last) or f"exit status {status}"
@@ -36,13 +40,20 @@ class Sidecar:
                 f"The {self.name} stopped ({cause}). Run again, with --verbose to see its log."
             )
 
-    def wait_until(self, ready: Callable[[], bool]) -> None:
+    def wait(self) -> str:
+        """Wait until the sidecar says that it is ready, and return its message."""
         deadline = time.monotonic() + _START_TIMEOUT
-        while not ready():
+        while not (self.folder / "ready").exists():
             self.check()
             if time.monotonic() > deadline:
                 raise ShardwiseError(f"The {self.name} did not start. Run again with --verbose to see why.")
             time.sleep(0.05)
+        return (self.folder / "ready").read_text()
+
+
+def tell_driver(folder: Path, news: Literal["ready", "failure"], message: str = "") -> None:
+    (folder / "partial").write_text(message)
+    (folder / "partial").rename(folder / news)
 
 
 @contextlib.contextmanager

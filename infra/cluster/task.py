@@ -12,12 +12,17 @@ import psutil
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 
-from ..attempts import OutOfMemory, ShardAttempt, TaskError
+from ..attempts import Death, ShardAttempt, TaskError
+from ..errors import ShardwiseError
 from ..shards import ShardResult
 from .dask_internals import add_to_heartbeats
 from .gpus import free_pools
 
 PROGRESS_METRIC = "shardwise"
+
+
+class OutOfMemory(ShardwiseError):
+    """An allocation failed, but the worker is still alive. It carries the cause and the peak memory."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,8 @@ def _run_shard(name: str, pickled: bytes, memory_limit: int | None) -> TaskRepor
     else:
         needs_restart = _retains((idle + memory_limit) // 2) if memory_limit else False
         return TaskReport(result, _peak_memory(), needs_restart)
-    if isinstance(failure, OutOfMemory):
-        failure = OutOfMemory(str(failure), _peak_memory())
+    if isinstance(failure, Death):
+        failure = OutOfMemory(failure.cause, _peak_memory())
         if attempt.device == "cuda":
             free_pools()
     # Outside the `except` block, the frames that hold the memory are gone, and only plain text is pickled.

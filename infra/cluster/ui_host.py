@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from ..errors import InputError
 from .prefect_host import listen
-from .services import NO_TELEMETRY, is_healthy, prefect_home
+from .services import NO_TELEMETRY, prefect_home
 from .sidecar import Sidecar, sidecar
 
 _PASSWORDS = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
@@ -42,7 +42,7 @@ def start_ui(host: str, port: int) -> Iterator[tuple[Sidecar, dict[str, str]]]:
     inherited = {name: value for name, value in os.environ.items() if name not in _PASSWORDS}
     environment = inherited | settings | NO_TELEMETRY
     with sidecar("Prefect server", __name__, [], environment, verbose=False, listener=listener) as server:
-        server.wait_until(lambda: is_healthy(settings["PREFECT_API_URL"]))
+        server.wait()
         yield server, settings
 
 
@@ -81,4 +81,4 @@ def main(folder: Path, descriptor: str) -> None:
         else:
             await prefect(scope, receive, send)
 
-    listen(app, descriptor)
+    listen(app, folder, descriptor)

@@ -50,6 +50,10 @@ def settled(gpu_workers, client, count):
     return gpu_workers
 
 
+def chooser(probe=None, required=False, warn=lambda text: None):
+    return GpuWorkers(probe, required, warn)
+
+
 def passes():
     pass
 
@@ -57,24 +61,24 @@ def passes():
 def test_auto_gives_gpus_only_the_stages_that_prefer_them_and_cuda_gives_them_all(stand_ins):
     on_gpu = {"dask-cuda": "cuda", "resource": "cuda"}
     with cluster_of("plain", *on_gpu) as client:
-        auto = settled(GpuWorkers(passes), client, 3)
+        auto = settled(chooser(passes), client, 3)
         assert assigned(auto, client, False) == dict.fromkeys(["plain", *on_gpu], "cpu")
         assert assigned(auto, client, True) == on_gpu
-        assert assigned(settled(GpuWorkers(passes, required=True), client, 2), client, False) == on_gpu
-        assert assigned(GpuWorkers(), client, True) == assigned(auto, client, False)
+        assert assigned(settled(chooser(passes, required=True), client, 2), client, False) == on_gpu
+        assert assigned(chooser(), client, True) == assigned(auto, client, False)
 
 
 def test_a_cluster_without_gpus_suits_auto_but_not_cuda(stand_ins):
     with cluster_of("plain") as client:
-        auto = GpuWorkers(passes, warn=pytest.fail)
+        auto = chooser(passes, warn=pytest.fail)
         assert wait_for(lambda: assigned(auto, client, True)) == {"plain": "cpu"}
         with pytest.raises(InputError, match=r"no GPU worker.*dask cuda worker"):
-            settled(GpuWorkers(passes, required=True), client, 1)
+            settled(chooser(passes, required=True), client, 1)
 
 
 def test_the_real_probe_passes_a_sound_device(stand_ins):
     with cluster_of("dask-cuda") as client:
-        settled(GpuWorkers(functools.partial(check_gpu, [Exact(), Fuzzy()]), required=True), client, 1)
+        settled(chooser(functools.partial(check_gpu, [Exact(), Fuzzy()]), required=True), client, 1)
 
 
 @pytest.mark.parametrize("kernel", ["MinHash", "grouping"])
@@ -88,12 +92,12 @@ def test_on_a_mismatch_auto_falls_back_with_a_warning_and_cuda_stops(stand_ins, 
         monkeypatch.setattr(cudf, "DataFrame", lambda columns: pd.DataFrame(columns)[:-50])
     fuzzy, warnings = functools.partial(check_gpu, [Fuzzy()]), []
     with cluster_of("dask-cuda") as client:
-        auto = GpuWorkers(fuzzy, warn=warnings.append)
+        auto = chooser(fuzzy, warn=warnings.append)
         assert wait_for(lambda: assigned(auto, client, True)) == {"dask-cuda": "cpu"}
         (warning,) = warnings
         assert f"its {kernel} kernel disagrees with the CPU's; falling back" in warning
         with pytest.raises(ShardwiseError, match=f"{kernel} kernel disagrees.*--device cpu"):
-            settled(GpuWorkers(fuzzy, required=True), client, 1)
+            settled(chooser(fuzzy, required=True), client, 1)
 
 
 def test_one_faulty_gpu_leaves_the_others_at_work(stand_ins):
@@ -103,7 +107,7 @@ def test_one_faulty_gpu_leaves_the_others_at_work(stand_ins):
 
     warnings = []
     with cluster_of("dask-cuda", "resource") as client:
-        auto = settled(GpuWorkers(faulty, warn=warnings.append), client, 2)
+        auto = settled(chooser(faulty, warn=warnings.append), client, 2)
         assert assigned(auto, client, True) == {"dask-cuda": "cuda"}
     assert ["RuntimeError: no kernel image" in warning for warning in warnings] == [True]
 
@@ -112,16 +116,14 @@ def test_a_probe_that_hangs_is_given_up(stand_ins, monkeypatch):
     monkeypatch.setattr(gpu_workers_module, "_PROBE_SECONDS", -1)
     replaced = []
     with cluster_of("resource") as client, pytest.raises(ShardwiseError, match="no answer"):
-        assigned(
-            GpuWorkers(lambda: threading.Event().wait(0.5), required=True), client, False, replaced.append
-        )
+        assigned(chooser(lambda: threading.Event().wait(0.5), required=True), client, False, replaced.append)
     assert len(replaced) == 1
 
 
 def test_a_gpu_that_has_left_is_awaited_for_a_while(stand_ins, monkeypatch):
     warnings = []
     with cluster_of("plain", "resource") as client:
-        auto = settled(GpuWorkers(passes, warn=warnings.append), client, 2)
+        auto = settled(chooser(passes, warn=warnings.append), client, 2)
         client.retire_workers(
             [at for at, worker in list_workers(client).items() if worker["name"] == "resource"]
         )
@@ -166,7 +168,7 @@ def test_own_gpu_workers_are_set_up_probed_again_when_replaced_and_may_crash(
         }
 
         warnings = []
-        auto = settled(GpuWorkers(crashes, warn=warnings.append), client, 3)
+        auto = settled(chooser(crashes, warn=warnings.append), client, 3)
         assert ["segmentation fault" in warning for warning in warnings] == [True]
         assert auto.assign(client, list_workers(client), True, None) == {named["3"]: "cuda"}
 
