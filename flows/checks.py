@@ -19,7 +19,7 @@ from ..tasks.scan.results import RECORD
 from .engine.loop import ShardLoop
 from .run import Run
 
-# However small the input, this many bad lines do not fail it, unless none are allowed at all.
+# This many rejected records never fail a run, however small its input, unless `max_rejected` is 0.
 _FEW_REJECTED = 20
 _COLUMNS_NAMED = 10
 

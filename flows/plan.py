@@ -40,15 +40,14 @@ class Plan:
 
     @property
     def work(self) -> int:
-        """About as much work as scanning this many bytes."""
+        """An estimate of the run's work, as the number of bytes that would take as long to scan."""
         packed = {uri for uri, format in self.formats.items() if format.compression or format.tabular}
         return self.effort * sum(file.size * (_INFLATION if file.uri in packed else 1) for file in self.files)
 
     @property
     def output_format(self) -> OutputFormat:
-        names = {
-            source.format.name for source in self.sources if source.file.size
-        }  # A job's marker is empty.
+        # Empty files do not count, since jobs leave them beside their data as markers.
+        names = {source.format.name for source in self.sources if source.file.size}
         return self.recipe.output_format or ("parquet" if names == {"parquet"} else "jsonl")
 
     def budget(self, workers: int | None) -> Budget:

@@ -46,7 +46,7 @@ class Forecast:
 def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
     """It runs in this process, and only reads the recipe's inputs. It leaves just the report behind."""
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
-    given = recipe.workers if recipe.scheduler else None  # A given cluster's take no memory here.
+    given = recipe.workers if recipe.scheduler else None  # A given cluster's workers use no memory here.
     workers, size = given or plan.budget(recipe.workers).workers, size or _SIZE // plan.effort
     warm_up()
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
@@ -92,12 +92,13 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
 
 
 def _draw(plan: Plan, recipe: Recipe, folder: Path, size: int) -> tuple[list[Sample], float]:
-    """The samples, and how many sources each stands for. Half of `size` is shared equally, half by size."""
+    """Return the samples, and how many sources each stands for."""
     readable = plan.sources
     sources = readable[:: math.ceil(len(readable) / _MOST_SOURCES) or 1]
     total, samples = sum(source.file.size for source in sources) or 1, []
     for n, source in enumerate(sources):
         file = source.file
+        # Half of the sample is divided equally between the sources, and half in proportion to their sizes.
         share = (1 / len(sources) + file.size / total) / 2
         stem = folder / f"{n + 1}-{file.uri.rpartition('/')[2].partition('.')[0][:50]}"
         reach = min(32 * MB, math.ceil(_STREAMED * share))
@@ -126,6 +127,6 @@ def _working_seconds(plan: Plan, manifest: Manifest, history: History) -> float:
     """The part of the trial's time that grows with the input."""
     work = {stage.name: stage.seconds or 0 for stage in history.stages}
     if any(isinstance(step, RecordStep) for step in plan.steps):
-        # Such a scan starts by loading models. Its steps time themselves, and reading is much like writing.
+        # The scan's time includes loading models. Count its steps' own times, and estimate the reading.
         work["scan"] = sum(step.seconds or 0 for step in manifest.steps) + 2 * work.get("write", 0)
     return sum(seconds for stage, seconds in work.items() if stage not in ("survey", "report"))

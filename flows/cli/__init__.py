@@ -1,11 +1,14 @@
 """The `shardwise` command. Each command imports its own work, so that the others answer at once."""
 
+# Typer declares options by calls in default values.
+# ruff: noqa: B008
+
 import logging
 import os
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -23,63 +26,53 @@ app = typer.Typer(
 )
 
 
-def _option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+def _argument(metavar: str, help: str, default: Any = ...) -> Any:
+    return typer.Argument(default, metavar=metavar, help=help)
 
 
-Folder = Annotated[str, typer.Argument(metavar="OUT", help="An output folder.")]
-StateDb = Annotated[str | None, _option("URL", "The state database. Default: SQLite in OUT.")]
+def _option(metavar: str, help: str, *names: str, default: Any = None, **limits: Any) -> Any:
+    return typer.Option(default, *names, metavar=metavar, help=help, show_default=False, **limits)
+
+
+_FOLDER = _argument("OUT", "An output folder.")
+_STATE_DB = _option("URL", "The state database. Default: SQLite in OUT.")
 
 
 @app.command()
 def run(
     context: typer.Context,
-    inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="INPUT...", help="Files, folders or globs; local or s3://.")
-    ] = None,
-    output: Annotated[str | None, _option("OUT", "The output folder.", "--output", "-o")] = None,
-    steps: Annotated[str | None, _option("A,B", "The steps to run. Default: exact,fuzzy.")] = None,
-    recipe: Annotated[str | None, _option("NAME|FILE", "A built-in recipe, or a YAML file.")] = None,
-    assignments: Annotated[
-        list[str] | None, _option("STEP.OPTION=VALUE", "Set an option; repeatable. VALUE is YAML.", "--set")
-    ] = None,
-    text_field: Annotated[
-        list[str] | None, _option("F", "Where the text is; repeatable. Default: detected.")
-    ] = None,
-    id_field: Annotated[str | None, _option("F", "The field that names a record. Default: id.")] = None,
-    output_format: Annotated[
-        str | None,
-        _option("FORMAT", "jsonl, jsonl.gz, jsonl.zst or parquet. Default: parquet if all inputs are."),
-    ] = None,
-    memory: Annotated[
-        str | None, _option("SIZE", "The budget of all processes. Default: 75% of free.")
-    ] = None,
-    workers: Annotated[int | None, _option("N", "Default: from the budget, the cores and the input.")] = None,
-    shard_size: Annotated[str | None, _option("SIZE", "Work in one task. Default: from the input.")] = None,
-    task_timeout: Annotated[
-        float | None, _option("SECONDS", "Kill a task idle this long. Default: 300.")
-    ] = None,
-    device: Annotated[str | None, _option("auto|cpu|cuda", "Where kernels run.")] = None,
-    scheduler: Annotated[str | None, _option("ADDRESS", "Use an existing Dask cluster.")] = None,
-    state_db: StateDb = None,
-    work_dir: Annotated[str | None, _option("DIR", "Where cached work goes. Default: in OUT.")] = None,
-    forget_missing: Annotated[
-        bool, typer.Option("--forget-missing", help="Drop known sources that are no longer inputs.")
-    ] = False,
-    trial: Annotated[
-        bool, typer.Option("--trial", help="Run on a sample, show what to expect, and leave OUT alone.")
-    ] = False,
-    trial_size: Annotated[str | None, _option("SIZE", "The sample of a trial. Default: 8MB.")] = None,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show Prefect's and Dask's logs.")] = False,
+    inputs: list[str] | None = _argument("INPUT...", "Files, folders or globs; local or s3://.", None),
+    output: str | None = _option("OUT", "The output folder.", "--output", "-o"),
+    steps: str | None = _option("A,B", "The steps to run. Default: exact,fuzzy."),
+    recipe: str | None = _option("NAME|FILE", "A built-in recipe, or a YAML file."),
+    assignments: list[str] | None = _option(
+        "STEP.OPTION=VALUE", "Set an option; repeatable. VALUE is YAML.", "--set"
+    ),
+    text_field: list[str] | None = _option("F", "Where the text is; repeatable. Default: detected."),
+    id_field: str | None = _option("F", "The field that names a record. Default: id."),
+    output_format: str | None = _option(
+        "FORMAT", "jsonl, jsonl.gz, jsonl.zst or parquet. Default: parquet if all inputs are."
+    ),
+    memory: str | None = _option("SIZE", "The budget of all processes. Default: 75% of free."),
+    workers: int | None = _option("N", "Default: from the budget, the cores and the input."),
+    shard_size: str | None = _option("SIZE", "Work in one task. Default: from the input."),
+    task_timeout: float | None = _option("SECONDS", "Kill a task idle this long. Default: 300."),
+    device: str | None = _option("auto|cpu|cuda", "Where kernels run."),
+    scheduler: str | None = _option("ADDRESS", "Use an existing Dask cluster."),
+    state_db: str | None = _STATE_DB,
+    work_dir: str | None = _option("DIR", "Where cached work goes. Default: in OUT."),
+    forget_missing: bool = _option("", "Drop known sources that are no longer inputs.", "--forget-missing"),
+    trial: bool = _option("", "Run on a sample, show what to expect, and leave OUT alone.", "--trial"),
+    trial_size: str | None = _option("SIZE", "The sample of a trial. Default: 8MB."),
+    verbose: bool = _option("", "Show Prefect's and Dask's logs.", "--verbose", "-v", default=False),
 ) -> None:
     """Curate INPUT into OUT. The same command resumes a run, or takes in what is new."""
     from ..recipe.loading import build_recipe
     from ..recipe.model import Recipe
 
+    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     flags = {
-        name: value
-        for name, value in context.params.items()
-        if name in Recipe.model_fields and value is not None and value is not False and value not in ((), [])
+        name: value for name, value in given.items() if name in Recipe.model_fields and value is not False
     }
     trial = trial or trial_size is not None
     settings = build_recipe(recipe, flags, assignments or [], needs_output=not trial)
@@ -101,7 +94,7 @@ def run(
 
 
 @app.command("recipe")
-def print_recipe(name: Annotated[str, typer.Argument(metavar="NAME", help="dedup, web or chat.")]) -> None:
+def print_recipe(name: str = _argument("NAME", "dedup, web or chat.")) -> None:
     """Print a built-in recipe, to copy and change."""
     from ..recipe.loading import built_in_text
 
@@ -109,7 +102,7 @@ def print_recipe(name: Annotated[str, typer.Argument(metavar="NAME", help="dedup
 
 
 @app.command()
-def status(output: Folder, state_db: StateDb = None) -> None:
+def status(output: str = _FOLDER, state_db: str | None = _STATE_DB) -> None:
     """Show the latest run: its stages, shards, splits and deaths."""
     from .status import show_status
 
@@ -117,9 +110,7 @@ def status(output: Folder, state_db: StateDb = None) -> None:
 
 
 @app.command()
-def why(
-    output: Folder, id: Annotated[str, typer.Argument(metavar="ID", help="An id, or SOURCE:RECORD.")]
-) -> None:
+def why(output: str = _FOLDER, id: str = _argument("ID", "An id, or SOURCE:RECORD.")) -> None:
     """Show what became of a record, beside its twin."""
     from .why import show_why
 
@@ -128,9 +119,9 @@ def why(
 
 @app.command()
 def export(
-    output: Folder,
-    destination: Annotated[str, typer.Argument(metavar="DEST", help="The path before .bin and .idx.")],
-    to: Annotated[str, _option("megatron|fairseq", "The trainer that will read them.")],
+    output: str = _FOLDER,
+    destination: str = _argument("DEST", "The path before .bin and .idx."),
+    to: str = _option("megatron|fairseq", "The trainer that will read them.", default=...),
 ) -> None:
     """Join the token files into DEST.bin and DEST.idx."""
     from .export import export_tokens
@@ -139,7 +130,7 @@ def export(
 
 
 @app.command()
-def verify(output: Folder) -> None:
+def verify(output: str = _FOLDER) -> None:
     """Check the files against the manifest."""
     from .verify import show_verification
 
@@ -148,15 +139,16 @@ def verify(output: Folder) -> None:
 
 @app.command()
 def serve(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE.yaml", help="A recipe with inputs and an output.")],
-    cron: Annotated[str | None, _option("EXPR", "Also run on this schedule, such as '0 2 * * *'.")] = None,
-    timezone: Annotated[str | None, _option("ZONE", "The schedule's time zone. Default: UTC.")] = None,
-    host: Annotated[str | None, _option("ADDRESS", "Where the UI listens. Default: 127.0.0.1.")] = None,
-    port: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=65535, help="The UI's port. Default: 4200.")
-    ] = None,
+    recipe: str = _argument("RECIPE.yaml", "A recipe with inputs and an output."),
+    cron: str | None = _option("EXPR", "Also run on this schedule, such as '0 2 * * *'."),
+    timezone: str | None = _option("ZONE", "The schedule's time zone. Default: UTC."),
+    host: str | None = _option("ADDRESS", "Where the UI listens. Default: 127.0.0.1."),
+    port: int | None = _option("N", "The UI's port. Default: 4200.", min=0, max=65535),
 ) -> None:
     """Offer a recipe as a Prefect deployment: in the UI, by API, and on a schedule."""
+    from ...infra.cluster.services import NO_TELEMETRY
+
+    os.environ.update(NO_TELEMETRY)  # Prefect reads its settings when it is imported.
     from ..serving.serve import serve
 
     serve(recipe, cron, timezone, host, port)
@@ -179,9 +171,6 @@ def main() -> None:
             signal.signal(name, signal.default_int_handler)
     try:
         app()
-    except ShardwiseError as error:
+    except (ShardwiseError, OSError) as error:
         say(f"error: {error}", "red", stderr=True)
-        sys.exit(error.exit_status)
-    except OSError as error:
-        say(f"error: {error}", "red", stderr=True)
-        sys.exit(1)
+        sys.exit(error.exit_status if isinstance(error, ShardwiseError) else 1)

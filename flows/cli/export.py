@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Iterator
-from typing import get_args
+from typing import cast, get_args
 
 import numpy as np
 
@@ -20,9 +20,8 @@ _FAIRSEQ_SHIFT, _FAIRSEQ_EOS = 4, 2
 
 def export_tokens(location: str, destination: str, to: str) -> str:
     """Return a message for the user. Existing files are replaced only once the new ones are complete."""
-    flavours: dict[str, Flavour] = {name: name for name in get_args(Flavour)}
-    if to not in flavours:
-        raise InputError(f"--to: {unknown('format', to, flavours)}")
+    if to not in get_args(Flavour):
+        raise InputError(f"--to: {unknown('format', to, get_args(Flavour))}")
     output, prefix = storage.absolute(location), storage.absolute(destination)
     manifest, folder = published_manifest(output), prefix.rpartition("/")[0]
     if manifest.tokenizer is None:
@@ -37,7 +36,7 @@ def export_tokens(location: str, destination: str, to: str) -> str:
         targets.append(storage.join(folder, "dict.txt"))
     partials = [storage.join(folder, f".{uuid.uuid4().hex}.partial") for _ in targets]
     try:
-        _write(output, manifest, manifest.tokenizer, flavours[to], partials)
+        _write(output, manifest, manifest.tokenizer, cast(Flavour, to), partials)
         storage.remove(targets[1])  # an old index must never describe the new ids
         for partial, target in zip(partials, targets, strict=True):
             storage.move(partial, target)

@@ -14,7 +14,7 @@ from ...infra.options import unknown
 from ...tasks.steps import Steps, spelled_out
 from .model import Recipe
 
-_BUILT_IN = Path(__file__).parent / "built_in"
+_BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("built_in/*.yaml"))}
 _LARGEST_FILE = 4 << 20
 _QUOTED = re.compile(r"""'([^']|'')*'|"([^"\\]|\\.)*\"""")
 
@@ -66,24 +66,19 @@ def validated(settings: Mapping[str, Any]) -> Recipe:
 
 
 def built_in_text(name: str) -> str:
-    if name not in (built_in := _built_in()):
-        raise InputError(unknown("recipe", name, built_in))
-    return built_in[name].read_text()
-
-
-def _built_in() -> dict[str, Path]:
-    return {file.stem: file for file in sorted(_BUILT_IN.glob("*.yaml"))}
+    if name not in _BUILT_IN:
+        raise InputError(unknown("recipe", name, _BUILT_IN))
+    return _BUILT_IN[name].read_text()
 
 
 def _read(name: str) -> dict[str, Any]:
-    built_in = _built_in()
-    path = built_in.get(name, Path(name).expanduser())
+    path = _BUILT_IN.get(name, Path(name).expanduser())
     try:
         with open(path, "rb") as file:
             content = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise InputError(
-            f"Cannot read the recipe {name}: {error.strerror}. Built in: {', '.join(sorted(built_in))}."
+            f"Cannot read the recipe {name}: {error.strerror}. Built in: {', '.join(_BUILT_IN)}."
         ) from None
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{name} is over 4 MB, too large for a recipe.")
@@ -105,7 +100,7 @@ def _parse(content: str | bytes, origin: str) -> Any:
 
 
 def _hint(content: str | bytes) -> str:
-    """YAML's own message does not name what cannot be seen."""
+    """YAML's own message does not mention invisible characters, which are a common cause."""
     text = content if isinstance(content, str) else content.decode(errors="ignore")
     if "\N{NO-BREAK SPACE}" in text:
         return " It holds no-break spaces: retype them as plain ones."
@@ -137,10 +132,8 @@ def _assign(settings: dict[str, Any], assignment: str) -> None:
 def _explain(problem: Mapping[str, Any]) -> str:
     place = ".".join(map(str, problem["loc"])).removeprefix("steps.")
     if problem["type"] == "missing":
-        cure = {"inputs": "name files, folders or globs", "output": "give -o OUT"}.get(
-            place, f"--set {place}=..."
-        )
-        return f"{place} is missing: {cure}"
+        cures = {"inputs": "name files, folders or globs", "output": "give -o OUT"}
+        return f"{place} is missing: {cures.get(place, f'--set {place}=...')}"
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "model_type":
         message = "expected names with their values"

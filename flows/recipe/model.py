@@ -16,24 +16,21 @@ def _hide_password(url: str) -> str:
     return re.sub(r"(?i)(?<=password=)[^&]*", "***", re.sub(r"(://[^:/@]*:).*@", r"\1***@", url))
 
 
+Locations = Annotated[list[Location], ONE_OR_MANY]
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_hide_password)]
 
 
 class Allow(Options):
-    inputs: Annotated[list[Location], ONE_OR_MANY] = Field(
+    inputs: Locations = Field(
         [], description="Folders in which callers may choose inputs, beside the recipe's own."
     )
-    outputs: Annotated[list[Location], ONE_OR_MANY] = Field(
-        [], description="Folders in which callers may choose an output."
-    )
+    outputs: Locations = Field([], description="Folders in which callers may choose an output.")
 
 
 class Recipe(Options):
     """What to read, what to do to it, and where to put it."""
 
-    inputs: Annotated[list[Location], ONE_OR_MANY] = Field(
-        min_length=1, description="Files, folders or globs; local or s3://."
-    )
+    inputs: Locations = Field(min_length=1, description="Files, folders or globs; local or s3://.")
     output: Location = Field(description="The output folder.")
     steps: Steps = Field(Steps.model_validate("exact,fuzzy"), description="The steps and their options.")
     text_field: Annotated[list[str], ONE_OR_MANY] = Field(

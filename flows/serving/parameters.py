@@ -17,14 +17,13 @@ from ...tasks.steps import Steps
 from ..recipe.loading import validated
 from ..recipe.model import Recipe
 
-# None of these names code, a model, a server or a file, but for `inputs` and `output`, which are confined.
-_OPEN = (
-    frozenset(
-        ["inputs", "output", "text_field", "id_field", "output_format", "memory", "workers", "forget_missing"]
-    )
-    | {"read.max_rejected", "read.skip_damaged"}
-    | {f"steps.{step.name}.{option}" for step in Steps.classes() for option in step.caller_options}
-)
+# What callers may set. Only `inputs` and `output` name files, and those are confined to the allowed folders.
+# None names code, a model or a server.
+_OPEN = {
+    *("inputs", "output", "text_field", "id_field", "output_format", "memory", "workers", "forget_missing"),
+    *("read.max_rejected", "read.skip_damaged"),
+    *(f"steps.{step.name}.{option}" for step in Steps.classes() for option in step.caller_options),
+}
 
 
 def form(settings: BaseModel, prefix: str = "") -> type[BaseModel]:
@@ -33,10 +32,12 @@ def form(settings: BaseModel, prefix: str = "") -> type[BaseModel]:
     for name, field in type(settings).model_fields.items():
         value = getattr(settings, name)
         if prefix + name in _OPEN:
+            if name == "memory" and value and parse_size(format_size(value)) == value:
+                value = format_size(value)
             field = copy.copy(field)
-            field.default, field.default_factory = _as_written(name, value), None
+            field.default, field.default_factory = value, None
             fields[name] = (field.annotation, field)
-        elif _is_group(value, prefix + name) and (group := form(value, f"{prefix}{name}.")).model_fields:
+        elif isinstance(value, BaseModel) and (group := form(value, f"{prefix}{name}.")).model_fields:
             about = field.description or (type(value).__doc__ or "").partition("\n")[0]
             fields[name] = (group, Field(group().model_dump(warnings=False), description=about))
     config = ConfigDict(extra="forbid")
@@ -55,18 +56,8 @@ def with_parameters(served: Recipe, parameters: Mapping[str, Any]) -> Recipe:
     roots = [*own, *map(storage.absolute, served.allow.inputs)]
     output = Output(recipe.output, recipe.work_dir)
     list_inputs(others, [output.uri, output.work], roots)
-    _confine_resources(recipe, served)
+    _confine_memory(recipe, served)
     return recipe
-
-
-def _as_written(name: str, value: Any) -> Any:
-    if name == "memory" and value and parse_size(format_size(value)) == value:
-        return format_size(value)
-    return value
-
-
-def _is_group(value: Any, path: str) -> bool:
-    return isinstance(value, BaseModel) and any(name.startswith(f"{path}.") for name in _OPEN)
 
 
 def _merged(settings: BaseModel, changes: Any, prefix: str) -> dict[str, Any]:
@@ -99,8 +90,8 @@ def _confine_output(recipe: Recipe, served: Recipe) -> None:
             raise InputError(f"The output {uri} is not allowed: it lies inside the output {folder}.")
 
 
-def _confine_resources(recipe: Recipe, served: Recipe) -> None:
-    """The budget in turn bounds the workers."""
+def _confine_memory(recipe: Recipe, served: Recipe) -> None:
+    """The number of workers needs no limit of its own, since the memory budget bounds it."""
     if recipe.memory == served.memory:
         return
     most, wanted = (given.memory or plan_budget(None, 1, None, 0).memory for given in (served, recipe))

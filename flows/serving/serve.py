@@ -7,20 +7,25 @@ import re
 import signal
 import zoneinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 from uuid import UUID
 
-from ...infra.cluster.services import NO_TELEMETRY, configured_api, no_proxy
+from prefect.runner import Runner
+from prefect.schedules import Cron, Schedule
+from prefect.settings import get_current_settings
+from prefect.types.entrypoint import EntrypointType
+
+from ...infra.cluster import prefect_api
+from ...infra.cluster.prefect_internals import refuse_unknown_parameters
+from ...infra.cluster.services import configured_api, no_proxy
 from ...infra.cluster.sidecar import Sidecar
 from ...infra.cluster.ui_host import start_ui
 from ...infra.errors import InputError, ShardwiseError
 from ..cli.terminal import say
+from ..deployment import recipe_flow
 from ..recipe.loading import build_recipe
 from ..recipe.model import Recipe
-
-if TYPE_CHECKING:
-    from prefect.runner import Runner
-    from prefect.schedules import Schedule
+from .parameters import form
 
 _PORT = 4200  # This is Prefect's own default.
 _POLL_SECONDS = 3
@@ -32,11 +37,7 @@ def serve(file: str, cron: str | None, timezone: str | None, host: str | None, p
     own_server = not configured_api()
     if not own_server and (host is not None or port is not None):
         raise InputError("--host and --port are for a server of our own, but PREFECT_API_URL names another.")
-    os.environ.update(NO_TELEMETRY)
     schedule = _schedule(cron, timezone)
-
-    from ...infra.cluster import prefect_api
-
     with contextlib.ExitStack() as stack:
         server = None
         if own_server:
@@ -50,16 +51,13 @@ def serve(file: str, cron: str | None, timezone: str | None, host: str | None, p
     say("Stopped. The schedule is paused until the recipe is served again.")
 
 
-def _schedule(cron: str | None, timezone: str | None) -> "Schedule | None":
+def _schedule(cron: str | None, timezone: str | None) -> Schedule | None:
     if cron is None:
         if timezone is not None:
             raise InputError("--timezone applies to a schedule. Give --cron too.")
         return None
     if timezone is not None and timezone not in zoneinfo.available_timezones():
         raise InputError(f"--timezone: {timezone!r} is unknown. Give a name such as UTC or Europe/Berlin.")
-
-    from prefect.schedules import Cron
-
     try:
         return Cron(cron, timezone=timezone or "UTC")
     except ValueError:
@@ -69,15 +67,7 @@ def _schedule(cron: str | None, timezone: str | None) -> "Schedule | None":
         ) from None
 
 
-def _deploy(name: str, recipe: Recipe, schedule: "Schedule | None") -> "Runner":
-    from prefect.runner import Runner
-    from prefect.settings import get_current_settings
-    from prefect.types.entrypoint import EntrypointType
-
-    from ...infra.cluster.prefect_internals import refuse_unknown_parameters
-    from ..deployment import recipe_flow
-    from .parameters import form
-
+def _deploy(name: str, recipe: Recipe, schedule: Schedule | None) -> Runner:
     # Given the flow itself, a runner ignores the entrypoint, pull steps and job variables on the server,
     # all of which a caller could change.
     runner = Runner(name, query_seconds=_POLL_SECONDS, limit=1)
@@ -98,7 +88,7 @@ def _deploy(name: str, recipe: Recipe, schedule: "Schedule | None") -> "Runner":
     return runner
 
 
-async def _poll(runner: "Runner", server: Sidecar | None) -> None:
+async def _poll(runner: Runner, server: Sidecar | None) -> None:
     # Only on SIGTERM would the runner cancel its run and pause the schedule, so treat these signals alike.
     for name in (signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(name) is not signal.SIG_IGN:
