@@ -53,7 +53,8 @@ def _scan(
         run.recipe.task_timeout,
     )
     scanned = _undamaged(run, loop.run(scan_stage(sources, scan, run.plan.record_steps_data)))
-    corpus = Corpus([source for source in sources if source.uri not in run.plan.damaged], scanned)
+    sources = [source for source in sources if source.uri not in run.plan.damaged]
+    corpus = Corpus(sources, scanned, {column.name: column.dtype for column in scan.columns})
     schema = output_schema([r.value for r in scanned], scan.steps, loop.warn) if scan.with_schema else None
     return corpus, schema
 

@@ -160,6 +160,7 @@ class ScanColumn:
     """
 
     name: str
+    dtype: Any  # The type of a row, in any form that NumPy accepts.
     cache_data: Json
     from_texts: Callable[["Encoded", str], "np.ndarray"] | None = None  # It takes the texts and the device.
     from_records: Callable[[Sequence[Record]], "np.ndarray"] | None = None  # It may reject records.

@@ -43,8 +43,7 @@ class Match:
     name: str  # The step's name, which its signatures also have among the scan's columns.
     key: str
     corpus: Corpus
-    lanes: int  # The 16-bit numbers in a signature.
-    # Records are compared when all `rows` lanes of any of their `bands` agree.
+    # Records are compared when all `rows` lanes (16-bit numbers) of any of their `bands` agree.
     bands: int
     rows: int
     least: int  # A duplicate agrees with its twin in at least this many of all lanes.
@@ -52,7 +51,7 @@ class Match:
 
     @property
     def signatures(self) -> Column:
-        return self.corpus.column(self.name, np.dtype(("<u2", (self.lanes,))))
+        return self.corpus.column(self.name)
 
     @property
     def size(self) -> int:

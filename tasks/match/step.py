@@ -51,11 +51,15 @@ class MatchStep(CorpusStep):
         return {"grouping": agrees_with_cpu(device)}
 
     def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
-        return [ScanColumn(self.name, self.signature_version(), from_texts=self.signatures)]
+        return [
+            ScanColumn(
+                self.name, ("<u2", (self.lanes,)), self.signature_version(), from_texts=self.signatures
+            )
+        ]
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
         from .settle import Match, find_duplicates
 
         key = cache_key(corpus.key(), self.name, self.banding())
-        match = Match(self.name, key, corpus, self.lanes, *self.banding(), context.budget.array_bytes)
+        match = Match(self.name, key, corpus, *self.banding(), context.budget.array_bytes)
         return find_duplicates(match, self.reason, context)

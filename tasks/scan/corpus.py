@@ -32,8 +32,11 @@ _ROWS_AT_ONCE = 1 << 15
 class Corpus:
     """A record is known by its index in this sequence. Nothing here grows with the number of records."""
 
-    def __init__(self, sources: Sequence[Source], scanned: Sequence[SpanResult[Scanned]]) -> None:
-        self.sources = sources
+    def __init__(
+        self, sources: Sequence[Source], scanned: Sequence[SpanResult[Scanned]], dtypes: dict[str, Any]
+    ) -> None:
+        """`dtypes` has the row type of each `ScanColumn`."""
+        self.sources, self._dtypes = sources, dtypes | {"records": RECORD}
         self.decisions: tuple[Decisions, ...] = ()  # Those of the corpus steps that have run so far.
         self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
         self.rejected = 0
@@ -61,7 +64,7 @@ class Corpus:
         self._part_places = np.array(places, np.int64).reshape(-1, 2)
         self.bounds = np.cumsum([0, *records])  # Each source's first record, and then the end.
         self._scan_keys = list(map(cache_key, key_data))
-        self.rows = self.column("records", RECORD)
+        self.rows = self.column("records")
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -103,9 +106,10 @@ class Corpus:
         options.setdefault("needs", lambda spans: unpack_stage(self.sources))
         return Stage(name, [extent], work, Decided, keep_after_publish=True, **options)
 
-    def column(self, name: str, dtype: np.dtype) -> Column:
+    def column(self, name: str) -> Column:
         """A file of the scan that has a row for each record, such as a `ScanColumn`."""
-        return Column(dtype, [Rows(storage.join(p.uri, name), p.first, p.count) for p in self._parts])
+        parts = [Rows(storage.join(part.uri, name), part.first, part.count) for part in self._parts]
+        return Column(np.dtype(self._dtypes[name]), parts)
 
     def source_of(self, records: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.bounds, records, "right") - 1

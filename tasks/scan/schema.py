@@ -15,7 +15,7 @@ from ...infra.formats.tables.dictionaries import decoded_schema
 from ...infra.formats.tables.files import open_table
 from ...infra.formats.tables.inferred_schema import InferredSchema
 from ...infra.formats.tables.values import holds_others
-from ..records.edits import to_array
+from ..records.field_edits import to_array
 from ..records.record import Record
 from ..step import Step, edits_any_field
 from .results import Scanned

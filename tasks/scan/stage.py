@@ -191,7 +191,7 @@ class _Scanner:
 
     def _store_column(self, column: ScanColumn, values: np.ndarray, places: Any, rows: _Rows) -> None:
         if len(values) < len(rows.rows):
-            some, values = values, np.zeros((len(rows.rows), *values.shape[1:]), values.dtype)
+            some, values = values, np.zeros(len(rows.rows), column.dtype)
             values[places] = some
         self._sinks[column.name].write(values)
 

@@ -13,12 +13,10 @@ from ....infra.errors import DamagedSource, InputError
 from ....infra.formats.json import codec as json_codec
 from ....infra.formats.rejection import Rejection, excerpt
 from ....infra.shards import Job, Span
-from ....infra.storage.arrays import Column
 from ...read.sources import Source, for_each_source
 from ...read.survey import field_names, first_samples, sampling_stage
 from ...records.fields import locate, value_at
 from ...records.record import Record
-from ...scan.corpus import Corpus
 from ...step import RunContext, ScanColumn
 from .search import VECTORS, row_type, unit_rows
 
@@ -27,11 +25,9 @@ _NO_NUMBER = str | bytes | list | dict | None
 
 def ready_column(field: str, sources: Sequence[Source], context: RunContext) -> ScanColumn:
     width = _find_width(field, sources, context)
-    return ScanColumn(VECTORS, [field, width], from_records=functools.partial(_take, field, width))
-
-
-def ready_vectors(field: str, corpus: Corpus, context: RunContext) -> Column:
-    return corpus.column(VECTORS, row_type(_find_width(field, corpus.sources, context)))
+    return ScanColumn(
+        VECTORS, row_type(width), [field, width], from_records=functools.partial(_take, field, width)
+    )
 
 
 def _take(field: str, width: int, records: Sequence[Record]) -> np.ndarray:

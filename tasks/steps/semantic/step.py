@@ -77,12 +77,11 @@ class Semantic(CorpusStep):
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
         from .embed import embed
-        from .ready import ready_vectors
-        from .search import Search
+        from .search import VECTORS, Search
         from .settle import find_similar
 
         if self.embedding_field:
-            vectors, keys = ready_vectors(self.embedding_field, corpus, context), corpus.source_keys()
+            vectors, keys = corpus.column(VECTORS), corpus.source_keys()
         else:
             vectors, keys = embed(corpus, self._model, self.windows, context)
         array_bytes = context.budget.array_bytes

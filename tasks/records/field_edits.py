@@ -1,0 +1,101 @@
+"""Adding, replacing and deleting top-level fields in JSON lines and in tables."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from ...infra.formats.json import codec as json_codec
+from ...infra.formats.tables import dictionaries
+from ...infra.formats.tables import values as columns
+from .chats import canonical
+from .record import Edits
+
+# It matches a whole string, a bracket or a comma.
+JSON_TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{},]', re.DOTALL)
+
+
+def set_members(line: bytes, edits: Edits) -> bytes:
+    """Replace, delete and append members of a JSON object, and copy the others."""
+    members: list[bytes] = []
+    depth, start, name, seen = 0, 0, None, set()
+    for token in JSON_TOKEN.finditer(line):
+        mark = line[token.start()]
+        if depth == 1 and mark == ord('"') and name is None:
+            name = json_codec.decode(token[0])
+        elif depth == 1 and mark in b",}" and name is not None:
+            if name in edits.fields:
+                members.append(_member(name, edits.fields[name]))
+            elif name not in edits.deleted:
+                members.append(line[start : token.start()])
+            seen.add(name)
+            name = None
+        depth += (mark in b"{[") - (mark in b"}]")
+        if depth == 1 and name is None:
+            start = token.end()
+    members += [_member(name, value) for name, value in edits.fields.items() if name not in seen]
+    return b"{%b}" % b",".join(members)
+
+
+def _member(name: str, value: Any) -> bytes:
+    return json_codec.encode({name: value})[1:-1].encode()
+
+
+def set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordBatch:
+    """A column keeps its type if its new values fit. Otherwise it becomes JSON, for the writer to type."""
+    changed: dict[str, dict[int, Any]] = defaultdict(dict)
+    others = next(filter(columns.holds_others, batch.schema), None)
+    for row, edit in edits.items():
+        for name, value in edit.new_values().items():
+            if others is None or name in batch.schema.names:
+                changed[name][row] = value
+                continue
+            (stored,) = columns.values(batch[others.name].slice(row, 1), others)
+            held = changed[others.name].setdefault(row, stored or {})
+            held[name] = value
+            if name in edit.deleted:
+                del held[name]
+    for name, values in changed.items():
+        if name not in batch.schema.names:
+            batch = batch.append_column(name, pa.nulls(batch.num_rows))
+        field = batch.schema.field(name).with_type(dictionaries.decoded_type(batch[name].type))
+        old = dictionaries.decode(batch[name], field.type)
+        if (new := to_array(list(values.values()), field)) is None:
+            merged = [values.get(row, value) for row, value in enumerate(columns.values(old, field))]
+            field = pa.field(name, pa.string(), metadata=columns.JSON_MARK)
+            array = to_array(merged, field)
+        else:
+            # Joining slices works for every type, while `take` does not.
+            parts: list[pa.Array] = []
+            copied = 0
+            for n, row in enumerate(values):
+                parts += old[copied:row], new[n : n + 1]
+                copied = row + 1
+            array = pa.concat_arrays([*parts, old[copied:]])
+        batch = batch.set_column(batch.schema.get_field_index(name), field, array)
+    return batch
+
+
+def to_array(values: list[Any], field: pa.Field) -> pa.Array | None:
+    """The JSON values as a column like `field`, or None if that would not give them back exactly."""
+    if not field.nullable and None in values:
+        return None
+    if columns.is_json(field):
+        return pa.array([None if value is None else json_codec.encode(value) for value in values], field.type)
+    try:
+        array = pa.array(values, _with_text_leaves(field.type)).cast(field.type)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        return None
+    wanted, stored = (json_codec.encode(canonical(side)) for side in (values, columns.values(array, field)))
+    return array if wanted == stored else None
+
+
+def _with_text_leaves(kind: pa.DataType) -> pa.DataType:
+    """Times and decimals are strings in JSON, which Arrow parses only in a cast."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_text_leaves(field.type)) for field in kind])
+    if columns.is_list(kind) and (item := _with_text_leaves(kind.value_type)) != kind.value_type:
+        return pa.list_(item)
+    return pa.string() if pa.types.is_temporal(kind) or pa.types.is_decimal(kind) else kind
