@@ -68,9 +68,10 @@ def publish(
             for file in plan.files
         ],
         skipped=[entries.SkippedEntry(uri=uri, reason=reason) for uri, reason in plan.skipped.items()],
-        **{key: value for extra in extras for key, value in extra.manifest.items()},
         **files,
     )
+    for name, value in (item for extra in extras for item in extra.manifest.items()):
+        setattr(manifest, name, value)  # Unlike the constructor, this refuses a name that the manifest lacks.
     write_report(run, manifest, by_source, statistics)
     run.output.publish(manifest, built)
     loop.cache.prune()

@@ -75,7 +75,8 @@ def warn_of_encodings(plan: Plan, observer: Observer) -> None:
         others = f" and {counted(len(unsure) - 1, 'other file')}" if len(unsure) > 1 else ""
         observer.warn(
             f"Reading {next(iter(unsure))}{others} as {', '.join(dict.fromkeys(unsure.values()))}. "
-            "If the text comes out garbled, name the right encoding, as in --set read.encoding=utf-8."
+            "Check the text: a wrong guess garbles it, and UTF-8 with one damaged byte is guessed wrongly. "
+            "If so, name the right encoding, as in --set read.encoding=utf-8."
         )
 
 

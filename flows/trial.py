@@ -67,7 +67,7 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
             with open_run(recipe.model_copy(update=own), observer) as run:
                 manifest, history = run_stages(run, InProcessExecutor()), run.ledger.history()
         except InputError as error:  # The samples' files are gone by the time that the user reads it.
-            message = str(error)
+            message = str(error).replace("No record has it.", "No record of the trial's sample has it.")
             for sample in filter(lambda sample: sample.file, samples):
                 message = message.replace(str(sample.file), f"the sample of {sample.uri}")
             raise InputError(message) from None

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from .write.parts import Written
 
 Tally = Counter[str]  # Whatever a step wants counted in the manifest.
+# A step counts this for edits that its `redact` cannot repeat. The report then quotes no source's own text.
+REWRITTEN = "texts rewritten"
 
 
 @dataclass(frozen=True)

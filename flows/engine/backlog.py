@@ -109,7 +109,7 @@ class Backlog:
     def workers_keep_dying(self) -> WorkersKeepDying:
         return WorkersKeepDying(
             f"Workers keep dying in {self._stage.name}, whatever records they are given. The last cause: "
-            f"{self._last_cause}. Check any custom function, --memory and --task-timeout; "
+            f"{self._last_cause}. Check any function of your own, --memory and --task-timeout; "
             "`shardwise status` lists the deaths."
         )
 

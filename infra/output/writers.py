@@ -181,7 +181,8 @@ def _convert(array: pa.Array, given: pa.Field, target: pa.Field) -> pa.Array:
     if array.null_count == len(array):
         return pa.nulls(len(array), target.type)
     kind = given.type.value_type if pa.types.is_dictionary(given.type) else given.type
-    if values.is_string(target.type) and (pa.types.is_temporal(kind) or pa.types.is_decimal(kind)):
+    spelled = pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or isinstance(kind, pa.UuidType)
+    if spelled and values.is_string(target.type):
         # Arrow's cast would spell these differently from the JSON output.
         return _from_values(json_codec.decode(json_codec.encode(values.values(array, given))), target)
     if values.is_json(given) or values.is_json(target) or pa.types.is_nested(target.type):

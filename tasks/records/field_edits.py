@@ -60,7 +60,11 @@ def set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordB
     for name, values in changed.items():
         if name not in batch.schema.names:
             batch = batch.append_column(name, pa.nulls(batch.num_rows))
-        field = batch.schema.field(name).with_type(dictionaries.decoded_type(batch[name].type))
+        field = (
+            batch.schema.field(name)
+            .with_type(dictionaries.decoded_type(batch[name].type))
+            .with_nullable(True)
+        )
         old = dictionaries.decode(batch[name], field.type)
         if (new := to_array(list(values.values()), field)) is None:
             merged = [values.get(row, value) for row, value in enumerate(columns.values(old, field))]
@@ -80,15 +84,14 @@ def set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordB
 
 def to_array(values: list[Any], field: pa.Field) -> pa.Array | None:
     """The JSON values as a column like `field`, or None if that would not give them back exactly."""
-    if not field.nullable and None in values:
-        return None
     if columns.is_json(field):
         return pa.array([None if value is None else json_codec.encode(value) for value in values], field.type)
     try:
-        array = pa.array(values, _with_text_leaves(field.type)).cast(field.type)
+        built = pa.array(values, _with_text_leaves(field.type))
+        array = built.cast(field.type)  # This raises if a time or a decimal would lose digits.
     except (pa.ArrowException, ValueError, TypeError, OverflowError):
         return None
-    wanted, stored = (json_codec.encode(canonical(side)) for side in (values, columns.values(array, field)))
+    wanted, stored = (json_codec.encode(canonical(side)) for side in (values, columns.values(built, field)))
     return array if wanted == stored else None
 
 

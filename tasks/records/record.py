@@ -1,6 +1,6 @@
 """A record as steps see it. Steps change it through its methods, which keep track of what they did."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +22,11 @@ class Edits(NamedTuple):
     strings: dict[Path, str]  # Strings that were replaced where they stand, at any depth.
     fields: dict[str, Any]  # Top-level fields that were added or given a new value.
     deleted: list[str]
+
+    def require_declared(self, adds: Collection[str]) -> None:
+        """The Parquet schema is made from what steps declare, so any other field would be lost there."""
+        if undeclared := self.new_values().keys() - adds:
+            raise AssertionError(f"a step set the field {min(undeclared)!r}, which its `adds` does not name")
 
     def new_values(self) -> dict[str, Any]:
         """As a table would hold them, with null for a deleted field."""

@@ -19,7 +19,7 @@ from ..read.sources import Source
 from ..records.texts import Text, TextFields, find_fields
 from ..scan.corpus import Corpus
 from ..scan.results import Fate
-from ..step import Step, redacted
+from ..step import REWRITTEN, Step, redacted
 
 _MAX_RECORD_BYTES = 4 * MB
 _MAX_STREAMED_BYTES = 64 * MB  # in total, from compressed sources that this run had no need to unpack
@@ -83,7 +83,11 @@ class ExcerptReader:
             excerpt.detail = note["reason"].removeprefix(excerpt.reason)[:500]
             excerpt.score, excerpt.text = note.get("score"), note.get("excerpt")
         small = np.maximum(rows["stop"] - rows["start"], rows["characters"]) <= _MAX_RECORD_BYTES
-        wanted = np.flatnonzero(small & (rows["fate"] != Fate.REJECTED))
+        shown = small & (rows["fate"] != Fate.REJECTED)
+        if any(REWRITTEN in counts.tally for counts in corpus.step_counts.values()):
+            # Edits are applied only to records that the scan kept, and not to a source that is streamed.
+            shown &= (rows["fate"] == Fate.KEPT) & self.seekable[corpus.source_of(records)]
+        wanted = np.flatnonzero(shown)
         for n, part in groups(corpus.source_of(records[wanted])):
             source, places = corpus.sources[n], wanted[part]
             fetched = (record.fields for batch in corpus.read(self._job, records[places]) for record in batch)

@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from ..records import edits
 from ..records.record import Record
 from .decisions import Decided, Decisions, DecisionWriter
 from .results import RECORD, Fate, Scanned, StepCounts
+
+Decide = Callable[[Job, DecisionWriter], None]
 
 _ROWS_AT_ONCE = 1 << 15
 
@@ -93,16 +95,11 @@ class Corpus:
         ]
 
     def decision_stage(
-        self,
-        name: str,
-        key: str,
-        decide: Callable[[Job, DecisionWriter], None],
-        size: int = 0,
-        **options: Any,
+        self, name: str, key: str, decide: Decide, size: int = 0, adds: Collection[str] = (), **options: Any
     ) -> Stage[Decided]:
         """One task that decides on all records. Unless it `needs` something else, it can read them."""
         extent = Extent(key, "all records", 1, size or sum(source.size for source in self.sources))
-        work = functools.partial(_decide, decide, self.bounds, self._scan_keys)
+        work = functools.partial(self._decide, decide, adds)
         options.setdefault("needs", lambda spans: unpack_stage(self.sources))
         return Stage(name, [extent], work, Decided, keep_after_publish=True, **options)
 
@@ -183,6 +180,11 @@ class Corpus:
             json.loads(note) for blobs in self._blobs("notes", records, rows) for note in blobs.to_pylist()
         ]
 
+    def _decide(self, decide: Decide, adds: Collection[str], job: Job) -> list[Decided]:
+        with DecisionWriter(job, self.bounds, self._scan_keys, adds) as writer:
+            decide(job, writer)
+        return [writer.summary()]
+
     def _blobs(self, file: str, records: np.ndarray, rows: np.ndarray) -> Iterator[pa.Array]:
         for part, place in groups(self._part_of(records)):
             starts, sizes = rows[f"{file}_start"][place], rows[f"{file}_size"][place]
@@ -190,14 +192,6 @@ class Corpus:
 
     def _part_of(self, records: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._part_bounds, records, "right") - 1
-
-
-def _decide(
-    decide: Callable[[Job, DecisionWriter], None], bounds: np.ndarray, keys: Sequence[str], job: Job
-) -> list[Decided]:
-    with DecisionWriter(job, bounds, keys) as writer:
-        decide(job, writer)
-    return [writer.summary()]
 
 
 def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,12 +49,14 @@ class Decisions:
 
 
 class DecisionWriter(contextlib.ExitStack):
-    """Takes a step's decisions, which must come in input order."""
+    """Takes a step's decisions: at most one for each record, and in input order."""
 
-    def __init__(self, job: Job, bounds: np.ndarray, source_keys: Sequence[str]) -> None:
+    def __init__(
+        self, job: Job, bounds: np.ndarray, source_keys: Sequence[str], adds: Collection[str]
+    ) -> None:
         super().__init__()
         self._sinks = {name: self.enter_context(job.create(name)) for name in ("removals", "edited", "edits")}
-        self._bounds = bounds
+        self._bounds, self._adds, self._last = bounds, adds, -1
         self._source_ids = np.array([int(key[:15], 16) for key in source_keys], np.int64)
         self._hashes: dict[int, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self.capped_buckets: int | None = None
@@ -63,6 +65,7 @@ class DecisionWriter(contextlib.ExitStack):
         self.remove_all(np.array([(record.index, NO_TWIN, score)], REMOVAL))
 
     def remove_all(self, removals: np.ndarray) -> None:
+        self._require_order(removals["record"])
         self._sinks["removals"].write(removals.view(np.uint8))
         source, row = self._place(removals["record"])
         # A twin is named by its source's key, so that the hash does not depend on any other source.
@@ -74,7 +77,11 @@ class DecisionWriter(contextlib.ExitStack):
 
     def save(self, record: Record) -> None:
         """Store what the step has added to a record or rewritten in it."""
+        if record.outcome:
+            raise AssertionError("a corpus step removes a record with DecisionWriter.remove")
         if edits := record.edits():
+            edits.require_declared(self._adds)
+            self._require_order(np.array([record.index]))
             start, stored = self._sinks["edits"].size, dump_edits(edits)
             stop = start + self._sinks["edits"].write(stored)
             self._sinks["edited"].write(np.array([(record.index, start, stop)], _EDIT).view(np.uint8))
@@ -84,6 +91,11 @@ class DecisionWriter(contextlib.ExitStack):
     def summary(self) -> Decided:
         hashes = {source: hashed.hexdigest() for source, hashed in self._hashes.items()}
         return Decided(self._sinks["removals"].size // REMOVAL.itemsize, hashes, self.capped_buckets)
+
+    def _require_order(self, records: np.ndarray) -> None:
+        if (np.diff(records, prepend=self._last) <= 0).any():
+            raise AssertionError("a corpus step must decide on each record once, in input order")
+        self._last = records.max(initial=self._last)
 
     def _place(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         source = np.searchsorted(self._bounds, records, "right") - 1

@@ -61,4 +61,4 @@ class Scanned:
     # The rest is for Parquet output; `schema.py` explains it.
     schema: str | None = None
     edited_schema: str | None = None
-    retyped: set[str] = field(default_factory=set)
+    fits: dict[str, bool] = field(default_factory=dict)

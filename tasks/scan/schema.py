@@ -5,6 +5,7 @@ field, it also infers one from a table's rows as the steps left them, and notes 
 their type cannot hold. Only those columns, and new ones, take the inferred type.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -29,7 +30,7 @@ class SchemaCollector:
     def __init__(self, table: str | None, steps: Sequence[Step]) -> None:
         self._table, self._inferred = table, InferredSchema()
         self._watches_table = bool(table) and edits_any_field(steps)
-        self._retyped: set[str] = set()
+        self._fits: dict[str, bool] = {}  # For each changed column, whether its new values fit its type.
         if table and self._watches_table:
             with open_table(table) as opened:
                 self._columns = {field.name: field for field in decoded_schema(opened.schema)}
@@ -42,13 +43,13 @@ class SchemaCollector:
             for name, value in edits.new_values().items():
                 changed[name].append(value)
         for name, values in changed.items():
-            if name not in self._columns or to_array(values, self._columns[name]) is None:
-                self._retyped.add(name)
+            column = self._columns.get(name, pa.field(name, pa.null()))
+            self._fits[name] = self._fits.get(name, True) and to_array(values, column) is not None
 
     def store_in(self, scanned: Scanned) -> None:
         scanned.schema = (InferredSchema.of_table(self._table) if self._table else self._inferred).dump()
         if self._watches_table:
-            scanned.edited_schema, scanned.retyped = self._inferred.dump(), self._retyped
+            scanned.edited_schema, scanned.fits = self._inferred.dump(), self._fits
 
 
 def output_schema(
@@ -71,17 +72,25 @@ def _edited_schema(scanned: Sequence[Scanned], warn: Callable[[str], None]) -> p
     schema = _merged(span.schema for span in scanned)
     if not any(span.edited_schema for span in scanned):
         return schema
-    retyped = {name for span in scanned for name in span.retyped}
+    changed = {name for span in scanned for name in span.fits}
+    retyped = {name for span in scanned for name, fits in span.fits.items() if not fits}
     before = {field.name: field for field in schema if not holds_others(field)}
-    fields, metadata = [], schema.metadata
-    for field in _merged(span.edited_schema or span.schema for span in scanned):
-        old = before.get(field.name)
-        fields.append(field if old is None or field.name in retyped else old)
-        if old is not None and old.type not in (fields[-1].type, pa.null()):
-            warn(
-                f"the new values of the column {old.name!r} do not fit {old.type}, so it is now {field.type}"
-            )
-            metadata = None  # What pandas or `datasets` noted there is no longer true.
+    after = list(_merged(span.edited_schema or span.schema for span in scanned))
+    if any(map(holds_others, after)) and len(before) == len(schema):
+        # The table has too many columns to infer them all, so its own stay as they are.
+        after = [field for field in schema if field.name not in retyped] + (after[-1:] if retyped else [])
+    fields = []
+    for field in after:
+        old = before.get(field.name, field)
+        fields.append(
+            field if old.name in retyped else old.with_nullable(old.nullable or old.name in changed)
+        )
+        if old.type not in (fields[-1].type, pa.null()):
+            warn(f"new values of the column {old.name!r} do not fit {old.type}, so it is now {field.type}")
+    metadata = schema.metadata
+    if pandas := schema.pandas_metadata:  # pandas would apply a column's old type. `datasets` checks first.
+        pandas["columns"] = [entry for entry in pandas["columns"] if entry["field_name"] not in retyped]
+        metadata |= {b"pandas": json.dumps(pandas).encode()}
     return pa.schema(fields, metadata)
 
 

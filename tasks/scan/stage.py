@@ -101,6 +101,7 @@ class _Scanner:
         self._steps = StepRunner(
             [] if job.reject_reason else scan.steps, lambda: job.progress(0), scan.timeout
         )
+        self._declared = None if edits_any_field(scan.steps) else {n for s in scan.steps for n in s.adds()}
         self._rows_written = 0
 
     def scan(self, source: Source, span: Span) -> Scanned:
@@ -169,6 +170,8 @@ class _Scanner:
                 rows.remove(n, removed_by[n], outcome)
         for record in kept if scan.steps else ():
             if edits := record.edits():
+                if self._declared is not None:
+                    edits.require_declared(self._declared)
                 rows.notes[record.index] = dump_edits(edits)
         if schema:
             schema.add(kept)

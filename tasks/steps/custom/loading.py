@@ -8,7 +8,7 @@ import importlib.util
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,19 +40,28 @@ def source_checksum(function: str) -> str:
 def file_checksums(location: str) -> dict[str, str]:
     """Of a file, or of all files in a folder, by their paths within it."""
     uri = storage.absolute(location)
-    if not (files := [uri] if storage.info(uri) else storage.unchanged_since(uri, math.inf)):
+    if storage.info(uri):
+        files = [uri]
+    elif storage.is_local(uri):
+        files = [f"{folder}/{name}" for folder, _, names in os.walk(uri, followlinks=True) for name in names]
+    else:
+        files = list(storage.unchanged_since(uri, math.inf))
+    if not files:
         raise InputError(
             f"custom.depends_on: {uri} is neither a file nor a folder with files. Check the path."
         )
     return {file.removeprefix(uri): storage.checksum(file) for file in files if "/__pycache__/" not in file}
 
 
-def load(function: str, version: str) -> Callable[[list[Any]], Any]:
-    """A worker can outlive a run, so a module that it imported for another `version` is imported anew."""
+def load(function: str, version: str, depends_on: Sequence[str]) -> Callable[[list[Any]], Any]:
+    """A worker can outlive a run, so the modules that it imported for another `version` are imported anew."""
     top, (module, _, name) = _top_module(function), function.partition(":")
     if _imported.get(top, version) != version:
-        for stale in [loaded for loaded in sys.modules if loaded.partition(".")[0] == top]:
-            del sys.modules[stale]
+        watched = tuple(f"{storage.absolute(location)}/" for location in depends_on)
+        for key, loaded in list(sys.modules.items()):
+            file = getattr(loaded, "__dict__", {}).get("__file__")
+            if key.partition(".")[0] == top or f"{file}/".startswith(watched):
+                del sys.modules[key]
         importlib.invalidate_caches()
     _imported[top] = version
     if os.getcwd() not in sys.path:

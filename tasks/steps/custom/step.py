@@ -14,7 +14,7 @@ from ....infra.options import ONE_OR_MANY, Location
 from ....infra.shards import Json, cache_key
 from ...records.record import Record, Removal
 from ...records.texts import decoded
-from ...step import BatchContext, RecordStep, Tally
+from ...step import REWRITTEN, BatchContext, RecordStep, Tally
 from . import loading
 from .pacing import Pacer
 
@@ -52,20 +52,23 @@ class Custom(RecordStep):
 
     def load(self) -> dict[str, int]:
         for name in self._names:
-            loading.load(name, self._version)
+            loading.load(name, self._version, self.depends_on)
         return {}
 
     def apply(self, records: Sequence[Record], context: BatchContext) -> None:
         for name in self._names:
             function, pacer = (
-                loading.load(name, self._version),
+                loading.load(name, self._version, self.depends_on),
                 _pacers.setdefault((name, self._version), Pacer()),
             )
             for some in pacer.calls([record for record in records if not record.outcome], context):
                 given = [record.text if self.takes == "texts" else _copy_of(record) for record in some]
                 answers = self._checked(name, function(list(given)), len(some))
+                before = [record.text for record in some]
                 for record, argument, answer in zip(some, given, answers, strict=True):
                     _follow(name, record, argument, answer, context.tally)
+                if (after := [record.text for record in some]) != before and sorted(after) == sorted(before):
+                    raise InputError(f"custom.function: {name} must answer in the order of its records.")
 
     def warnings(self, tally: Mapping[str, int]) -> list[str]:
         if not (count := tally.get(NOT_RETURNED)):
@@ -111,7 +114,7 @@ def _follow(name: str, record: Record, argument: Any, answer: Any, tally: Tally)
         elif isinstance(argument, dict) and not _same(argument, _copy_of(record)):
             tally[NOT_RETURNED] += 1
         return
-    before = _copy_of(record)
+    before, content = _copy_of(record), record.content
     values: dict[str, Any] = {}
     for key, value in answer.items():
         if key not in before or not _same(value, before[key]):
@@ -127,6 +130,7 @@ def _follow(name: str, record: Record, argument: Any, answer: Any, tally: Tally)
             f"custom.function: {name} left a record with {rejection.reason}. Keep the text in its field, "
             "or return False to remove the record."
         )
+    tally[REWRITTEN] += record.content != content
 
 
 def _copy_of(record: Record) -> dict[str, Any]:
@@ -155,6 +159,8 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _as_json(value: Any) -> Any:
+    if type(value).__name__ in ("NAType", "NaTType"):  # These are pandas's missing values.
+        return None
     if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays.
         return value.tolist()
     if isinstance(value, datetime.date | datetime.time):

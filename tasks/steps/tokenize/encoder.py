@@ -4,12 +4,12 @@ import functools
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
 from ....infra.errors import InputError
-from ...step import Tally
 from . import cutting
 from .adapter import Adapter
 from .documents import Chat
@@ -17,6 +17,16 @@ from .spec import TokenizerSpec
 from .templates import ChatTemplate
 
 _NONE = np.empty(0, np.int64)
+
+
+@dataclass
+class TokenCounts:
+    tokens: int = 0
+    forced_cuts: int = 0
+    refused_chats: int = 0
+
+    def __add__(self, other: "TokenCounts") -> "TokenCounts":
+        return TokenCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 class Encoder:
@@ -39,7 +49,7 @@ class Encoder:
         self._template = ChatTemplate(spec) if spec.templates else None
 
     def encode(
-        self, documents: Sequence[str | Chat], tally: Tally
+        self, documents: Sequence[str | Chat], counts: TokenCounts
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield arrays of ids, each with the lengths of the documents that end in it."""
         given: Sequence[Any] = documents
@@ -52,7 +62,7 @@ class Encoder:
                 yield self._encode_batch(texts)
             if following < len(given):
                 length = 0
-                for ids in self._ids_of(given[following], tally):
+                for ids in self._ids_of(given[following], counts):
                     length += len(ids)
                     yield ids, _NONE
                 yield _NONE, np.array([length])
@@ -65,23 +75,23 @@ class Encoder:
         ids = np.concatenate([part for one in open_ended for part in (one, self._after[-1:])])
         return ids, np.array([len(one) + 1 for one in open_ended])
 
-    def _ids_of(self, document: str | Chat, tally: Tally) -> Iterator[np.ndarray]:
+    def _ids_of(self, document: str | Chat, counts: TokenCounts) -> Iterator[np.ndarray]:
         if isinstance(document, Chat):
             if self._template and (texts := self._template.render(document)) is not None:
                 for text in texts:
-                    yield from self._pieces(text, True, tally)
+                    yield from self._pieces(text, True, counts)
                 yield self._after[-1:]
                 return
-            tally["refused_chats"] += 1
+            counts.refused_chats += 1
             document = document.plain()
         yield self._before
-        yield from map(self._without_eos, self._pieces(document, False, tally))
+        yield from map(self._without_eos, self._pieces(document, False, counts))
         yield self._after
 
-    def _pieces(self, text: str, markup: bool, tally: Tally) -> Iterator[np.ndarray]:
+    def _pieces(self, text: str, markup: bool, counts: TokenCounts) -> Iterator[np.ndarray]:
         encode = functools.partial(self._adapter.encode, markup=markup)
         for ids, forced in cutting.encode_in_pieces(text, encode):
-            tally["forced_cuts"] += forced
+            counts.forced_cuts += forced
             yield ids
 
     def _without_eos(self, ids: np.ndarray) -> np.ndarray:

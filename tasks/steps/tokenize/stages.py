@@ -14,10 +14,9 @@ from ....infra.output.offsets import IndexedLines
 from ....infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ....infra.storage.arrays import Column, Rows
 from ...records.texts import TextFields
-from ...step import Tally
 from ...write.parts import Written
 from .documents import Chat, documents_of, without_padding
-from .encoder import encoder_for
+from .encoder import TokenCounts, encoder_for
 from .spec import TokenizerSpec
 
 # Raise this when the same records and tokenizer would give other ids.
@@ -58,10 +57,12 @@ class DataFile:
 class Tokenized:
     ids_start: int  # Where this span's bytes start in the shard's files.
     lengths_start: int
-    counts: dict[str, int]  # They are named like the fields of `TokenizerEntry`.
+    counts: TokenCounts
 
 
-def tokens_stage(spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str) -> Stage[Any]:
+def tokens_stage(
+    spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str
+) -> Stage[TokenCounts]:
     """Makes a `.bin` and an `.idx` for each data file that `write` made. Its value is their counts."""
     files: dict[str, DataFile] = {}
     sizes = Counter[str]()
@@ -90,7 +91,7 @@ def tokens_stage(spec: TokenizerSpec, written: Sequence[SpanResult[Written]], ou
         "join",
         [Extent(key(file), path, 1, sizes[path], file) for path, file in files.items()],
         functools.partial(_join, spec.entry.dtype),
-        dict[str, int],
+        TokenCounts,
         # Each pair has a shard of its own, since a shard cannot be reused once any of its files is deleted.
         largest_shard=1,
         needs=functools.partial(_tokenize_stage, spec),
@@ -110,12 +111,12 @@ def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
     encoder, dtype, values = encoder_for(spec), token_files.stored(spec.entry.dtype), []
     with job.create("ids") as ids_file, job.create("lengths") as lengths_file:
         for span in job.spans:
-            values.append(Tokenized(ids_file.size, lengths_file.size, counts := Tally(tokens=0)))
+            values.append(Tokenized(ids_file.size, lengths_file.size, counts := TokenCounts()))
             for documents, size in _documents(span, job.batch_bytes):
                 for ids, lengths in encoder.encode(documents, counts):
                     ids_file.write(ids.astype(dtype, copy=False))
                     lengths_file.write(lengths.astype(token_files.LENGTH))
-                    counts["tokens"] += len(ids)
+                    counts.tokens += len(ids)
                     job.progress(0)
                 job.progress(size)
                 del documents  # Two huge ones must never be held together.
@@ -134,11 +135,11 @@ def _documents(span: Span, batch_bytes: int) -> Iterator[tuple[list[str | Chat],
             del documents
 
 
-def _join(dtype: str, job: Job) -> list[Tally]:
+def _join(dtype: str, job: Job) -> list[TokenCounts]:
     (span,) = job.spans
     parts: list[SpanResult[Tokenized]] = [p for p in job.inputs if p.span.extent.key == span.extent.key]
     records, stored = parts[-1].span.stop, token_files.stored(dtype)
-    rows = [Rows(p.uri("ids"), p.value.ids_start // stored.itemsize, p.value.counts["tokens"]) for p in parts]
+    rows = [Rows(p.uri("ids"), p.value.ids_start // stored.itemsize, p.value.counts.tokens) for p in parts]
     column = Column(stored, rows)
     with job.create("bin", durable=True) as ids:
         for first in range(0, len(column), _IDS_AT_ONCE):
@@ -157,4 +158,4 @@ def _join(dtype: str, job: Job) -> list[Tally]:
     for suffix in ("bin", "idx"):
         name = published_name(*start_of(span.extent.payload.path), checksum, suffix)
         job.files[suffix] = replace(job.files[suffix], published=f"tokens/{name}", records=records)
-    return [sum((Tally(part.value.counts) for part in parts), Tally())]
+    return [sum((part.value.counts for part in parts), TokenCounts())]

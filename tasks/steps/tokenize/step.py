@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from ....infra.options import Location
 from ....infra.shards import SpanResult
-from ...step import CorpusStep, ExtraFiles, Needs, RunContext, Tally
+from ...step import CorpusStep, ExtraFiles, Needs, RunContext
 
 if TYPE_CHECKING:
     from ...write.parts import Written
@@ -45,10 +45,10 @@ class Tokenize(CorpusStep):
         return Needs(self.spec.resident, disk_per_byte=1.5)  # The ids are stored twice until they are joined.
 
     def after_write(self, written: Sequence[SpanResult["Written"]], context: RunContext) -> ExtraFiles:
-        from .stages import tokens_stage
+        from .stages import TokenCounts, tokens_stage
 
         results = context.run(tokens_stage(self.spec, written, context.output.uri))
-        entry = self.spec.entry.model_copy(update=sum((Tally(r.value) for r in results), Tally()))
+        entry = self.spec.entry.model_copy(update=vars(sum((r.value for r in results), TokenCounts())))
         if count := entry.forced_cuts:
             context.warn(
                 f"tokenize: {count:,} cuts in long texts were forced, so the ids beside them may differ"

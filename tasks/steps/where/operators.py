@@ -5,6 +5,7 @@ import contextlib
 import decimal
 import operator
 import re
+import struct
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -47,12 +48,21 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, (str, bool)):
         return value
     if isinstance(value, (int, float, Decimal)):
-        number = Decimal(str(value) if isinstance(value, float) else value)
+        number = Decimal(_digits(value) if isinstance(value, float) else value)
         return None if number.is_nan() else number
     if isinstance(value, bytes):
         with contextlib.suppress(UnicodeDecodeError):
             return value.decode()
     return Collection(value) if isinstance(value, (list, tuple, dict)) else value
+
+
+def _digits(number: float) -> str:
+    """A float32 of 0.7 arrives as 0.699999988079071. It counts as the short number that it stands for."""
+    if len(digits := repr(number)) > 15 and abs(number) < 2**24:
+        for short in (f"{number:.{count}g}" for count in range(6, 10)):
+            if struct.unpack("f", struct.pack("f", float(short))) == (number,):
+                return short
+    return digits
 
 
 def _number(value: Any) -> Any:

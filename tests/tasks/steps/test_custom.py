@@ -1,15 +1,18 @@
 import datetime
 import decimal
+import gzip
 import json
 import os
 import sys
+import uuid
 
 import corpora
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from inline import curate
-from reports import Warnings
+from reports import Report, Warnings
 from vocabularies import byte_level, save, sequences
 
 from shardwise.flows import InputError
@@ -43,7 +46,8 @@ def each(plug_in):
     """The options for a function that maps each record `r` to the given expression."""
 
     def options(expression):
-        source = f"import numpy as np\ndef f(records): return [{expression} for r in records]"
+        source = "import datetime, decimal, numpy as np, pandas as pd\n"
+        source += f"def f(records): return [{expression} for r in records]"
         return {"custom": {"function": f"{plug_in(source)}:f", "takes": "records"}}
 
     return options
@@ -69,7 +73,7 @@ def test_records_are_dropped_rewritten_and_added_to(tmp_path, each, format):
     manifest = curate(source, out, steps=steps | {"exact": {}}, output_format=format)
     assert published(out) == [{"id": "r0", "text": "KEEP", "n": 4}, {"id": "r3", "text": "OTHER", "n": 5}]
     assert [(row["id"], row["step"]) for row in corpora.removed(out)] == [("r1", "custom"), ("r2", "exact")]
-    assert manifest.steps[0].tally == {"changed": 3}
+    assert manifest.steps[0].tally == {"changed": 3, "texts rewritten": 3}
 
 
 def test_the_rest_of_a_line_keeps_its_bytes(tmp_path, each):
@@ -101,7 +105,15 @@ def test_untouched_columns_keep_their_values_and_types(tmp_path, each, table):
         ("kind", "'z'", "z"),
         ("ratio", "0.5", 0.5),
         ("price", "r['price'] * 2", decimal.Decimal("3.00")),
+        ("price", "decimal.Decimal('2.5')", decimal.Decimal("2.50")),
+        (
+            "at",
+            "datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC)",
+            datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC),
+        ),
         ("at", "None", None),
+        ("at", "pd.NaT", None),
+        ("id", "pd.NA", None),
         ("meta", "r['meta'] | {'n': 9}", {"day": datetime.date(2024, 1, 2), "n": 9}),
     ],
 )
@@ -239,3 +251,89 @@ def test_calls_stay_well_inside_the_timeout_and_are_few(monkeypatch, per_call, p
     assert list(map(id, seen)) == list(map(id, records))
     assert max(b - a for a, b in zip(signs_of_life, signs_of_life[1:], strict=False)) < 100  # noqa: RUF007
     assert len(signs_of_life) < 20 + clock[0] / 20
+
+
+@pytest.mark.parametrize("shard_size", [None, 40])
+def test_a_retyped_uuid_has_one_spelling_whatever_the_shards(tmp_path, each, shard_size):
+    keys = [uuid.UUID(int=n << 100 | 255) for n in range(3)]
+    table = TABLE.append_column("key", pa.array([key.bytes for key in keys], pa.uuid()))
+    pq.write_table(table, source := tmp_path / "in.parquet")
+    curate(source, tmp_path / "out", steps=each("r['id'] > 1 or r | {'key': 'none'}"), shard_size=shard_size)
+    assert [record["key"] for record in published(tmp_path / "out")] == ["none", str(keys[1]), str(keys[2])]
+
+
+def test_a_null_never_changes_a_type(tmp_path, each):
+    required = TABLE.cast(TABLE.schema.set(2, TABLE.schema.field("at").with_nullable(False)))
+    (tmp_path / "in").mkdir()
+    pq.write_table(required, tmp_path / "in/a.parquet")
+    pq.write_table(required.drop_columns("price"), tmp_path / "in/b.parquet")
+    curate(tmp_path / "in", tmp_path / "out", steps=each("r['id'] > 1 or r | {'at': None, 'price': None}"))
+    assert pq.read_table(tmp_path / "out/data").schema == TABLE.schema
+
+
+def test_a_table_of_very_many_columns_keeps_them(tmp_path, each):
+    wide = pa.table({"text": ["a"], **{f"c{n}": pa.array([n], pa.int16()) for n in range(1100)}})
+    pq.write_table(wide, source := tmp_path / "in.parquet")
+    curate(source, tmp_path / "same", steps=each("r"))
+    curate(source, tmp_path / "more", steps=each("r | {'new': 1, 'c0': 'x'}"))
+    assert pq.read_table(tmp_path / "same/data").equals(wide)
+    assert published(tmp_path / "more") == [wide.to_pylist()[0] | {"new": 1, "c0": "x"}]
+    assert pq.read_table(tmp_path / "more/data").schema.field("c1").type == pa.int16()
+
+
+def test_the_report_does_not_quote_what_a_function_scrubbed(tmp_path, plug_in):
+    module = plug_in("""
+        def scrub(records): return [r | {"text": r["text"].replace("SECRET", "<KEY>")} for r in records]
+        def long(records): return [len(r["text"]) > 10 for r in records]
+    """)
+    steps = {"custom": {"function": [f"{module}:scrub", f"{module}:long"], "takes": "records"}, "exact": {}}
+    (tmp_path / "in").mkdir()
+    for night in "12":
+        lines = b'{"text": "SECRET"}\n{"text": "my key is SECRET"}\n' * 2
+        (tmp_path / f"in/{night}.jsonl.gz").write_bytes(gzip.compress(lines))
+        curate(tmp_path / "in", tmp_path / "out", steps=steps)
+        assert "my key is <KEY>" in Report(tmp_path / "out").text
+        assert "SECRET" not in Report(tmp_path / "out").text
+
+
+def test_a_dependency_may_be_a_module_behind_a_link(tmp_path, plug_in, monkeypatch):
+    for folder in ("models", "v2"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "models/current").symlink_to(tmp_path / "v2")
+    monkeypatch.syspath_prepend(tmp_path / "models/current")
+    module = plug_in("import wanted_word\ndef keep(texts): return [t == wanted_word.WORD for t in texts]")
+    source, out = corpora.write_jsonl(tmp_path / "in.jsonl", ["a", "b"]), tmp_path / "out"
+    for word, kept in ("a", ["r0"]), ("b", ["r1"]):
+        (tmp_path / "v2/wanted_word.py").write_text(f"WORD = {word!r}")
+        curate(
+            source, out, steps={"custom": {"function": f"{module}:keep", "depends_on": tmp_path / "models"}}
+        )
+        assert corpora.kept_ids(out) == kept
+
+
+def test_answers_in_another_order_are_refused(tmp_path, plug_in):
+    module = plug_in("def f(records): return [r | {'n': 1} for r in reversed(records)]")
+    source = corpora.write_jsonl(tmp_path / "in.jsonl", ["a", "b", "c"])
+    with pytest.raises(InputError, match="in the order of its records"):
+        curate(source, tmp_path / "out", steps={"custom": {"function": f"{module}:f", "takes": "records"}})
+
+
+def test_retyping_one_column_leaves_the_others_their_pandas_and_datasets_types(tmp_path, each):
+    import datasets
+
+    steps = each("r | {'n': 'many'}")
+    frame = pd.DataFrame({"text": ["a", "b"], "big": pd.array([2**60 + 1, None], "Int64")}, ["x", "y"])
+    frame.assign(n=pd.array([1, 2], "Int64")).to_parquet(tmp_path / "frame.parquet")
+    curate(tmp_path / "frame.parquet", tmp_path / "a", steps=steps)
+    found = pd.read_parquet(tmp_path / "a/data")
+    assert found.pop("n").tolist() == ["many"] * 2
+    assert found.equals(frame)
+
+    label = datasets.ClassLabel(names=["bad", "good"])
+    features = datasets.Features(text=datasets.Value("string"), label=label, n=label)
+    datasets.Dataset.from_dict({"text": ["a"], "label": [1], "n": [0]}, features).to_parquet(
+        tmp_path / "set.parquet"
+    )
+    curate(tmp_path / "set.parquet", tmp_path / "b", steps=steps)
+    loaded = datasets.load_dataset(str(tmp_path / "b/data"), cache_dir=tmp_path / "cache")["train"]
+    assert (loaded.features["label"], loaded[0]["n"]) == (label, "many")

@@ -97,3 +97,13 @@ def test_only_a_changed_condition_scans_again(tmp_path):
     assert not pool.ran("scan")
     curate(source, out, steps=where("score >= 4"))
     assert corpora.kept_ids(out) == ["good", "english"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "kept"), [("s >= 0.7", ["a", "b"]), ("s == 0.9", ["b"]), ("s > 0.1", ["a", "b"])]
+)
+def test_a_float32_counts_as_the_number_that_it_stands_for(tmp_path, condition, kept):
+    table = pa.table({"text": ["a", "b", "c"], "s": pa.array([0.7, 0.9, 0.1], pa.float32())})
+    pq.write_table(table, source := tmp_path / "in.parquet")
+    curate(source, tmp_path / "out", steps=where(condition))
+    assert pq.read_table(tmp_path / "out/data")["text"].to_pylist() == kept
