@@ -153,7 +153,7 @@ class _Scanner:
         ids = [record_id(fields, scan.id_field) if isinstance(fields, dict) else None for fields in parsed]
         found = [_as_record(source, fields, n) for n, fields in enumerate(parsed)]
         kept = [record for record in found if isinstance(record, Record)]
-        rows.rows["characters"][[record.index for record in kept]] = [len(record.text) for record in kept]
+        rows.rows["characters"][[record.index for record in kept]] = [len(r.content.body) for r in kept]
 
         removed_by = self._steps.run(source.uri, kept, scanned.steps)
         for column in scan.columns:
@@ -162,7 +162,7 @@ class _Scanner:
                 self._store_column(column, column.from_records(kept), [r.index for r in kept], rows)
         kept = [record for record in kept if not record.outcome]
 
-        for n, record in enumerate(found):
+        for n, record in enumerate(found) if len(kept) < len(found) else ():
             outcome = record.outcome if isinstance(record, Record) else record
             if isinstance(outcome, Rejection):
                 self._reject(n, outcome, rows, scanned)
