@@ -9,6 +9,7 @@ from ...infra.errors import InputError
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.rejection import Rejection, excerpt
 from . import chats
+from .example import Example
 from .fields import Path, Slot, columns_of, keys_to, locate, value_at
 from .text_names import CHATS, SETUP, choose, reading_order, role_of
 
@@ -17,6 +18,7 @@ from .text_names import CHATS, SETUP, choose, reading_order, role_of
 class Text:
     whole: str  # Everything, with roles. Two records are identical when this is.
     body: str  # The words alone, without system prompts and tool lists.
+    example: Example | None = None  # None for plain text.
 
     @property
     def is_plain(self) -> bool:
