@@ -11,6 +11,7 @@ from ..infra.output.folder import Output
 from ..infra.shards import Json
 from ..infra.storage.listing import list_inputs
 from ..tasks.read.sources import Source
+from ..tasks.read.warnings import describe
 from ..tasks.step import Needs, RecordStep, Step
 from .recipe.model import Recipe
 
@@ -49,6 +50,10 @@ class Plan:
         # Empty files do not count, since jobs leave them beside their data as markers.
         names = {source.format.name for source in self.sources if source.file.size}
         return self.recipe.output_format or ("parquet" if names == {"parquet"} else "jsonl")
+
+    def warnings(self) -> list[str]:
+        """What the sources' names and first bytes give cause for."""
+        return describe({uri: dict(found.doubts) for uri, found in self.formats.items() if found.doubts})
 
     def budget(self, workers: int | None) -> Budget:
         resident = sum(needs.memory for needs in self.needs)

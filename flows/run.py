@@ -46,7 +46,8 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         if is_nothing_new(plan, output):  # Then no task reads the cached work, so it needs no check.
             output.trust_work()
         _introduce(plan, budget, observer)
-        warn_of_encodings(plan, observer)
+        for warning in plan.warnings():
+            observer.warn(warning)
 
         engine = stack.enter_context(database.connect(output, recipe.state_db, mend=True))
         ledger = Ledger(engine, database.owner(output, recipe.state_db), output.work, budget)
@@ -66,18 +67,6 @@ def _introduce(plan: Plan, budget: Budget, observer: Observer) -> None:
         observer.note(f"skipped {uri}: {reason}")
     if len(plan.skipped) > 10:
         observer.note(f"skipped {len(plan.skipped) - 10:,} more, which the manifest lists")
-
-
-def warn_of_encodings(plan: Plan, observer: Observer) -> None:
-    # UTF-8 can be checked, and plain "utf-16" and "utf-32" had a byte-order mark. Any other may be wrong.
-    sure = ("utf-8", "utf-16", "utf-32")
-    if unsure := {uri: found.encoding for uri, found in plan.formats.items() if found.encoding not in sure}:
-        others = f" and {counted(len(unsure) - 1, 'other file')}" if len(unsure) > 1 else ""
-        observer.warn(
-            f"Reading {next(iter(unsure))}{others} as {', '.join(dict.fromkeys(unsure.values()))}. "
-            "Check the text: a wrong guess garbles it, and UTF-8 with one damaged byte is guessed wrongly. "
-            "If so, name the right encoding, as in --set read.encoding=utf-8."
-        )
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from .observer import Observer
 from .pipeline import run_stages
 from .plan import Plan, make_plan
 from .recipe.model import Recipe
-from .run import open_run, warn_of_encodings
+from .run import open_run
 
 _SIZE = 8 * MB
 _START_UP_SECONDS = 10  # A real run first starts Prefect and Dask.
@@ -48,7 +48,8 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
     given = recipe.workers if recipe.scheduler else None  # A given cluster's workers use no memory here.
     workers, size = given or plan.budget(recipe.workers).workers, size or _SIZE // plan.effort
-    warn_of_encodings(plan, observer)
+    for warning in plan.warnings():
+        observer.warn(warning)
     warm_up()
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
         samples, stride = _draw(plan, recipe, Path(name), size)

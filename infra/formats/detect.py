@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ..errors import DamagedSource, InputError
 from ..storage import FileInfo
 from . import streams
+from .doubts import Doubt
 from .json import layout as json_layout
 from .json.layout import JsonLayout
 from .options import FormatName, ReadOptions
@@ -13,7 +14,7 @@ from .registry import FORMATS
 from .tables.files import has_small_row_groups, table_format
 from .text import csv_layout
 from .text.csv_layout import CsvLayout
-from .text.encoding import find_encoding, to_utf8
+from .text.encoding import contradiction, find_encoding, to_utf8
 
 _HEAD = 1 << 16
 _LONG_HEAD = 4 << 20
@@ -58,6 +59,7 @@ class Format:
     lone_cr: bool = False  # lines end in CR alone
     json: JsonLayout | None = None
     csv: CsvLayout | None = None
+    doubts: tuple[Doubt, ...] = ()  # those that its first bytes raise; staging may find more
 
     @property
     def tabular(self) -> bool:
@@ -92,7 +94,16 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
     # Very long records leave too few lines in a short head to judge by.
     if len(head) >= _HEAD and head.count(b"\n") < 3:
         head = streams.read_head(uri, compression, _LONG_HEAD)
-    return _detect_text(uri, head, claimed, options, compression)
+    found = _detect_text(uri, head, claimed, options, compression)
+    return replace(found, doubts=_encoding_doubts(head, found.encoding, options))
+
+
+def _encoding_doubts(head: bytes, encoding: str, options: ReadOptions) -> tuple[Doubt, ...]:
+    if options.encoding:
+        other = contradiction(head, options.encoding)
+        return (Doubt("other encoding", other),) if other else ()
+    # UTF-8 can be checked, and plain "utf-16" and "utf-32" had a byte-order mark. Any other may be wrong.
+    return () if encoding in ("utf-8", "utf-16", "utf-32") else (Doubt("guessed encoding", encoding),)
 
 
 def _detect_text(

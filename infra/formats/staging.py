@@ -1,36 +1,70 @@
 """Staging: copying a source that is not seekable into a file that can be read by range."""
 
+import contextlib
+from collections import deque
 from collections.abc import Iterator
 from typing import IO
 
-from ..storage import Progress
+from ..errors import ShardwiseError
+from ..storage import Progress, no_progress
 from .detect import Format
+from .doubts import Doubt, Doubts
 from .options import ReadOptions
 from .registry import FORMATS
 from .streams import BLOCK, read_blocks
 from .tables.rechunk import rechunk
-from .text.encoding import to_utf8, with_lf
+from .text.encoding import contradiction, to_utf8, with_lf
 
 
-def stage(uri: str, format: Format, options: ReadOptions, sink: IO[bytes], progress: Progress) -> None:
+def stage(uri: str, format: Format, options: ReadOptions, sink: IO[bytes], progress: Progress) -> Doubts:
     """Write a table as an Arrow file, and anything else as JSON Lines. The sink is left open."""
+    doubts: Doubts = {}
     if format.tabular:
         rechunk(uri, format.name == "parquet", format.compression, sink, progress)
     else:
-        sink.writelines(staged_lines(uri, format, options, progress))
+        sink.writelines(staged_lines(uri, format, options, progress, doubts))
+    return doubts
 
 
-def staged_lines(uri: str, format: Format, options: ReadOptions, progress: Progress) -> Iterator[bytes]:
-    """The source as JSON Lines in which line n is record n. A block may end in the middle of a line."""
-    entry = FORMATS[format.name]
-    blocks = to_utf8(read_blocks(uri, format.compression, progress), format.encoding)
+def find_doubts(uri: str, format: Format, options: ReadOptions) -> Doubts:
+    """The doubts about a source, with no copy made. A source that cannot be read is no error here."""
+    doubts = dict(format.doubts)
+    # JSON is judged by its start alone, since staging it would load Numba into the caller.
+    if not format.tabular and format.name not in ("json", "jsonl"):
+        with contextlib.suppress(ShardwiseError):
+            deque(staged_lines(uri, format, options, no_progress, doubts), maxlen=0)
+    return doubts
+
+
+def staged_lines(
+    uri: str, format: Format, options: ReadOptions, progress: Progress, doubts: Doubts | None = None
+) -> Iterator[bytes]:
+    """The source as JSON Lines in which line n is record n. A block may end in the middle of a line.
+
+    What raises a doubt on the way is added to `doubts`.
+    """
+    entry, doubts = FORMATS[format.name], {} if doubts is None else doubts
+    blocks = read_blocks(uri, format.compression, progress)
+    if options.encoding and not options.encoding.startswith("utf"):
+        blocks = _watch_encoding(blocks, options.encoding, doubts)
+    blocks = to_utf8(blocks, format.encoding)
     if entry.wants_lf:
         blocks = with_lf(blocks, format.lone_cr)
     small_pieces = bytearray()
     for piece in entry.load().record_lines(uri, blocks, format.json or format.csv, options):
-        if len(small_pieces) + len(piece) < BLOCK // 4:
+        if type(piece) is Doubt:
+            doubts.setdefault(piece.kind, piece.detail)
+        elif len(small_pieces) + len(piece) < BLOCK // 4:
             small_pieces += piece
         else:
             yield from (bytes(small_pieces), piece)
             small_pieces.clear()
     yield bytes(small_pieces)
+
+
+def _watch_encoding(blocks: Iterator[bytes], encoding: str, doubts: Doubts) -> Iterator[bytes]:
+    """A file that is read as a code page may show only late that it is UTF-8."""
+    for block in blocks:
+        if "other encoding" not in doubts and contradiction(block, encoding) == "UTF-8":
+            doubts["other encoding"] = "UTF-8"
+        yield block

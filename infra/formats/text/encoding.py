@@ -7,6 +7,12 @@ from collections.abc import Iterator
 # A lone surrogate takes the place of bytes that cannot be decoded, and becomes invalid UTF-8 in turn.
 codecs.register_error("shardwise.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
 
+_MARKS = {
+    "utf-8": (codecs.BOM_UTF8,),
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),  # The first begins as a mark of UTF-16 does.
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
 
 def find_encoding(head: bytes, named: str | None) -> str:
     """The codec for a file with this start: the one that the user named, or else chardet's choice."""
@@ -22,6 +28,25 @@ def find_encoding(head: bytes, named: str | None) -> str:
     era = chardet.EncodingEra.MODERN_WEB
     found = chardet.detect(head, encoding_era=era, max_bytes=len(head), compat_names=False)["encoding"]
     return "utf-8" if found in (None, "ascii", "utf-8-sig") else found
+
+
+def contradiction(data: bytes, encoding: str) -> str | None:
+    """The Unicode encoding that these bytes of a file plainly have, if that is not `encoding`.
+
+    This is only for a warning: the file is decoded as `encoding` whatever it holds.
+    """
+    for family, marks in _MARKS.items():
+        if data.startswith(marks):
+            return None if encoding.startswith(family) else family.upper()
+    if encoding == "utf-8":
+        return None
+    if encoding.startswith(("utf-16", "utf-32")):
+        # In these, every space and line end has a zero byte.
+        return "UTF-8 or a code page" if b"\0" not in data and b" " in data and b"\n" in data else None
+    beyond_ascii = len(data) - len(data.decode("ascii", "ignore"))
+    invalid = len(data) - len(data.decode("utf-8", "ignore").encode())
+    # The accents of a code page seldom happen to form valid UTF-8.
+    return "UTF-8" if beyond_ascii and 4 * invalid <= beyond_ascii else None
 
 
 def to_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:

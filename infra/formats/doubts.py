@@ -1,0 +1,63 @@
+"""Signs that a source may have been read wrongly, and the warning for each."""
+
+from typing import NamedTuple
+
+# The doubts about one source: the detail of the first of each kind.
+Doubts = dict[str, str]
+
+
+class Doubt(NamedTuple):
+    kind: str  # a key of `WARNINGS`
+    detail: str = ""
+
+
+# In these, `file` is the first source with that doubt, and `read` is the recipe's section of options.
+WARNINGS = {
+    "guessed encoding": (
+        "Reading {file}{others} as {details}. Check the text: a wrong guess garbles it, and UTF-8 with one "
+        "damaged byte is guessed wrongly. If so, name the right encoding, as in --set {read}.encoding=utf-8."
+    ),
+    "other encoding": (
+        "{file}{others} seems to hold {detail}, so its text is garbled by the encoding that {read}.encoding "
+        "names. That option applies to every file: leave it out, or save all files in one encoding."
+    ),
+    "invalid bytes": (
+        "Records of {file}{others} were rejected for bytes that are invalid in the encoding used. "
+        "If the file has another encoding, name it, as in --set {read}.encoding=cp1252."
+    ),
+    "markers": (
+        "{file}{others} has marker lines such as {detail}, but what lies between them is not read as one "
+        "record, so a step can cut lines out of a document. To split at the markers, use "
+        "--set '{read}.text_separator={detail}'."
+    ),
+    "no markers": (
+        "No line of {file}{others} equals {read}.text_separator, so the whole file is one record."
+    ),
+    "rows in a cell": (
+        "In {file}{others}, the quoted cell that starts on line {detail} holds lines that look like rows, "
+        "and they are counted as one record. If the quote is a stray one, remove it. If quotes are ordinary "
+        "characters, use --set {read}.quoting=none. If the cell is right, --set {read}.quoting=double says so."
+    ),
+    "plain quotes": (
+        "In {file}{others}, the quote on line {detail} is read as an ordinary character, since the lines "
+        "from there on are whole rows. Settle it with --set {read}.quoting=none, or with "
+        "{read}.quoting=double if they are one cell."
+    ),
+    "lines in a rejected row": (
+        "In {file}{others}, lines {detail} were rejected as one row, for a quote that is not doubled or not "
+        "closed. They may have been several rows. Mend the quote, or see {read}.quoting."
+    ),
+    "rows above the header": (
+        "In {file}{others}, line {detail} is taken for the header, and lines above it that look like rows are "
+        "not read. Move the header to the top, or confirm it with --set {read}.header_line={detail}."
+    ),
+    "records run together": (
+        "In {file}{others}, broken JSON that seems to hold several records was rejected, and counts as one. "
+        "Look for a missing quote, bracket or line break in the record that rejected/ names."
+    ),
+    "prose in a wrapper": (
+        "The records of {file}{others} are the items of a list, so the text under the key {detail} beside "
+        "that list is left out. If that is the text to keep, name it with --text-field. If not, confirm the "
+        "list with {read}.records_key."
+    ),
+}

@@ -1,0 +1,40 @@
+"""What the user must be told about how sources are read."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ...infra.formats import staging
+from ...infra.formats.doubts import WARNINGS, Doubts
+from .sources import Source
+
+
+def source_warnings(sources: Sequence[Source], section: str = "read") -> list[str]:
+    """All warnings about sources that no run stages, such as benchmarks. Text and CSV are read through.
+
+    `section` is where the recipe has the options for these sources, such as "decontaminate.read".
+    """
+    return describe({s.uri: staging.find_doubts(s.uri, s.format, s.options) for s in sources}, section)
+
+
+def describe(doubts: Mapping[str, Doubts], section: str = "read") -> list[str]:
+    """One warning for each kind of doubt, however many sources have it. `doubts` is keyed by source."""
+    details: dict[str, dict[str, str]] = defaultdict(dict)
+    for uri, found in doubts.items():
+        for kind, detail in found.items():
+            details[kind][uri] = detail
+    warnings = []
+    for kind, template in WARNINGS.items():
+        if by_source := details.get(kind):
+            file, detail = next(iter(by_source.items()))
+            distinct = ", ".join(dict.fromkeys(by_source.values()))
+            others = _others(len(by_source) - 1)
+            warnings.append(
+                template.format(file=file, others=others, detail=detail, details=distinct, read=section)
+            )
+    return warnings
+
+
+def _others(count: int) -> str:
+    if not count:
+        return ""
+    return " and 1 other file" if count == 1 else f" and {count:,} other files"
