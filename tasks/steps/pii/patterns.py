@@ -4,17 +4,21 @@ Every pattern is bounded or never backtracks, and starts with a literal or a sma
 linear and mostly spent in a fast search.
 """
 
+import functools
 import ipaddress
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 
 Range = tuple[int, int]
+Finder = Callable[[str], Iterator[Range]]
 
 _LETTER = "A-Za-zÀ-ÖØ-öø-ɏА-я"
 _DOMAIN = re.compile(rf"@(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}([{_LETTER}]{{2,24}}+)")
 # This is matched backwards from the @. An apostrophe is taken only as in O'Brien, since most are quotes.
 _MAILBOX = re.compile(rf"(?:[{_LETTER}0-9._%+-]|'(?=[OoDd](?![A-Za-z]))){{1,64}}")
+# After what `_DOMAIN` found, this shows that the name goes on, as in example.org2 or example.org.中国.
+_MORE_DOMAIN = re.compile(rf"[_-]{{0,63}}+[{_LETTER}0-9]|[\w-]{{0,63}}+\.\w")
 _ESCAPE = re.compile(r'\\\\*+(?:u([0-9a-fA-F]{4})|([bfnrt])|(["/]))?')
 _PACKAGE_VERSION = re.compile(r"@v?\d+\.\d")
 # These end file names that look like addresses, such as icon@2x.png and getty@tty1.service.
@@ -86,14 +90,17 @@ _ASSIGNED_WORDS = re.compile(rb"key|secret|token|password|bearer ")
 _SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)
 
 
-def mask(text: str, kinds: Collection[str], tally: Counter[str]) -> str:
+def mask(text: str, kinds: Collection[str], keep_domains: frozenset[str], tally: Counter[str]) -> str:
+    """`keep_domains` are in lower case."""
     # For a short text, such as most turns of a chat, one quick search saves starting all the others.
     if len(text) < 256 and not _SUSPECT.search(text):
         return text
-    for kind, (find, label, placeholder) in _FINDERS.items():
+    for kind, (find, label, placeholder) in _finders(keep_domains).items():
+        if kind not in kinds:
+            continue
         pieces: list[str] = []
         copied = 0
-        for start, stop in _ranges(find, text) if kind in kinds else ():
+        for start, stop in _ranges(find, text):
             pieces += text[copied:start], placeholder
             tally[label] += 1
             copied = stop
@@ -102,7 +109,7 @@ def mask(text: str, kinds: Collection[str], tally: Counter[str]) -> str:
     return text
 
 
-def _ranges(find: Callable[[str], Iterator[Range]], text: str) -> Iterator[Range]:
+def _ranges(find: Finder, text: str) -> Iterator[Range]:
     """What `find` finds, in order and without overlap.
 
     A text may itself be JSON, as the arguments of a tool call are. So each escape is first overwritten with
@@ -137,12 +144,14 @@ def _secrets(text: str) -> Iterator[Range]:
     yield from sorted(keys)
 
 
-def _emails(text: str) -> Iterator[Range]:
+def _emails(keep_domains: frozenset[str], text: str) -> Iterator[Range]:
     reached = 0
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
         mailbox = _MAILBOX.match(text[max(reached, at - 64) : at][::-1])
         if not mailbox or _FILE_ENDINGS.fullmatch(domain[1]) or _PACKAGE_VERSION.match(domain[0]):
+            continue
+        if keep_domains and _is_kept(domain, keep_domains):
             continue
         start = at - mailbox.end()
         while start < at and text[start] in ".-+%":
@@ -152,15 +161,24 @@ def _emails(text: str) -> Iterator[Range]:
             yield start, reached
 
 
+def _is_kept(domain: re.Match[str], keep_domains: frozenset[str]) -> bool:
+    """Whether the whole of this domain is one of those to keep, or a subdomain of one."""
+    if _MORE_DOMAIN.match(domain.string, domain.end()):
+        return False
+    labels = domain[0].removeprefix("@").lower().split(".")
+    return any(".".join(labels[first:]) in keep_domains for first in range(len(labels)))
+
+
 def _addresses(text: str) -> Iterator[Range]:
     addresses = [
         found.span() for found in _IPV4.finditer(text) if _is_public(found[0]) and not _is_version(found)
     ]
-    for found in _IPV6.finditer(text) if ":" in text else ():
-        address = found[0] if found[0].endswith("::") else found[0].removesuffix(":")
-        # A Python slice such as [2000::2] is spelled like an address.
-        if len(address) > 9 and _is_public(address):
-            addresses.append((found.start(), found.start() + len(address)))
+    if ":" in text:
+        for found in _IPV6.finditer(text):
+            address = found[0] if found[0].endswith("::") else found[0].removesuffix(":")
+            # A Python slice such as [2000::2] is spelled like an address.
+            if len(address) > 9 and _is_public(address):
+                addresses.append((found.start(), found.start() + len(address)))
     yield from sorted(addresses)
 
 
@@ -186,9 +204,12 @@ def _is_version(found: re.Match[str]) -> bool:
     return bool(_ABOUT_VERSIONS.search(before)) or not _ABOUT_NETWORKS.search(before + found[0] + after)
 
 
-# Secrets come first, since a password in a URL looks like the start of an e-mail address.
-_FINDERS: dict[str, tuple[Callable[[str], Iterator[Range]], str, str]] = {
-    "secret": (_secrets, "secret keys", "<SECRET_KEY>"),
-    "email": (_emails, "e-mail addresses", "<EMAIL>"),
-    "ip": (_addresses, "IP addresses", "<IP_ADDRESS>"),
-}
+@functools.lru_cache(maxsize=1)
+def _finders(keep_domains: frozenset[str]) -> dict[str, tuple[Finder, str, str]]:
+    """For each kind: what finds it, its name in the tally, and its placeholder."""
+    # Secrets come first, since a password in a URL looks like the start of an e-mail address.
+    return {
+        "secret": (_secrets, "secret keys", "<SECRET_KEY>"),
+        "email": (functools.partial(_emails, keep_domains), "e-mail addresses", "<EMAIL>"),
+        "ip": (_addresses, "IP addresses", "<IP_ADDRESS>"),
+    }

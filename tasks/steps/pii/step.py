@@ -1,10 +1,12 @@
 """The `pii` step: e-mail addresses, public IP addresses and secret keys."""
 
+import functools
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from ....infra.options import ONE_OR_MANY
 from ....infra.shards import Json
 from ...step import Tally, TextEditStep
 
@@ -17,12 +19,24 @@ _LAST_WORD = re.compile(r"""[^\s"',;<>()\[\]{}]{1,400}\Z""")
 _VERSION = 1
 
 
+def _domain(given: str) -> str:
+    """People also write a domain as @example.org, .example.org or *.example.org."""
+    if not (found := re.fullmatch(r"(?:\*?[@.])?([\w-]+(?:\.[\w-]+)*)\.?", given.strip().lower())):
+        raise ValueError(
+            "expected a domain such as example.org, or a list such as [example.org, example.com]"
+        )
+    return found[1]
+
+
 class Pii(TextEditStep):
     """Mask e-mail addresses, public IP addresses and secret keys."""
 
     name = "pii"
 
     kinds: tuple[Kind, ...] = Field(("secret", "email", "ip"), min_length=1, description="What to mask.")
+    keep_domains: Annotated[tuple[Annotated[str, AfterValidator(_domain)], ...], ONE_OR_MANY] = Field(
+        (), description="E-mail addresses at these domains and their subdomains stay. Default: none stays."
+    )
 
     def cache_data(self) -> Json:
         return [super().cache_data(), _VERSION]
@@ -30,10 +44,14 @@ class Pii(TextEditStep):
     def edit(self, text: str, tally: Tally) -> str:
         from .patterns import mask
 
-        return mask(text, self.kinds, tally)
+        return mask(text, self.kinds, self._keep_domains, tally)
 
     def redact(self, excerpt: str, cut: bool) -> str:
         # Half an address or key is no longer recognised, so the word that was cut is left out.
         if cut and (last := _LAST_WORD.search(excerpt, max(0, len(excerpt) - 400))):
             return super().redact(excerpt[: last.start()], cut) + "…"
         return super().redact(excerpt, cut)
+
+    @functools.cached_property
+    def _keep_domains(self) -> frozenset[str]:
+        return frozenset(self.keep_domains)
