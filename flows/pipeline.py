@@ -45,6 +45,9 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
 def _scan(
     run: Run, loop: ShardLoop, sources: Sequence[Source], corpus_steps: Sequence[CorpusStep]
 ) -> tuple[Corpus, pa.Schema | None]:
+    for step in run.plan.steps:
+        if isinstance(step, RecordStep):
+            step.prepare(loop)
     scan = Scan(
         [step for step in run.plan.steps if isinstance(step, RecordStep) or step.reads() or step.adds()],
         [column for step in corpus_steps for column in step.scan_columns(sources, loop)],

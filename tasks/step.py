@@ -110,6 +110,9 @@ class RecordStep(Step):
         """What it may change. With "any field", it is given every column of a table."""
         return "nothing"
 
+    def prepare(self, context: "RunContext") -> None:
+        """The driver calls this before the scan, so that the step can run a stage of its own."""
+
     def load(self) -> dict[str, int]:
         """Load its models on a worker. Returns counts for the manifest that do not add up over records."""
         return {}
@@ -144,7 +147,7 @@ class TextEditStep(RecordStep):
 
 
 class RunContext(Protocol):
-    """What the driver offers a corpus step."""
+    """What the driver offers a step."""
 
     budget: "Budget"
     output: "Output"

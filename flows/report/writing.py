@@ -77,7 +77,7 @@ def write_report(
         history=history,
         worst=sorted(manifest.sources, key=lambda s: s.counts.kept / s.counts.read if s.counts.read else 1),
         steps_yaml=yaml.safe_dump(manifest.recipe["steps"], default_flow_style=None, sort_keys=False),
-        relative=lambda text: text.removeprefix(folder and f"{folder}/")[:500],
+        relative=lambda text, most=500: text.removeprefix(folder and f"{folder}/")[:most],
     )
     # Applying this to the whole page means that no value in the template can be missed.
     run.output.stage_report(printable(page.replace("\r\n", "\n")))
