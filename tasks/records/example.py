@@ -1,12 +1,15 @@
 """An example for fine-tuning or evaluation, in one shape whatever layout its source gave it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ...infra.formats.json import codec as json_codec
+from .values import canonical, parsed, words_in
 
 Part = Literal["all", "prompt", "response"]
+
+# These keys of a turn say nothing to a model.
+_BOOKKEEPING = frozenset({"id", "tool_call_id", "type", "status", "index", "timestamp", "created_at"})
 
 
 class Attachment(NamedTuple):
@@ -20,7 +23,7 @@ class ToolCall(NamedTuple):
     id: str | None = None
 
     def words(self) -> str:
-        return "\n".join([self.name, *_words_in(self.arguments)])
+        return "\n".join([self.name, *words_in(self.arguments)])
 
 
 @dataclass(slots=True)
@@ -41,7 +44,10 @@ class Turn:
 
     def words(self) -> str:
         """All that it says: reasoning, text and tool calls, without labels or JSON escapes."""
-        return "\n".join(filter(None, [self.reasoning, self.text, *(c.words() for c in self.tool_calls)]))
+        text = self.text
+        if self.role == "tool" and "\\" in text:
+            text = "\n".join(words_in(parsed(text)))
+        return "\n".join(filter(None, [self.reasoning, text, *(c.words() for c in self.tool_calls)]))
 
 
 @dataclass(slots=True)
@@ -53,6 +59,7 @@ class Example:
     rejected: list[Turn] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)  # Those beside the turns, as in `images`.
     is_chat: bool = True  # False if the source has no turns, but fields such as `instruction` and `output`.
+    system_role: str = "system"  # It is "developer" if the source calls the system prompt that.
 
     def turns_of(self, part: Part) -> list[Turn]:
         """The response is the assistant's turns and the rejected ones. System turns are in neither part."""
@@ -72,15 +79,74 @@ class Example:
 
     def identity(self, part: Part) -> str:
         """Equal for examples that say the same in this part, however they were stored. Empty if it is."""
-        raise NotImplementedError
+        if part == "all":
+            setup = [self.system and [self.system_role, self.system], _tools_identity(self.tools)]
+            said = [
+                *setup,
+                self.context,
+                self.attachments,
+                _identities(self.turns),
+                _identities(self.rejected),
+            ]
+        elif part == "prompt":
+            turns = _identities(self.turns)
+            said = [self.context, self.attachments, [t for t in turns if t[0] not in ("assistant", "system")]]
+        else:
+            turns = _identities(self.turns)
+            said = [[turn for turn in turns if turn[0] == "assistant"], _identities(self.rejected)]
+        if part != "all" and not (self.words(part) or self.attachments_of(part)):
+            return ""
+        # It is JSON, so that no boundary is in doubt.
+        return json_codec.encode(said) if any(said) else ""
+
+    def body(self) -> str:
+        """All the words, without system prompts and tools."""
+        lines = [self.context] if self.context else []
+        for turn in self.turns + self.rejected:
+            if turn.role != "system":
+                if turn.reasoning:
+                    lines.append(turn.reasoning)
+                lines += [piece for piece in turn.content if type(piece) is str]
+                for call in turn.tool_calls:
+                    lines += [*words_in(call.arguments), call.name]
+        return "\n".join(lines)
 
 
-def _words_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key in sorted(value):
-            yield from _words_in(value[key])
-    elif isinstance(value, list):
-        for item in value:
-            yield from _words_in(item)
-    elif value is not None:
-        yield value if isinstance(value, str) else json_codec.encode(value)
+def _identities(turns: list[Turn]) -> list[list[Any]]:
+    """The ids of calls are arbitrary. They matter only where results come out of order."""
+    found: list[list[Any]] = []
+    waiting: list[ToolCall] = []
+    for turn in turns:
+        if not (turn.reasoning or turn.tool_calls or turn.extra or waiting):
+            found.append([turn.role, turn.content])
+            continue
+        details = {key: value for key, value in turn.extra.items() if key not in _BOOKKEEPING}
+        if turn.role == "tool" and waiting:
+            id = turn.extra.get("tool_call_id")
+            place = next((n for n, call in enumerate(waiting) if id and call.id == id), 0)
+            if details.get("name") == waiting.pop(place).name:
+                del details["name"]
+            if place:
+                details["tool_call_id"] = place
+        else:
+            waiting = list(turn.tool_calls)
+        calls = [[call.name, canonical(call.arguments, keep_nulls=True)] for call in turn.tool_calls]
+        more = [turn.reasoning, calls, canonical(details)]
+        found.append([turn.role, turn.content, *more] if any(more) else [turn.role, turn.content])
+    return found
+
+
+def _tools_identity(tools: Any) -> Any:
+    """Vendors wrap the same description of a function in different ways."""
+    if not isinstance(tools, list):
+        return canonical(tools)
+    found = []
+    for tool in canonical(tools):
+        if isinstance(tool, dict):
+            tool = dict(tool["function"]) if isinstance(tool.get("function"), dict) else tool
+            if tool.get("type") == "function":
+                del tool["type"]
+            if "input_schema" in tool and "parameters" not in tool:
+                tool["parameters"] = tool.pop("input_schema")
+        found.append(canonical(tool))
+    return found

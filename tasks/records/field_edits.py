@@ -10,8 +10,8 @@ import pyarrow as pa
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.tables import dictionaries
 from ...infra.formats.tables import values as columns
-from .chats import canonical
 from .record import Edits
+from .values import canonical
 
 # It matches a whole string, a bracket or a comma.
 JSON_TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{},]', re.DOTALL)

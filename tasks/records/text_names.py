@@ -5,7 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...infra.formats.field_names import ANSWERS, ASKS, CHATS, DETAILS, PLAIN, PREFERENCES, SETUP
+from ...infra.formats.field_names import (
+    ANSWERS,
+    ASKS,
+    ATTACHMENTS,
+    CHATS,
+    DETAILS,
+    PLAIN,
+    PREFERENCES,
+    RARE_ANSWERS,
+    REASONING,
+    SETUP,
+)
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
 
@@ -57,7 +68,7 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
     common = [choice for choice in common if [name.lower() for name in choice[0]] == ["text"]] or common
     if any(role_of(names[0]) == "chat" for names, _ in common):
         # Chat data sets often repeat their first turns as `prompt` and the like.
-        common = [choice for choice in common if len(choice[0]) == 1]
+        common = [choice for choice in common if role_of(choice[0][0]) == "chat"]
     if len(common) == 1:
         return common[0]
     candidates = " or in ".join(" + ".join(names) for names, _ in common)
@@ -86,8 +97,12 @@ def _candidates(sample: Sample, counts: Counter[str]) -> Iterator[Choice]:
 
     for name in among(("text", *PLAIN, *CHATS)):
         if counts[name]:
-            yield (name,), _in_source_case(sample, SETUP) if _is_chat(sample, name) else ()
-    details, answers = among(DETAILS), among((*ANSWERS, *PREFERENCES))
+            sides = among(PREFERENCES) if _is_chat(sample, name) else []
+            yield (
+                (name, *sides),
+                _in_source_case(sample, (*SETUP, *ATTACHMENTS)) if _is_chat(sample, name) else (),
+            )
+    details, answers = among((*DETAILS, *REASONING)), among((*ANSWERS, *PREFERENCES)) or among(RARE_ANSWERS)
     # Where both occur, `prompt` only repeats `instruction` and `input`, so `instruction` wins.
     asks = [[name] for name in among(["instruction"]) or among(ASKS) if counts[name]]
     if answers and (asks or details or len(answers) > 1):

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...infra.errors import InputError
+from ...infra.formats.field_names import CHATS, reading_order
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.rejection import Rejection, excerpt
-from . import chats
 from .example import Example
-from .fields import Path, Slot, columns_of, keys_to, locate, value_at
-from .text_names import CHATS, SETUP, choose, reading_order, role_of
+from .fields import Path, columns_of, keys_to, locate, value_at
+from .layouts import meanings_of, read_example
+from .text_names import choose
+from .turns import has_roles
+from .values import decoded, from_cell, is_filled
 
 
 @dataclass(slots=True)
@@ -54,22 +57,29 @@ class TextFields:
         # A record's text must not depend on which of its fields the sample happened to show.
         return sorted((*self.names, *self.optional), key=reading_order) if self.optional else self.names
 
+    @functools.cached_property
+    def _meanings(self) -> dict[str, str]:
+        return meanings_of(self._paths, self.names)
+
     def values(self, record: dict[str, Any]) -> dict[str, Any]:
         """The fields that the record fills, in reading order."""
         return {name: value for name in self._paths if (value := _read(record, name)) not in (None, "", [])}
 
-    def extract(self, record: dict[str, Any]) -> Text | Rejection:
+    def extract(self, record: dict[str, Any], verbatim: bool = False) -> Text | Rejection:
+        """For `verbatim`, see `read_example`."""
         if self.only and type(text := record.get(self.only)) is str:
             return Text(text, text)
-        values = {name: _read(record, name) for name in self._paths}
-        if not any(isinstance(values[name], str | list) for name in self.names):
+        values = {name: _read(record, name) for name in self._paths if name in record or "." in name}
+        given = [values.get(name) for name in self.names]
+        if not any(isinstance(value, str | list) or has_roles(value) for value in given):
             return self._rejection(record)
-        filled = {name: value for name, value in values.items() if value not in (None, "", [])}
-        text = values[self.names[0]]
-        if len(self.names) == 1 and isinstance(text, str) and filled.keys() <= set(self.names):
+        filled = {name: value for name, value in values.items() if is_filled(value)}
+        if len(given) == 1 and isinstance(text := given[0], str) and filled.keys() <= set(self.names):
             return Text(text, text)
         try:
-            return _compose(filled)
+            example, body = read_example(filled, self._meanings, verbatim)
+            # The first character keeps this apart from a plain text that happens to spell the same JSON.
+            return Text("\x00" + example.identity("all"), body, example)
         except RecursionError:
             return Rejection("nested too deeply to compare", "")
 
@@ -116,41 +126,11 @@ def _rewrite(holder: Any, key: str | int, path: Path, edit: Callable[[str], str]
     return changed
 
 
-def decoded(value: Any) -> Any:
-    """Bytes as text if they are UTF-8, since some Parquet writers store text as binary."""
-    try:
-        return value.decode() if isinstance(value, bytes) else value
-    except UnicodeDecodeError:
-        return value
-
-
 def _read(record: dict[str, Any], name: str) -> Any:
     value = decoded(value_at(record, name) if "." in name else record.get(name))
     if isinstance(value, str) and name.lower() in (*CHATS, "tools", "functions"):
-        return value if (chat := chats.from_cell(value)) is None else chat
+        return from_cell(value)
     return value
-
-
-def _compose(values: dict[str, Any]) -> Text:
-    """The text of a chat or of several fields. Its `whole` is JSON, so that no boundary is in doubt."""
-    setup: list[Any] = []
-    identities: list[Any] = []
-    spoken: list[Slot] = []
-    for name, value in values.items():
-        role = role_of(name)
-        if name.lower() in SETUP:
-            setup.append([role, chats.canonical(value), {}])
-        elif isinstance(value, list):
-            turns = chats.turns(value)
-            said = [turn.identity for turn in turns]
-            identities += said if role == "chat" else [[role, said]]
-            spoken += [slot for turn in turns if not turn.is_setup for slot in turn.slots]
-        else:
-            identities.append([role, chats.canonical(value)])
-            spoken += chats.slots(values, name)
-    body = "\n".join(str(chats.canonical(holder[key])) for holder, key in spoken)
-    # The first character keeps this apart from a plain text that happens to spell the same JSON.
-    return Text("\x00" + json_codec.encode(setup + identities), body)
 
 
 def find_fields(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> TextFields:

@@ -13,7 +13,7 @@ from ....infra.errors import InputError
 from ....infra.options import ONE_OR_MANY, Location
 from ....infra.shards import Json, cache_key
 from ...records.record import Record, Removal
-from ...records.texts import decoded
+from ...records.values import decoded
 from ...step import REWRITTEN, BatchContext, RecordStep, Tally
 from . import loading
 from .pacing import Pacer

@@ -192,7 +192,7 @@ def test_roles_bounds_prompts_tools_and_media_tell_chats_apart():
 def test_tool_calls_are_part_of_the_body():
     assert text_of(chat(calling(url="a.org", days=3), turn("tool", "rain"))).body == "3\na.org\nweather\nrain"
     turns = [{"from": "function_call", "value": '{"name": "f"}'}, {"from": "observation", "value": "rain"}]
-    assert text_of({"conversations": turns, "tools": "[...]"}).body == '{"name": "f"}\nrain'
+    assert text_of({"conversations": turns, "tools": "[...]"}).body == "f\nrain"
 
 
 def test_one_chat_is_the_same_however_it_is_stored():

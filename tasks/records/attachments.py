@@ -1,0 +1,89 @@
+"""Images, sounds and files, inside a turn or in a field beside the turns."""
+
+import base64
+import hashlib
+from typing import Any
+
+from ...infra.formats.field_names import ATTACHMENTS
+from ...infra.formats.json import codec as json_codec
+from .example import Attachment
+from .values import canonical, decoded, from_cell, is_filled
+
+# The `type` of a part, or the key of a part that has no type.
+_KINDS = {
+    **ATTACHMENTS,
+    **{f"input_{kind}": kind for kind in ("image", "audio", "video", "file")},
+    "image_file": "image",
+    "output_audio": "audio",
+    **dict.fromkeys(("file", "document", "inline_data", "inlineData", "file_data", "fileData"), "file"),
+}
+_DATA_KEYS = ("bytes", "data", "base64", "file_data")
+_ADDRESS_KEYS = ("url", "uri", "file_uri", "fileUri", "path", "file_id")
+_SOURCE_KEYS = (*_DATA_KEYS, *_ADDRESS_KEYS, *_KINDS, "source", "value")
+_CAPTION_KEYS = ("text", "caption", "transcript", "title", "context")
+_LONGEST_ADDRESS = 2000
+
+
+def kind_of_part(part: dict[str, Any]) -> str | None:
+    """The kind of attachment that this part of a turn is, if it is one."""
+    if (label := decoded(part.get("type"))) is None:
+        return next((_KINDS[key] for key in part if key in _KINDS and is_filled(part[key])), None)
+    if label == "document" and document_text(part):
+        return None
+    return _KINDS.get(label) if isinstance(label, str) else None
+
+
+def document_text(part: dict[str, Any]) -> Any:
+    """The words of a document block that holds text rather than a file."""
+    source = part.get("source")
+    if isinstance(source, dict) and decoded(source.get("type")) in ("text", "content"):
+        return source.get("data") or source.get("content")
+    return None
+
+
+def captions(part: dict[str, Any]) -> list[str]:
+    """The keys of an attachment that hold words."""
+    return [key for key in _CAPTION_KEYS if part.get(key) and isinstance(part[key], str | bytes)]
+
+
+def from_part(part: dict[str, Any], kind: str) -> Attachment:
+    for holder in filter(lambda value: isinstance(value, dict), (part, *part.values())):
+        family = str(holder.get("mime_type") or holder.get("mimeType")).partition("/")[0]
+        if family in ("image", "audio", "video"):
+            kind = family
+    rest = {key: value for key, value in part.items() if key != "type" and key not in _CAPTION_KEYS}
+    return Attachment(kind, _source(rest))
+
+
+def from_field(name: str, value: Any) -> list[Attachment]:
+    value = from_cell(value) if isinstance(value, str) else value
+    is_several = isinstance(value, list) and not any(isinstance(item, int | float) for item in value[:1])
+    sources = map(_source, value if is_several else [value])
+    return [Attachment(ATTACHMENTS[name], source) for source in sources if source]
+
+
+def _source(value: Any) -> str:
+    """The bytes decide where there are any, since tables often give every picture the same file name."""
+    if isinstance(value, dict):
+        # Samples of a sound, with a path beside them, are told apart by the samples.
+        key = next((key for key in ("array", *_SOURCE_KEYS) if is_filled(value.get(key))), None)
+        if key in _DATA_KEYS and isinstance(value[key], str | bytes):
+            return _digest(value[key])
+        if key:
+            return _source(value[key])
+    if isinstance(text := decoded(value), str):
+        is_address = len(text) <= _LONGEST_ADDRESS and text.isprintable() and not text.startswith("data:")
+        return text if is_address else _digest(value)
+    if isinstance(value, bytes):
+        return _digest(value)
+    return _digest(json_codec.encode(value).encode()) if is_filled(value := canonical(value)) else ""
+
+
+def _digest(data: str | bytes) -> str:
+    """Base64 text has the digest of the bytes that it spells."""
+    if isinstance(data, str):
+        try:
+            data = base64.b64decode(data.rpartition(";base64,")[2], validate=True)
+        except ValueError:
+            data = str(data).encode(errors="surrogatepass")
+    return "sha256:" + hashlib.sha256(data).hexdigest()

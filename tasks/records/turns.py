@@ -1,0 +1,291 @@
+"""Reading the turns of a chat, in the shapes that vendors and data sets give them."""
+
+import json
+import re
+from typing import Any
+
+from ...infra.formats.field_names import ANSWERS, ASKS, ATTACHMENTS
+from . import attachments
+from .example import Attachment, ToolCall, Turn
+from .values import decoded, is_filled, parsed, unpadded, words_in
+
+ROLE_KEYS = ("role", "from", "speaker", "author")
+_CONTENT_KEYS = ("content", "value", "text", "parts", "message", "utterance")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+CALL_KEYS = ("tool_calls", "function_call", "function_calls", "tool_call")
+ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
+_CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
+# These hold a vendor's sealed data, which has no words and must stay as it is.
+SEALED_KEYS = ("signature", "thoughtSignature", "thought_signature", "encrypted_content")
+_WORDLESS_KEYS = frozenset({"type", "index", "status", "cache_control", *_CALL_ID_KEYS, *SEALED_KEYS})
+
+_SAME_ROLE = {
+    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "model", "bot", "chatbot", "chatgpt", "ai"), "assistant"),
+    **dict.fromkeys(("tool", "observation", "function", "ipython", "environment"), "tool"),
+    **dict.fromkeys(("tool_response", "tool_result", "function_response", "function-response"), "tool"),
+    **dict.fromkeys(("function_call", "function-call", "tool_call", "tool_calls"), "call"),
+    **dict.fromkeys(("tools", "available_tools"), "tools"),
+}
+# The `type` of a part, or the key of a part that has no type.
+_PART_KINDS = {
+    **dict.fromkeys(("text", "input_text", "output_text", "refusal"), "text"),
+    **dict.fromkeys(("reasoning", "thinking", "reasoning_content", "redacted_thinking"), "reasoning"),
+    **dict.fromkeys(("tool_use", "server_tool_use", "toolUse", "tool_call", "tool-call"), "call"),
+    **dict.fromkeys(("function_call", "functionCall", "custom_tool_call"), "call"),
+    **dict.fromkeys(("tool_result", "toolResult", "tool-result", "tool_response"), "result"),
+    **dict.fromkeys(("function_response", "functionResponse"), "result"),
+    **dict.fromkeys(("function_call_output", "custom_tool_call_output"), "result"),
+}
+# Some chats hold a request and its answer in one object, under names like these.
+_PAIR_ROLES = {
+    "system": "system",
+    **dict.fromkeys(("user", "human", *ASKS, "input"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "bot", *ANSWERS), "assistant"),
+}
+_SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
+
+
+def role_named(given: Any) -> str:
+    """Beside the roles of a `Turn`, this may be "call" or "tools" for turns that hold nothing else."""
+    if type(given) is str and given in _SAME_ROLE:
+        return _SAME_ROLE[given]
+    if isinstance(given, dict):
+        given = given.get("role")
+    role = "" if given is None else str(decoded(given)).strip().lower()
+    return _SAME_ROLE.get(role, role)
+
+
+def kind_of_part(part: dict[str, Any]) -> str | None:
+    """One of "text", "reasoning", "call" and "result", or None."""
+    if (label := decoded(part.get("type"))) is None:
+        label = next((key for key in part if key in _PART_KINDS and part[key] is not None), None)
+    return _PART_KINDS.get(label) if isinstance(label, str) else None
+
+
+def has_roles(value: Any) -> bool:
+    """Whether it is a turn, or a list of turns, that says who speaks."""
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict) and (_first_key(item, ROLE_KEYS) or _pair_keys(item)):
+            return True
+    return False
+
+
+def read_turns(chat: Any, verbatim: bool = False) -> list[Turn]:
+    """Turns that name no speaker take turns, and the user begins. For `verbatim`, see `read_example`."""
+    turns: list[Turn] = []
+    is_open = False  # Whether the last turn may go on in the next item, as in OpenAI's Responses format.
+    for message in chat if isinstance(chat, list) else _as_list(chat):
+        if type(message) is dict and len(message) == 2 and not is_open:
+            # Nearly every turn is a role and a string, and needs none of the care below.
+            role_key, key = message
+            if key in ROLE_KEYS:
+                role_key, key = key, role_key
+            role = role_named(message[role_key]) if role_key in ROLE_KEYS and key in _CONTENT_KEYS else ""
+            if role and role != "call" and type(text := message[key]) is str:
+                turns.append(Turn(role, [text] if text else [], "", [], {}))
+                continue
+        message = message if verbatim else unpadded(message)
+        kind = _kind_of_item(message)
+        new = _read_part_list([message], Turn("assistant", [])) if kind else _read_message(message)
+        if new and turns and new[0].role == turns[-1].role == "assistant" and (is_open or kind == "call"):
+            _extend(turns[-1], new.pop(0))
+        is_open = kind == "reasoning"
+        turns += new
+    if not any(turn.role for turn in turns):
+        for n, turn in enumerate(turns):
+            turn.role = "assistant" if n % 2 else "user"
+    return turns
+
+
+def read_content(role: str, content: Any) -> list[Turn]:
+    """One turn, unless the content holds results of tools, which are turns of their own."""
+    return _read_part_list(content if isinstance(content, list) else [content], Turn(role, []))
+
+
+def read_transcript(text: Any) -> list[Turn]:
+    """The turns of a text such as "Human: … Assistant: …". Any other value has none."""
+    if not (isinstance(text, str) and (start := _SPEAKER.match(text)) and start[1] == "Human"):
+        return []
+    pieces = _SPEAKER.split(text)[1:]
+    pairs = zip(pieces[::2], pieces[1::2], strict=True)
+    return [Turn(role_named(speaker), [said] if said else []) for speaker, said in pairs]
+
+
+def _as_list(chat: Any) -> list[Any]:
+    """One turn alone, or a chat as `datasets` may store it: a list of roles beside a list of texts."""
+    if isinstance(chat, dict) and (key := _first_key(chat, ROLE_KEYS)) and isinstance(chat[key], list):
+        columns = {name: column for name, column in chat.items() if column is not None}
+        if all(isinstance(column, list) and len(column) == len(chat[key]) for column in columns.values()):
+            return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return [chat]
+
+
+def _first_key(holder: dict[str, Any], keys: tuple[str, ...]) -> str | None:
+    return next((key for key in keys if is_filled(holder.get(key))), None)
+
+
+def _first(holder: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    return holder[key] if (key := _first_key(holder, keys)) else None
+
+
+def _kind_of_item(message: Any) -> str | None:
+    if not (isinstance(message, dict) and message.get("type")) or _first_key(message, ROLE_KEYS):
+        return None
+    return kind if (kind := kind_of_part(message)) != "text" else None
+
+
+def _extend(turn: Turn, more: Turn) -> None:
+    turn.content += more.content
+    turn.tool_calls += more.tool_calls
+    turn.extra |= more.extra
+    _add_reasoning(turn, more.reasoning)
+
+
+def _add_reasoning(turn: Turn, text: str) -> None:
+    if text != turn.reasoning:  # Some servers give the same reasoning under two names.
+        turn.reasoning = "\n".join(filter(None, [turn.reasoning, text]))
+
+
+def _pair_keys(message: dict[str, Any]) -> list[str]:
+    keys = [key for key in _PAIR_ROLES if is_filled(message.get(key))]
+    return keys if {"user", "assistant"} <= {_PAIR_ROLES[key] for key in keys} else []
+
+
+def _read_message(message: Any) -> list[Turn]:
+    if isinstance(message, list):
+        return read_turns(message, verbatim=True)
+    if not isinstance(message, dict):
+        return [] if message is None else read_content("", message)
+    rest = {key: value for key, value in message.items() if is_filled(value)}
+    role_key = _first_key(rest, ROLE_KEYS)
+    if not role_key and (keys := _pair_keys(rest)):
+        turns = [turn for key in keys for turn in read_content(_PAIR_ROLES[key], rest.pop(key))]
+        turns[-1].extra |= rest
+        return turns
+    role = role_named(rest.pop(role_key)) if role_key else ""
+    if not role and rest.get("type") in ("human", "ai", "system", "tool"):  # This is how LangChain says it.
+        role = role_named(rest.pop("type"))
+    turn = Turn("assistant" if role == "call" else role, [], extra=rest)
+    is_known = any(key in rest for key in (*_CONTENT_KEYS, *_REASONING_KEYS, *CALL_KEYS))
+    if not is_known and message.get("content") != "":
+        # A turn of an unknown shape is read whole: ignoring it would make different chats look alike.
+        turn.content += _words({key: rest[key] for key in rest if key not in ATTACHMENTS and key != "name"})
+    for key in _REASONING_KEYS:
+        if isinstance(rest.get(key), str | list | dict):
+            _add_reasoning(turn, "\n".join(_words(rest.pop(key))))
+    for key in [key for key in ATTACHMENTS if key in rest]:
+        turn.content += attachments.from_field(key, rest.pop(key))
+    calls = [rest.pop(key) for key in CALL_KEYS if key in rest]
+    content = rest.pop(key) if (key := _first_key(rest, _CONTENT_KEYS)) else None
+    if role == "call":
+        calls, content = [content, *calls], None
+    elif role in ("tool", "tools") and _is_data(content):
+        content = _as_json(content)
+    turns = _read_part_list(content if isinstance(content, list) else [content], turn)
+    for given in calls:
+        _add_calls(turns[-1], given)
+    return turns
+
+
+def _read_part_list(parts: list[Any], turn: Turn) -> list[Turn]:
+    results: list[Turn] = []
+    for part in parts:
+        if not isinstance(part, dict):
+            turn.content += _words(part)
+        elif media := attachments.kind_of_part(part):
+            turn.content += [attachments.from_part(part, media), *map(part.get, attachments.captions(part))]
+        elif (kind := kind_of_part(part)) == "call":
+            _add_calls(turn, part)
+        elif kind == "result":
+            results.append(_read_result(part))
+        elif kind == "reasoning" or part.get("thought") is True:
+            if part.get("type") != "redacted_thinking":
+                _add_reasoning(turn, "\n".join(_words(part | {"thought": None})))
+        elif text := attachments.document_text(part):
+            turn.content += _words([*map(part.get, attachments.captions(part)), text])
+        elif kind == "text" and (key := _first_key(part, ("text", "value", "content", "refusal"))):
+            turn.content += _words(part[key])
+        else:
+            turn.content += _words(part)
+    if not results:
+        return [turn]
+    if not (turn.content or turn.reasoning or turn.tool_calls):
+        results[0].extra = turn.extra | results[0].extra
+        return results
+    return [turn, *results] if turn.role == "assistant" else [*results, turn]
+
+
+def _words(value: Any) -> list[str]:
+    """The text in a value, without the labels of its parts."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value) if key not in _WORDLESS_KEYS]
+    if isinstance(value, list):
+        return [text for item in value for text in _words(item)]
+    return list(filter(None, words_in(value)))
+
+
+def _unwrapped(part: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Vendors put a call or a result under a key of its own, and its id inside or beside that."""
+    keys = (key for key in part if key == "function" or _PART_KINDS.get(key) == kind)
+    return part | next((part[key] for key in keys if isinstance(part[key], dict)), {})
+
+
+def _add_calls(turn: Turn, given: Any) -> None:
+    """What is no call after all, such as broken JSON, is kept as text."""
+    if (calls := _calls(given)) is None:
+        turn.content += _words(given)
+    else:
+        turn.tool_calls += calls
+
+
+def _calls(given: Any) -> list[ToolCall] | None:
+    if isinstance(call := parsed(given), str):
+        call = parsed("[" + ",".join(filter(str.strip, call.split("\n"))) + "]")  # One call on each line.
+    if isinstance(call, list):
+        found = [None if isinstance(parsed(item), str) else _calls(item) for item in call]
+        return None if None in found else [call for calls in found for call in calls or ()]
+    if not isinstance(call, dict):
+        return None
+    call = _unwrapped(call, "call")
+    if not isinstance(name := _first(call, ("name", "toolName")), str):
+        inner = _first(call, (*_CONTENT_KEYS, *CALL_KEYS))
+        return None if inner is None else _calls(inner)
+    if (arguments := _first(call, ARGUMENT_KEYS)) is None:
+        known = {"name", "toolName", "function", *ARGUMENT_KEYS, *_WORDLESS_KEYS, *_PART_KINDS}
+        arguments = {key: value for key, value in call.items() if key not in known and value is not None}
+    id = _first(call, _CALL_ID_KEYS)
+    return [ToolCall(name, parsed(arguments), None if id is None else str(id))]
+
+
+def _read_result(part: dict[str, Any]) -> Turn:
+    result = _unwrapped(part, "result")
+    extra = {"tool_call_id": _first(result, _CALL_ID_KEYS)}
+    extra |= {key: result.get(key) for key in ("name", "is_error")}
+    content = _first(result, ("output", "response", "result", *_CONTENT_KEYS))
+    if content is None:
+        content = _words({key: result[key] for key in result if key not in extra and key not in _PART_KINDS})
+    elif _is_data(content):
+        content = _as_json(content)
+    turns = read_content("tool", content)
+    pieces: list[str | Attachment] = [piece for turn in turns for piece in turn.content]
+    return Turn("tool", pieces, extra={key: value for key, value in extra.items() if value})
+
+
+def _is_data(content: Any) -> bool:
+    """Whether a tool gave an object or a list of values, rather than text or parts."""
+    if not isinstance(content, list):
+        return isinstance(content, dict)
+    return not all(isinstance(part, str) or _is_part(part) for part in content)
+
+
+def _is_part(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    is_labelled = value.get("type") is not None or sum(item is not None for item in value.values()) == 1
+    return is_labelled and bool(kind_of_part(value) or attachments.kind_of_part(value))
+
+
+def _as_json(value: Any) -> str:
+    """As chat templates spell a value."""
+    return json.dumps(value, ensure_ascii=False, default=str)
