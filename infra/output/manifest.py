@@ -63,6 +63,15 @@ class TokenizerEntry(BaseModel):
     tokens: int = 0
     forced_cuts: int = 0  # Cuts in long texts that may have changed the ids, as no safe place was found.
     refused_chats: int = 0  # Chats that the template refused, which were tokenized as plain text.
+    incomplete_chats: int = 0  # Chats of which a part is not in the tokens. The next five count those parts.
+    missing_turns: int = 0
+    missing_calls: int = 0
+    missing_tool_lists: int = 0
+    missing_reasoning: int = 0
+    missing_attachments: int = 0
+    preference_pairs: int = 0  # Records of which only the chosen answer was tokenized.
+    joined_examples: int = 0  # Examples that are not chats, whose fields were joined as plain text.
+    spelled_special_tokens: int = 0  # Records that spell out a special token, which was encoded as text.
 
 
 class RunEntry(BaseModel):
