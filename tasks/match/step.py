@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ...infra.shards import Json, cache_key
 from ..step import CorpusStep, Needs, RunContext, ScanColumn
+from .parts import PartOption, warn_of_plain_text
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,15 +32,18 @@ class MatchStep(CorpusStep):
     lanes: ClassVar[int]
     reason: ClassVar[str]
 
+    part: PartOption = "all"
+
     @abstractmethod
     def signatures(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
-        """A row of 16-bit lanes for each text, whatever the step's options. A row of zeros never matches."""
+        """A row of 16-bit lanes for each text. A row of zeros never matches."""
 
     @abstractmethod
     def banding(self) -> Banding: ...
 
-    def signature_version(self) -> Json:
-        return None
+    def signature_data(self) -> Json:
+        """All that the signatures depend on. Options that are left out can change without a new scan."""
+        return self.part
 
     def needs(self) -> Needs:
         # A lane takes 2 bytes, and a band's entry 16.
@@ -51,11 +55,9 @@ class MatchStep(CorpusStep):
         return {"grouping": agrees_with_cpu(device)}
 
     def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
-        return [
-            ScanColumn(
-                self.name, ("<u2", (self.lanes,)), self.signature_version(), from_texts=self.signatures
-            )
-        ]
+        warn_of_plain_text(self.name, self.part, sources, context)
+        row = "<u2", (self.lanes,)
+        return [ScanColumn(self.name, row, self.signature_data(), from_texts=self.signatures)]
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
         from .settle import Match, find_duplicates

@@ -15,7 +15,7 @@ from ...infra.shards import Extent, Job, Span, SpanResult, Stage, T, cache_key
 from ..records.texts import TextFields, find_fields
 
 # Raise this when any stage would compute or store something else for the same input, to void users' caches.
-ALGORITHM = 2
+ALGORITHM = 3
 
 
 @dataclass(frozen=True)

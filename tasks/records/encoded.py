@@ -1,31 +1,54 @@
 """A batch of texts in UTF-8, made once for all the steps that hash them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
+from .example import Example, Part
 from .texts import Text
 
 
 @dataclass(frozen=True)
 class Encoded:
-    data: np.ndarray  # Each `Text.body`, back to back.
+    data: np.ndarray  # The texts, back to back. That of an example is empty.
     offsets: np.ndarray
-    differing: dict[int, bytes] = field(default_factory=dict)  # Each `Text.whole` that is not its body.
+    # These are the records that are more than one string, by their places in the batch.
+    composed: dict[int, Text] = field(default_factory=dict)
 
     @classmethod
     def of(cls, texts: Sequence[Text]) -> "Encoded":
-        bodies = [text.body.encode("utf-8", "surrogatepass") for text in texts]
-        differing = {
-            n: text.whole.encode("utf-8", "surrogatepass")
-            for n, text in enumerate(texts)
-            if text.whole is not text.body
-        }
-        return cls(np.frombuffer(b"".join(bodies), np.uint8), np.cumsum([0, *map(len, bodies)]), differing)
+        data, offsets = pack("" if text.example else text.body for text in texts)
+        return cls(data, offsets, {n: text for n, text in enumerate(texts) if not text.is_plain})
 
-    def wholes(self) -> Iterator[bytes | memoryview]:
+    def examples(self) -> dict[int, Example]:
+        return {n: text.example for n, text in self.composed.items() if text.example}
+
+    def identities(self, part: Part) -> Iterator[bytes | memoryview | None]:
+        """For each record, bytes that are equal when that part is. None if an example has no such part."""
         view = self.data.data
         for n, (start, stop) in enumerate(itertools.pairwise(self.offsets.tolist())):
-            yield self.differing.get(n, view[start:stop])
+            if not (text := self.composed.get(n)):
+                yield view[start:stop]
+            elif text.example and part != "all":
+                yield _encode(text.example.identity(part)) or None
+            else:
+                yield _encode(text.whole)
+
+
+def pack(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The `data` and `offsets` that the kernels take."""
+    encoded = list(map(_encode, texts))
+    return np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)])
+
+
+def hash_attachments(example: Example | None, part: Part) -> int:
+    """Zero if there are none."""
+    attachments = example.attachments_of(part) if example else []
+    return xxh3_64_intdigest(ascii(list(map(tuple, attachments))).encode()) if attachments else 0
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")

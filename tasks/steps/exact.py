@@ -16,13 +16,20 @@ class Exact(MatchStep):
     name = "exact"
     finds_duplicates = "identical"
     reason = "identical text"
+    caller_options = ("part",)
     lanes = 8  # Together they are a 128-bit hash.
 
     def signatures(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
         import numpy as np
         from xxhash import xxh3_128_digest
 
-        hashes = b"".join(map(xxh3_128_digest, texts.wholes()))
+        nothing = bytes(2 * self.lanes)
+        hashes = b"".join(
+            [
+                nothing if identity is None else xxh3_128_digest(identity)
+                for identity in texts.identities(self.part)
+            ]
+        )
         return np.frombuffer(hashes, np.uint16).reshape(-1, self.lanes)
 
     def banding(self) -> Banding:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from ...infra.shards import Json
 from ..match.step import Banding, MatchStep
 
 if TYPE_CHECKING:
@@ -24,20 +25,30 @@ class Fuzzy(MatchStep):
     finds_duplicates = "similar"
     reason = "near duplicate"
     lanes = 256
-    caller_options = ("threshold",)
+    caller_options = ("threshold", "part", "symbols")
 
     threshold: float = Field(0.8, ge=0.2, le=1, description="The Jaccard similarity that makes a duplicate.")
+    symbols: bool = Field(False, description="Count symbols as words in plain text too, as code needs.")
 
-    def signature_version(self) -> str:
+    def signature_data(self) -> Json:
         from ..kernels.dedup import minhash
 
-        return str(minhash.VERSION)
+        return [minhash.VERSION, self.part, self.symbols]
 
     def signatures(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
-        from ..kernels.dedup import minhash, minhash_cuda
+        import numpy as np
+
+        from ..kernels.dedup import minhash, minhash_cuda, parts
+        from ..records.encoded import hash_attachments, pack
 
         sign = minhash_cuda.signer().sign if device == "cuda" else minhash.sign
-        return sign(texts.data, texts.offsets)
+        signatures = sign(texts.data, texts.offsets, self.symbols)
+        if examples := texts.examples():
+            prompts = pack("" if self.part == "response" else e.words("prompt") for e in examples.values())
+            responses = pack("" if self.part == "prompt" else e.words("response") for e in examples.values())
+            attachments = np.array([hash_attachments(e, self.part) for e in examples.values()], np.uint64)
+            signatures[list(examples)] = parts.sign(prompts, responses, attachments, sign)
+        return signatures
 
     def banding(self) -> Banding:
         similarity = min(self.threshold, 0.999)
@@ -48,14 +59,16 @@ class Fuzzy(MatchStep):
 
     def check_gpu(self, device: str) -> dict[str, bool]:
         from ..kernels.dedup import minhash, minhash_cuda
-        from ..records.encoded import Encoded, Text
+        from ..records.encoded import pack
 
         # In short texts of all lengths every word counts, and the last text spans many blocks.
         words = [
             f"{word}{n}" for n in range(600) for word in ["Word", "GRÖßE", "漢字", "ﬁ㌖", "हिन्दी", "𐐀, "]
         ]
-        texts = [" ".join(words[length : 2 * length]) for length in [*range(60), 1800]]
-        batch = Encoded.of([Text(text, text) for text in texts])
-        signatures, unsure = minhash_cuda.signer().attempt(batch.data, batch.offsets)
-        agrees = not unsure.any() and (signatures == minhash.sign(batch.data, batch.offsets)).all()
-        return {"MinHash": bool(agrees), **super().check_gpu(device)}
+        batch = pack(" ".join(words[length : 2 * length]) for length in [*range(60), 1800])
+
+        def agrees(symbols: bool) -> bool:
+            signatures, unsure = minhash_cuda.signer().attempt(*batch, symbols)
+            return not unsure.any() and bool((signatures == minhash.sign(*batch, symbols)).all())
+
+        return {"MinHash": agrees(symbols=False) and agrees(symbols=True), **super().check_gpu(device)}

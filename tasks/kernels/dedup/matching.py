@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from . import parts
+
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 # A link ties a record to a possible twin. `keep_first` explains the three kinds.
 SIMILAR, CROWDED, UNSEARCHED = range(3)
@@ -15,19 +17,30 @@ NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1)
 def band_keys(signatures: np.ndarray, wanted: np.ndarray, bands: int, rows: int) -> np.ndarray:
     """A 64-bit key for each band of each wanted signature: `rows` adjacent lanes, and the band's number."""
     keys = np.empty((len(wanted), bands), np.uint64)
+    values = np.empty(bands * rows, np.uint16)
     for n in range(len(wanted)):
         signature = signatures[wanted[n]]
-        for band in range(bands):
-            key = np.uint64(band + 1) * _MULTIPLIER
-            for lane in range(band * rows, (band + 1) * rows):
-                key = (key ^ np.uint64(signature[lane])) * _MULTIPLIER
-                key ^= key >> np.uint64(29)
-            keys[n, band] = key * _MULTIPLIER
+        if parts.is_example(signature):
+            _hash_bands(values, parts.band_values(signature, values), rows, keys[n])
+        else:
+            _hash_bands(signature, np.uint64(0), rows, keys[n])
     return keys
+
+
+@njit
+def _hash_bands(values: np.ndarray, seed: np.uint64, rows: int, keys: np.ndarray) -> None:
+    for band in range(len(keys)):
+        key = np.uint64(band + 1) * _MULTIPLIER + seed
+        for lane in range(band * rows, (band + 1) * rows):
+            key = (key ^ np.uint64(values[lane])) * _MULTIPLIER
+            key ^= key >> np.uint64(29)
+        keys[band] = key * _MULTIPLIER
 
 
 @njit(cache=True, nogil=True)
 def _agreeing(a: np.ndarray, b: np.ndarray) -> int:
+    if parts.is_example(a) or parts.is_example(b):
+        return parts.agreeing(a, b)
     count = np.uint16(0)
     for lane in range(len(a)):
         count = np.uint16(count + np.uint16(a[lane] == b[lane]))

@@ -34,7 +34,7 @@ _HIGHEST = 0xFFFFFFFF
 _GROUP = 8
 
 
-def sign(data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
+def sign(data: Bytes, offsets: Offsets, symbols: bool = False) -> NDArray[np.uint16]:
     """Computes each text's signature: HASHES lanes, all zero if and only if it has under MIN_WORDS words.
 
     Memory: a few MB besides the result, however long a text is.
@@ -45,9 +45,17 @@ def sign(data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
     done = 0
     # The overlap keeps the shingles that cross blocks, and shows that a continued text has MIN_WORDS words.
     # It repeats some shingles, which changes no minimum.
-    for hashes, ends in word_blocks(data, offsets, overlap=MIN_WORDS):
+    for hashes, ends in word_blocks(data, offsets, overlap=MIN_WORDS, symbols=symbols):
         _sign_block(hashes, ends, shingles, lowest, signatures[done:])
         done += len(ends)
+    return signatures
+
+
+def sign_words(hashes: Hashes, ends: Offsets) -> NDArray[np.uint16]:
+    """As `sign`, for texts that are already split into words. Each text ends at its index in `ends`."""
+    signatures = np.zeros((len(ends), HASHES), np.uint16)
+    lowest = np.full(HASHES, _HIGHEST, np.uint32)
+    _sign_block(hashes, ends, np.empty(len(hashes), np.uint32), lowest, signatures)
     return signatures
 
 

@@ -42,25 +42,29 @@ _LEAST_ROOM = 32 << 20
 
 
 class Signer:
-    """The compiled kernels and 9 MB of tables, on the current device."""
+    """The compiled kernels and 18 MB of tables, on the current device."""
 
     def __init__(self) -> None:
         import cupy
 
         self._cupy = cupy
         self._module = cupy.RawModule(code=SOURCE.read_text(), options=OPTIONS)
-        self._folds, self._expansions, self._contexts = map(cupy.asarray, characters.tables())
+        self._tables = {
+            symbols: [*map(cupy.asarray, characters.tables(symbols))] for symbols in (False, True)
+        }
         self._weights, self._multipliers = map(cupy.asarray, (minhash.WEIGHTS, minhash.MULTIPLIERS))
 
-    def sign(self, data: Bytes, offsets: Offsets) -> NDArray[np.uint16]:
+    def sign(self, data: Bytes, offsets: Offsets, symbols: bool = False) -> NDArray[np.uint16]:
         """As `minhash.sign`, in batches that take at most half of the free device memory."""
-        signatures, needs_cpu = self.attempt(data, offsets)
+        signatures, needs_cpu = self.attempt(data, offsets, symbols)
         if len(left := np.flatnonzero(needs_cpu)):
             texts = [data[offsets[text] : offsets[text + 1]] for text in left]
-            signatures[left] = minhash.sign(np.concatenate(texts), np.cumsum([0, *map(len, texts)]))
+            signatures[left] = minhash.sign(np.concatenate(texts), np.cumsum([0, *map(len, texts)]), symbols)
         return signatures
 
-    def attempt(self, data: Bytes, offsets: Offsets) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
+    def attempt(
+        self, data: Bytes, offsets: Offsets, symbols: bool = False
+    ) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
         """The device's signatures, and a mask of the texts left to the CPU, such as those too large."""
         data, offsets = checked(data, offsets)
         count = len(offsets) - 1
@@ -73,20 +77,22 @@ class Signer:
             if stop > start:
                 texts = self._cupy.asarray(data[offsets[start] : offsets[stop]])
                 signatures[start:stop], needs_cpu[start:stop] = map(
-                    self._cupy.asnumpy, self.launch(texts, offsets[start : stop + 1] - offsets[start])
+                    self._cupy.asnumpy,
+                    self.launch(texts, offsets[start : stop + 1] - offsets[start], symbols),
                 )
             start = max(stop, start + 1)
         return signatures, needs_cpu
 
-    def launch(self, data: Any, offsets: Offsets) -> tuple[Any, Any]:
+    def launch(self, data: Any, offsets: Offsets, symbols: bool = False) -> tuple[Any, Any]:
         """Runs the kernels on bytes that are on the device, and leaves the results there."""
         cupy, count = self._cupy, len(offsets) - 1
+        folds, expansions, contexts = self._tables[symbols]
         firsts = np.append(0, np.cumsum(-(-np.diff(offsets) // SEGMENT)))
         segments, first_segments = int(firsts[-1]), cupy.asarray(firsts)
-        texts = data, cupy.asarray(offsets), first_segments, np.int64(count), self._folds, self._expansions
+        texts = data, cupy.asarray(offsets), first_segments, np.int64(count), folds, expansions
 
         counts, needs_cpu = cupy.zeros(segments + 1, np.int64), cupy.zeros(count, np.uint32)
-        self._run("count_words", -(-segments // HASHES), *texts, self._contexts, counts, needs_cpu)
+        self._run("count_words", -(-segments // HASHES), *texts, contexts, counts, needs_cpu)
         words_before = cupy.cumsum(counts)
         hashes = cupy.empty(int(words_before[-1]), np.uint64)
         self._run("hash_words", -(-segments // HASHES), *texts, words_before, hashes)

@@ -41,25 +41,35 @@ class Tables(NamedTuple):
     contexts: NDArray[np.uint32]
 
 
+def tables(symbols: bool = False) -> Tables:
+    """Folds and contexts are indexed by code point. Memory: 9 MB, most of which is never touched.
+
+    With `symbols`, each punctuation mark and symbol is a word, rather than a gap between words.
+    """
+    return _tables(symbols)
+
+
 @cache
-def tables() -> Tables:
-    """Folds and contexts are indexed by code point. Memory: 9 MB, most of which is never touched."""
+def _tables(symbols: bool) -> Tables:
     codes = np.concatenate([np.arange(*limits, dtype=np.uint32) for limits in _LOOKED_UP])
     characters = "".join(map(chr, codes.tolist()))
-    in_words = np.fromiter((category(c)[0] in "LNM" for c in characters), bool, len(codes))
+    kind_of = dict.fromkeys("LNM", LETTER) | dict.fromkeys("PS", ALONE if symbols else GAP)
+    kinds = np.fromiter((kind_of.get(category(c)[0], GAP) for c in characters), np.uint32, len(codes))
     decomposed = {
         c: parts
         for c, parts in zip(characters, map(partial(normalize, "NFKD"), characters), strict=True)
         if parts != c or c.casefold() != c or combining(c)
     }
     normal = {c: normalize("NFKC", c) for c in decomposed}
-    folds, expansions = _folds(codes[in_words], normal)
+    folds, expansions = _folds(codes[kinds != GAP], kinds[kinds != GAP], normal)
     return Tables(folds, expansions, _contexts(decomposed, normal))
 
 
-def _folds(letters: NDArray[np.uint32], normal: dict[str, str]) -> tuple[NDArray[np.uint32], ...]:
+def _folds(
+    codes: NDArray[np.uint32], kinds: NDArray[np.uint32], normal: dict[str, str]
+) -> tuple[NDArray[np.uint32], ...]:
     folds = np.zeros(CODE_POINTS, np.uint32)
-    folds[letters] = letters << KIND_BITS | LETTER
+    folds[codes] = codes << KIND_BITS | kinds
     for start, stop in _UNSPACED:
         folds[start:stop] = np.arange(start, stop) << KIND_BITS | ALONE
 

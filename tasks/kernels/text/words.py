@@ -1,5 +1,6 @@
 """Splits texts into words and hashes them. After NFKC and case folding, a word is a run of letters, digits
-and marks, or a single character in scripts that are written without spaces.
+and marks, or a single character in scripts that are written without spaces. With `symbols`, each punctuation
+mark and symbol is a word too.
 
 A batch of texts is `data`, their UTF-8 back to back, and `offsets`: text i is data[offsets[i]:offsets[i+1]].
 A first pass finds the few places where normalising depends on a neighbour, and has Python normalise those.
@@ -49,23 +50,36 @@ Hashes = NDArray[np.uint64]
 Offsets = NDArray[np.int64]
 
 
-def word_hashes(data: Bytes, offsets: Offsets) -> tuple[Hashes, Offsets]:
+def word_hashes(data: Bytes, offsets: Offsets, symbols: bool = False) -> tuple[Hashes, Offsets]:
     """The hash of every word, and each text's offset into the hashes. Memory: 16 bytes a word at the peak."""
     hashes, word_offsets, count = [np.empty(0, np.uint64)], [np.zeros(1, np.int64)], 0
-    for block, ends in word_blocks(data, offsets):
+    for block, ends in word_blocks(data, offsets, symbols=symbols):
         hashes.append(block.copy())
         word_offsets.append(ends + count)
         count += len(block)
     return np.concatenate(hashes), np.concatenate(word_offsets)
 
 
-def word_blocks(data: Bytes, offsets: Offsets, overlap: int = 0) -> Iterator[tuple[Hashes, Offsets]]:
+def last_words(data: Bytes, offsets: Offsets, count: int, symbols: bool = False) -> Hashes:
+    """A row with the hashes of each text's last `count` words. A shorter text's row starts with zeros."""
+    rows = [np.zeros((0, count), np.uint64)]
+    for hashes, ends in word_blocks(data, offsets, count, symbols):
+        places = ends[:, None] + np.arange(-count, 0)
+        in_text = places >= np.append(0, ends)[:-1, None]
+        rows.append(np.zeros(places.shape, np.uint64))
+        rows[-1][in_text] = hashes[places[in_text]]
+    return np.concatenate(rows)
+
+
+def word_blocks(
+    data: Bytes, offsets: Offsets, overlap: int = 0, symbols: bool = False
+) -> Iterator[tuple[Hashes, Offsets]]:
     """Yields at most BLOCK_WORDS new word hashes at a time, with the indices at which texts end among them.
 
     Words after the last end belong to an unfinished text, and the next block repeats the last `overlap` of
     them. Each block overwrites the one before. Memory: a few MB, however long a text is.
     """
-    folds, expansions, _ = tables()
+    folds, expansions, _ = tables(symbols)
     hashes = np.empty(overlap + BLOCK_WORDS, np.uint64)
     unfinished, count = np.zeros(2, np.uint64), 0
     for block, ends in _composed_blocks(data, offsets):

@@ -10,6 +10,9 @@ from ....infra.shards import Job, Span, Stage, cache_key
 from ....infra.sizes import MB
 from ....infra.storage.arrays import Column, Rows
 from ...read.sources import unpack_spans
+from ...records.encoded import hash_attachments
+from ...records.example import Part
+from ...records.record import Record
 from ...scan.corpus import Corpus
 from ...step import RunContext
 from .model import INSTALL, Model
@@ -28,13 +31,15 @@ class Embedded:
     unread: int = 0  # Texts that gave no vector.
 
 
-def embed(corpus: Corpus, model: Model, windows: int, context: RunContext) -> tuple[Column, list[str]]:
+def embed(
+    corpus: Corpus, model: Model, windows: int, part: Part, context: RunContext
+) -> tuple[Column, list[str]]:
     """The vectors of all records, and a cache key for those of each source."""
-    keys = [cache_key(key, _VERSION, model.revision, windows) for key in corpus.source_keys()]
+    keys = [cache_key(key, _VERSION, model.revision, windows, part) for key in corpus.source_keys()]
     stage = Stage(
         "semantic-embed",
         corpus.record_extents(keys),
-        functools.partial(_embed, corpus, model, windows),
+        functools.partial(_embed, corpus, model, windows, part),
         Embedded,
         _BATCH_BYTES,
         # A megabyte takes a minute on a CPU and a moment on a GPU. On either, a dead worker loses little.
@@ -53,7 +58,7 @@ def embed(corpus: Corpus, model: Model, windows: int, context: RunContext) -> tu
     return Column(row_type(results[0].value.width), parts), keys
 
 
-def _embed(corpus: Corpus, model: Model, windows: int, job: Job) -> list[Embedded]:
+def _embed(corpus: Corpus, model: Model, windows: int, part: Part, job: Job) -> list[Embedded]:
     try:
         from .encoder import encoder_of
     except ImportError as error:  # For example, `tokenizers` may be too new for transformers.
@@ -72,9 +77,27 @@ def _embed(corpus: Corpus, model: Model, windows: int, job: Job) -> list[Embedde
                 stop = min(start + at_once, first + span.stop)
                 vectors = np.zeros(stop - start, row)
                 for records in corpus.read(job, corpus.kept(start, stop), only_text=True):
-                    found = encoder.encode([r.text for r in records], windows, share, job.progress)
+                    found = encoder.encode([_text_of(r, part) for r in records], windows, share, job.progress)
+                    _separate_attachments(found, records, part)
                     vectors[[record.index - start for record in records]] = found
                     value.unread += int(np.sum(~found.any(axis=1)))
                 sink.write(vectors)
                 job.progress(Span(span.extent, start, stop).size)
     return values
+
+
+def _text_of(record: Record, part: Part) -> str:
+    example = record.content.example
+    return example.words(part) if example and part != "all" else record.text
+
+
+def _separate_attachments(vectors: np.ndarray, records: list[Record], part: Part) -> None:
+    """The model sees no attachment, so the same words about two pictures would be duplicates.
+
+    Each vector's values are shuffled and their signs flipped in a way that its attachments decide. That keeps
+    the cosine of two examples with the same attachments, and takes any other to about zero.
+    """
+    for vector, record in zip(vectors, records, strict=True):
+        if seed := hash_attachments(record.content.example, part):
+            random = np.random.default_rng(seed)
+            vector[:] = random.permutation(vector) * random.choice([-1, 1], len(vector))

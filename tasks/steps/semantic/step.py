@@ -5,12 +5,13 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ....infra.errors import InputError
 from ....infra.sizes import MB
+from ...match.parts import PartOption, warn_of_plain_text
 from ...step import CorpusStep, Needs, RunContext, ScanColumn
 from .model import INSTALL, Model, find_model
 
@@ -31,7 +32,7 @@ class Semantic(CorpusStep):
     """Remove records that mean nearly the same as an earlier one."""
 
     name = "semantic"
-    caller_options = ("threshold", "clusters")
+    caller_options = ("threshold", "clusters", "part")
     finds_duplicates = "similar"
     gpu = "preferred"
 
@@ -51,6 +52,13 @@ class Semantic(CorpusStep):
         6, ge=1, le=32, description="The most clusters that a record near their borders joins."
     )
     windows: int = Field(8, ge=2, le=256, description="The most parts of a long text that the model sees.")
+    part: PartOption = "all"
+
+    @model_validator(mode="after")
+    def _refuse_part_of_ready_vectors(self) -> Self:
+        if self.embedding_field and self.part != "all":
+            raise ValueError("part cannot be used with embedding_field, since a ready vector has no parts")
+        return self
 
     def reads(self) -> Sequence[str]:
         return [self.embedding_field] if self.embedding_field else []
@@ -73,6 +81,7 @@ class Semantic(CorpusStep):
     def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
         from .ready import ready_column
 
+        warn_of_plain_text(self.name, self.part, sources, context)
         return [ready_column(self.embedding_field, sources, context)] if self.embedding_field else []
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
@@ -83,7 +92,7 @@ class Semantic(CorpusStep):
         if self.embedding_field:
             vectors, keys = corpus.column(VECTORS), corpus.source_keys()
         else:
-            vectors, keys = embed(corpus, self._model, self.windows, context)
+            vectors, keys = embed(corpus, self._model, self.windows, self.part, context)
         array_bytes = context.budget.array_bytes
         search = Search(corpus, vectors, keys, self.threshold, self.clusters, self.overlap, array_bytes)
         return find_similar(search, context)

@@ -1,0 +1,24 @@
+"""The option `part`, which the steps that find duplicates share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from ..records.example import Part
+
+if TYPE_CHECKING:
+    from ..read.sources import Source
+    from ..step import RunContext
+
+PartOption = Annotated[Part, Field(description="What to compare of an example: all, prompt or response.")]
+
+
+def warn_of_plain_text(step: str, part: Part, sources: Sequence["Source"], context: "RunContext") -> None:
+    plain = [source.uri for source in sources if source.fields and source.fields.only]
+    if plain and part != "all":
+        others = f" and {len(plain) - 1:,} more" if len(plain) > 1 else ""
+        context.warn(
+            f"{step}.part is {part}, but the records of {plain[0]}{others} are plain text, which is compared "
+            "whole. If they have fields for a prompt and a response, name those with --text-field."
+        )
