@@ -8,7 +8,13 @@ from ....infra import storage
 from ....infra.errors import InputError
 
 MAIN = "tokenizer.json"
-_BESIDE = ("tokenizer_config.json", "special_tokens_map.json", "config.json", "chat_template.jinja")
+# The files of chat templates, with their names. `apply_chat_template` chooses no other name by itself.
+TEMPLATE_FILES = {
+    "chat_template.jinja": "default",
+    "additional_chat_templates/default.jinja": "default",
+    "additional_chat_templates/tool_use.jinja": "tool_use",
+}
+_BESIDE = ("tokenizer_config.json", "special_tokens_map.json", "config.json", *TEMPLATE_FILES)
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _CONVERT = "Make one with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)."
 

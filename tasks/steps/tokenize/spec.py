@@ -17,7 +17,7 @@ from ....infra.output.manifest import TokenizerEntry
 from ....infra.output.token_files import id_type
 from ....infra.shards import cache_key
 from ....infra.sizes import MB
-from .fetch import MAIN, fetch
+from .fetch import MAIN, TEMPLATE_FILES, fetch
 
 # A byte-level vocabulary spells the unprintable bytes with the characters from U+0100 on.
 BYTE_LEVEL = {byte: 256 + n for n, byte in enumerate([*range(33), *range(127, 161), 173])}
@@ -54,16 +54,17 @@ class TokenizerSpec:
     templates: dict[str, str]  # The chat templates, by name.
     named_tokens: dict[str, str]  # The variables of the templates, such as bos_token.
     resident: int  # The bytes that it takes in a worker once it is built.
+    control: bool = False  # Whether the special tokens that a record spells out get their ids.
 
     @functools.cached_property
     def key(self) -> str:
-        return cache_key(self.entry.checksum, self.entry.eos, self.templates, self.named_tokens)
+        return cache_key(self.entry.checksum, self.entry.eos, self.templates, self.named_tokens, self.control)
 
     def __hash__(self) -> int:
         return hash(self.key)
 
 
-def read_spec(name: str, eos: str | None) -> TokenizerSpec:
+def read_spec(name: str, eos: str | None, control: bool = False) -> TokenizerSpec:
     """Fetch and check a tokenizer, without building it."""
     files = fetch(name)
     try:
@@ -77,6 +78,8 @@ def read_spec(name: str, eos: str | None) -> TokenizerSpec:
     settings = _settings(name, files, "special_tokens_map.json") | {
         key: value for key, value in _settings(name, files, "tokenizer_config.json").items() if value
     }
+    if isinstance(extra := settings.get("extra_special_tokens"), dict):
+        settings |= extra
     named = {
         key: text
         for key, value in sorted(settings.items())
@@ -112,7 +115,7 @@ def read_spec(name: str, eos: str | None) -> TokenizerSpec:
     )
     resident = _LIBRARY + len(ids) * (_UNIGRAM_ENTRY_BYTES if isinstance(vocab, list) else _ENTRY_BYTES)
     tokens = tuple(dict.fromkeys([*special, eos]))
-    return TokenizerSpec(entry, zlib.compress(files[MAIN], 1), tokens, templates, named, resident)
+    return TokenizerSpec(entry, zlib.compress(files[MAIN], 1), tokens, templates, named, resident, control)
 
 
 def _settings(name: str, files: dict[str, bytes], file: str) -> dict[str, Any]:
@@ -134,10 +137,16 @@ def _appended(processor: dict[str, Any]) -> Iterator[str]:
 
 
 def _templates(settings: dict[str, Any], files: dict[str, bytes]) -> dict[str, str]:
-    given = files.get("chat_template.jinja", b"").decode(errors="replace") or settings.get("chat_template")
+    """Templates in files of their own replace those in the settings."""
+    own = {
+        name: files[file].decode(errors="replace") for file, name in TEMPLATE_FILES.items() if files.get(file)
+    }
+    if "default" in own:
+        return own
+    given = settings.get("chat_template") or {}
     if isinstance(given, list):
-        return {entry["name"]: entry["template"] for entry in given}
-    return {"default": given} if isinstance(given, str) else {}
+        given = {entry["name"]: entry["template"] for entry in given}
+    return (given if isinstance(given, dict) else {"default": given}) | own
 
 
 def _sentence_ends(ids: dict[str, int], byte_level: bool) -> list[int]:

@@ -15,12 +15,13 @@ from ....infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ....infra.storage.arrays import Column, Rows
 from ...records.texts import TextFields
 from ...write.parts import Written
-from .documents import Chat, documents_of, without_padding
-from .encoder import TokenCounts, encoder_for
+from .counts import TokenCounts
+from .documents import Document, documents_of
+from .encoder import encoder_for
 from .spec import TokenizerSpec
 
 # Raise this when the same records and tokenizer would give other ids.
-_ALGORITHM = 1
+_ALGORITHM = 2
 _IDS_AT_ONCE = 1 << 20
 
 
@@ -123,16 +124,16 @@ def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
     return values
 
 
-def _documents(span: Span, batch_bytes: int) -> Iterator[tuple[list[str | Chat], int]]:
+def _documents(span: Span, batch_bytes: int) -> Iterator[tuple[list[Document], int]]:
     file: DataFile = span.extent.payload
     end = 0
     for count, (fields, wanted, tabular) in file.runs:
         start, stop, end = max(end, span.start), min(end + count, span.stop), end + count
-        for records, size in file.read(start, stop, fields, batch_bytes) if start < stop else ():
-            documents = documents_of(records, fields, wanted)
-            yield list(map(without_padding, documents)) if tabular else documents, size
+        if start >= stop:
+            continue
+        for records, size in file.read(start, stop, fields, batch_bytes):
+            yield documents_of(records, fields, wanted, tabular), size
             records.clear()  # The reader still refers to the list, which would keep this batch in memory.
-            del documents
 
 
 def _join(dtype: str, job: Job) -> list[TokenCounts]:

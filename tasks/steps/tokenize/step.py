@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -19,11 +19,14 @@ class Tokenize(CorpusStep):
     """Write the token ids of every kept record."""
 
     name = "tokenize"
-    caller_options = ("eos",)
+    caller_options = ("eos", "special_tokens")
 
     tokenizer: Location = Field(description="A name on the hub, a tokenizer.json, or its folder.")
     eos: str | None = Field(
         None, min_length=1, description="The token that ends a document. Default: the tokenizer's own."
+    )
+    special_tokens: Literal["text", "control"] = Field(
+        "text", description="Whether special tokens that a record spells out stay text, or get their ids."
     )
 
     @field_validator("eos", mode="before")
@@ -36,7 +39,7 @@ class Tokenize(CorpusStep):
     def spec(self) -> "TokenizerSpec":
         from .spec import read_spec
 
-        return read_spec(self.tokenizer, self.eos)
+        return read_spec(self.tokenizer, self.eos, control=self.special_tokens == "control")
 
     def removes(self) -> bool:
         return False
@@ -45,14 +48,12 @@ class Tokenize(CorpusStep):
         return Needs(self.spec.resident, disk_per_byte=1.5)  # The ids are stored twice until they are joined.
 
     def after_write(self, written: Sequence[SpanResult["Written"]], context: RunContext) -> ExtraFiles:
-        from .stages import TokenCounts, tokens_stage
+        from .counts import TokenCounts
+        from .stages import tokens_stage
 
         results = context.run(tokens_stage(self.spec, written, context.output.uri))
-        entry = self.spec.entry.model_copy(update=vars(sum((r.value for r in results), TokenCounts())))
-        if count := entry.forced_cuts:
-            context.warn(
-                f"tokenize: {count:,} cuts in long texts were forced, so the ids beside them may differ"
-            )
-        if count := entry.refused_chats:
-            context.warn(f"tokenize: the chat template failed on {count:,} chats, which got the plain form")
+        counts = sum((result.value for result in results), TokenCounts())
+        for warning in counts.warnings(self.spec.entry.chat_template):
+            context.warn(warning)
+        entry = self.spec.entry.model_copy(update=vars(counts))
         return ExtraFiles(results, {"tokenizer": entry})

@@ -1,7 +1,6 @@
-"""Renders chat templates as transformers does. They are untrusted code, so they run in a sandbox."""
+"""Runs chat templates as transformers does. They are untrusted code, so they run in a sandbox."""
 
 import datetime
-import functools
 import json
 import re
 from typing import Any, NoReturn
@@ -9,17 +8,12 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from .adapter import without_surrogates
-from .documents import Chat
-from .spec import TokenizerSpec
+from ...records.openai_form import Message
 
-# If a message spells out a special token, this is put inside it and the text is later split there, so that
-# the token is read as plain text. It cannot occur otherwise, since surrogates are replaced first.
-_BREAK = "\udfff"
-# The `generation` tags of transformers only mark the assistant's words, so they become `if true`.
-_GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+# The `generation` tags of transformers only mark the assistant's words. Like `with`, they open a scope.
+_GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")
 # The same input must give the same ids on any day.
-_TODAY = datetime.datetime(2025, 1, 1)
+TODAY = datetime.datetime(2025, 1, 1)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -30,49 +24,45 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-class ChatTemplate:
-    def __init__(self, spec: TokenizerSpec) -> None:
-        self._spec = spec
-        self._template = functools.cache(self._compile)
+def _with_reasoning_aliases(message: Message) -> Message:
+    """Each family of templates reads a turn's reasoning under its own name."""
+    if reasoning := message.get("reasoning_content"):
+        return message | {"thinking": reasoning, "reasoning": reasoning}
+    return message
+
+
+class ChatTemplates:
+    """A tokenizer's templates, by name, and the variables that they are given, such as `bos_token`."""
+
+    def __init__(self, sources: dict[str, str], variables: dict[str, str]) -> None:
+        self._sources, self._variables = sources, variables
+        self._compiled: dict[str, Template] = {}
         self._jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         self._jinja.filters["tojson"] = _to_json
-        self._jinja.globals.update(raise_exception=_refuse, strftime_now=_TODAY.strftime)
-        spelled = [re.escape(token) for token in spec.special_tokens if len(token) > 1]
-        self._special = re.compile("|".join(spelled) or "(?!)")
+        self._jinja.globals.update(raise_exception=_refuse, strftime_now=TODAY.strftime)
 
-    def render(self, chat: Chat) -> list[str] | None:
-        """The chat in pieces, in which only the template has put special tokens. None if it fails."""
-        tools = chat.tools or None
+    def source(self, tools: list[Any]) -> str | None:
+        """The template for a chat with these tools."""
+        return self._sources.get("tool_use" if tools and "tool_use" in self._sources else "default")
+
+    def render(self, messages: list[Message], tools: list[Any]) -> str | None:
+        """None if the template fails, or if transformers would refuse the chat before it ran."""
+        source = self.source(tools)
+        if source is None or not messages or not all(isinstance(tool, dict) for tool in tools):
+            return None
         try:
-            tools = json.loads(tools) if isinstance(tools, str) else tools
-            text = self._template("tool_use" if tools else "default").render(
-                messages=self._with_breaks(chat.messages),
-                tools=self._with_breaks(tools or None),
+            if source not in self._compiled:
+                self._compiled[source] = self._jinja.from_string(_GENERATION.sub(r"\1with\2", source))
+            return self._compiled[source].render(
+                messages=[_with_reasoning_aliases(message) for message in messages],
+                tools=tools or None,
                 documents=None,
                 add_generation_prompt=False,
-                **self._spec.named_tokens,
+                **self._variables,
             )
         except MemoryError:
             raise
         except Exception:  # A template can raise anything.
             return None
-        # A template that ends each turn with EOS and a line break has already ended the document.
-        if (stripped := text.rstrip()).endswith(eos := self._spec.entry.eos):
-            text = stripped.removesuffix(eos)
-        return text.split(_BREAK)
-
-    def _compile(self, name: str) -> Template:
-        source = self._spec.templates.get(name) or self._spec.templates["default"]
-        source = _GENERATION.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", source)
-        return self._jinja.from_string(source)
-
-    def _with_breaks(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._special.sub(
-                lambda found: found[0][0] + _BREAK + found[0][1:], without_surrogates(value)
-            )
-        if isinstance(value, dict):
-            return {self._with_breaks(key): self._with_breaks(item) for key, item in value.items()}
-        return list(map(self._with_breaks, value)) if isinstance(value, list) else value

@@ -1,0 +1,91 @@
+"""What the step counts for the manifest, and the warnings that follow from those counts."""
+
+from dataclasses import astuple, dataclass
+
+from ...records.example import Example
+from .omissions import Omissions
+
+
+@dataclass
+class TokenCounts:
+    """`TokenizerEntry` has a field of the same name for each of these, and explains it."""
+
+    tokens: int = 0
+    forced_cuts: int = 0
+    refused_chats: int = 0
+    incomplete_chats: int = 0
+    missing_turns: int = 0
+    missing_calls: int = 0
+    missing_tool_lists: int = 0
+    missing_reasoning: int = 0
+    missing_attachments: int = 0
+    preference_pairs: int = 0
+    joined_examples: int = 0
+    spelled_special_tokens: int = 0
+
+    def __add__(self, other: "TokenCounts") -> "TokenCounts":
+        return TokenCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def add_omissions(self, missing: Omissions) -> None:
+        self.incomplete_chats += any(missing)
+        self.missing_turns += missing.turns
+        self.missing_calls += missing.calls
+        self.missing_tool_lists += missing.tool_lists
+        self.missing_reasoning += missing.reasoning
+        self.missing_attachments += missing.attachments
+
+    def add_plain_example(self, example: Example) -> None:
+        """Count an example that no template renders."""
+        self.preference_pairs += bool(example.rejected)
+        # A title and a body are several fields too, but nobody would make a chat of them.
+        self.joined_examples += not example.is_chat and any(t.role == "assistant" for t in example.turns)
+        inside = sum(len(turn.attachments) for turn in example.turns)
+        self.add_omissions(Omissions(attachments=max(inside, len(example.attachments))))
+
+    def warnings(self, has_template: bool) -> list[str]:
+        found = []
+        if self.forced_cuts:
+            found.append(
+                f"{self.forced_cuts:,} cuts in long texts were forced, so the ids beside them may differ"
+            )
+        if self.refused_chats:
+            chats = _counted(self.refused_chats, "chat")
+            found.append(f"the chat template failed on {chats}, which got the plain form")
+        if self.incomplete_chats:
+            found.append(
+                f"parts of {_counted(self.incomplete_chats, 'chat')} are missing from the tokens: "
+                f"{self._missing()}. Only what a chat template renders is tokenized. To train on them, give "
+                "tokenize.tokenizer a folder with a chat_template.jinja that does."
+            )
+        if self.preference_pairs:
+            found.append(
+                f"only the chosen answer of {_counted(self.preference_pairs, 'preference pair')} was "
+                "tokenized. The rejected answers are in data/, but not in tokens/."
+            )
+        if self.joined_examples and has_template:
+            found.append(
+                f"the fields of {_counted(self.joined_examples, 'example')}, such as an instruction and its "
+                "answer, were joined as plain text, without the tokenizer's chat template. To have them "
+                "rendered as chats, add the `messages` step."
+            )
+        if self.spelled_special_tokens:
+            found.append(
+                f"the special tokens spelled out in {_counted(self.spelled_special_tokens, 'record')} were "
+                "encoded as ordinary text. If they are meant as markers, as in chats that are already "
+                "rendered, set tokenize.special_tokens=control."
+            )
+        return [f"tokenize: {text}" for text in found]
+
+    def _missing(self) -> str:
+        kinds = {
+            "turn": self.missing_turns,
+            "tool call": self.missing_calls,
+            "tool list": self.missing_tool_lists,
+            "reasoning trace": self.missing_reasoning,
+            "attachment": self.missing_attachments,
+        }
+        return ", ".join(_counted(count, noun) for noun, count in kinds.items() if count)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

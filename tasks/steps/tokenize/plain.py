@@ -1,0 +1,37 @@
+"""An example as one text, for when no chat template applies."""
+
+from typing import Any
+
+from ....infra.formats.json import codec as json_codec
+from ...records.example import Example, ToolCall, Turn
+
+
+def plain_form(chat: Example) -> str:
+    """`role: content` for each turn, with blank lines between."""
+    setup = {"tools": _as_text(chat.tools), chat.system_role: chat.system, "user": chat.context}
+    paragraphs = [f"{role}: {text}" for role, text in setup.items() if text]
+    paragraphs += [f"{turn.role}: {_said(turn)}" if turn.role else _said(turn) for turn in chat.turns]
+    return "\n\n".join(paragraphs)
+
+
+def joined(example: Example, body: str) -> str:
+    """The tools, the system prompt and then the `body`, which is the other fields in their reading order."""
+    if example.rejected:  # The body holds the rejected answer too.
+        said = [_said(turn) for turn in example.turns]
+        body = "\n".join(filter(None, [*said[:1], example.context, *said[1:]]))
+    return "\n".join([*filter(None, [_as_text(example.tools), example.system]), body])
+
+
+def _said(turn: Turn) -> str:
+    calls = _as_text([_call(call) for call in turn.tool_calls])
+    return "\n".join(filter(None, [turn.reasoning, turn.text, calls]))
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    return ({"name": call.name} if call.name else {}) | {"arguments": call.arguments}
+
+
+def _as_text(value: Any) -> str:
+    if not value:
+        return ""
+    return value if isinstance(value, str) else json_codec.encode(value)

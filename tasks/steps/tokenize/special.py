@@ -1,0 +1,37 @@
+"""Finds the special tokens that a record's own text spells out, and keeps them from becoming their ids."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from .adapter import without_surrogates
+
+# This is put inside a spelled token and the rendered chat is later split there, so that the token is read as
+# plain text. It cannot occur otherwise, since surrogates are replaced first.
+BREAK = "\udfff"
+
+
+class SpecialTokens:
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self._tokens = sorted(token for token in tokens if len(token) > 1)
+        self._any = re.compile("|".join(map(re.escape, self._tokens)) or "(?!)")
+        # Looking for one character is many times quicker than a pattern, and most texts have no `<`.
+        self._by_first_character = [
+            (first, re.compile("|".join(map(re.escape, group))))
+            for first, group in itertools.groupby(self._tokens, key=lambda token: token[0])
+        ]
+
+    def __contains__(self, token: str) -> bool:
+        return token in self._tokens
+
+    def spelled_in(self, texts: Sequence[str]) -> set[int]:
+        """The positions of the texts that spell a special token."""
+        return {
+            n
+            for first, pattern in self._by_first_character
+            for n, text in enumerate(texts)
+            if first in text and pattern.search(text)
+        }
+
+    def with_breaks(self, text: str) -> str:
+        return self._any.sub(lambda found: found[0][0] + BREAK + found[0][1:], without_surrogates(text))
