@@ -8,6 +8,7 @@ from ..infra.output.manifest import Manifest
 from ..infra.shards import SpanResult, T
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import survey_stage, surveyed
+from ..tasks.read.warnings import scan_warnings
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.schema import output_schema
 from ..tasks.scan.stage import Scan, scan_stage
@@ -56,6 +57,8 @@ def _scan(
         run.recipe.task_timeout,
     )
     scanned = _undamaged(run, loop.run(scan_stage(sources, scan, run.plan.record_steps_data)))
+    for warning in scan_warnings(scanned):
+        loop.warn(warning)
     sources = [source for source in sources if source.uri not in run.plan.damaged]
     corpus = Corpus(sources, scanned, {column.name: column.dtype for column in scan.columns})
     schema = output_schema([r.value for r in scanned], scan.steps, loop.warn) if scan.with_schema else None

@@ -10,6 +10,7 @@ from ..infra.formats.options import OutputFormat
 from ..infra.output.folder import Output
 from ..infra.shards import Json
 from ..infra.storage.listing import list_inputs
+from ..tasks.read.paths import partition_warnings
 from ..tasks.read.sources import Source
 from ..tasks.read.warnings import describe
 from ..tasks.step import Needs, RecordStep, Step
@@ -26,6 +27,7 @@ class Plan:
     record_steps_data: Json  # The `cache_data` of the record steps.
     needs: list[Needs]
     skipped: dict[str, str]
+    listing_warnings: list[str] = field(default_factory=list)
     files: list[storage.FileInfo] = field(default_factory=list)  # In input order, damaged ones included.
     formats: dict[str, Format] = field(default_factory=dict)
     damaged: dict[str, str] = field(default_factory=dict)
@@ -53,7 +55,8 @@ class Plan:
 
     def warnings(self) -> list[str]:
         """What the sources' names and first bytes give cause for."""
-        return describe({uri: dict(found.doubts) for uri, found in self.formats.items() if found.doubts})
+        doubts = {uri: dict(found.doubts) for uri, found in self.formats.items() if found.doubts}
+        return [*self.listing_warnings, *describe(doubts), *partition_warnings(self.sources)]
 
     def budget(self, workers: int | None) -> Budget:
         resident = sum(needs.memory for needs in self.needs)
@@ -69,11 +72,12 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
         [[step.name, step.cache_data()] for step in steps if isinstance(step, RecordStep)],
         [step.needs() for step in steps],
         {skipped.uri: skipped.reason for skipped in listing.skipped},
+        listing.warnings,
     )
     for listed in listing.files:
         uri = listed.info.uri
         try:
-            plan.formats[uri] = detect(listed.info, recipe.read)
+            plan.formats[uri] = detect(listed.info, recipe.read, recipe.text_field)
         except NotData as error:
             if listed.named:
                 raise

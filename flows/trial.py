@@ -16,6 +16,7 @@ from ..infra.output.manifest import Manifest
 from ..infra.sizes import MB
 from ..infra.state.history import History
 from ..tasks.read.trial_sample import Sample, draw
+from ..tasks.read.warnings import describe
 from ..tasks.step import RecordStep
 from ..tasks.warm_up import warm_up
 from .engine.in_process import InProcessExecutor
@@ -53,6 +54,8 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
     warm_up()
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
         samples, stride = _draw(plan, recipe, Path(name), size)
+        for warning in describe({sample.uri: sample.doubts for sample in samples}):
+            observer.warn(warning)
         if not (weights := {str(sample.file): sample.weight * stride for sample in samples if sample.file}):
             raise InputError("The sample holds no readable record, so there is nothing to try.")
         out = Path(name, "out")

@@ -94,7 +94,8 @@ class _Audit:
         file, as_read = storage.info(uri), ((s.uri, s.fingerprint) for s in self.manifest.sources)
         if file is None or (uri, file.fingerprint) not in as_read:
             return "(not shown: its source has changed or gone since the run)"
-        return self._text(record_at(file, ReadOptions.model_validate(self.manifest.recipe["read"]), record))
+        options = ReadOptions.model_validate(self.manifest.recipe["read"])
+        return self._text(record_at(file, options, record, self.manifest.recipe["text_field"]))
 
     def _text(self, record: Row) -> str:
         text = text_to_show(record, self.manifest.recipe["text_field"], self._steps)

@@ -123,7 +123,10 @@ def _assign(settings: dict[str, Any], assignment: str) -> None:
             settings[key] = {}
         settings = settings[key]
     verbatim = {f"steps.{step.name}.{option}" for step in Steps.classes() for option in step.verbatim_options}
-    if ".".join(path) in verbatim and not _QUOTED.fullmatch(value.strip()):
+    # Markers such as `---` and `###`, and characters such as `|`, mean something else in YAML.
+    is_marker = path[-1] == "text_separator" and value != "null"
+    is_character = path[-1] == "separator" and len(value) == 1
+    if (".".join(path) in verbatim or is_marker or is_character) and not _QUOTED.fullmatch(value.strip()):
         settings[path[-1]] = value
     else:
         settings[path[-1]] = _parse(value, f"The value of --set {target}")

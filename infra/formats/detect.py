@@ -1,6 +1,7 @@
 """Recognising a source from its first bytes and, where those leave doubt, its name."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..errors import DamagedSource, InputError
@@ -66,8 +67,11 @@ class Format:
         return FORMATS[self.name].is_table
 
 
-def detect(file: FileInfo, options: ReadOptions) -> Format:
-    """Raises NotData for an unsupported file, InputError for an ambiguous one, or DamagedSource."""
+def detect(file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = ()) -> Format:
+    """Raises NotData for an unsupported file, InputError for an ambiguous one, or DamagedSource.
+
+    `text_fields` are those that the user named. They decide whether a JSON object is a record or a wrapper.
+    """
     uri = file.uri
     compression: tuple[str, ...] = ()
     head = streams.read_head(uri, compression, _HEAD)
@@ -89,12 +93,21 @@ def detect(file: FileInfo, options: ReadOptions) -> Format:
             raise NotData(uri, reason)
     if head.startswith(b"version https://git-lfs."):
         raise InputError(f"{uri} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
-    if not claimed and _CODE_OR_SETTINGS.search(uri):
+    if (
+        not claimed
+        and _CODE_OR_SETTINGS.search(uri)
+        and not _signed_format(head.decode("utf-8-sig", "replace"))
+    ):
         raise NotData(uri, "code, markup, a log or settings; --set read.format=text would read it as text")
     # Very long records leave too few lines in a short head to judge by.
     if len(head) >= _HEAD and head.count(b"\n") < 3:
         head = streams.read_head(uri, compression, _LONG_HEAD)
-    found = _detect_text(uri, head, claimed, options, compression)
+    found = _detect_text(uri, head, claimed, options, compression, text_fields)
+    if found.json and found.json.key and not options.records_key and len(head) == _HEAD:
+        # An object's own text may come after its list. One that ends this early could be a single document.
+        whole = streams.read_head(uri, compression, _LONG_HEAD)
+        if len(whole) < _LONG_HEAD:
+            found = _detect_text(uri, whole, claimed, options, compression, text_fields)
     return replace(found, doubts=_encoding_doubts(head, found.encoding, options))
 
 
@@ -107,7 +120,12 @@ def _encoding_doubts(head: bytes, encoding: str, options: ReadOptions) -> tuple[
 
 
 def _detect_text(
-    uri: str, head: bytes, claimed: FormatName | None, options: ReadOptions, compression: tuple[str, ...]
+    uri: str,
+    head: bytes,
+    claimed: FormatName | None,
+    options: ReadOptions,
+    compression: tuple[str, ...],
+    text_fields: Sequence[str],
 ) -> Format:
     # JSON and WET are Unicode by definition, so there a byte that suggests a code page is only damage.
     # Not asking chardet about plain JSON also spares the driver 25 MB of its models.
@@ -117,9 +135,13 @@ def _detect_text(
     text = b"".join(to_utf8(iter([head]), unicode)).decode(errors="replace")
     lone_cr = text.count("\r") > 2 * text.count("\n")
     lines = text.replace("\r", "\n") if lone_cr else text
-    name = options.format if options.format in ("csv", "text") else _text_format(uri, lines, claimed, options)
+    name = (
+        options.format
+        if options.format in ("csv", "text", "doc")
+        else _text_format(uri, lines, claimed, options)
+    )
     found = Format(name, compression=compression, encoding=unicode, lone_cr=lone_cr)
-    if name in ("csv", "text"):
+    if name in ("csv", "text", "doc"):
         _check_is_text(uri, text, claimed)
         if encoding == "utf-8" and len(head) == _HEAD and head.isascii():  # The first accent may come later.
             encoding = find_encoding(streams.read_head(uri, compression, _LONG_HEAD), options.encoding)
@@ -129,7 +151,7 @@ def _detect_text(
         return found
     named_lines = claimed == "jsonl"
     if options.format != "jsonl" and (
-        layout := json_layout.find_layout(uri, lines, named_lines, options.records_key)
+        layout := json_layout.find_layout(uri, lines, named_lines, options.records_key, text_fields)
     ):
         return replace(found, name="json", json=layout)
     return replace(found, name="jsonl", direct=unicode == "utf-8" and not (compression or lone_cr))
@@ -138,9 +160,8 @@ def _detect_text(
 def _text_format(uri: str, text: str, claimed: FormatName | None, options: ReadOptions) -> FormatName:
     if not text.strip() or json_layout.looks_like_json(text):
         return "json"
-    for name, entry in FORMATS.items():
-        if entry.has_signature and entry.load().recognises(text):
-            return name
+    if name := _signed_format(text):
+        return name
     if re.match(r"\s*WARC/\d\.\d+\r?\n", text):
         raise NotData(uri, "a WARC or WAT file, with no extracted text; use the crawl's WET files")
     if claimed not in (None, "text") and re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
@@ -156,6 +177,11 @@ def _text_format(uri: str, text: str, claimed: FormatName | None, options: ReadO
     return "text"
 
 
+def _signed_format(text: str) -> FormatName | None:
+    signed = (name for name, entry in FORMATS.items() if entry.has_signature)
+    return next((name for name in signed if FORMATS[name].load().recognises(text)), None)
+
+
 def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
     sample = text[:_HEAD]
     if len(_CONTROL.findall(sample)) > 1 + len(sample) // 50:
@@ -166,6 +192,6 @@ def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
 
 def _claimed_by_name(uri: str) -> FormatName | None:
     for name, entry in FORMATS.items():
-        if re.search(rf"\.({entry.suffixes}){_COMPRESSED}", uri, re.IGNORECASE):
+        if entry.suffixes and re.search(rf"\.({entry.suffixes}){_COMPRESSED}", uri, re.IGNORECASE):
             return name
     return None

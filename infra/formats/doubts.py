@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from .rejection import INVALID_UTF8, RUN_TOGETHER, UNDECODABLE
+
 # The doubts about one source: the detail of the first of each kind.
 Doubts = dict[str, str]
 
@@ -10,6 +12,13 @@ class Doubt(NamedTuple):
     kind: str  # a key of `WARNINGS`
     detail: str = ""
 
+
+# The kinds of doubt that a single rejected record raises about its source, by the reason for the rejection.
+OF_REJECTION = {
+    UNDECODABLE: "invalid bytes",
+    INVALID_UTF8: "invalid bytes",
+    RUN_TOGETHER: "records run together",
+}
 
 # In these, `file` is the first source with that doubt, and `read` is the recipe's section of options.
 WARNINGS = {
@@ -36,7 +45,7 @@ WARNINGS = {
     "rows in a cell": (
         "In {file}{others}, the quoted cell that starts on line {detail} holds lines that look like rows, "
         "and they are counted as one record. If the quote is a stray one, remove it. If quotes are ordinary "
-        "characters, use --set {read}.quoting=none. If the cell is right, --set {read}.quoting=double says so."
+        "characters, use --set {read}.quoting=none. If the cell is right, {read}.quoting=double says so."
     ),
     "plain quotes": (
         "In {file}{others}, the quote on line {detail} is read as an ordinary character, since the lines "
@@ -44,12 +53,12 @@ WARNINGS = {
         "{read}.quoting=double if they are one cell."
     ),
     "lines in a rejected row": (
-        "In {file}{others}, lines {detail} were rejected as one row, for a quote that is not doubled or not "
-        "closed. They may have been several rows. Mend the quote, or see {read}.quoting."
+        "In {file}{others}, lines {detail} were rejected as one row. If a stray quote joined them, they were "
+        "several: remove it, or use --set {read}.quoting=none if quotes are ordinary characters."
     ),
     "rows above the header": (
-        "In {file}{others}, line {detail} is taken for the header, and lines above it that look like rows are "
-        "not read. Move the header to the top, or confirm it with --set {read}.header_line={detail}."
+        "In {file}{others}, line {detail} is taken for the header, and lines above it that look like rows "
+        "are not read. Move the header to the top, or confirm it with --set {read}.header_line={detail}."
     ),
     "records run together": (
         "In {file}{others}, broken JSON that seems to hold several records was rejected, and counts as one. "

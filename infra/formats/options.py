@@ -25,6 +25,9 @@ class ReadOptions(Options):
     text_unit: Literal["line", "paragraph", "file"] = Field(
         "line", description="What makes one record of plain text."
     )
+    text_separator: str | None = Field(
+        None, description="The line between the records of plain text. It takes the place of text_unit."
+    )
     separator: str | None = Field(
         None, description="Between CSV cells: comma, semicolon, tab, pipe or a character. Default: detected."
     )
@@ -55,6 +58,18 @@ class ReadOptions(Options):
         except LookupError:
             raise ValueError(f"unknown encoding {name!r}; examples: utf-8, cp1252, shift_jis") from None
         return codecs.lookup(name).name.removesuffix("-sig")  # A byte-order mark is always dropped.
+
+    @field_validator("text_separator")
+    @classmethod
+    def _normalize_text_separator(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
+        marker = given.strip(" \t\r\n")
+        if not marker:
+            raise ValueError("expected the text of a marker line; for empty lines, use text_unit: paragraph")
+        if "\n" in marker or "\r" in marker:
+            raise ValueError("expected a single line, such as <|endoftext|>")
+        return "\f" if marker == "\\f" else marker
 
     @field_validator("separator")
     @classmethod

@@ -4,6 +4,7 @@ A format that is not a table names a module of this package with these functions
 
 - `record_lines(uri, blocks, layout, options)` turns the source's UTF-8 blocks into JSON Lines.
   `layout` is what detection found out about a JSON or CSV file, and None for other formats.
+  Between the lines it may yield a `Doubt`, of which the run then warns.
 - `recognises(head)`, if the format `has_signature`, says whether a file with this start is in the format.
 
 The module is imported on first use, so that reading this table loads neither pyarrow nor Numba.
@@ -16,7 +17,7 @@ from types import ModuleType
 
 @dataclass(frozen=True)
 class InputFormat:
-    suffixes: str  # a regular expression
+    suffixes: str  # a regular expression; empty if no file name claims the format
     module: str = ""
     is_table: bool = False  # pyarrow reads it, and it is staged as an Arrow file
     has_signature: bool = False  # its first characters identify it, whatever the file is called
@@ -31,6 +32,7 @@ FORMATS = {
     "json": InputFormat("json", "json.arrays"),
     "csv": InputFormat("csv|tsv|tab|psv", "text.delimited"),
     "text": InputFormat("txt|text", "text.plain_text", wants_lf=True),
+    "doc": InputFormat("", "text.articles", has_signature=True, wants_lf=True),
     "wet": InputFormat("wet", "text.wet", has_signature=True),
     "parquet": InputFormat("parquet|parq|pq", is_table=True),
     "arrow": InputFormat("arrows?|feather|ipc", is_table=True),

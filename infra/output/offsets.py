@@ -13,7 +13,7 @@ import numpy as np
 from isal import igzip
 
 from .. import storage
-from ..formats.json import codec as json_codec
+from ..formats.json.turn_lists import as_record, decode_record
 from ..formats.streams import zstd
 from ..storage.arrays import Column, Rows, gather, groups, runs
 
@@ -68,9 +68,10 @@ def split(joined: memoryview, sizes: np.ndarray) -> list[memoryview]:
 
 def _decode(lines: memoryview, sizes: np.ndarray) -> list[dict[str, Any]]:
     try:
-        return _decode_strictly(lines)
+        values = _decode_strictly(lines)
     except (msgspec.DecodeError, ValueError):
-        return list(map(json_codec.decode, split(lines, sizes)))
+        return list(map(decode_record, split(lines, sizes)))
+    return list(map(as_record, values)) if list in map(type, values) else values
 
 
 class IndexedLines:
@@ -118,5 +119,5 @@ class IndexedLines:
         assert self._decompress
         content = self._decompress(frame)
         wanted = [memoryview(content)[start : content.find(b"\n", start)] for start in lines.tolist()]
-        records += map(json_codec.decode, wanted)
+        records += map(decode_record, wanted)
         return sum(map(len, wanted))

@@ -19,6 +19,7 @@ from isal import igzip
 from ..errors import InputError
 from ..formats import streams
 from ..formats.json import codec as json_codec
+from ..formats.json.turn_lists import decode_record
 from ..formats.options import OutputFormat
 from ..formats.streams import zstd
 from ..formats.tables import dictionaries, values
@@ -108,7 +109,7 @@ class TableWriter:
         if isinstance(chunk, pa.RecordBatch):
             table = _conform(chunk, schema)
         else:
-            records = [json_codec.decode(line) for line in io.BytesIO(chunk)]
+            records = [decode_record(line) for line in io.BytesIO(chunk)]
             table = pa.table([_from_records(records, field, schema) for field in schema], schema=schema)
         self._pending.append(table)
         # A few rows can keep a large dictionary or buffer alive.
@@ -217,4 +218,4 @@ def read_records(uri: str) -> Iterator[dict[str, Any]]:
             yield from cast(list[dict[str, Any]], batch.records)
     else:
         layers = [layer] if (layer := streams.compression_of(head)) else []
-        yield from map(json_codec.decode, streams.as_file(streams.read_blocks(uri, layers)))
+        yield from map(decode_record, streams.as_file(streams.read_blocks(uri, layers)))

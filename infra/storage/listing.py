@@ -12,6 +12,7 @@ from typing import Any
 from .. import storage
 from ..errors import InputError
 from . import FileInfo
+from .layouts import TableFinder, merged_splits
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _DOCUMENT = re.compile(r".*\.(md|markdown|rst)", re.IGNORECASE)
@@ -49,6 +50,7 @@ class Skipped:
 class Listing:
     files: list[Listed]
     skipped: list[Skipped]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,14 @@ def list_inputs(inputs: Sequence[str], exclude: Sequence[str], roots: Sequence[s
     excluded = tuple(_real_path(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
     files: dict[str, Listed] = {}
     skipped: dict[str, Skipped] = {}
+    warnings: list[str] = []
+    tables = TableFinder(lambda folder: _is_allowed(folder, roots))
     for given in inputs:
-        lister = _InputLister(excluded, roots)
+        lister = _InputLister(excluded, roots, tables)
         try:
-            for listed in lister.files(given):
+            found = lister.files(given)
+            warnings += _check_layout(given, found, lister.skipped, tables)
+            for listed in found:
                 if storage.is_local(listed.info.uri):
                     storage.open_read(listed.info.uri).close()  # fails now if the file is unreadable
                 real_path = _real_path(listed.info.uri)
@@ -85,16 +91,40 @@ def list_inputs(inputs: Sequence[str], exclude: Sequence[str], roots: Sequence[s
                 "Check that it can be reached and that you may read it."
             ) from error
         skipped |= {_real_path(item.uri): item for item in lister.skipped}
-    return Listing(list(files.values()), [item for key, item in skipped.items() if key not in files])
+    unread = [item for key, item in skipped.items() if key not in files]
+    return Listing(list(files.values()), unread, list(dict.fromkeys(warnings)))
+
+
+def _check_layout(given: str, found: list[Listed], skipped: list[Skipped], tables: TableFinder) -> list[str]:
+    """Refuse the files of a table that has a log, unless the user named them. Returns the warnings."""
+    uris = [listed.info.uri for listed in found]
+    if table := next(filter(None, map(tables.table_of, uris)), None):
+        if found[0].named:
+            return [f"{table} The files that you named are read whole: check that they are the live ones."]
+        raise InputError(
+            f"{table} Export the table to plain Parquet files with the tool that wrote it, and read those. "
+            "Or name each of its live files as an input."
+        )
+    if splits := merged_splits(uris, (item.uri for item in skipped)):
+        return [
+            f"{given} holds the splits {', '.join(splits[:-1])} and {splits[-1]}, which are merged into one "
+            "output. To keep them apart, give only the files or the folder of one split as the input."
+        ]
+    return []
+
+
+def _is_allowed(uri: str, roots: Sequence[str] | None) -> bool:
+    return roots is None or any(storage.is_within(uri, root) for root in roots)
 
 
 class _InputLister:
     """Finds the data files of one input, and records what it skips and why."""
 
-    def __init__(self, excluded: tuple[str, ...], roots: Sequence[str] | None) -> None:
+    def __init__(self, excluded: tuple[str, ...], roots: Sequence[str] | None, tables: TableFinder) -> None:
         self.skipped: list[Skipped] = []
         self._excluded = excluded
         self._roots = roots
+        self._tables = tables
         self._visited: set[tuple[str, int]] = set()
 
     def files(self, given: str) -> list[Listed]:
@@ -133,10 +163,21 @@ class _InputLister:
                         "Copy the whole folder again."
                     )
                 yield info
+            self._skip_unlisted(entries, set(indexed))
             return
         for entry in entries:
             if self._accepts(entry):
                 yield from [entry.info] if entry.info else self._folder(entry.uri)
+
+    def _skip_unlisted(self, entries: list[_Entry], indexed: set[str]) -> None:
+        """A folder that holds none of the indexed files is listed as a whole."""
+        folders = {uri.rpartition("/")[0] for uri in indexed}
+        for entry in entries:
+            if entry.is_folder and entry.uri in folders:
+                self._skip_unlisted(self._entries(self._require_allowed(entry.uri)), indexed)
+            elif entry.uri not in indexed:
+                reason = "not a data file in the folder's manifest.json or state.json"
+                self.skipped.append(Skipped(entry.uri, reason))
 
     def _indexed_files(self, folder: str, entries: list[_Entry]) -> list[str] | None:
         """If the folder is a Shardwise output or was saved by `datasets`, the files that its index lists."""
@@ -182,13 +223,14 @@ class _InputLister:
         return first
 
     def _entries(self, folder: str) -> list[_Entry]:
-        entries = (_entry(folder, details) for details in storage.list_folder(folder, detail=True))
+        entries = [_entry(folder, details) for details in storage.list_folder(folder, detail=True)]
+        self._tables.note_listing(folder, (e.name for e in entries if e.is_folder and e.uri != folder))
         # A listing can hold the folder itself, such as the empty object that marks it on S3.
         wanted = (entry for entry in entries if entry.uri != folder and not self._is_excluded(entry.uri))
         return sorted(wanted, key=lambda entry: f"{entry.uri}/" if entry.is_folder else entry.uri)
 
     def _require_allowed(self, uri: str) -> str:
-        if self._roots is not None and not any(storage.is_within(uri, root) for root in self._roots):
+        if not _is_allowed(uri, self._roots):
             raise InputError(
                 f"{uri} is not allowed: it leads outside the recipe's inputs and its allow.inputs."
             )

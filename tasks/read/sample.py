@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from ...infra.formats import ranges, staging
+from ...infra.formats.doubts import Doubts
 from .sources import Source
 
 
@@ -14,6 +15,7 @@ from .sources import Source
 class Peek:
     reader: ranges.Reader
     share: float  # of the source that the reader covers
+    doubts: Doubts  # those that came up while it was copied
 
 
 @contextlib.contextmanager
@@ -24,21 +26,22 @@ def peek(source: Source, limit: int | None = None) -> Iterator[Peek]:
     """
     tabular, share = source.format.tabular, 1.0
     if source.format.direct:
-        yield Peek(ranges.reader(source.uri, tabular, source.options), share)
+        yield Peek(ranges.reader(source.uri, tabular, source.options), share, {})
         return
+    doubts: Doubts = {}
     with tempfile.NamedTemporaryFile() as copy:
         if tabular or limit is None:
-            staging.stage(source.uri, source.format, source.options, copy, lambda size: None)
+            doubts = staging.stage(source.uri, source.format, source.options, copy, lambda size: None)
         else:
-            share = _copy_first_lines(source, limit, copy)
+            share = _copy_first_lines(source, limit, copy, doubts)
         copy.flush()
-        yield Peek(ranges.reader(copy.name, tabular, source.options), share)
+        yield Peek(ranges.reader(copy.name, tabular, source.options), share, doubts)
 
 
-def _copy_first_lines(source: Source, limit: int, copy: IO[bytes]) -> float:
+def _copy_first_lines(source: Source, limit: int, copy: IO[bytes], doubts: Doubts) -> float:
     """Stop at the first line end after `limit` stored bytes, and return the share that was copied."""
     reads: list[int] = []
-    for block in staging.staged_lines(source.uri, source.format, source.options, reads.append):
+    for block in staging.staged_lines(source.uri, source.format, source.options, reads.append, doubts):
         # The latest read does not count, because next to nothing of it has been copied yet.
         reads[:] = filter(None, reads)
         if (copied := sum(reads[:-1])) >= limit and (end := block.find(b"\n") + 1):

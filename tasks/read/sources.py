@@ -10,6 +10,7 @@ from ...infra import storage
 from ...infra.errors import DamagedSource, ShardwiseError
 from ...infra.formats import ranges, staging
 from ...infra.formats.detect import Format
+from ...infra.formats.doubts import Doubts
 from ...infra.formats.options import ReadOptions
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, T, cache_key
 from ..records.texts import TextFields, find_fields
@@ -59,7 +60,7 @@ class Source:
 class Readers:
     """Opens a source itself, or its copy among the results of `unpack`."""
 
-    def __init__(self, copies: Sequence[SpanResult[None]]) -> None:
+    def __init__(self, copies: Sequence[SpanResult[Any]]) -> None:
         self._copies = {copy.span.extent.key: copy for copy in copies}
 
     def locate(self, source: Source) -> str:
@@ -68,6 +69,10 @@ class Readers:
         if (copy := self._copies[source.key]).damage:
             raise DamagedSource(source.uri, copy.damage)
         return copy.uri(source.key)
+
+    def doubts(self, source: Source) -> Doubts:
+        """Those that came up while the source was copied."""
+        return {} if source.format.direct else dict(self._copies[source.key].value or {})
 
     def open(self, source: Source, largest_record: int | None = None) -> ranges.Reader:
         options = source.options
@@ -92,20 +97,21 @@ def for_each_source(job: Job, work: Callable[[Source, Span], T]) -> list[T | Dam
     return values
 
 
-def unpack_stage(sources: Iterable[Source]) -> Stage[None]:
+def unpack_stage(sources: Iterable[Source]) -> Stage[Any]:
     """Copy the sources that are not seekable to plain JSON Lines or Arrow. The copies go after publishing."""
     packed = {source.key: source for source in sources if not source.format.direct}
-    return Stage("unpack", [Extent(key, s.uri, 1, s.file.size, s) for key, s in packed.items()], _unpack)
+    extents = [Extent(key, s.uri, 1, s.file.size, s) for key, s in packed.items()]
+    return Stage("unpack", extents, _unpack, dict)
 
 
-def unpack_spans(spans: Sequence[Span]) -> Stage[None]:
+def unpack_spans(spans: Sequence[Span]) -> Stage[Any]:
     """The `needs` of a stage whose extents have sources as their payloads."""
     return unpack_stage(span.extent.payload for span in spans)
 
 
-def _unpack(job: Job) -> list[DamagedSource | None]:
-    def unpack(source: Source, span: Span) -> None:
+def _unpack(job: Job) -> list[Doubts | DamagedSource]:
+    def unpack(source: Source, span: Span) -> Doubts:
         with job.create(source.key) as sink:
-            staging.stage(source.uri, source.format, source.options, sink, job.progress)  # type: ignore[arg-type]
+            return staging.stage(source.uri, source.format, source.options, sink, job.progress)  # type: ignore[arg-type]
 
     return for_each_source(job, unpack)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...infra.formats.doubts import Doubts
 from ...infra.formats.ranges import Reader
 from ...infra.sizes import MB
 from .sample import peek
@@ -33,6 +34,7 @@ class Sample:
     from_head: bool  # only the start of the source was looked at
     unpacked: int  # bytes of the copy that a run makes, if it needs one
     unpacking: float  # seconds that making this copy takes
+    doubts: Doubts  # those that came up beyond the source's first bytes
 
 
 def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
@@ -61,7 +63,10 @@ def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
             _store(file, reader.fetch(starts, stops, MB), tabular)
     unpacked, unpacking = (0, 0.0) if source.format.direct else (int(total / opened.share), seconds)
     weight = length / (covered or 1) / opened.share
-    return Sample(source.uri, file, rejected, weight, opened.share < 1, unpacked, unpacking)
+    doubts = {
+        kind: detail for kind, detail in opened.doubts.items() if kind not in dict(source.format.doubts)
+    }
+    return Sample(source.uri, file, rejected, weight, opened.share < 1, unpacked, unpacking, doubts)
 
 
 def _readable_records(reader: Reader, ranges: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray, int]:

@@ -1,10 +1,13 @@
 """What the user must be told about how sources are read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from ...infra.formats import staging
 from ...infra.formats.doubts import WARNINGS, Doubts
+from ...infra.shards import SpanResult
+from ..scan.results import Scanned
+from .paths import parallel_warnings
 from .sources import Source
 
 
@@ -14,6 +17,22 @@ def source_warnings(sources: Sequence[Source], section: str = "read") -> list[st
     `section` is where the recipe has the options for these sources, such as "decontaminate.read".
     """
     return describe({s.uri: staging.find_doubts(s.uri, s.format, s.options) for s in sources}, section)
+
+
+def scan_warnings(scanned: Sequence[SpanResult[Scanned]]) -> list[str]:
+    """What shows only once the sources are read whole. The doubts of `Source.format` are left out."""
+    doubts: dict[str, Doubts] = defaultdict(dict)
+    lines = Counter[str]()
+    for result in scanned:
+        source: Source = result.span.extent.payload
+        known = dict(source.format.doubts)
+        for kind, detail in result.value.doubts.items():
+            if kind not in known:
+                doubts[source.uri][kind] = detail
+        options = source.options
+        if source.format.name == "text" and options.text_unit == "line" and not options.text_separator:
+            lines[source.uri] += result.value.lines
+    return describe(doubts) + parallel_warnings(lines)
 
 
 def describe(doubts: Mapping[str, Doubts], section: str = "read") -> list[str]:

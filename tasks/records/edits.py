@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from ...infra.formats.json import codec as json_codec
+from ...infra.formats.json import turn_lists
 from ...infra.formats.tables import values as columns
 from .field_edits import JSON_TOKEN, set_columns, set_members
 from .fields import Path
@@ -34,9 +35,12 @@ def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | 
         return set_columns(pa.RecordBatch.from_arrays(arrays, schema=chunk.schema), fields)
     lines = chunk.split(b"\n")
     for row, changes in strings.items():
-        lines[row] = _in_json(lines[row], changes)
+        is_bare = turn_lists.is_bare(lines[row])  # Such a line is the value of the record's only field.
+        lines[row] = _in_json(
+            lines[row], {p[1:]: text for p, text in changes.items()} if is_bare else changes
+        )
     for row, edit in fields.items():
-        lines[row] = set_members(lines[row], edit)
+        lines[row] = set_members(turn_lists.as_object(lines[row]), edit)
     return b"\n".join(lines)
 
 

@@ -101,7 +101,7 @@ class ExcerptReader:
         if source.size > self._stream_budget:
             return None
         self._stream_budget -= source.size
-        return record_at(source.file, source.options, number)
+        return record_at(source.file, source.options, number, source.wanted_fields)
 
 
 def differences(first: str | None, second: str | None) -> list[tuple[str, str]]:

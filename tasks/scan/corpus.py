@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ...infra import storage
 from ...infra.errors import ShardwiseError
-from ...infra.formats.json import codec as json_codec
+from ...infra.formats.json.turn_lists import decode_record
 from ...infra.formats.rejection import Rejection
 from ...infra.formats.tables import values as columns
 from ...infra.formats.tables.files import present
@@ -196,7 +196,7 @@ class Corpus:
 
 def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:
     if isinstance(chunk, bytes):
-        return [json_codec.decode(line) for line in chunk.split(b"\n")[:-1]]
+        return [decode_record(line) for line in chunk.split(b"\n")[:-1]]
     return columns.rows(chunk.select(names) if (names := present(chunk.schema, wanted)) else chunk)
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...infra.formats.doubts import OF_REJECTION
+
 
 class Fate(enum.IntEnum):
     KEPT = 0
@@ -58,7 +60,14 @@ class Scanned:
     lines: int = 0  # Blank ones included.
     rejected: int = 0
     first_rejected: tuple[int, str] | None = None  # Its line and the reason.
+    doubts: dict[str, str] = field(default_factory=dict)  # About the reading of its source, by their kind.
     # The rest is for Parquet output; `schema.py` explains it.
     schema: str | None = None
     edited_schema: str | None = None
     fits: dict[str, bool] = field(default_factory=dict)
+
+    def note_rejection(self, line: int, reason: str) -> None:
+        self.rejected += 1
+        self.first_rejected = self.first_rejected or (line, reason)
+        if kind := OF_REJECTION.get(reason):
+            self.doubts[kind] = ""

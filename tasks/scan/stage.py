@@ -107,6 +107,7 @@ class _Scanner:
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
         scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
+        scanned.doubts = self._readers.doubts(source)
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, scan.steps) if scan.with_schema else None
         for batch in self._batches(source, span):
@@ -183,8 +184,7 @@ class _Scanner:
         reason = redacted(self._scan.steps, rejection.reason)
         head = redacted(self._scan.steps, rejection.excerpt, len(rejection.excerpt) >= EXCERPT_CHARACTERS)
         rows.set_fate(n, Fate.REJECTED, reason, reason=reason, excerpt=head)
-        scanned.rejected += 1
-        scanned.first_rejected = scanned.first_rejected or (int(rows.rows["number"][n]), reason)
+        scanned.note_rejection(int(rows.rows["number"][n]), reason)
 
     def _store_text_columns(self, texts: Encoded, rows: _Rows) -> None:
         kept = np.flatnonzero(rows.rows["fate"] == Fate.KEPT)

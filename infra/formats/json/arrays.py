@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...errors import DamagedSource, InputError
+from ..doubts import Doubt
 from ..options import ReadOptions
-from . import scanner
+from . import scanner, wrappers
 from .layout import JsonLayout, several_arrays
 
 _NEXT = re.compile(rb"[^\0- ,:\xef\xbb\xbf]")
@@ -16,29 +17,42 @@ _NEXT = re.compile(rb"[^\0- ,:\xef\xbb\xbf]")
 
 def record_lines(
     uri: str, blocks: Iterator[bytes], layout: JsonLayout, options: ReadOptions
-) -> Iterator[bytes]:
+) -> Iterator[bytes | Doubt]:
     """No record is held whole here, so it is the range reader that rejects those that are too large."""
     stream, key_given = _Stream(uri, blocks), options.records_key is not None
     if not layout.arrays:
         yield from stream.values()
         stream.expect(b"")
     while stream.peek():
-        yield from stream.array() if layout.key is None else _unwrap(uri, stream, layout.key, key_given)
+        yield from stream.array() if layout.key is None else _unwrap(uri, stream, layout, key_given)
 
 
-def _unwrap(uri: str, stream: "_Stream", wanted: str, key_given: bool) -> Iterator[bytes]:
-    found = False
+def _unwrap(uri: str, stream: "_Stream", layout: JsonLayout, key_given: bool) -> Iterator[bytes | Doubt]:
+    wanted, found = str(layout.key), False
     stream.expect(b"{")
     while stream.peek() == b'"':
         try:
             key = json.loads(stream.skip_value())["text"]
         except ValueError:
-            key = None
+            key = ""
         if key == wanted and stream.peek() == b"[":
             found = True
             yield from stream.array()
-        elif re.match(rb"\[\s*\{", stream.skip_value()) and not key_given:
-            raise several_arrays(uri, [wanted, str(key)])
+            continue
+        added = b'{"text":' if stream.peek() == b'"' else b""  # The scanner makes a record of a string.
+        value = stream.skip_value().removeprefix(added).decode(errors="replace")
+        if key_given:
+            continue
+        if wrappers.is_own_text(key, value, layout.text_fields):
+            raise InputError(
+                f"{uri} has text under the key {key!r}, far below the list {wanted!r} that was taken for its "
+                f"records. If the object is one record, save it on one line of a .jsonl file. If the list "
+                f"holds the records, use --set read.records_key={wanted}."
+            )
+        if re.match(wrappers.LIST_OF_RECORDS, value):
+            raise several_arrays(uri, [wanted, key])
+        if wrappers.holds_prose(key, value):
+            yield Doubt("prose in a wrapper", repr(key[:80]))
     stream.expect(b"}")
     if not found:
         raise InputError(f"{uri} has no array under the key {wanted!r}. Correct read.records_key.")

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, NamedTuple
@@ -13,9 +14,10 @@ from ... import storage
 from ...errors import ShardwiseError
 from ..batch import Batch, Lifted, Places
 from ..options import ReadOptions
-from ..rejection import Rejection, excerpt, from_line, too_large
+from ..rejection import INVALID_UTF8, RUN_TOGETHER, Rejection, excerpt, from_line, too_large
 from ..text.encoding import with_last_line_ended
 from . import codec as json_codec
+from . import turn_lists
 
 _BOM = codecs.BOM_UTF8
 _SPACE = b" \t\r\n"
@@ -23,6 +25,8 @@ _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
 _STEP = 1 << 20  # the most that is held while looking for the end of a line
 _HEAD = 1 << 12  # enough of a line for an excerpt, or for all of a staged rejection
 _OVERSHOOT = 1 << 12  # read past a batch in the hope that its last line ends there
+_FIRST_KEY = re.compile(rb'\s*\{\s*("[^"]{1,200}"\s*:)')
+_OPENING = re.compile(rb"\s*\[")
 
 
 class _Line(NamedTuple):
@@ -126,6 +130,14 @@ def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> _Bl
     file.seek(line.start)
     data = file.read(length if length <= longest else min(length, _HEAD))
     return _Block(line.start, line.end - position, data, np.array([0]), np.array([length]))
+
+
+def _holds_several(line: memoryview) -> bool:
+    """Whether a broken line begins a second time, as when a line break, a quote or a bracket was lost."""
+    if first := _FIRST_KEY.match(line):
+        again = re.compile(rb"\{(?:\s|\\[nr])*" + re.escape(first[1]))  # Staging escapes line breaks.
+        return bool(again.search(line, first.end()))
+    return bool(_OPENING.match(line) and re.search(rb"\}\s*\][\s,]*\[\s*\{", line))
 
 
 @dataclass(frozen=True)
@@ -233,12 +245,15 @@ class LineReader:
                 elif type(record := decode(view[start:stop])) is dict:
                     records.append(record)
                     continue
+                elif turn_lists.is_turn_list(record):
+                    records.append(turn_lists.as_record(record))
+                    continue
                 else:
                     reason = f"{json_codec.kind_of(record)}, not a JSON object"
             except UnicodeDecodeError:
-                reason = "invalid UTF-8"
+                reason = INVALID_UTF8
             except json.JSONDecodeError:
-                reason = "broken JSON"
+                reason = RUN_TOGETHER if _holds_several(view[start:stop]) else "broken JSON"
             except RecursionError:
                 reason = too_deep
             reasons[len(records)] = reason

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -32,6 +32,7 @@ class CsvLayout:
     quoting: Quoting = "double"
     padded: bool = False  # a space follows each separator
     lines_above: int = 0  # before the header, or before the first row if there is none
+    rows_above: bool = False  # those lines look more like rows than like titles
 
     def reader(self, lines: Iterable[str]) -> "Reader":
         csv.field_size_limit(2**31 - 1)
@@ -57,7 +58,7 @@ class _Row(NamedTuple):
 
     @property
     def all_labels(self) -> bool:
-        return all(len(cell) <= 64 and not _NUMERIC.fullmatch(cell.strip()) for cell in self.cells)
+        return all(len(cell) <= 64 and not _is_number(cell) for cell in self.cells)
 
     @property
     def names_text(self) -> bool:
@@ -80,6 +81,21 @@ def without_empty_end(cells: list[str]) -> list[str]:
     while end and not cells[end - 1].strip():
         end -= 1
     return cells[:end]
+
+
+def resembles(cells: Sequence[str], model: Sequence[str]) -> bool:
+    """Whether the cells have numbers where the model row has them, and none where it has several words."""
+    for cell, usual in zip(cells, model, strict=False):
+        if _is_number(usual):
+            if cell.strip() and not _is_number(cell):
+                return False
+        elif " " in usual.strip() and _is_number(cell):
+            return False
+    return True
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMERIC.fullmatch(cell.strip()))
 
 
 def looks_like_table(head: str) -> bool:
@@ -127,7 +143,7 @@ def _double_quotes(line: str) -> str:
 
 
 def _is_data(row: _Row) -> bool:
-    numbers = any(_NUMERIC.fullmatch(cell.strip()) for cell in row.cells)
+    numbers = any(map(_is_number, row.cells))
     return numbers and any(len(cell.split()) > 4 for cell in row.cells)
 
 
@@ -146,7 +162,19 @@ def _candidates(head: str, separators: str, options: ReadOptions) -> Iterator[_C
             layout = replace(layout, padded=True)
             header, *below = list(islice(_rows(lines, header.line, layout), _ROWS))
         fitting = sum(row.width <= header.width <= len(row.cells) for row in below)
-        yield _Candidate(replace(layout, lines_above=header.line), header, fitting / max(len(below), 1))
+        layout = replace(layout, lines_above=header.line, rows_above=_are_rows(rows[:index], header, below))
+        yield _Candidate(layout, header, fitting / max(len(below), 1))
+
+
+def _are_rows(above: list[_Row], header: _Row, below: list[_Row]) -> bool:
+    """Whether what stands above the header is data, as after sorting a sheet together with its header."""
+    if header.width == 1:
+        return len(above) > 2
+    model = below[0].cells if below else []
+    alike = (row for row in above if row.width == header.width and resembles(row.cells, model))
+    if any(map(_is_number, model)):
+        return any(alike)
+    return any(len(cell.split()) > 2 for row in alike for cell in row.cells)
 
 
 def _rows(lines: list[str], start: int, layout: CsvLayout) -> Iterator[_Row]:

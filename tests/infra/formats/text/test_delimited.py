@@ -130,7 +130,10 @@ def test_any_blocks_give_the_rows_that_were_written():
         separator = rng.choice(",\t")
         rows = [[str(n), "".join(rng.choices('ab ",\t\né', k=rng.choice([0, 5, 60])))] for n in range(5)]
         content = "Title\n" + written([["id", "text"], *rows], separator, lineterminator="\n")
-        layout, options = CsvLayout(separator, lines_above=1), ReadOptions(max_record_size=40)
+        layout, options = (
+            CsvLayout(separator, lines_above=1),
+            ReadOptions(max_record_size=40, quoting="double"),
+        )
         found = parsed(b"".join(record_lines("a", in_blocks(content.encode(), rng), layout, options)))
         for (number, text), record in zip(rows, found, strict=True):
             if len(text) == 60:
