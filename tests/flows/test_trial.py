@@ -15,8 +15,9 @@ from shardwise.flows import InputError, Recipe, ShardwiseError
 from shardwise.flows.cli.trial import show_trial
 from shardwise.flows.observer import Observer
 from shardwise.flows.trial import run_trial
+from shardwise.infra.formats.options import ReadOptions
 from shardwise.tasks.read.sample import peek
-from shardwise.tasks.steps.decontaminate.items import list_benchmarks
+from shardwise.tasks.steps.decontaminate.files import list_benchmarks
 
 
 def test_a_trial_foresees_the_run_and_leaves_the_output_alone(tmp_path, monkeypatch):
@@ -70,6 +71,6 @@ def test_the_head_of_a_stream_knows_its_share(tmp_path):
     noise = np.random.default_rng(0).bytes(6 << 20).hex()
     lines = "".join(f'{{"text": "{noise[at : at + 1000]}"}}\n' for at in range(0, len(noise), 1000)).encode()
     (file := tmp_path / "in.jsonl.gz").write_bytes(gzip.compress(lines, 1))
-    with peek(list_benchmarks([str(file)])[0], 2 << 20) as opened:
+    with peek(list_benchmarks([str(file)], ReadOptions()).sources[0], 2 << 20) as opened:
         assert opened.share < 0.7
         assert opened.reader.extent()[1] / opened.share == pytest.approx(len(lines), rel=0.15)

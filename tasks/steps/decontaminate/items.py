@@ -2,73 +2,80 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ....infra.errors import DamagedSource, InputError
-from ....infra.formats.detect import NotData, detect
+from ....infra.errors import InputError
+from ....infra.formats.field_names import ASKS, meaning_of, plain_name
 from ....infra.formats.json import codec as json_codec
-from ....infra.formats.options import ReadOptions
-from ....infra.formats.rejection import Rejection
-from ....infra.storage.listing import list_inputs
-from ...read.sample import peek
 from ...read.sources import Source
 from ...records.fields import locate
-from ...records.texts import TextFields, find_fields, record_id
+from ...records.text_names import NoText, choose
+from ...records.texts import Text, TextFields, find_fields, record_id
+from .files import Warn, benchmark_error, numbered_records
+from .labels import Labels
 
 _SAMPLE = 1000
 
 
 class Item(NamedTuple):
-    name: str
+    name: str  # Its file, its number there, and its id.
     strings: list[str]
+    # The strings that ask the question, without their labels. The item is safe only if one can be found.
+    questions: Sequence[str] = ()
+    unlabelled: Sequence[str] = ()  # Its strings with some or all of their labels taken off.
+    file: str = ""
 
 
-def list_benchmarks(locations: Sequence[str]) -> list[Source]:
-    sources: list[Source] = []
-    options = ReadOptions.model_validate({})
-    for location in locations:
-        before = len(sources)
-        try:
-            for listed in list_inputs([location], exclude=[]).files:
-                try:
-                    sources.append(Source(listed.info, detect(listed.info, options), options))
-                except NotData:
-                    if listed.named:
-                        raise
-        except (InputError, DamagedSource) as error:
-            raise _as_input_error(error) from None
-        if len(sources) == before:
-            raise InputError(f"decontaminate.against: {location} holds no data files.")
-    return sources
-
-
-def read_items(source: Source, wanted: Sequence[str]) -> Iterator[Item]:
-    """A file needs only one of the `wanted` fields, since each benchmark names its fields differently."""
+def read_items(source: Source, wanted: Sequence[str], warn: Warn) -> Iterator[Item]:
     try:
-        records = _records(source)
+        records = numbered_records(source, warn)
         head = list(itertools.islice(records, _SAMPLE))
-        sample = [record for _, record in head]
-        present = [name for name in wanted if any(locate(record, name) for record in sample)]
-        # An item's system prompt and tools are no part of what is to be protected.
-        fields = TextFields(find_fields(source.uri, sample, present or wanted).names)
+        # An item's `system` and `tools` fields are no part of what is to be protected.
+        fields = TextFields(_field_names(source.uri, [record for _, record in head], wanted))
+        asking = TextFields(_asking(fields.names))
+        labels = Labels.shared_by([text for _, record in head for text in _questions(asking, record)[:1]])
+        file = json_codec.escape_surrogates(source.uri)
         for number, record in itertools.chain(head, records):
             id = record_id(record, "id")
-            name = f"{json_codec.escape_surrogates(source.uri)}:{number}" + (f" ({id[:100]})" if id else "")
-            yield Item(name, fields.strings(record))
-    except (InputError, DamagedSource) as error:
-        raise _as_input_error(error) from None
+            name = f"{file}:{number}" + (f" ({id[:100]})" if id else "")
+            strings, questions = fields.strings(record), _questions(asking, record)
+            forms = {text: labels.barer_forms(text) for text in [*strings, *questions]}
+            yield Item(
+                name,
+                strings,
+                [forms[text][-1] if forms[text] else text for text in questions],
+                [form for barer in forms.values() for form in barer],
+                file,
+            )
+    except InputError as error:
+        raise benchmark_error(error) from None
 
 
-def _records(source: Source) -> Iterator[tuple[int, dict]]:
-    with peek(source) as opened:
-        for batch in opened.reader.read(0, opened.reader.extent()[0], 1 << 20):
-            for number, record in zip(batch.numbers.tolist(), batch.records, strict=True):
-                if isinstance(record, Rejection):
-                    raise InputError(f"{source.uri}:{number + 1} cannot be read ({record.reason}). Mend it.")
-                yield number + 1, record
+def _field_names(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> tuple[str, ...]:
+    """A file needs only one of the `wanted` fields, since each benchmark names its fields differently."""
+    if wanted:
+        present = [name for name in wanted if any(locate(record, name) for record in sample)]
+        return find_fields(uri, sample, present or wanted).names
+    try:
+        return choose(sample, ())[0]
+    except LookupError as error:
+        # Unlike training data, a benchmark may have questions without answers.
+        asks = [name for record in sample for name in record if plain_name(name) in ASKS]
+        return find_fields(uri, sample, asks if isinstance(error, NoText) else ()).names
 
 
-def _as_input_error(error: Exception) -> InputError:
-    if isinstance(error, DamagedSource):
-        return InputError(f"decontaminate.against: {error.uri} is damaged: {error.cause}. Replace the file.")
-    return InputError("decontaminate.against: " + str(error).replace("--text-field", "decontaminate.field"))
+def _asking(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of these fields that hold the question, rather than its choices or its answer."""
+    meanings = ("chat", "history", "context", "ask", "detail")
+    asking = [name for name in names if meaning_of(name) in meanings]
+    asking = [name for name in asking if plain_name(name) not in ("choices", "options")]
+    return tuple(asking or [name for name in names if meaning_of(name) is None] or names)
+
+
+def _questions(asking: TextFields, record: dict[str, Any]) -> list[str]:
+    content = asking.extract(record)
+    if isinstance(content, Text) and content.example and content.example.is_chat:
+        said = [content.example.context, *(turn.text for turn in content.example.turns_of("prompt"))]
+        if any(said):
+            return list(filter(None, said))
+    return asking.strings(record)

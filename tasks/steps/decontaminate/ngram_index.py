@@ -16,16 +16,14 @@ class NgramIndex:
     def __init__(self, items: Iterable[Item], boilerplate_items: int) -> None:
         """A run of words that `boilerplate_items` items have is boilerplate."""
         self.names: list[str] = []
-        self.items = 0
         texts, owners, seen = [], [], set()
         for item in items:
-            self.items += 1
             # Copies of a long item count once. Copies of a short one all count, since it may be generic.
             if (whole := "\n".join(item.strings)) in seen and len(whole.split(None, LONGEST)) >= LONGEST:
                 continue
             seen.add(whole)
-            texts += item.strings
-            owners += [len(self.names)] * len(item.strings)
+            texts += [*item.strings, *item.unlabelled]
+            owners += [len(self.names)] * (len(texts) - len(owners))
             self.names.append(item.name)
         hashes, bounds = words.word_hashes(*_encoded(texts))
         del texts, seen
@@ -42,10 +40,15 @@ class NgramIndex:
         )
         self._owners, self._shared = owner_of[starts[first]], item_counts[first] > 1
         self._filter = grams.bloom_filter(grams.gram_hashes(hashes, starts, np.full_like(sizes, SHORTEST)))
-        self.unchecked = len(self.names) - len(np.unique(owner_of[starts]))
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self._known)
 
     def search(self, texts: Sequence[str]) -> list[str | None]:
         """For each text, the name of an item that it contains, or None."""
+        if self.is_empty:
+            return [None] * len(texts)
         names: list[str | None] = []
         carried = -1  # The match so far in a text that goes on in the next block.
         for block, ends in words.word_blocks(*_encoded(texts), overlap=LONGEST - 1):

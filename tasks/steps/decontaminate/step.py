@@ -4,28 +4,38 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PrivateAttr
 
 from ....infra import storage
 from ....infra.errors import InputError
+from ....infra.formats.options import ReadOptions
 from ....infra.options import ONE_OR_MANY, Location
-from ....infra.shards import Json
+from ....infra.shards import Json, cache_key
 from ....infra.sizes import MB, format_size
 from ...records.record import Record, Removal
-from ...step import BatchContext, Needs, RecordStep
+from ...step import BatchContext, Needs, RecordStep, RunContext
+from .searched_text import searched_text
 
 if TYPE_CHECKING:
     from ...read.sources import Source
-    from .ngram_index import NgramIndex
+    from .benchmarks import Benchmarks
+    from .files import Listing
 
 UNCHECKED = "items too short or too generic to check"
 
-_VERSION = 1  # Raise this when the same benchmarks would remove other records.
+_VERSION = 2  # Raise this when the same benchmarks would remove other records, or give other warnings.
 # Every worker holds the index, and building it takes this many times the text.
 _GROWTH = 16
 _LARGEST = 512 * MB
 _INFLATION = 3  # A compressed file or a table is assumed to hold this many times its size.
 _QUICK_TO_OPEN = 32 * MB
+
+
+class BenchmarkReadOptions(ReadOptions):
+    # An item that cannot be read protects nothing, so none is tolerated unless the user says so.
+    max_rejected: float = Field(
+        0, ge=0, le=1, description="The share of a file's items that may be unreadable."
+    )
 
 
 class Decontaminate(RecordStep):
@@ -40,7 +50,14 @@ class Decontaminate(RecordStep):
     field: Annotated[tuple[str, ...], ONE_OR_MANY] = Field(
         (), description="The fields that hold an item. Default: detected."
     )
+    read: BenchmarkReadOptions = Field(
+        BenchmarkReadOptions(), description="How the benchmark files are read."
+    )
     boilerplate_items: int = Field(5, ge=2, description="Words that this many items share are no evidence.")
+
+    # What `prepare` found out.
+    _reading_warnings: Sequence[str] = PrivateAttr(())
+    _unchecked_list: str = PrivateAttr("")
 
     def needs(self) -> Needs:
         return Needs(memory=_GROWTH * self._unpacked_size())
@@ -54,52 +71,60 @@ class Decontaminate(RecordStep):
                 f"{format_size(_LARGEST)}. Give only the test sets, without the fields that are not needed."
             )
         for source in self._sources:
-            # A wrong field is refused now where that is quick. For other files the scan refuses it.
+            # A wrong field is refused now where that is quick. For other files `prepare` refuses it.
             if source.format.direct or (source.file.size < _QUICK_TO_OPEN and not source.format.json):
-                next(read_items(source, self.field), None)
-        return [self.field, self.boilerplate_items, [source.key for source in self._sources], _VERSION]
+                next(read_items(source, self.field, warn=lambda text: None), None)
+        return self._index_data()
+
+    def prepare(self, context: RunContext) -> None:
+        from .examining import examining_stage
+
+        key = cache_key(self._index_data(), self.read.max_rejected, self.read.skip_damaged)
+        (result,) = context.run(examining_stage(key, self._sources, self._benchmarks))
+        self._reading_warnings = [*self._listing.warnings, *result.value.warnings]
+        self._unchecked_list = result.value.listed(result.folder)
 
     def load(self) -> dict[str, int]:
-        index = _index(self._sources, self.field, self.boilerplate_items)
-        index.search([""])  # This loads the kernel.
-        return {"items": index.items, UNCHECKED: index.unchecked}
+        benchmarks = self._benchmarks()
+        return {"items": benchmarks.items, UNCHECKED: len(benchmarks.unchecked)}
 
     def apply(self, records: Sequence[Record], context: BatchContext) -> None:
-        # System prompts and tool lists are searched too.
-        texts = [
-            r.text if r.content.is_plain else "\n".join(r.text_fields.strings(r.fields)) for r in records
-        ]
-        items = _index(self._sources, self.field, self.boilerplate_items).search(texts)
+        items = self._benchmarks().index.search([searched_text(record) for record in records])
         for record, item in zip(records, items, strict=True):
             if item:
                 record.remove(Removal("contains benchmark item", detail=item))
 
     def warnings(self, tally: Mapping[str, int]) -> list[str]:
-        count = tally.get(UNCHECKED)
-        return [f"decontaminate left out {count:,} of {tally['items']:,} {UNCHECKED}"] if count else []
+        from .files import with_own_options
+
+        warnings = [f"decontaminate.against: {with_own_options(text)}" for text in self._reading_warnings]
+        if count := tally.get(UNCHECKED):
+            warnings.append(
+                f"decontaminate left out {count:,} of {tally['items']:,} {UNCHECKED}. "
+                f"A record that holds only the question of one is kept. {self._unchecked_list}".strip()
+            )
+        return warnings
 
     @functools.cached_property
-    def _sources(self) -> tuple["Source", ...]:
-        from .items import list_benchmarks
+    def _listing(self) -> "Listing":
+        from .files import list_benchmarks
 
-        return tuple(list_benchmarks(self.against))
+        return list_benchmarks(self.against, self.read)
+
+    @property
+    def _sources(self) -> tuple["Source", ...]:
+        return self._listing.sources
+
+    def _benchmarks(self) -> "Benchmarks":
+        from .benchmarks import load
+
+        return load(self._sources, self.field, self.boilerplate_items)
+
+    def _index_data(self) -> Json:
+        return [self.field, self.boilerplate_items, [source.key for source in self._sources], _VERSION]
 
     def _unpacked_size(self) -> int:
         return sum(
             source.file.size * (_INFLATION if source.format.compression or source.format.tabular else 1)
             for source in self._sources
         )
-
-
-@functools.lru_cache(maxsize=1)
-def _index(sources: tuple["Source", ...], fields: tuple[str, ...], boilerplate_items: int) -> "NgramIndex":
-    from .items import read_items
-    from .ngram_index import NgramIndex
-
-    index = NgramIndex((item for source in sources for item in read_items(source, fields)), boilerplate_items)
-    if index.unchecked == len(index.names):
-        raise InputError(
-            f"decontaminate.against: none of the {index.items:,} items has 8 words of its own, "
-            "so nothing could be found. Name the field that holds the questions with decontaminate.field."
-        )
-    return index
