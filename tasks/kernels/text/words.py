@@ -234,7 +234,7 @@ def _hash_words(
         end = ends[text] if text < len(ends) else len(data)
         while position < end:
             lead = data[np.uint64(position)]
-            if lead < 0x80:
+            if lead < 0x80 and not folds[lead] & ALONE:
                 word, inside, count = _add_fold(folds[lead], word, inside, hashes, count)
                 position += 1
                 continue

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from alphabets import SCRIPTS
 
-from shardwise.tasks.kernels.dedup import minhash, minhash_cuda
+from shardwise.tasks.kernels.dedup import minhash, minhash_cuda, parts
 from shardwise.tasks.kernels.dedup.minhash_cuda import OPTIONS, SEGMENT, SOURCE, TILE, Signer
 from shardwise.tasks.kernels.text.characters import CODE_POINTS
 
@@ -52,13 +52,13 @@ def signer(request):
     return Signer()
 
 
-def compare(signer, batch):
+def compare(signer, batch, symbols=False):
     """Returns which texts the device left to the CPU."""
-    expected = minhash.sign(*batch)
-    signatures, unsure = signer.attempt(*batch)
+    expected = minhash.sign(*batch, symbols)
+    signatures, unsure = signer.attempt(*batch, symbols)
     np.testing.assert_array_equal(signatures[~unsure], expected[~unsure])
     if unsure.any():
-        np.testing.assert_array_equal(signer.sign(*batch), expected)
+        np.testing.assert_array_equal(signer.sign(*batch, symbols), expected)
     return unsure
 
 
@@ -75,14 +75,22 @@ def test_random_texts_in_each_script(signer, pack, script):
         for length in [*range(12)] * 25
     ]
     texts += ["".join(rng.choices(alphabet + "  ", k=rng.randrange(400))) for _ in range(30)]
-    assert (~compare(signer, pack(texts))).sum() > 60
+    for symbols in False, True:
+        assert (~compare(signer, pack(texts), symbols)).sum() > 60
 
 
 def test_every_code_point(signer, pack):
     # Short texts, as a wrong word seldom lowers a lane of a long one. Unassigned planes only in part.
     codes = [*range(0x20100), *range(0x2F800, 0x2FA20), *range(0xE0000, 0xE0200), *range(0, CODE_POINTS, 97)]
     texts = ["1".join(map(chr, codes[at : at + 24])) + f" {numbered(10)}" for at in range(0, len(codes), 24)]
-    assert not compare(signer, pack([*texts, chr(CODE_POINTS - 1)])).any()
+    for symbols in False, True:
+        assert not compare(signer, pack([*texts, chr(CODE_POINTS - 1)]), symbols).any()
+
+
+def test_examples_get_the_signatures_of_the_cpu(signer, pack):
+    texts = [PROSE[language] * times for language in PROSE for times in (0, 1, 9)] + ["e\u0301 + 1, " * 9]
+    batch = pack(texts), pack(texts[::-1]), np.arange(len(texts), dtype=np.uint64)
+    np.testing.assert_array_equal(parts.sign(*batch, signer.sign), parts.sign(*batch))
 
 
 @pytest.mark.parametrize("language", PROSE)

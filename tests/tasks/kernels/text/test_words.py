@@ -8,20 +8,22 @@ import pytest
 from alphabets import SCRIPTS, span
 
 from shardwise.tasks.kernels.text import words
-from shardwise.tasks.kernels.text.words import word_blocks, word_hashes
+from shardwise.tasks.kernels.text.words import last_words, word_blocks, word_hashes
 
 BLOCK = words._BLOCK_BYTES
 UNSPACED = [(0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF)]
 UNSPACED += [(0x20000, 0x3FFFF)]
 
 
-def reference(text):
+def reference(text, symbols):
     pieces = []
     for character in unicodedata.normalize("NFKC", text).casefold():
         if any(first <= ord(character) <= last for first, last in UNSPACED):
             pieces.append(f" {character} ")
         elif character.isalnum() or unicodedata.category(character).startswith("M"):
             pieces.append(character)
+        elif symbols and unicodedata.category(character)[0] in "PS":
+            pieces.append(f" {character} ")
         else:
             pieces.append(" ")
     return "".join(pieces).split()
@@ -35,12 +37,12 @@ def hashed(word):
     return value
 
 
-def expected(texts):
-    return [list(map(hashed, reference(text))) for text in texts]
+def expected(texts, symbols=False):
+    return [list(map(hashed, reference(text, symbols))) for text in texts]
 
 
-def by_text(data, offsets):
-    hashes, word_offsets = word_hashes(data, offsets)
+def by_text(data, offsets, symbols=False):
+    hashes, word_offsets = word_hashes(data, offsets, symbols)
     return [hashes[start:stop].tolist() for start, stop in pairwise(word_offsets)]
 
 
@@ -67,18 +69,25 @@ def test_words_of_known_texts(pack, text, found):
     assert by_text(*pack([text])) == [list(map(hashed, found.split()))]
 
 
+def test_symbols_are_words_on_request(pack):
+    found = "a + = b_ ≠ ( 1 ⁄ 2 ) . . . 😀".replace("_", " _").split()
+    assert by_text(*pack(["A+=b_ =\u0338 （½）… 😀"]), symbols=True) == [list(map(hashed, found))]
+
+
+@pytest.mark.parametrize("symbols", [False, True])
 @pytest.mark.parametrize("script", [*SCRIPTS, "mixed"])
-def test_random_texts_match_the_reference(pack, script):
+def test_random_texts_match_the_reference(pack, script, symbols):
     rng = random.Random(script)
     alphabet = [*SCRIPTS.get(script, "".join(SCRIPTS.values())), " ", "a", "a long run of ASCII text"]
     texts = ["".join(rng.choices(alphabet, k=rng.choice([0, 1, 2, 5, 20, 90]))) for _ in range(300)]
-    assert by_text(*pack(texts)) == expected(texts)
+    assert by_text(*pack(texts), symbols) == expected(texts, symbols)
 
 
-def test_every_assigned_character_matches_the_reference(pack):
+@pytest.mark.parametrize("symbols", [False, True])
+def test_every_assigned_character_matches_the_reference(pack, symbols):
     characters = [c for c in span(0, 0x10FFFF) if unicodedata.category(c) not in ("Cn", "Co")]
     texts = ["x".join(characters[start : start + 50]) for start in range(0, len(characters), 50)]
-    assert by_text(*pack(texts)) == expected(texts)
+    assert by_text(*pack(texts), symbols) == expected(texts, symbols)
 
 
 def test_every_decomposed_character_has_the_words_of_its_composed_form(pack):
@@ -112,9 +121,18 @@ def test_blocks_repeat_the_overlap_of_an_unfinished_text(pack):
     assert [*first, *second[3:]] == word_hashes(*batch)[0].tolist()
 
 
-def test_no_character_overfills_a_block(pack):
+def test_last_words_whatever_blocks_a_text_spans(pack):
+    rng = random.Random(0)
+    lengths = rng.choices([0, 1, 7, 8, 9, 300, 30_000], k=60)
+    texts = [" ".join(map(str, range(length))) + " " * rng.choice([0, 0, BLOCK]) for length in lengths]
+    assert last_words(*pack(texts), 8).tolist() == [([0] * 8 + own)[-8:] for own in expected(texts)]
+    assert last_words(*pack([]), 8).shape == (0, 8)
+
+
+@pytest.mark.parametrize("symbols", [False, True])
+def test_no_character_overfills_a_block(pack, symbols):
     data, offsets = pack(c for c in span(0, 0x1FFFF) if not unicodedata.is_normalized("NFKC", c))
-    words_per_byte = np.diff(word_hashes(data, offsets)[1]) / np.diff(offsets)
+    words_per_byte = np.diff(word_hashes(data, offsets, symbols)[1]) / np.diff(offsets)
     assert words_per_byte.max() == 2
     assert len(word_hashes(*pack(["㌖" * BLOCK]))[0]) == 6 * BLOCK
 

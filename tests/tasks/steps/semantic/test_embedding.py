@@ -212,3 +212,31 @@ class TestDefaultModel:
 
     def test_scripts_outside_its_vocabulary_get_no_vector(self, encode):
         assert encode(["สวัสดีครับ", "😀", "red"]).any(axis=1).tolist() == [False, False, True]
+
+
+def test_part_changes_only_what_is_embedded(tmp_path, model, embedded):
+    pairs = [(text(1), text(2)), (reordered(text(1)), text(3)), (text(4), reordered(text(2)))]
+    records = [{"id": n, "instruction": ask, "output": answer} for n, (ask, answer) in enumerate(pairs)]
+    source = write_jsonl(tmp_path / "in.jsonl", records)
+    for part, stay in ("all", [0, 1, 2]), ("prompt", [0, 2]), ("response", [0, 1]):
+        curate([source], tmp_path / "out", steps={"semantic": {"model": model, "part": part}})
+        assert kept(tmp_path / "out") == [records[n] for n in stay]
+    assert embedded[3:] == [pair[side] for side in (0, 1) for pair in pairs]
+
+
+def test_the_same_meaning_about_another_picture_is_no_duplicate(tmp_path, model):
+    records = [
+        {"id": n, "instruction": ask, "output": text(2), "images": images}
+        for n, (ask, images) in enumerate(
+            [(text(1), ["a.png"]), (text(1), ["b.png"]), (text(1), []), (reordered(text(1)), ["b.png"])]
+        )
+    ]
+    curate(
+        [write_jsonl(tmp_path / "in.jsonl", records)], tmp_path / "out", steps={"semantic": {"model": model}}
+    )
+    assert [(row["id"], row["twin_id"]) for row in removed(tmp_path / "out")] == [("3", "1")]
+
+
+def test_ready_vectors_have_no_parts():
+    with pytest.raises(ValueError, match="part cannot be used with embedding_field"):
+        Semantic(embedding_field="vector", part="prompt")
