@@ -10,19 +10,22 @@ from .counts import TokenCounts
 from .rendering import render_chat
 from .spec import TokenizerSpec
 from .special import BREAK, SpecialTokens
-from .templates import ChatTemplates
+from .templates import ChatTemplate
 
 
 class ChatRenderer:
     def __init__(self, spec: TokenizerSpec) -> None:
-        self._templates = ChatTemplates(spec.templates, spec.named_tokens)
+        self._templates = {
+            name: ChatTemplate(text, spec.named_tokens) for name, text in spec.templates.items()
+        }
         self._special = SpecialTokens(spec.special_tokens)
         self._prepare = without_surrogates if spec.control else self._special.with_breaks
 
     def render(self, chat: Example, counts: TokenCounts) -> list[str] | None:
         """The chat in pieces, in which every special token is meant as one. None if the template fails."""
         messages, tools = self._prepared(messages_of(chat)), self._prepared(tools_of(chat))
-        if not (rendered := render_chat(self._templates, messages, tools)):
+        template = self._templates.get("tool_use" if tools and "tool_use" in self._templates else "default")
+        if not (template and (rendered := render_chat(template, messages, tools))):
             return None
         attachments = rendered.missing.attachments + self._attachments_without_a_place(chat)
         counts.add_omissions(rendered.missing._replace(attachments=attachments))

@@ -1,6 +1,7 @@
 """Runs chat templates as transformers does. They are untrusted code, so they run in a sandbox."""
 
 import datetime
+import functools
 import json
 import re
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from ...records.openai_form import Message
 # The `generation` tags of transformers only mark the assistant's words. Like `with`, they open a scope.
 _GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")
 # The same input must give the same ids on any day.
-TODAY = datetime.datetime(2025, 1, 1)
+_TODAY = datetime.datetime(2025, 1, 1)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -31,31 +32,17 @@ def _with_reasoning_aliases(message: Message) -> Message:
     return message
 
 
-class ChatTemplates:
-    """A tokenizer's templates, by name, and the variables that they are given, such as `bos_token`."""
-
-    def __init__(self, sources: dict[str, str], variables: dict[str, str]) -> None:
-        self._sources, self._variables = sources, variables
-        self._compiled: dict[str, Template] = {}
-        self._jinja = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        self._jinja.filters["tojson"] = _to_json
-        self._jinja.globals.update(raise_exception=_refuse, strftime_now=TODAY.strftime)
-
-    def source(self, tools: list[Any]) -> str | None:
-        """The template for a chat with these tools."""
-        return self._sources.get("tool_use" if tools and "tool_use" in self._sources else "default")
+class ChatTemplate:
+    def __init__(self, source: str, variables: dict[str, str]) -> None:
+        """The `variables` are the tokenizer's named tokens, such as `bos_token`."""
+        self.source, self._variables = source, variables
 
     def render(self, messages: list[Message], tools: list[Any]) -> str | None:
         """None if the template fails, or if transformers would refuse the chat before it ran."""
-        source = self.source(tools)
-        if source is None or not messages or not all(isinstance(tool, dict) for tool in tools):
+        if not (self._compiled and messages and all(isinstance(tool, dict) for tool in tools)):
             return None
         try:
-            if source not in self._compiled:
-                self._compiled[source] = self._jinja.from_string(_GENERATION.sub(r"\1with\2", source))
-            return self._compiled[source].render(
+            return self._compiled.render(
                 messages=[_with_reasoning_aliases(message) for message in messages],
                 tools=tools or None,
                 documents=None,
@@ -65,4 +52,16 @@ class ChatTemplates:
         except MemoryError:
             raise
         except Exception:  # A template can raise anything.
+            return None
+
+    @functools.cached_property
+    def _compiled(self) -> Template | None:
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        jinja.filters["tojson"] = _to_json
+        jinja.globals.update(raise_exception=_refuse, strftime_now=_TODAY.strftime)
+        try:
+            return jinja.from_string(_GENERATION.sub(r"\1with\2", self.source))
+        except (TemplateError, SyntaxError, RecursionError):
             return None
