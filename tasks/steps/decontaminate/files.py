@@ -14,6 +14,10 @@ from ...read.sources import Source
 
 Warn = Callable[[str], None]
 
+# A skipped file with such a name may hold items, unlike the scripts and pictures that come with benchmarks.
+_MAY_HOLD_ITEMS = re.compile(
+    r"\.(xlsx?|ods|zip|7z|rar|tar|tgz|lz4|xml|pkl|pickle|db|sqlite3?)(\.\w+)?\Z", re.I
+)
 _READ_OPTION = re.compile(rf"(?<![\w./-])read\.(?:{'|'.join(ReadOptions.model_fields)})\b")
 
 
@@ -35,7 +39,8 @@ def list_benchmarks(locations: Sequence[str], options: ReadOptions) -> Listing:
                 except NotData as error:
                     if listed.named:
                         raise
-                    not_data.append(error)
+                    if _MAY_HOLD_ITEMS.search(error.uri):
+                        not_data.append(error)
                 except DamagedSource as error:
                     _skip_damaged(listed.info.uri, error, options, warnings.append)
         except InputError as error:

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ....infra.errors import InputError
 from ....infra.formats.field_names import ASKS, meaning_of, plain_name
 from ....infra.formats.json import codec as json_codec
 from ...read.sources import Source
-from ...records.fields import locate
+from ...records.fields import columns_of, locate
 from ...records.text_names import NoText, choose
 from ...records.texts import Text, TextFields, find_fields, record_id
 from .files import Warn, benchmark_error, numbered_records
@@ -30,15 +31,14 @@ def read_items(source: Source, wanted: Sequence[str], warn: Warn) -> Iterator[It
     try:
         records = numbered_records(source, warn)
         head = list(itertools.islice(records, _SAMPLE))
-        # An item's `system` and `tools` fields are no part of what is to be protected.
-        fields = TextFields(_field_names(source.uri, [record for _, record in head], wanted))
-        asking = TextFields(_asking(fields.names))
+        fields = _find_fields(source, [record for _, record in head], wanted)
+        asking = replace(fields, names=_asking(fields.names))
         labels = Labels.shared_by([text for _, record in head for text in _questions(asking, record)[:1]])
         file = json_codec.escape_surrogates(source.uri)
         for number, record in itertools.chain(head, records):
             id = record_id(record, "id")
             name = f"{file}:{number}" + (f" ({id[:100]})" if id else "")
-            strings, questions = fields.strings(record), _questions(asking, record)
+            strings, questions = _strings(fields, record), _questions(asking, record)
             forms = {text: labels.barer_forms(text) for text in [*strings, *questions]}
             yield Item(
                 name,
@@ -51,17 +51,27 @@ def read_items(source: Source, wanted: Sequence[str], warn: Warn) -> Iterator[It
         raise benchmark_error(error) from None
 
 
-def _field_names(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> tuple[str, ...]:
-    """A file needs only one of the `wanted` fields, since each benchmark names its fields differently."""
-    if wanted:
-        present = [name for name in wanted if any(locate(record, name) for record in sample)]
-        return find_fields(uri, sample, present or wanted).names
+def _find_fields(source: Source, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> TextFields:
+    # A file needs only one of the `wanted` fields, since each benchmark names its fields differently.
+    present = [name for name in wanted if any(locate(record, name) for record in sample)]
     try:
-        return choose(sample, ())[0]
+        return find_fields(source.uri, sample, present or wanted or _lone_questions(sample))
+    except InputError as error:
+        if source.format.name != "csv" or source.options.columns:
+            raise
+        raise InputError(
+            f"{error} If the file has no header, name its columns: --set 'read.columns=[question,answer]'."
+        ) from None
+
+
+def _lone_questions(sample: Sequence[dict[str, Any]]) -> list[str]:
+    """The fields that ask, if no others hold text. Unlike training data, a benchmark may have no answers."""
+    try:
+        choose(sample, ())
     except LookupError as error:
-        # Unlike training data, a benchmark may have questions without answers.
-        asks = [name for record in sample for name in record if plain_name(name) in ASKS]
-        return find_fields(uri, sample, asks if isinstance(error, NoText) else ()).names
+        if isinstance(error, NoText):
+            return [name for record in sample for name in record if plain_name(name) in ASKS]
+    return []
 
 
 def _asking(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -72,7 +82,14 @@ def _asking(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(asking or [name for name in names if meaning_of(name) is None] or names)
 
 
+def _strings(fields: TextFields, record: dict[str, Any]) -> list[str]:
+    """The fields for a system prompt and tools are protected only if the user names them."""
+    setup = [name for name in fields.optional if meaning_of(name) in ("system", "tools")]
+    return fields.strings({name: value for name, value in record.items() if name not in setup})
+
+
 def _questions(asking: TextFields, record: dict[str, Any]) -> list[str]:
+    record = {name: record[name] for path in asking.names for name in columns_of(path) if name in record}
     content = asking.extract(record)
     if isinstance(content, Text) and content.example and content.example.is_chat:
         said = [content.example.context, *(turn.text for turn in content.example.turns_of("prompt"))]

@@ -33,7 +33,7 @@ _TRAILING_KINDS = (
     rf"(?<={_SENTENCE_END}){_MARKS}{_FEW_WORDS}{_COLON}",  # Your reply:
     rf"(?<={_SENTENCE_END}){_MARKS}(?:the )?(?:\w{{1,8}} )?(?:answer|response|solution)(?: is)?",
     rf"\banswer{_COLON}",
-    _TAG,
+    rf"{_TAG}(?:assistant|model)?",
 )
 _TRAILING = re.compile(rf"(?:{'|'.join(_TRAILING_KINDS)})[\s*_]{{0,16}}+\Z", re.IGNORECASE)
 _LONGEST_TRAILING = 160

@@ -14,9 +14,15 @@ def searched_text(record: Record) -> str:
         return record.text
     pieces = [example.system, *words_in(example.tools), example.context]
     pieces += [turn.words() for turn in example.turns_of("all")]
-    # The example leaves out some of what is published, such as a field that repeats a turn in other words.
     known = set(pieces)
-    pieces += [text for text in record.text_fields.strings(record.fields) if text not in known]
+
+    def add(text: str) -> str:
+        if text not in known:
+            pieces.append(text)
+        return text
+
+    # The example leaves out some of what is published, such as a `prompt` that repeats a turn and adds to it.
+    record.text_fields.rewrite(record.fields, add)
     # A turn may spell out a tool call as JSON. It is searched as it stands too, since \times is no escape.
     pieces += [_unescaped(text) for text in pieces if "\\" in text]
     return "\n".join(pieces)
