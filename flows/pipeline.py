@@ -33,8 +33,9 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     checks.limit_rejections(corpus, run.recipe.read.max_rejected)
     checks.require_fields(run, loop, corpus)
 
-    for step in corpus_steps if len(corpus) else []:
-        corpus = corpus.after(step.decide(corpus, loop))
+    if len(corpus):
+        for step in corpus_steps:
+            corpus = corpus.after(step.decide(corpus, loop))
 
     # Published files keep their boundaries, unless the user now asks for another shard size.
     before = run.output.manifest

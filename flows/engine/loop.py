@@ -40,7 +40,7 @@ class ShardLoop:
         cached = [result.span for result in results]
         if gaps := coverage.gaps(stage, cached):
             inputs = self.run(stage.needs(gaps)) if stage.needs else []
-            results += _StageRun(self, stage, inputs, cached).finish()
+            results += _StageRun(self, stage, inputs, cached, gaps).finish()
         position = {extent.key: n for n, extent in enumerate(stage.extents)}
         return sorted(results, key=lambda result: (position[result.span.extent.key], result.span.start))
 
@@ -55,9 +55,14 @@ class _StageRun(Generic[T]):
     """Hands a stage's shards to idle workers until all are done, and records how each attempt ended."""
 
     def __init__(
-        self, loop: ShardLoop, stage: Stage[T], inputs: Sequence[SpanResult[Any]], cached: Sequence[Span]
+        self,
+        loop: ShardLoop,
+        stage: Stage[T],
+        inputs: Sequence[SpanResult[Any]],
+        cached: Sequence[Span],
+        gaps: Sequence[Span],
     ) -> None:
-        size = sum(span.size for span in coverage.gaps(stage, cached))
+        size = sum(span.size for span in gaps)
         shards = coverage.plan_shards(stage, cached, loop.budget.shard_bytes(size, stage.largest_shard))
         self._loop, self._stage, self._had_cached = loop, stage, bool(cached)
         self._payload = StagePayload.write(self._new_folder(), stage.work, inputs)

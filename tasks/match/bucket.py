@@ -113,8 +113,10 @@ def _bucket(match: Match, job: Job) -> list[int]:
     crowded, slots = keys[~small], np.minimum(sizes[~small], SLOTS)
     first_slots = np.cumsum(slots) - slots
     with job.create("members") as sink:
+        if not len(crowded):
+            return [0]
         # The band shards are in input order, so sorting each one's members sorts them all.
-        for entries in _entries(job) if len(crowded) else ():
+        for entries in _entries(job):
             bucket = np.searchsorted(crowded, entries["key"]).clip(max=len(crowded) - 1)
             members = np.flatnonzero(crowded[bucket] == entries["key"])
             members = members[np.argsort(entries["record"][members])]

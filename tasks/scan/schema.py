@@ -38,8 +38,10 @@ class SchemaCollector:
     def add(self, records: Sequence[Record]) -> None:
         if not self._table or self._watches_table:
             self._inferred.add(record.fields for record in records)
+        if not self._watches_table:
+            return
         changed: dict[str, list[Any]] = defaultdict(list)
-        for edits in filter(None, map(Record.edits, records)) if self._watches_table else ():
+        for edits in filter(None, map(Record.edits, records)):
             for name, value in edits.new_values().items():
                 changed[name].append(value)
         for name, values in changed.items():

@@ -163,22 +163,32 @@ class _Scanner:
                 self._store_column(column, column.from_records(kept), [r.index for r in kept], rows)
         kept = [record for record in kept if not record.outcome]
 
-        for n, record in enumerate(found) if len(kept) < len(found) else ():
-            outcome = record.outcome if isinstance(record, Record) else record
-            if isinstance(outcome, Rejection):
-                self._reject(n, outcome, rows, scanned)
-            elif outcome:
-                rows.remove(n, removed_by[n], outcome)
-        for record in kept if scan.steps else ():
-            if edits := record.edits():
-                if self._declared is not None:
-                    edits.require_declared(self._declared)
-                rows.notes[record.index] = dump_edits(edits)
+        if len(kept) < len(found):
+            self._note_outcomes(found, removed_by, rows, scanned)
+        if scan.steps:
+            self._note_edits(kept, rows)
         if schema:
             schema.add(kept)
         if any(column.from_texts for column in scan.columns):
             self._store_text_columns(Encoded.of([record.content for record in kept]), rows)
         self._store(rows, ids)
+
+    def _note_outcomes(
+        self, found: Sequence[Record | Rejection], removed_by: dict[int, str], rows: _Rows, scanned: Scanned
+    ) -> None:
+        for n, record in enumerate(found):
+            outcome = record.outcome if isinstance(record, Record) else record
+            if isinstance(outcome, Rejection):
+                self._reject(n, outcome, rows, scanned)
+            elif outcome:
+                rows.remove(n, removed_by[n], outcome)
+
+    def _note_edits(self, kept: Sequence[Record], rows: _Rows) -> None:
+        for record in kept:
+            if edits := record.edits():
+                if self._declared is not None:
+                    edits.require_declared(self._declared)
+                rows.notes[record.index] = dump_edits(edits)
 
     def _reject(self, n: int, rejection: Rejection, rows: _Rows, scanned: Scanned) -> None:
         reason = redacted(self._scan.steps, rejection.reason)

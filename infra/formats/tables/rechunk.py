@@ -70,7 +70,9 @@ def _with_all_categories(uri: str, pieces: _Pieces, progress: Progress) -> pa.Re
     empty, _ = next(pieces)
     columns = empty.columns
     encoded = [(n, field) for n, field in enumerate(empty.schema) if dictionaries.has_dictionary(field.type)]
-    for piece, _ in pieces if encoded else ():
+    if not encoded:
+        return empty
+    for piece, _ in pieces:
         for n, field in encoded:
             try:
                 columns[n] = pa.concat_arrays([columns[n], piece.column(n)[:0]])
