@@ -22,8 +22,9 @@ demo: install
 	$(BIN)/python examples/docstrings.py demo/docstrings.jsonl
 	$(BIN)/shardwise run demo/docstrings.jsonl -o demo/out
 
+# Each of the two processes starts its own servers, and runs whole files so that their fixtures are made once.
 test: install-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # transformers holds the environment at tokenizers 0.23, so 1.x goes in a folder that comes first on the path.
 test-tokenizers-1: install-dev
