@@ -1,7 +1,8 @@
 """What the pipeline looks at between stages, to warn or to stop."""
 
+import shlex
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import pyarrow.parquet as pq
@@ -14,6 +15,7 @@ from ..infra.output.manifest import Manifest
 from ..infra.sizes import format_size
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import field_names
+from ..tasks.records.other_fields import is_in_turns
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.results import RECORD
 from .engine.loop import ShardLoop
@@ -25,10 +27,11 @@ _COLUMNS_NAMED = 10
 
 
 def announce(run: Run, sources: Sequence[Source]) -> None:
-    """Say which fields were taken as the text, and whether the disk looks too small."""
+    """Say which fields were taken as the text and which were not, and whether the disk looks too small."""
     choices = Counter(str(source.fields) for source in sources if source.fields)
     for fields, count in choices.most_common(10):
         run.observer.note(f"text: {fields}" + (f" (in {count:,} of the sources)" if len(choices) > 1 else ""))
+    _warn_of_unread_prose(run, sources)
 
     manifest = run.output.manifest
     published = {(entry.uri, entry.fingerprint) for entry in manifest.sources} if manifest else ()
@@ -48,6 +51,32 @@ def announce(run: Run, sources: Sequence[Source]) -> None:
             )
 
 
+def _warn_of_unread_prose(run: Run, sources: Sequence[Source]) -> None:
+    """There is one warning for each choice of text fields, since the remedy has to repeat that choice."""
+    read_by_steps = {path for step in run.plan.steps for path in step.reads()}
+    unread: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
+    for fields in filter(None, (source.fields for source in sources)):
+        unread[fields.names] |= dict.fromkeys(path for path in fields.unread if path not in read_by_steps)
+    for names, paths in [entry for entry in unread.items() if entry[1]][:_COLUMNS_NAMED]:
+        if beside := [path for path in paths if not is_in_turns(path)]:
+            named = (*names, *beside[:_COLUMNS_NAMED])
+            options = " ".join(f"--text-field {shlex.quote(path[:80])}" for path in named)
+            run.observer.warn(
+                f"no step reads the prose in {_listed(beside)}, so it is published unchecked. "
+                f"To have it compared, masked and tokenized as part of the text, use {options}"
+            )
+        if inside := list(filter(is_in_turns, paths)):
+            run.observer.warn(
+                f"the prose in {_listed(inside)} is no part of what its turn says, so it is masked, but not "
+                "filtered or tokenized. A function can move it into the turn's content: see custom.takes."
+            )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _COLUMNS_NAMED:,} more" if len(names) > _COLUMNS_NAMED else ""
+    return ", ".join(name[:80] for name in names[:_COLUMNS_NAMED]) + more
+
+
 def require_fields(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
     """Refuse a field that a step reads and that none of the records which reached it had."""
     for step in run.plan.steps:
@@ -64,12 +93,11 @@ def mention_json_columns(run: Run, manifest: Manifest) -> None:
     if manifest.output_format != "parquet" or not manifest.data:
         return
     with storage.open_read(storage.join(run.output.uri, manifest.data[0].path)) as file:
-        names = [field.name[:80] for field in pq.read_schema(file) if columns.is_json(field)]
+        names = [field.name for field in pq.read_schema(file) if columns.is_json(field)]
     if names:
-        more = f" and {len(names) - _COLUMNS_NAMED:,} more" if len(names) > _COLUMNS_NAMED else ""
         run.observer.warn(
             "Parquet has no plain type for the values of these columns, which hold JSON text: "
-            f"{', '.join(names[:_COLUMNS_NAMED])}{more}. --output-format jsonl keeps plain values."
+            f"{_listed(names)}. --output-format jsonl keeps plain values."
         )
 
 

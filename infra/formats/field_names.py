@@ -13,6 +13,7 @@ SETUP = ("tools", "functions", "system", "system_prompt")
 REASONING = (
     *("reasoning", "reasoning_content", "reasoning_trace", "thinking", "thought", "thoughts"),
     *("chain_of_thought", "cot", "complex_cot", "long_cot", "rationale", "scratchpad"),
+    *("think", "thought_process", "thinking_process", "reasoning_steps", "reasoning_chain", "chainofthought"),
 )
 ATTACHMENTS = {
     kind + ending: kind
@@ -20,7 +21,10 @@ ATTACHMENTS = {
     for ending in ("", "s", "_url", "_urls", "_path", "_paths")
 }
 # These count as the answer only where no usual name does. Beside one, they hold a reference to grade it by.
-RARE_ANSWERS = ("canonical_solution", "target", "outputs", "final_answer", "reply", "ground_truth")
+RARE_ANSWERS = (
+    *("canonical_solution", "target", "outputs", "reply", "final_answer", "correct_answer", "answerkey"),
+    *("ground_truth", "gold"),
+)
 TESTS = ("test", "tests", "test_list")
 # A better and a worse answer, or passages that do and do not fit a query.
 CHOSEN = (

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...infra.errors import DamagedSource, InputError
 from ...infra.formats.batch import Batch
+from ...infra.formats.ranges import Reader
 from ...infra.formats.tables.files import open_table
 from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
@@ -22,6 +23,10 @@ _LARGEST_SAMPLED = 4 * MB
 # This is fixed, so that the choice of fields cannot depend on the budget.
 _BATCH_BYTES = 1 << 18
 _MOST_SAMPLES = 50
+# Fields beside the text are also looked for at this many later places, since files are often joined.
+_LATER_PLACES = 4
+_LATER_BYTES = 1 << 16
+_LARGEST_TABLE_SEARCHED = 32 * MB  # A table is decoded from the start of a row group, however far that is.
 
 Records = list[dict[str, Any]]
 
@@ -101,10 +106,22 @@ def _survey(job: Job) -> list[Survey | DamagedSource]:
         samples = _samples(reader.read(0, length, _BATCH_BYTES), job)
         sample, record_size = next(samples)
         fields = _find_fields(source, sample, (later for later, _ in samples)) if sample else None
+        is_partial = len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES
+        if fields and is_partial and not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED):
+            fields = fields.with_other_fields([*sample, *_later_records(reader, length, size)])
         job.progress(span.size)
         return Survey(length, size, record_size, fields)
 
     return for_each_source(job, survey)
+
+
+def _later_records(reader: Reader, length: int, size: int) -> Iterator[dict[str, Any]]:
+    """Some records from evenly spaced places, of which the last is the end."""
+    reach = max(1, min(length // _LATER_PLACES, length * _LATER_BYTES // max(size, 1)))
+    for place in range(1, _LATER_PLACES + 1):
+        stop = length * place // _LATER_PLACES
+        batches = reader.read(max(0, stop - reach), stop, _BATCH_BYTES)
+        yield from (record for batch in batches for record in batch.records if isinstance(record, dict))
 
 
 def _samples(batches: Iterable[Batch], job: Job) -> Iterator[tuple[Records, float]]:

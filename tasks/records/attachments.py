@@ -20,7 +20,17 @@ _KINDS = {
 _DATA_KEYS = ("bytes", "data", "base64", "file_data")
 _ADDRESS_KEYS = ("url", "uri", "file_uri", "fileUri", "path", "file_id")
 _SOURCE_KEYS = (*_DATA_KEYS, *_ADDRESS_KEYS, *_KINDS, "source", "value")
-_CAPTION_KEYS = ("text", "caption", "transcript", "title", "context")
+_TECHNICAL_KEYS = (
+    "type",
+    "id",
+    "name",
+    "filename",
+    "format",
+    "detail",
+    "mime_type",
+    "mimeType",
+    "media_type",
+)
 _LONGEST_ADDRESS = 2000
 
 
@@ -43,7 +53,14 @@ def document_text(part: dict[str, Any]) -> Any:
 
 def captions(part: dict[str, Any]) -> list[str]:
     """The keys of an attachment that hold words."""
-    return [key for key in _CAPTION_KEYS if part.get(key) and isinstance(part[key], str | bytes)]
+    keys = (key for key in part if key not in _SOURCE_KEYS and key not in _TECHNICAL_KEYS)
+    return [key for key in keys if part[key] and isinstance(decoded(part[key]), str)]
+
+
+def is_alone(part: dict[str, Any]) -> bool:
+    """Whether it holds nothing but the bytes or the address of an attachment, as in Gemini's parts."""
+    filled = [value for value in part.values() if value is not None]
+    return len(filled) == 1 and isinstance(filled[0], dict) and bool(kind_of_part(part))
 
 
 def from_part(part: dict[str, Any], kind: str) -> Attachment:
@@ -51,8 +68,8 @@ def from_part(part: dict[str, Any], kind: str) -> Attachment:
         family = str(holder.get("mime_type") or holder.get("mimeType")).partition("/")[0]
         if family in ("image", "audio", "video"):
             kind = family
-    rest = {key: value for key, value in part.items() if key != "type" and key not in _CAPTION_KEYS}
-    return Attachment(kind, _source(rest))
+    left_out = ("type", *captions(part))
+    return Attachment(kind, _source({key: value for key, value in part.items() if key not in left_out}))
 
 
 def from_field(name: str, value: Any) -> list[Attachment]:

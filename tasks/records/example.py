@@ -33,6 +33,8 @@ class Turn:
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)  # Its other keys, such as `name` and `tool_call_id`.
+    # Parts of unknown shapes, whole. Their words are in `content`, but their keys tell turns apart too.
+    unknown: list[Any] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -117,7 +119,7 @@ def _identities(turns: list[Turn]) -> list[list[Any]]:
     found: list[list[Any]] = []
     waiting: list[ToolCall] = []
     for turn in turns:
-        if not (turn.reasoning or turn.tool_calls or turn.extra or waiting):
+        if not (turn.reasoning or turn.tool_calls or turn.extra or turn.unknown or waiting):
             found.append([turn.role, turn.content])
             continue
         details = {key: value for key, value in turn.extra.items() if key not in _BOOKKEEPING}
@@ -131,7 +133,7 @@ def _identities(turns: list[Turn]) -> list[list[Any]]:
         else:
             waiting = list(turn.tool_calls)
         calls = [[call.name, canonical(call.arguments, keep_nulls=True)] for call in turn.tool_calls]
-        more = [turn.reasoning, calls, canonical(details)]
+        more = [turn.reasoning, calls, canonical(details), canonical(turn.unknown)]
         found.append([turn.role, turn.content, *more] if any(more) else [turn.role, turn.content])
     return found
 

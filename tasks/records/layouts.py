@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...infra.formats.field_names import CANDIDATES, DOCUMENT_PARTS, TITLES, meaning_of, plain_name
+from ...infra.formats.field_names import CANDIDATES, DOCUMENT_PARTS, PASSAGES, TITLES, meaning_of, plain_name
 from . import attachments
 from .example import Example, Turn
-from .turns import has_roles, read_content, read_transcript, read_turns
+from .turns import has_roles, has_speakers, is_answered, read_content, read_transcript, read_turns
 from .values import parsed, unpadded, words_in
 
 # Some data sets use `reasoning` for a switch.
 _SWITCH_POSITIONS = ("on", "off", "true", "false", "none", "low", "medium", "high")
-_VERDICTS = ("system", "tools", "attachment", "verdict")
+_UNSETTLED = frozenset({"reasoning", "beside chat"})
+_WORDLESS = ("system", "tools", "attachment", "verdict")
 
 
 @dataclass(slots=True)
@@ -30,16 +31,21 @@ class _Fields:
 
     def said(self) -> dict[str, Any]:
         """The fields whose words make up the text."""
-        return {name: value for name, value in self.values.items() if self.meanings[name] not in _VERDICTS}
+        return {name: value for name, value in self.values.items() if self.meanings[name] not in _WORDLESS}
+
+    def any_roles(self, *meanings: str) -> bool:
+        return any(type(value) is not str and has_roles(value) for value in self.of(*meanings))
 
     def turns(self, role: str, *meanings: str) -> list[Turn]:
         """The turns that these fields hold. Neighbouring fields without roles make one turn of `role`."""
         turns: list[Turn] = []
         loose: list[Any] = []
-        for value in self.of(*meanings):
+        for name, value in self.values.items():
+            if self.meanings[name] not in meanings:
+                continue
             if type(value) is str:
                 loose.append(value)
-            elif has_roles(value):
+            elif self.meanings[name] == "chat" or has_roles(value):
                 turns += read_content(role, loose) if loose else []
                 turns += read_turns(value, self.verbatim)
                 loose = []
@@ -49,24 +55,30 @@ class _Fields:
 
 
 def meanings_of(names: Sequence[str], chosen: Sequence[str]) -> dict[str, str]:
-    """What each field is to an example. Of the `chosen` fields, the last is the answer if none is by name."""
+    """What each field is to an example. `chosen` are the main ones, which may have any names."""
     meanings = {name: meaning_of(name) or "detail" for name in names}
-    said = [name for name in chosen if meaning_of(name) != "attachment"]
-    known = {meaning_of(name) for name in said}
-    if len(said) == 1:
-        if known <= {"ask", "detail", "context", "history", "verdict", "system", "tools", None}:
-            meanings[said[0]] = "document" if plain_name(said[0]) in DOCUMENT_PARTS else "chat"
-    elif all(plain_name(name) in DOCUMENT_PARTS for name in said) or (
-        plain_name(said[0]) in TITLES and known <= {"context", None}
-    ):
+    # A chosen field is read as text even if its name can mean a verdict, or the system prompt of one vendor.
+    for name in chosen:
+        if meanings[name] == "verdict" or plain_name(name) == "instructions":
+            meanings[name] = "detail"
+    said = [name for name in chosen if len(chosen) == 1 or meanings[name] not in _WORDLESS]
+    known = {meanings[name] for name in said}
+    is_document = all(plain_name(name) in DOCUMENT_PARTS for name in said)
+    if is_document or (plain_name(said[0]) in TITLES and known <= {"context", "detail"}):
         meanings |= dict.fromkeys(said, "document")
-    else:
-        # A field that the user names is read as text, whatever else its name can mean.
-        meanings |= {name: "detail" for name in said if meanings[name] == "verdict"}
-        if not known & {"answer", "chosen", "rejected", "candidate", "chat"}:
-            free = [name for name in said if meanings[name] in ("detail", "context")]
-            if free and (free[-1] == said[-1] or plain_name(free[-1]) == "code"):
-                meanings[free[-1]] = "answer"
+    elif len(chosen) == 1:
+        meanings[said[0]] = "chat"
+    elif "answer" in known:
+        after = said[[meanings[name] for name in said].index("answer") :]
+        meanings |= {name: "answer" for name in after if meaning_of(name) is None}
+    elif "chat" in known:
+        meanings |= {name: "beside chat" for name in said if meaning_of(name) is None}
+    elif len(said) > 1 and not known & {"chosen", "rejected", "candidate"}:
+        # Where no name says what the answer is, it is the last field, or the passage that a query finds.
+        answers = [name for name in said if plain_name(name) in PASSAGES and "ask" in known]
+        if meaning_of(said[-1]) in (None, "verdict"):
+            answers.append(said[-1])
+        meanings |= dict.fromkeys(answers[-1:], "answer")
     return meanings
 
 
@@ -74,11 +86,11 @@ def read_example(values: dict[str, Any], meanings: dict[str, str], verbatim: boo
     """Return the example and its words.
 
     A table pads every object with the keys of all the others, as nulls, and may store 1 as 1.0. This is
-    undone in tool lists and arguments too, unless `verbatim` says that the record comes straight from JSON text.
+    undone in tool lists and arguments too, unless `verbatim` says that the record comes from JSON text.
     """
     fields = _Fields(values, meanings, verbatim)
-    for name in [name for name in values if meanings[name] == "reasoning" and _is_switch(values[name])]:
-        del values[name]
+    if not _UNSETTLED.isdisjoint(map(meanings.get, values)):
+        _settle_meanings(fields)
     example = next(filter(None, (layout(fields) for layout in _LAYOUTS)))
     _add_setup(example, fields)
     if example.is_chat:
@@ -88,14 +100,29 @@ def read_example(values: dict[str, Any], meanings: dict[str, str], verbatim: boo
     return example, "\n".join(words)
 
 
-def _is_switch(value: Any) -> bool:
-    return isinstance(value, bool) or (isinstance(value, str) and value.lower() in _SWITCH_POSITIONS)
+def _settle_meanings(fields: _Fields) -> None:
+    """Some meanings depend on what the record holds."""
+    for name, value in list(fields.values.items()):
+        if fields.meanings[name] == "reasoning" and _adds_nothing(value, fields.of("answer")):
+            del fields.values[name]
+        elif fields.meanings[name] == "beside chat":
+            # A field of no known name answers a chat that has no answer, and is otherwise its background.
+            answers = has_roles(value) or not all(map(is_answered, fields.of("chat")))
+            fields.meanings = fields.meanings | {name: "answer" if answers else "context"}
+
+
+def _adds_nothing(reasoning: Any, answers: list[Any]) -> bool:
+    """Whether it is a switch, or stands in the answer already."""
+    if not isinstance(reasoning, str):
+        return isinstance(reasoning, bool)
+    is_quoted = any(isinstance(answer, str) and reasoning.strip() in answer for answer in answers)
+    return is_quoted or reasoning.lower() in _SWITCH_POSITIONS
 
 
 def _words_of_field(value: Any) -> list[str]:
     if type(value) is str:
         return [value]
-    return [turn.words() for turn in read_content("", unpadded(value))]
+    return [words for turn in read_content("", unpadded(value)) if (words := turn.words())]
 
 
 def _chat(fields: _Fields) -> Example | None:
@@ -104,48 +131,46 @@ def _chat(fields: _Fields) -> Example | None:
     if len(said) != 1:
         return None
     ((name, chat),) = said.items()
-    is_chat = has_roles(chat)
-    if not (fields.meanings[name] == "chat" or (is_chat and fields.meanings[name] == "document")):
+    if not (fields.meanings[name] == "chat" or (fields.meanings[name] == "document" and has_speakers(chat))):
         return None
-    return _judged(Example(read_turns(chat, fields.verbatim), is_chat=is_chat), fields)
+    return _judged(Example(read_turns(chat, fields.verbatim), is_chat=has_speakers(chat)), fields)
 
 
 def _document(fields: _Fields) -> Example | None:
     """Pieces of one text, such as a title and a body. They are all the prompt."""
     names = [name for name, meaning in fields.meanings.items() if meaning == "document"]
-    if not names or any(map(has_roles, fields.of("document"))):
+    if not names or fields.any_roles("document"):
         return None
     turn = Turn("user", [])
     for name in names:
         # An empty piece keeps its place, so that a title alone differs from a body alone.
-        pieces = read_turns(fields.values[name]) if name in fields.values else []
-        turn.content += [piece for part in pieces for piece in part.content] or [""]
+        value = unpadded(fields.values.get(name, ""))
+        turn.content += _words_of_field(value) or [""]
+        if not all(isinstance(item, str) for item in (value if isinstance(value, list) else [value])):
+            turn.unknown.append(value)
     return Example([turn], is_chat=False)
 
 
 def _preference(fields: _Fields) -> Example | None:
     """A chosen and a rejected answer, each of which may repeat the prompt before it answers."""
     sides = _ranked(fields)
-    if not (sides or fields.of("rejected")):
+    if not (sides or fields.of("chosen", "rejected")):
         return None
-    if sides:
-        fields = _Fields(fields.values, fields.meanings | sides, fields.verbatim)
-    example = _request(fields)
-    chosen, rejected = _side(fields, "chosen", "answer"), _side(fields, "rejected")
-    example.is_chat |= any(map(has_roles, fields.of("chosen", "rejected", "answer")))
-    if len(chosen) > 1 or len(rejected) > 1:
+    fields = _Fields(fields.values, fields.meanings | sides, fields.verbatim)
+    example, chosen, rejected = _request(fields), _side(fields, "chosen"), _side(fields, "rejected")
+    if len(example.turns) == 1 and len(transcript := read_transcript(example.turns[0].text)) > 1:
+        example.turns = transcript[:-1] if transcript[-1] == Turn("assistant", []) else transcript
         example.is_chat = True
-    shared = 0
-    while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
-        shared += 1
+    example.is_chat |= fields.any_roles("chosen", "rejected") or len(chosen) > 1 or len(rejected) > 1
     if chosen and chosen[0].role != "assistant" and _repeats(example.turns, chosen):
         example.turns = [turn for turn in example.turns if turn.role == "system" and turn not in chosen]
     elif chosen and example.turns[-len(chosen) :] == chosen:  # The chat already ends with the chosen answer.
         del example.turns[-len(chosen) :]
-    elif len(example.turns) == 1 and (transcript := read_transcript(example.turns[0].text)):
-        example.turns = transcript[:-1] if transcript[-1] == Turn("assistant", []) else transcript
-        example.is_chat = True
     example.turns += chosen
+    example.turns += [turn for turn in fields.turns("assistant", "answer") if turn not in chosen + rejected]
+    shared = 0
+    while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
+        shared += 1
     example.rejected = rejected[shared:]
     return _with_reasoning(example, fields)
 
@@ -153,8 +178,8 @@ def _preference(fields: _Fields) -> Example | None:
 def _exchange(fields: _Fields) -> Example:
     """A request and its answer. Either may be text, several fields or a list of turns."""
     example = _request(fields)
-    example.turns += fields.turns("assistant", "answer", "chosen")
-    example.is_chat |= any(map(has_roles, fields.of("answer", "chosen")))
+    example.turns += fields.turns("assistant", "answer")
+    example.is_chat |= fields.any_roles("answer")
     return _judged(_with_reasoning(example, fields), fields)
 
 
@@ -170,18 +195,24 @@ def _request(fields: _Fields) -> Example:
         else:
             context += _words_of_field(value)
     turns += fields.turns("user", "chat", "ask", "detail", "document")
-    is_chat = any(map(has_roles, fields.of("history", "context", "chat", "ask", "detail", "document")))
+    if context and not turns:  # A passage that nothing is asked about is itself the request.
+        turns, context = [Turn("user", [*context])], []
+    is_chat = fields.any_roles("context", "ask", "detail", "document")
+    is_chat |= any(map(has_speakers, fields.of("chat", "history")))
     return Example(turns, context="\n".join(context), is_chat=is_chat)
 
 
-def _side(fields: _Fields, *meanings: str) -> list[Turn]:
-    values = fields.of(*meanings)
-    return (len(values) == 1 and read_transcript(values[0])) or fields.turns("assistant", *meanings)
+def _side(fields: _Fields, meaning: str) -> list[Turn]:
+    values = fields.of(meaning)
+    transcript = read_transcript(values[0]) if len(values) == 1 else []
+    return transcript if len(transcript) > 1 else fields.turns("assistant", meaning)
 
 
 def _repeats(prompt: list[Turn], chat: list[Turn]) -> bool:
-    said = {turn.text.strip() for turn in chat}
-    return all(turn.role == "system" or turn.text.strip() in said for turn in prompt)
+    said = "\n".join(turn.words() for turn in chat)
+    shown = {attachment for turn in chat for attachment in turn.attachments}
+    asked = [turn for turn in prompt if turn.role != "system"]
+    return all(turn.words().strip() in said and shown.issuperset(turn.attachments) for turn in asked)
 
 
 def _ranked(fields: _Fields) -> dict[str, str]:

@@ -59,7 +59,7 @@ class Record:
         self._replaced[name] = None
 
     def rewrite(self, edit: Callable[[str], str]) -> None:
-        """Pass each string of the text through `edit`: every turn, system prompt and tool call."""
+        """Pass each string of the text through `edit`, and each string of the fields that repeat it."""
         if changed := self.text_fields.rewrite(self.fields, edit):
             self._strings |= changed
             self._revise()

@@ -2,50 +2,37 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from ...infra.formats.field_names import (
-    ANSWERS,
-    ASKS,
-    ATTACHMENTS,
-    CHATS,
-    DETAILS,
-    PLAIN,
-    PREFERENCES,
-    RARE_ANSWERS,
-    REASONING,
-    SETUP,
-)
+from ...infra.formats import field_names as usual
+from ...infra.formats.field_names import SETUP, meaning_of, plain_name, reading_order
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
+from .repeats import holds, is_template, squeezed, strings_in, without
+from .turns import has_roles, has_speakers, is_answered
+from .values import decoded, from_cell, is_filled
 
-_EXCHANGE = (*ASKS, *DETAILS, *ANSWERS, *PREFERENCES)
-_ROLES = {
-    **dict.fromkeys(CHATS, "chat"),
-    **dict.fromkeys(ASKS, "ask"),
-    **dict.fromkeys(ANSWERS, "answer"),
-    "system_prompt": "system",
-    "functions": "tools",
-}
 _LISTED = 40
+_COMPARED = 100  # How many records decide what a field holds, or whether it repeats another.
+# These are read even if they first appear after the sample.
+_LATE_BESIDE_CHATS = (*SETUP, *usual.PREFERENCES, "images", "image", "audio", "audios", "video", "videos")
+_LATE_IN_EXCHANGES = (*_LATE_BESIDE_CHATS, *usual.DETAILS, *usual.ANSWERS, "reasoning", "reasoning_content")
+# These pairs of answers may be whole chats, with the request inside them.
+_NEED_NO_REQUEST = ("chosen", "rejected", "conversation")
 
-Sample = Sequence[dict[str, Any]]
-Choice = tuple[tuple[str, ...], tuple[str, ...]]  # the fields with the text, and optional further ones
+Record = dict[str, Any]
+Sample = Sequence[Record]
+
+
+class Choice(NamedTuple):
+    names: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()  # Those of the names whose strings spell turns.
 
 
 class NoText(LookupError):
     """These records hold no text, though later ones might."""
-
-
-def role_of(name: str) -> str:
-    """One word for names that mean the same, so that `output` in one source equals `response` in another."""
-    return _ROLES.get(name.lower(), name.lower())
-
-
-def reading_order(name: str) -> int:
-    """Sorts a request before its details, and those before its answers."""
-    return next((n for n, word in enumerate(_EXCHANGE) if word == name.strip().lower()), -1)
 
 
 def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
@@ -53,28 +40,204 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
     if wanted:
         return _validate_wanted(sample, tuple(dict.fromkeys(wanted)))
     if not sample:
-        return ("text",), ()
+        return Choice(("text",))
     if len(sample) == 1 and _holds_columns(sample[0]):
         raise LookupError(
             "it seems to hold whole columns in one record. Save one object for each record, "
             "or insist on this one with --text-field."
         )
-    # A field that only a few records have does not compete with one that most have.
-    counts = Counter(name for record in sample for name, value in record.items() if _is_text(value))
-    found = {choice: max(counts[name] for name in choice[0]) for choice in _candidates(sample, counts)}
-    common = [choice for choice, count in found.items() if 2 * count >= max(found.values())]
-    if (("text",), ()) in common:
-        return ("text",), ()
-    common = [choice for choice in common if [name.lower() for name in choice[0]] == ["text"]] or common
-    if any(role_of(names[0]) == "chat" for names, _ in common):
-        # Chat data sets often repeat their first turns as `prompt` and the like.
-        common = [choice for choice in common if role_of(choice[0][0]) == "chat"]
-    if len(common) == 1:
-        return common[0]
-    candidates = " or in ".join(" + ".join(names) for names, _ in common)
-    problem = f"the text could be in {candidates}" if common else "no field with a usual name holds text"
-    error = LookupError if common else NoText
+    found = _Names(sample).choices()
+    if len(found) == 1:
+        return found[0]
+    candidates = " or in ".join(" + ".join(choice.names) for choice in found)
+    problem = f"the text could be in {candidates}" if found else "no field with a usual name holds text"
+    error = LookupError if found else NoText
     raise error(f"{problem}. {_listing(sample)} Name the right one with --text-field.")
+
+
+class _Names:
+    """The fields of a sample, and the ways in which they could make up a text."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+        self._counts = Counter(name for record in sample for name, v in record.items() if _is_text(v))
+        self._present = dict.fromkeys(name for r in sample for name, v in r.items() if v is not None)
+
+    def choices(self) -> list[Choice]:
+        plain = [self._alone(name) for name in self._texts(("text", *usual.PLAIN))]
+        chats = [self._chat(name) for name in self._among(usual.CHATS) if self._count([name])]
+        found = {choice: self._count(choice.names) for choice in (*plain, *chats, *self._exchanges())}
+        # A field that only a few records have does not compete with one that most have.
+        common = [choice for choice, count in found.items() if count and 2 * count >= max(found.values())]
+        # A passage beside a request and an answer is read with them, and is no rival.
+        joined = {name for choice in common if len(choice.names) > 1 for name in choice.names}
+        common = [choice for choice in common if len(choice.names) > 1 or choice.names[0] not in joined]
+        if texts := [choice for choice in common if [name.lower() for name in choice.names] == ["text"]]:
+            return [choice for choice in texts if choice.names == ("text",)] or texts
+        if any(choice in chats for choice in common):
+            # Chat data sets often repeat their first turns as `prompt` and the like.
+            return [choice for choice in common if choice in chats or choice in plain]
+        return common
+
+    def _among(self, known: Iterable[str]) -> list[str]:
+        order = {word: n for n, word in enumerate(known)}
+        names = [name for name in self._present if "." not in name and plain_name(name) in order]
+        return sorted(names, key=lambda name: order[plain_name(name)])
+
+    def _texts(self, known: Iterable[str]) -> list[str]:
+        return [name for name in self._among(known) if self._counts[name]]
+
+    def _sides(self, known: Iterable[str]) -> list[str]:
+        return [name for name in self._among(known) if self._count([name])]
+
+    def _count(self, names: Sequence[str]) -> int:
+        """In how many records the commonest of these fields holds text or turns."""
+        return max(self._counts[n] or sum(has_roles(r.get(n)) for r in self._sample) for n in names)
+
+    def _mostly(self, names: Sequence[str], test: Callable[[Record], bool]) -> bool:
+        """Whether the test holds for most of the first records that fill all these fields."""
+        records = [r for r in self._sample if all(is_filled(r.get(name)) for name in names)][:_COMPARED]
+        return 2 * sum(map(test, records)) > len(records)
+
+    def _alone(self, name: str) -> Choice:
+        is_list = any(isinstance(record.get(name), list) for record in self._sample)
+        if is_list and self._mostly([name], lambda record: has_speakers(record[name])):
+            return self._chat(name)
+        return Choice((name,), _optional(self._sample, [name], SETUP) if is_list else ())
+
+    def _chat(self, name: str) -> Choice:
+        if not any(isinstance(_spelled(record.get(name)), list | dict) for record in self._sample):
+            return Choice((name,), _optional(self._sample, [name], SETUP))  # A dialogue written out as text.
+        names = [name, *self._preferences()]
+        if len(names) == 1 and self._mostly([name], lambda record: _is_unanswered(record[name])):
+            answers = self._sides(usual.ANSWERS)
+            names += [*self._texts(usual.REASONING), *answers] if answers else []
+        return self._choice(names, _LATE_BESIDE_CHATS)
+
+    def _preferences(self) -> list[str]:
+        if sides := self._sides((*usual.CHOSEN, *usual.REJECTED)):
+            return sides
+        candidates = self._sides(usual.CANDIDATES)
+        return candidates if len(candidates) > 1 and not self._among(usual.ANSWERS) else []
+
+    def _exchanges(self) -> list[Choice]:
+        details = self._among(usual.DETAILS)
+        found = []
+        for asks in self._asks():
+            request = asks or [name for name in details if plain_name(name) in ("input", "inputs")]
+            sides = self._preferences()
+            answers = self._among(usual.ANSWERS) + sides
+            if not request and not all(plain_name(side).startswith(_NEED_NO_REQUEST) for side in sides):
+                answers = self._among(usual.ANSWERS)  # Without a query, `pos` holds parts of speech.
+            if request and not answers:
+                answers = self._rare_answers(request)
+            has_choices = bool(asks and self._texts(("choices", "options")))
+            if not (has_choices or (answers and (asks or details or len(answers) > 1))):
+                continue
+            # Beside two answers, reasoning is a judge's, and belongs to neither.
+            names = [*asks, *details, *([] if sides else self._among(usual.REASONING)), *answers]
+            if request and answers:
+                passages = [name for name in self._texts(usual.PASSAGES) if name not in names]
+                if any(
+                    self._renders(name, request[0], answers[0]) for name in passages if name.lower() == "text"
+                ):
+                    continue
+                names += [name for name in passages if self._adds_to(names, name)]
+            found.append(self._choice(sorted(names, key=reading_order), _LATE_IN_EXCHANGES, bool(sides)))
+        return found
+
+    def _asks(self) -> list[list[str]]:
+        """The ways to read the request. A `prompt` often only renders the `instruction` or the `question`."""
+        asks = self._texts((*usual.ASKS, "anchor"))
+        for name in asks[::-1]:
+            others = [other for other in asks if other != name]
+            if plain_name(name) != "instruction" and any(self._quotes(name, other) for other in others):
+                asks.remove(name)
+        if asks and plain_name(asks[0]) == "instruction":
+            read = [asks[0], *self._among(usual.DETAILS)]
+            return [[asks[0], *(name for name in asks[1:] if self._adds_to(read, name))]]
+        return [[name] for name in asks] or [[]]
+
+    def _rare_answers(self, request: list[str]) -> list[str]:
+        """The answer of a record that has none under a usual name."""
+        answers = self._among(usual.RARE_ANSWERS)[:1] or self._texts(("code",))
+        if plain_name(request[0]) in ("query", "anchor"):
+            answers = answers or self._texts(("passage", "document"))
+        is_code = any(plain_name(name) in ("code", "canonical_solution") for name in answers)
+        return answers + self._texts(usual.TESTS) if is_code else answers
+
+    def _quotes(self, outer: str, inner: str) -> bool:
+        return self._mostly([outer, inner], lambda record: holds(record[outer], record[inner]))
+
+    def _renders(self, text: str, request: str, answer: str) -> bool:
+        return self._quotes(text, request) and self._quotes(text, answer)
+
+    def _adds_to(self, names: Sequence[str], name: str) -> bool:
+        """Whether this field says something that these do not, in the records that have both."""
+
+        def adds(record: Record) -> bool:
+            read = [record.get(other) for other in names]
+            if not any(map(is_filled, read)) or holds(read, record[name]):
+                return False
+            text = squeezed(" ".join(strings_in(record[name])))
+            rest = without(text, map(squeezed, strings_in(read)))
+            return not (holds(text, record.get(names[0])) and rest != text and is_template(rest))
+
+        return self._mostly([name], adds)
+
+    def _choice(self, names: Sequence[str], late: Sequence[str], has_sides: bool = False) -> Choice:
+        if has_sides:
+            late = [word for word in late if meaning_of(word) != "reasoning"]
+        further = [name for name in self._present if _is_setup(self._sample, name, names)]
+        if any(meaning_of(name) == "candidate" for name in names):
+            further += self._among(usual.VERDICTS)
+        elif meaning_of(names[0]) == "chat" or "completion" in map(plain_name, names):
+            further += filter(self._is_boolean, self._among(("label", "kto_tag")))
+        return Choice(
+            tuple(names), _optional(self._sample, names, late, further), _cells(self._sample, names)
+        )
+
+    def _is_boolean(self, name: str) -> bool:
+        return self._mostly([name], lambda record: str(record[name]).lower() in ("true", "false"))
+
+
+def _spelled(value: Any) -> Any:
+    return from_cell(value) if isinstance(value := decoded(value), str) else value
+
+
+def _is_unanswered(chat: Any) -> bool:
+    return has_roles(chat := _spelled(chat)) and not is_answered(chat)
+
+
+def _is_setup(sample: Sample, name: str, read: Sequence[str]) -> bool:
+    """Whether it holds a system prompt, tools or attachments for the fields that are `read`."""
+    if plain_name(name) == "instructions":  # This is the system prompt only in OpenAI's Responses format.
+        return "input" in read and any(has_roles(record.get("input")) for record in sample)
+    return "." not in name and meaning_of(name) in ("system", "tools", "attachment")
+
+
+def _cells(sample: Sample, names: Sequence[str]) -> tuple[str, ...]:
+    """One answer that happens to spell a chat is text. A column in which most strings do holds turns."""
+    found = []
+    for name in names:
+        values = (decoded(value_at(record, name)) for record in sample)
+        strings = [value for value in values if value and isinstance(value, str)][:_COMPARED]
+        if 2 * sum(has_roles(from_cell(string)) for string in strings) > len(strings):
+            found.append(name)
+    return tuple(found)
+
+
+def _optional(
+    sample: Sample, names: Sequence[str], late: Sequence[str], further: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """The `late` names are given the letter case that the source has for them."""
+    spellings = {name.lower(): name for record in sample for name in record}
+    # A late name is not read if the sample shows it holding something else, as a `chosen` of true or false.
+    unfit = {
+        name for r in sample for name, v in r.items() if name.lower() in usual.PREFERENCES and v is not None
+    }
+    found = dict.fromkeys([*(spellings.get(word, word) for word in late), *further])
+    return tuple(name for name in found if name not in names and name not in unfit)
 
 
 def _is_text(value: Any) -> bool:
@@ -84,43 +247,9 @@ def _is_text(value: Any) -> bool:
 def _holds_columns(record: dict[str, Any]) -> bool:
     """Whether it is a table as `{"id": [...], "text": [...]}`, which would pass for one long chat."""
     lengths = {len(value) if isinstance(value, list) else 0 for value in record.values()}
-    if len(lengths) != 1 or min(lengths) < 2 or any(role_of(name) == "chat" for name in record):
+    if len(lengths) != 1 or min(lengths) < 2 or any(meaning_of(name) == "chat" for name in record):
         return False
     return any(isinstance(value[0], str) for value in record.values())
-
-
-def _candidates(sample: Sample, counts: Counter[str]) -> Iterator[Choice]:
-    present = dict.fromkeys(name for record in sample for name, value in record.items() if value is not None)
-
-    def among(known: Sequence[str]) -> list[str]:
-        return [name for word in known for name in present if name.strip().lower() == word]
-
-    for name in among(("text", *PLAIN, *CHATS)):
-        if counts[name]:
-            sides = among(PREFERENCES) if _is_chat(sample, name) else []
-            yield (
-                (name, *sides),
-                _in_source_case(sample, (*SETUP, *ATTACHMENTS)) if _is_chat(sample, name) else (),
-            )
-    details, answers = among((*DETAILS, *REASONING)), among((*ANSWERS, *PREFERENCES)) or among(RARE_ANSWERS)
-    # Where both occur, `prompt` only repeats `instruction` and `input`, so `instruction` wins.
-    asks = [[name] for name in among(["instruction"]) or among(ASKS) if counts[name]]
-    if answers and (asks or details or len(answers) > 1):
-        for ask in asks or [[]]:
-            names = (*ask, *details, *answers)
-            further = _in_source_case(sample, (*DETAILS, *ANSWERS, *PREFERENCES, *SETUP))
-            if any(counts[name] for name in names):
-                yield names, tuple(name for name in further if name not in names)
-
-
-def _is_chat(sample: Sample, path: str) -> bool:
-    return role_of(path) == "chat" or any(isinstance(value_at(record, path), list) for record in sample)
-
-
-def _in_source_case(sample: Sample, known: Sequence[str]) -> tuple[str, ...]:
-    """These names in the letter case that the source gives them."""
-    spellings = {name.lower(): name for record in sample for name in record}
-    return tuple(spellings.get(word, word) for word in known)
 
 
 def _validate_wanted(sample: Sample, wanted: tuple[str, ...]) -> Choice:
@@ -131,10 +260,17 @@ def _validate_wanted(sample: Sample, wanted: tuple[str, ...]) -> Choice:
             hint = f"; did you mean {paths[nearest[0]]!r}?" if nearest else "."
             raise NoText(f"--text-field {path} is not in its first records{hint} {_listing(sample)}")
     values = [value for path in wanted for record in sample if (value := value_at(record, path)) is not None]
-    if values and not any(map(_is_text, values)):
+    if values and not any(_is_text(value) or has_roles(value) for value in values):
         raise LookupError(f"--text-field {' + '.join(wanted)} holds no text. {_listing(sample)}")
-    setup = _in_source_case(sample, SETUP) if any(_is_chat(sample, path) for path in wanted) else ()
-    return wanted, tuple(name for name in setup if name not in wanted)
+    cells = _cells(sample, [path for path in wanted if path.lower() != "text"])
+    has_turns = bool(cells) or any(isinstance(value, list) or has_roles(value) for value in values)
+    late = SETUP if has_turns or any(meaning_of(path) == "chat" for path in wanted) else ()
+    present = dict.fromkeys(name for record in sample for name in record)
+    if has_turns:
+        further = [name for name in present if _is_setup(sample, name, wanted)]
+    else:
+        further = [name for name in present if len(wanted) > 1 and meaning_of(name) == "attachment"]
+    return Choice(wanted, _optional(sample, wanted, late, further), cells)
 
 
 def field_kinds(sample: Sample) -> dict[str, str]:

@@ -1,20 +1,22 @@
 """The text and the id of a record, as the steps see them."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...infra.errors import InputError
-from ...infra.formats.field_names import CHATS, reading_order
+from ...infra.formats.field_names import meaning_of, reading_order
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.rejection import Rejection, excerpt
 from .example import Example
 from .fields import Path, columns_of, keys_to, locate, value_at
 from .layouts import meanings_of, read_example
+from .other_fields import OtherFields, varied
+from .rewriting import Edit, rewrite_field
 from .text_names import choose
 from .turns import has_roles
-from .values import decoded, from_cell, is_filled
+from .values import decoded, from_cell, is_filled, parsed
 
 
 @dataclass(slots=True)
@@ -34,6 +36,9 @@ class TextFields:
     names: tuple[str, ...]
     # These are read too where a record has them, so that a field which first appears late is not overlooked.
     optional: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()  # The strings of these fields spell turns, as the cells of a CSV file do.
+    copies: tuple[str, ...] = ()  # These repeat part of the text. They are edited with it, but not read.
+    unread: tuple[str, ...] = ()  # These hold other prose, of which the user is warned.
 
     def __str__(self) -> str:
         return " + ".join(self.names)
@@ -41,11 +46,17 @@ class TextFields:
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
         """The top-level names to read. A source need not have them all."""
-        return tuple(dict.fromkeys(column for path in self._paths for column in columns_of(path)))
+        return tuple(
+            dict.fromkeys(column for path in (*self._paths, *self.copies) for column in columns_of(path))
+        )
+
+    @functools.cached_property
+    def columns_with_words(self) -> frozenset[str]:
+        return frozenset(name for name in self.columns if meaning_of(name) != "attachment")
 
     @property
     def cache_data(self) -> list[Sequence[str]]:
-        return [self.names, self.optional]
+        return [self.names, self.optional, self.cells, self.copies]
 
     @functools.cached_property
     def only(self) -> str | None:
@@ -54,22 +65,35 @@ class TextFields:
 
     @functools.cached_property
     def _paths(self) -> Sequence[str]:
+        paths = (*self.names, *self.optional)
         # A record's text must not depend on which of its fields the sample happened to show.
-        return sorted((*self.names, *self.optional), key=reading_order) if self.optional else self.names
+        return sorted(paths, key=reading_order) if "answer" in map(meaning_of, self.optional) else paths
+
+    @functools.cached_property
+    def _spelled(self) -> frozenset[str]:
+        """The fields in which a string may spell a list."""
+        named = (
+            name for name in (*self._paths, *self.copies) if meaning_of(name) in ("chat", "history", "tools")
+        )
+        return frozenset([*named, *self.cells])
+
+    @functools.cached_property
+    def _edited(self) -> Sequence[str]:
+        return [*(name for name in self._paths if self._meanings[name] != "attachment"), *self.copies]
 
     @functools.cached_property
     def _meanings(self) -> dict[str, str]:
         return meanings_of(self._paths, self.names)
 
-    def values(self, record: dict[str, Any]) -> dict[str, Any]:
-        """The fields that the record fills, in reading order."""
-        return {name: value for name in self._paths if (value := _read(record, name)) not in (None, "", [])}
+    @functools.cached_property
+    def _are_all_outer(self) -> bool:
+        return not any("." in name for name in self._paths)
 
     def extract(self, record: dict[str, Any], verbatim: bool = False) -> Text | Rejection:
         """For `verbatim`, see `read_example`."""
         if self.only and type(text := record.get(self.only)) is str:
             return Text(text, text)
-        values = {name: _read(record, name) for name in self._paths if name in record or "." in name}
+        values = {name: self._read(record, name) for name in self._paths_in(record)}
         given = [values.get(name) for name in self.names]
         if not any(isinstance(value, str | list) or has_roles(value) for value in given):
             return self._rejection(record)
@@ -83,29 +107,60 @@ class TextFields:
         except RecursionError:
             return Rejection("nested too deeply to compare", "")
 
-    def rewrite(self, record: dict[str, Any], edit: Callable[[str], str]) -> dict[Path, str]:
-        """Pass every string in these fields through `edit`, in place. Returns those that changed."""
+    def rewrite(self, record: dict[str, Any], edit: Edit) -> dict[Path, str]:
+        """Pass every string of the text and of its copies through `edit`, in place. Returns the changed."""
         changed: dict[Path, str] = {}
-        for name in self._paths:
-            if not (slot := locate(record, name)):
-                continue
-            (holder, key), value, path = slot, _read(record, name), keys_to(record, name)
-            if isinstance(value, list) and value is not holder[key]:  # The chat was parsed from a string.
-                if _rewrite([value], 0, (), edit):
-                    holder[key] = changed[path] = json_codec.encode(value)
-            else:
-                changed |= _rewrite(holder, key, path, edit)
+        for name in self._edited:
+            if type(text := record.get(name)) is str and name == self.only:
+                if (new := edit(text)) != text:
+                    record[name] = changed[(name,)] = new
+            elif text is not None or "." in name:
+                changed |= self._rewrite(record, name, edit, with_keys=True)
         return changed
 
     def strings(self, record: dict[str, Any]) -> list[str]:
+        """Each string of the text, without those of its copies."""
         found: list[str] = []
 
         def note(text: str) -> str:
             found.append(text)
             return text
 
-        self.rewrite(record, note)
+        for name in self._edited:
+            if name not in self.copies:
+                self._rewrite(record, name, note, with_keys=False)
         return found
+
+    def with_other_fields(self, sample: Iterable[dict[str, Any]]) -> "TextFields":
+        """Find the `copies` and the `unread` fields in these records."""
+        others = OtherFields()
+        for record in varied(list(sample)):
+            if isinstance(text := self.extract(record), Text):
+                others.add(record, [*self.names, *self.optional], text.body, text.example)
+        return replace(self, copies=others.copies(), unread=others.unread())
+
+    def _rewrite(self, record: dict[str, Any], name: str, edit: Edit, with_keys: bool) -> dict[Path, str]:
+        if not (slot := locate(record, name)):
+            return {}
+        (holder, key), value, path = slot, self._read(record, name), keys_to(record, name)
+        is_spelled = isinstance(value, list | dict) and value is not holder[key]
+        # A list of tools keeps its spelling. A chat is parsed, so that attachments can be told from words.
+        if not is_spelled or (meaning_of(name) == "tools" and parsed(holder[key]) == value):
+            return rewrite_field(holder, path, edit, with_keys)
+        if not rewrite_field({key: value}, path, edit, with_keys):
+            return {}
+        holder[key] = json_codec.encode(value)
+        return {path: holder[key]}
+
+    def _paths_in(self, record: dict[str, Any]) -> Iterable[str]:
+        return filter(record.__contains__, self._paths) if self._are_all_outer else self._paths
+
+    def _read(self, record: dict[str, Any], name: str) -> Any:
+        value = decoded(value_at(record, name) if "." in name else record.get(name))
+        if isinstance(value, str) and name in self._spelled:
+            found = from_cell(value)
+            return found if isinstance(found, list) or has_roles(found) else value
+        return value
 
     def _rejection(self, record: dict[str, Any]) -> Rejection:
         states = (
@@ -115,28 +170,10 @@ class TextFields:
         return Rejection(excerpt("no text: " + ", ".join(states)), excerpt(json_codec.encode(record)))
 
 
-def _rewrite(holder: Any, key: str | int, path: Path, edit: Callable[[str], str]) -> dict[Path, str]:
-    value, changed = decoded(holder[key]), {}
-    if isinstance(value, str):
-        if (new := edit(value)) != value:
-            holder[key] = changed[path] = new
-    elif isinstance(value, dict | list):
-        for inner in value if isinstance(value, dict) else range(len(value)):
-            changed |= _rewrite(value, inner, (*path, inner), edit)
-    return changed
-
-
-def _read(record: dict[str, Any], name: str) -> Any:
-    value = decoded(value_at(record, name) if "." in name else record.get(name))
-    if isinstance(value, str) and name.lower() in (*CHATS, "tools", "functions"):
-        return from_cell(value)
-    return value
-
-
 def find_fields(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> TextFields:
     """Decide from a source's first records where its text is. `wanted` is the user's own choice."""
     try:
-        return TextFields(*choose(sample, wanted))
+        return TextFields(*choose(sample, wanted)).with_other_fields(sample)
     except LookupError as error:
         raise InputError(f"{uri}: {json_codec.escape_surrogates(error.args[0])}") from None
 

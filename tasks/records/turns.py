@@ -2,15 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from ...infra.formats.field_names import ANSWERS, ASKS, ATTACHMENTS
 from . import attachments
-from .example import Attachment, ToolCall, Turn
+from .example import ToolCall, Turn
 from .values import decoded, is_filled, parsed, unpadded, words_in
 
 ROLE_KEYS = ("role", "from", "speaker", "author")
 _CONTENT_KEYS = ("content", "value", "text", "parts", "message", "utterance")
+_TEXT_KEYS = ("text", "value", "content", "refusal", "input_text", "output_text")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 CALL_KEYS = ("tool_calls", "function_call", "function_calls", "tool_call")
 ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
@@ -43,7 +45,9 @@ _PAIR_ROLES = {
     **dict.fromkeys(("user", "human", *ASKS, "input"), "user"),
     **dict.fromkeys(("assistant", "gpt", "bot", *ANSWERS), "assistant"),
 }
+_USUAL_ROLES = ("user", "assistant", "system", "developer", "tool", "call")
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
+_CLOSE_SPEAKER = re.compile(r"(?:\A\s*|\s)(Human|Assistant): ?")
 
 
 def role_named(given: Any) -> str:
@@ -59,23 +63,37 @@ def role_named(given: Any) -> str:
 def kind_of_part(part: dict[str, Any]) -> str | None:
     """One of "text", "reasoning", "call" and "result", or None."""
     if (label := decoded(part.get("type"))) is None:
-        label = next((key for key in part if key in _PART_KINDS and part[key] is not None), None)
+        # A passage with a `title` beside its `text` is no text part, and is read whole.
+        keys = [
+            key for key in part if part[key] is not None and key not in _WORDLESS_KEYS and key != "thought"
+        ]
+        label = keys[0] if len(keys) == 1 else None
     return _PART_KINDS.get(label) if isinstance(label, str) else None
 
 
 def has_roles(value: Any) -> bool:
-    """Whether it is a turn, or a list of turns, that says who speaks."""
-    for item in value if isinstance(value, list) else [value]:
-        if isinstance(item, dict) and (_first_key(item, ROLE_KEYS) or _pair_keys(item)):
-            return True
-    return False
+    """Whether it is a turn or a list of turns in which a user, an assistant or a tool speaks."""
+    return any(role_named(_first(message, ROLE_KEYS)) in _USUAL_ROLES for message in _objects(value))
+
+
+def has_speakers(value: Any) -> bool:
+    """This asks less than `has_roles`, for a field that is known to hold a chat."""
+    return any(_first_key(m, ROLE_KEYS) or _pair_keys(m) or _typed_role(m) for m in _objects(value))
+
+
+def is_answered(chat: Any) -> bool:
+    """Whether the assistant has the last word."""
+    last = _as_list(chat)[-1:]
+    if not (last and isinstance(last[0], dict) and (role := _first(last[0], ROLE_KEYS))):
+        return True
+    return role_named(role) in ("assistant", "call")
 
 
 def read_turns(chat: Any, verbatim: bool = False) -> list[Turn]:
     """Turns that name no speaker take turns, and the user begins. For `verbatim`, see `read_example`."""
     turns: list[Turn] = []
     is_open = False  # Whether the last turn may go on in the next item, as in OpenAI's Responses format.
-    for message in chat if isinstance(chat, list) else _as_list(chat):
+    for message in _as_list(chat):
         if type(message) is dict and len(message) == 2 and not is_open:
             # Nearly every turn is a role and a string, and needs none of the care below.
             role_key, key = message
@@ -107,18 +125,29 @@ def read_transcript(text: Any) -> list[Turn]:
     """The turns of a text such as "Human: … Assistant: …". Any other value has none."""
     if not (isinstance(text, str) and (start := _SPEAKER.match(text)) and start[1] == "Human"):
         return []
-    pieces = _SPEAKER.split(text)[1:]
+    pieces = (_SPEAKER if "\n\nAssistant:" in text else _CLOSE_SPEAKER).split(text)[1:]
     pairs = zip(pieces[::2], pieces[1::2], strict=True)
     return [Turn(role_named(speaker), [said] if said else []) for speaker, said in pairs]
 
 
 def _as_list(chat: Any) -> list[Any]:
-    """One turn alone, or a chat as `datasets` may store it: a list of roles beside a list of texts."""
+    """A chat may also be one turn alone, or a list of roles beside a list of texts, as `datasets` has it."""
+    if isinstance(chat, list):
+        return chat
     if isinstance(chat, dict) and (key := _first_key(chat, ROLE_KEYS)) and isinstance(chat[key], list):
         columns = {name: column for name, column in chat.items() if column is not None}
         if all(isinstance(column, list) and len(column) == len(chat[key]) for column in columns.values()):
             return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return [chat]
+
+
+def _objects(chat: Any) -> Iterator[dict[str, Any]]:
+    return (message for message in _as_list(chat) if isinstance(message, dict))
+
+
+def _typed_role(message: dict[str, Any]) -> bool:
+    """Whether its `type` is the role, as in LangChain's messages."""
+    return message.get("type") in ("human", "ai", "system", "tool")
 
 
 def _first_key(holder: dict[str, Any], keys: tuple[str, ...]) -> str | None:
@@ -139,6 +168,7 @@ def _extend(turn: Turn, more: Turn) -> None:
     turn.content += more.content
     turn.tool_calls += more.tool_calls
     turn.extra |= more.extra
+    turn.unknown += more.unknown
     _add_reasoning(turn, more.reasoning)
 
 
@@ -164,7 +194,7 @@ def _read_message(message: Any) -> list[Turn]:
         turns[-1].extra |= rest
         return turns
     role = role_named(rest.pop(role_key)) if role_key else ""
-    if not role and rest.get("type") in ("human", "ai", "system", "tool"):  # This is how LangChain says it.
+    if not role and _typed_role(rest):
         role = role_named(rest.pop("type"))
     turn = Turn("assistant" if role == "call" else role, [], extra=rest)
     is_known = any(key in rest for key in (*_CONTENT_KEYS, *_REASONING_KEYS, *CALL_KEYS))
@@ -177,7 +207,7 @@ def _read_message(message: Any) -> list[Turn]:
     for key in [key for key in ATTACHMENTS if key in rest]:
         turn.content += attachments.from_field(key, rest.pop(key))
     calls = [rest.pop(key) for key in CALL_KEYS if key in rest]
-    content = rest.pop(key) if (key := _first_key(rest, _CONTENT_KEYS)) else None
+    content = rest.pop(content_key) if (content_key := _first_key(rest, _CONTENT_KEYS)) else None
     if role == "call":
         calls, content = [content, *calls], None
     elif role in ("tool", "tools") and _is_data(content):
@@ -191,29 +221,43 @@ def _read_message(message: Any) -> list[Turn]:
 def _read_part_list(parts: list[Any], turn: Turn) -> list[Turn]:
     results: list[Turn] = []
     for part in parts:
-        if not isinstance(part, dict):
-            turn.content += _words(part)
-        elif media := attachments.kind_of_part(part):
-            turn.content += [attachments.from_part(part, media), *map(part.get, attachments.captions(part))]
-        elif (kind := kind_of_part(part)) == "call":
-            _add_calls(turn, part)
-        elif kind == "result":
+        if isinstance(part, dict) and kind_of_part(part) == "result":
             results.append(_read_result(part))
-        elif kind == "reasoning" or part.get("thought") is True:
-            if part.get("type") != "redacted_thinking":
-                _add_reasoning(turn, "\n".join(_words(part | {"thought": None})))
-        elif text := attachments.document_text(part):
-            turn.content += _words([*map(part.get, attachments.captions(part)), text])
-        elif kind == "text" and (key := _first_key(part, ("text", "value", "content", "refusal"))):
-            turn.content += _words(part[key])
+        elif isinstance(part, dict):
+            _add_part(turn, part)
         else:
             turn.content += _words(part)
+            if isinstance(part, list):
+                turn.unknown.append(part)
     if not results:
         return [turn]
     if not (turn.content or turn.reasoning or turn.tool_calls):
         results[0].extra = turn.extra | results[0].extra
         return results
     return [turn, *results] if turn.role == "assistant" else [*results, turn]
+
+
+def _add_part(turn: Turn, part: dict[str, Any]) -> None:
+    kind = kind_of_part(part)
+    if media := attachments.kind_of_part(part):
+        turn.content.append(attachments.from_part(part, media))
+        turn.content += _words([part[key] for key in attachments.captions(part)])
+    elif kind == "call":
+        _add_calls(turn, part)
+    elif part.get("type") == "redacted_thinking":
+        turn.unknown.append(part)
+    elif kind == "reasoning" or part.get("thought") is True:
+        _add_reasoning(turn, "\n".join(_words(part | {"thought": None})))
+    elif text := attachments.document_text(part):
+        turn.content += _words([*(part[key] for key in attachments.captions(part)), text])
+    elif kind == "text" and isinstance(text := _first(part, _TEXT_KEYS) or "", str | dict):
+        # Citations and the like are not part of what was said, but they tell turns apart.
+        turn.content += _words(text.get("value", text) if isinstance(text, dict) else text)
+        others = {key: part[key] for key in part.keys() - _WORDLESS_KEYS - {*_TEXT_KEYS, "thought"}}
+        turn.extra |= {key: value for key, value in others.items() if is_filled(value)}
+    else:
+        turn.content += _words(part)
+        turn.unknown.append(part)
 
 
 def _words(value: Any) -> list[str]:
@@ -235,6 +279,7 @@ def _add_calls(turn: Turn, given: Any) -> None:
     """What is no call after all, such as broken JSON, is kept as text."""
     if (calls := _calls(given)) is None:
         turn.content += _words(given)
+        turn.unknown += [] if isinstance(given, str) else [given]
     else:
         turn.tool_calls += calls
 
@@ -267,9 +312,10 @@ def _read_result(part: dict[str, Any]) -> Turn:
         content = _words({key: result[key] for key in result if key not in extra and key not in _PART_KINDS})
     elif _is_data(content):
         content = _as_json(content)
-    turns = read_content("tool", content)
-    pieces: list[str | Attachment] = [piece for turn in turns for piece in turn.content]
-    return Turn("tool", pieces, extra={key: value for key, value in extra.items() if value})
+    turn = Turn("tool", [], extra={key: value for key, value in extra.items() if value})
+    for inner in read_content("tool", content):
+        _extend(turn, inner)
+    return turn
 
 
 def _is_data(content: Any) -> bool:
@@ -282,8 +328,8 @@ def _is_data(content: Any) -> bool:
 def _is_part(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
-    is_labelled = value.get("type") is not None or sum(item is not None for item in value.values()) == 1
-    return is_labelled and bool(kind_of_part(value) or attachments.kind_of_part(value))
+    is_media = attachments.kind_of_part(value) if value.get("type") else attachments.is_alone(value)
+    return bool(is_media or kind_of_part(value))
 
 
 def _as_json(value: Any) -> str:

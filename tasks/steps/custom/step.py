@@ -143,7 +143,7 @@ def _copy_of(record: Record) -> dict[str, Any]:
             return [copied(item, is_text) for item in value]
         return decoded(value) if is_text else value
 
-    columns = record.text_fields.columns
+    columns = record.text_fields.columns_with_words
     return {name: copied(value, name in columns) for name, value in record.fields.items()}
 
 

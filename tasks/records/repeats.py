@@ -1,0 +1,46 @@
+"""Whether one field of a record repeats others, as a rendered `text` or a `prompt` beside a chat does."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .values import decoded
+
+# A template, such as Alpaca's opening sentences and headings, adds fewer words than this.
+_TEMPLATE_WORDS = 50
+_SHORTEST_QUOTED = 12  # A text of fewer characters may stand inside another by chance.
+_MOST_QUOTED = 200  # This keeps the search linear for a record of very many strings.
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """The strings in a value that are not blank, at any depth."""
+    waiting = [value]
+    while waiting:
+        value = decoded(waiting.pop())
+        if isinstance(value, dict | list):
+            waiting += reversed(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, str) and value and not value.isspace():
+            yield value
+
+
+def squeezed(text: str) -> str:
+    """Without the differences of spacing and letter case that rendering may bring."""
+    return " ".join(text.lower().split())
+
+
+def holds(outer: Any, inner: Any) -> bool:
+    """Whether every string of `inner` stands in `outer`."""
+    whole = squeezed(" ".join(strings_in(outer)))
+    return all(squeezed(text) in whole for text in strings_in(inner))
+
+
+def without(text: str, pieces: Iterable[str]) -> str:
+    """What is left of a squeezed text when the pieces that it quotes are cut out."""
+    for piece in sorted(pieces, key=len, reverse=True)[:_MOST_QUOTED]:
+        if len(piece) >= _SHORTEST_QUOTED or piece == text:
+            text = text.replace(piece, "")
+    return text
+
+
+def is_template(rest: str) -> bool:
+    """Whether this, which `without` left, is little enough to be a template around the pieces."""
+    return len(rest.split()) < _TEMPLATE_WORDS and len(rest) < 8 * _TEMPLATE_WORDS
