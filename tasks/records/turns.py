@@ -294,6 +294,8 @@ def _calls(given: Any) -> list[ToolCall] | None:
         return None
     call = _unwrapped(call, "call")
     if not isinstance(name := _first(call, ("name", "toolName")), str):
+        if (arguments := call.get("arguments")) is not None:
+            return [ToolCall("", parsed(arguments))]
         inner = _first(call, (*_CONTENT_KEYS, *CALL_KEYS))
         return None if inner is None else _calls(inner)
     if (arguments := _first(call, ARGUMENT_KEYS)) is None:
