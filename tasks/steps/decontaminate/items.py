@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ....infra.errors import InputError
-from ....infra.formats.field_names import ASKS, meaning_of, plain_name
+from ....infra.formats.field_names import ASKS, TESTS, meaning_of, plain_name
 from ....infra.formats.json import codec as json_codec
 from ...read.sources import Source
 from ...records.fields import columns_of, locate
@@ -16,6 +16,8 @@ from .files import Warn, benchmark_error, numbered_records
 from .labels import Labels
 
 _SAMPLE = 1000
+# Innocent pages share much with solutions and tests, such as a loop that finds primes, or 1, 2, 3 and on.
+_GENERIC_CODE = ("canonical_solution", *TESTS)
 
 
 class Item(NamedTuple):
@@ -32,19 +34,21 @@ def read_items(source: Source, wanted: Sequence[str], warn: Warn) -> Iterator[It
         records = numbered_records(source, warn)
         head = list(itertools.islice(records, _SAMPLE))
         fields = _find_fields(source, [record for _, record in head], wanted)
+        unprotected = _unprotected(fields, wanted)
         asking = replace(fields, names=_asking(fields.names))
         labels = Labels.shared_by([text for _, record in head for text in _questions(asking, record)[:1]])
         file = json_codec.escape_surrogates(source.uri)
         for number, record in itertools.chain(head, records):
             id = record_id(record, "id")
             name = f"{file}:{number}" + (f" ({id[:100]})" if id else "")
-            strings, questions = _strings(fields, record), _questions(asking, record)
-            forms = {text: labels.barer_forms(text) for text in [*strings, *questions]}
+            strings = fields.strings({key: value for key, value in record.items() if key not in unprotected})
+            questions = _questions(asking, record) if len(strings) > 1 else strings
+            forms = {text: labels.barer_forms(text) for text in dict.fromkeys([*strings, *questions])}
             yield Item(
                 name,
                 strings,
-                [forms[text][-1] if forms[text] else text for text in questions],
-                [form for barer in forms.values() for form in barer],
+                tuple(forms[text][-1] if forms[text] else text for text in questions),
+                tuple(itertools.chain(*forms.values())),
                 file,
             )
     except InputError as error:
@@ -82,10 +86,14 @@ def _asking(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(asking or [name for name in names if meaning_of(name) is None] or names)
 
 
-def _strings(fields: TextFields, record: dict[str, Any]) -> list[str]:
-    """The fields for a system prompt and tools are protected only if the user names them."""
-    setup = [name for name in fields.optional if meaning_of(name) in ("system", "tools")]
-    return fields.strings({name: value for name, value in record.items() if name not in setup})
+def _unprotected(fields: TextFields, wanted: Sequence[str]) -> set[str]:
+    """The fields of an example that are no part of an item, unless the user names them."""
+    return {
+        name
+        for name in (*fields.names, *fields.optional)
+        if name not in wanted
+        and (meaning_of(name) in ("system", "tools") or plain_name(name) in _GENERIC_CODE)
+    }
 
 
 def _questions(asking: TextFields, record: dict[str, Any]) -> list[str]:

@@ -9,8 +9,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...kernels.text.grams import LONGEST
+from ...kernels.text.grams import LONGEST, SHORTEST
 
+_LETTER = re.compile(r"\w")
 _WORD = r"[\w'’/.#-]{1,24}+"
 _FEW_WORDS = rf"{_WORD}(?: {_WORD}){{0,3}}"
 _MARKS = r"[\s#*_>•-]{0,16}"  # Markdown's headings, emphasis, quotations and bullets.
@@ -36,7 +37,8 @@ _TRAILING_KINDS = (
     rf"{_TAG}(?:assistant|model)?",
 )
 _TRAILING = re.compile(rf"(?:{'|'.join(_TRAILING_KINDS)})[\s*_]{{0,16}}+\Z", re.IGNORECASE)
-_LONGEST_TRAILING = 160
+_LABEL_ENDINGS = (*":：]>】", "answer", "response", "solution", " is", "assistant", "model")
+_LONGEST_TRAILING = 48
 
 # Where one string holds a question and then its choices or its answer, the second part starts with this.
 _AFTER_QUESTION = re.compile(
@@ -44,6 +46,7 @@ _AFTER_QUESTION = re.compile(
     rf"(?:(?i:answer|(?:answer )?choices|options|solution|response|assistant|答案|A){_COLON}|\(A\)|A\.?\))"
     r"|\n {0,8}A\. "
 )
+_LONGEST_SHORT_QUESTION = 200  # In characters. A longer one has 13 words, and need not be cut out.
 
 _FEWEST_SHARING = 5
 _SHARED_OPENING = re.compile(rf".*(?:{_SENTENCE_END}|[:：])", re.DOTALL)
@@ -66,28 +69,36 @@ class Labels:
         same_end = os.path.commonprefix([text[::-1] for text in distinct])[::-1]  # noqa: RUF071
         return cls(_short(_SHARED_OPENING.match(same_start)), _short(_SHARED_ENDING.search(same_end)))
 
-    def barer_forms(self, text: str) -> list[str]:
-        """The text with one label less at a time. The last form has none, and no form is without words."""
+    def barer_forms(self, text: str) -> tuple[str, ...]:
+        """The text without its labels. If that may be too short to find, the steps to it come first."""
         forms = [text]
 
-        def add(form: str) -> None:
-            if len(form) < len(forms[-1]) and re.search(r"\w", form):
+        def add(form: str) -> bool:
+            if is_barer := len(form) < len(forms[-1]) and bool(_LETTER.search(form)):
                 forms.append(form)
+            return is_barer
 
-        if self.ending[1:].strip():
+        if self.ending:
             add(text.removesuffix(self.ending[1:]))
         for _ in range(_MOST_LABELS):
-            if not (label := _TRAILING.search(forms[-1], max(0, len(forms[-1]) - _LONGEST_TRAILING))):
+            if not add(_without_trailing(forms[-1])):
                 break
-            add(forms[-1][: label.start()])
         add(forms[-1].removeprefix(self.opening))
         for _ in range(_MOST_LABELS):
-            if not (label := _LEADING.match(forms[-1])):
+            if not ((label := _LEADING.match(forms[-1])) and add(forms[-1][label.end() :])):
                 break
-            add(forms[-1][label.end() :])
-        if rest := _AFTER_QUESTION.search(forms[-1]):
+        if rest := _AFTER_QUESTION.search(forms[-1], 0, _LONGEST_SHORT_QUESTION):
             add(forms[-1][: rest.start() + 1])
-        return forms[1:]
+        del forms[0]
+        return (forms[-1],) if forms and len(forms[-1].split(None, SHORTEST)) > SHORTEST else tuple(forms)
+
+
+def _without_trailing(text: str) -> str:
+    # Few texts end as a label does, and this test is much quicker than the search.
+    if not text[-_LONGEST_TRAILING:].rstrip("*_ \t\r\n\xa0").lower().endswith(_LABEL_ENDINGS):
+        return text
+    label = _TRAILING.search(text, max(0, len(text) - _LONGEST_TRAILING))
+    return text[: label.start()] if label else text
 
 
 def _short(shared: re.Match[str] | None) -> str:

@@ -16,7 +16,9 @@ class NgramIndex:
     def __init__(self, items: Iterable[Item], boilerplate_items: int) -> None:
         """A run of words that `boilerplate_items` items have is boilerplate."""
         self.names: list[str] = []
-        texts, owners, seen = [], [], set()
+        texts: list[str] = []
+        owners: list[int] = []
+        seen: set[str] = set()
         for item in items:
             # Copies of a long item count once. Copies of a short one all count, since it may be generic.
             if (whole := "\n".join(item.strings)) in seen and len(whole.split(None, LONGEST)) >= LONGEST:

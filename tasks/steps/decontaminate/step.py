@@ -25,7 +25,7 @@ UNCHECKED = "items too short or too generic to check"
 
 _VERSION = 2  # Raise this when the same benchmarks would remove other records, or give other warnings.
 # Every worker holds the index, and building it takes this many times the text.
-_GROWTH = 16
+_GROWTH = 18
 _LARGEST = 512 * MB
 _INFLATION = 3  # A compressed file or a table is assumed to hold this many times its size.
 _QUICK_TO_OPEN = 32 * MB

@@ -114,6 +114,16 @@ def test_a_label_does_not_hide_the_first_words_of_a_templated_item(tmp_path):
     assert verdicts(decontaminate, [article("template", 20)]) == [None]
 
 
+def test_a_stock_question_about_a_shared_passage_is_no_evidence(tmp_path):
+    stem, passage = "The primary purpose of the passage is to", article("passage")
+    stems = [stem, *(article(n, 10) for n in range(5))]
+    items = [f"Passage: {passage}\nQ: {q}\nChoices:\nA.) {article(q, 20)}\nAnswer:" for q in stems]
+    decontaminate = step(tmp_path, items)
+    assert all(verdicts(decontaminate, items))
+    assert verdicts(decontaminate, [f"{article('other')}\nQ: {stem}\nChoices:\nA.) amuse"]) == [None]
+    assert decontaminate.load()[UNCHECKED] == 0
+
+
 def test_what_is_mistaken_for_a_label_is_still_protected(tmp_path):
     item = "Name these three: oak, ash and elm trees"
     assert list(map(bool, verdicts(step(tmp_path, [item]), [item, "oak, ash and elm trees"]))) == [
@@ -126,7 +136,7 @@ def test_what_is_mistaken_for_a_label_is_still_protected(tmp_path):
     "text", [QUESTION, "At 3:45 a train leaves", "3.5 is half of what?", "See http://a.b"]
 )
 def test_a_question_without_labels_is_left_whole(text):
-    assert Labels().barer_forms(text) == []
+    assert Labels().barer_forms(text) == ()
 
 
 def test_barer_forms_are_ever_shorter_pieces_with_words():

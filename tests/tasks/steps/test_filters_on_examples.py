@@ -154,6 +154,14 @@ def test_a_benchmark_of_chats_protects_its_turns_and_calls(tmp_path, as_csv):
     assert [record["text"] for record in kept] == [BAKER]
 
 
+def test_solutions_and_tests_in_code_are_protected_only_if_named(tmp_path):
+    numbers = f"assert clamp({list(range(20))})"
+    options = against(tmp_path, {"prompt": BAKER, "canonical_solution": CLAMP, "test": numbers})
+    for field, texts in ([], [CLAMP, numbers]), (["prompt", "canonical_solution"], [numbers]):
+        kept = run(tmp_path, [[BAKER, CLAMP, numbers]], decontaminate={**options, "field": field})
+        assert [record["text"] for record in kept] == texts
+
+
 @pytest.mark.skipif(not corpora.SHARED.exists(), reason="needs HumanEval")
 def test_every_humaneval_prompt_is_found_inside_a_call(tmp_path):
     file = str(corpora.SHARED / "data/eval/humaneval.jsonl.zst")
