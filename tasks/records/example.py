@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ...infra.formats.json import codec as json_codec
+from .tools import openai_tools
 from .values import canonical, parsed, words_in
 
 Part = Literal["all", "prompt", "response"]
@@ -82,7 +83,8 @@ class Example:
     def identity(self, part: Part) -> str:
         """Equal for examples that say the same in this part, however they were stored. Empty if it is."""
         if part == "all":
-            setup = [self.system and [self.system_role, self.system], _tools_identity(self.tools)]
+            tools = canonical(list(openai_tools(self.tools))) if self.tools else None
+            setup = [self.system and [self.system_role, self.system], tools]
             said = [
                 *setup,
                 self.context,
@@ -106,7 +108,7 @@ class Example:
         lines = [self.context] if self.context else []
         for turn in self.turns + self.rejected:
             if turn.role != "system":
-                if turn.reasoning:
+                if turn.reasoning or not (turn.content or turn.tool_calls):  # An empty turn is an empty line.
                     lines.append(turn.reasoning)
                 lines += [piece for piece in turn.content if type(piece) is str]
                 for call in turn.tool_calls:
@@ -135,20 +137,4 @@ def _identities(turns: list[Turn]) -> list[list[Any]]:
         calls = [[call.name, canonical(call.arguments, keep_nulls=True)] for call in turn.tool_calls]
         more = [turn.reasoning, calls, canonical(details), canonical(turn.unknown)]
         found.append([turn.role, turn.content, *more] if any(more) else [turn.role, turn.content])
-    return found
-
-
-def _tools_identity(tools: Any) -> Any:
-    """Vendors wrap the same description of a function in different ways."""
-    if not isinstance(tools, list):
-        return canonical(tools)
-    found = []
-    for tool in canonical(tools):
-        if isinstance(tool, dict):
-            tool = dict(tool["function"]) if isinstance(tool.get("function"), dict) else tool
-            if tool.get("type") == "function":
-                del tool["type"]
-            if "input_schema" in tool and "parameters" not in tool:
-                tool["parameters"] = tool.pop("input_schema")
-        found.append(canonical(tool))
     return found

@@ -88,6 +88,8 @@ def read_example(values: dict[str, Any], meanings: dict[str, str], verbatim: boo
     A table pads every object with the keys of all the others, as nulls, and may store 1 as 1.0. This is
     undone in tool lists and arguments too, unless `verbatim` says that the record comes from JSON text.
     """
+    if example := _instruction(values, meanings):
+        return example, "\n".join(values.values())
     fields = _Fields(values, meanings, verbatim)
     if not _UNSETTLED.isdisjoint(map(meanings.get, values)):
         _settle_meanings(fields)
@@ -98,6 +100,16 @@ def read_example(values: dict[str, Any], meanings: dict[str, str], verbatim: boo
     # Fields are joined in their reading order, which is how an instruction is tokenized.
     words = (text for value in fields.said().values() for text in _words_of_field(value))
     return example, "\n".join(words)
+
+
+def _instruction(values: dict[str, Any], meanings: dict[str, str]) -> Example | None:
+    """A short cut to what `_exchange` gives for the commonest record: a few strings that ask and answer."""
+    asked, answered = Turn("user", []), Turn("assistant", [])
+    for name, value in values.items():
+        if type(value) is not str or meanings[name] not in ("ask", "detail", "answer"):
+            return None
+        (answered if meanings[name] == "answer" else asked).content.append(value)
+    return Example([turn for turn in (asked, answered) if turn.content], is_chat=False)
 
 
 def _settle_meanings(fields: _Fields) -> None:

@@ -1,16 +1,14 @@
 """An example as OpenAI's messages and tools, with arguments as objects, as chat templates take them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from .example import Attachment, Example, ToolCall, Turn
+from .tools import openai_tools
 
 Message = dict[str, Any]
 
 _OWN_KEYS = ("role", "content", "reasoning_content", "tool_calls")
-# Anthropic and the Model Context Protocol have their own names for the parameters of a tool.
-_TOOL_KEYS = {"input_schema": "parameters", "inputSchema": "parameters"}
 
 
 def messages_of(example: Example) -> list[Message]:
@@ -42,7 +40,7 @@ def message_of(turn: Turn) -> Message:
 
 def tools_of(example: Example) -> list[Any]:
     """Each function as `{"type": "function", "function": ...}`. What is not a function stays as it is."""
-    return list(_tools(example.tools)) if example.tools else []
+    return list(openai_tools(example.tools)) if example.tools else []
 
 
 def _opened_with(context: str, turn: Turn) -> Turn:
@@ -60,23 +58,3 @@ def _part(piece: str | Attachment) -> dict[str, str]:
 def _call(call: ToolCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": {} if call.arguments is None else call.arguments}
     return ({"id": call.id} if call.id else {}) | {"type": "function", "function": function}
-
-
-def _tools(given: Any) -> Iterator[Any]:
-    if isinstance(given, list):
-        for tool in given:
-            yield from _tools(tool)
-    elif not isinstance(given, dict):
-        yield given
-    elif declared := given.get("function_declarations") or given.get("functionDeclarations"):  # Gemini's.
-        yield from _tools(declared)
-    elif _is_bare_function(given):
-        function = {_TOOL_KEYS.get(key, key): value for key, value in given.items() if key != "type"}
-        yield {"type": "function", "function": function}
-    else:
-        yield given
-
-
-def _is_bare_function(tool: dict[str, Any]) -> bool:
-    described = any(key in tool for key in ("description", "parameters", *_TOOL_KEYS))
-    return described and "name" in tool and "function" not in tool

@@ -25,6 +25,7 @@ _MOST_RECORDS = 250
 _MOST_FIELDS = 100
 _MOST_STRINGS = 100  # Of one field in one record.
 _DEEPEST = 10
+_LONGEST_PARSED = 1_000_000
 _LOOKED_AT = 2000  # Characters.
 
 # These scripts have no spaces. Two of their characters count as one word.
@@ -157,7 +158,7 @@ def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, list) and value and isinstance(value[0], int | float):
         return  # A vector or a list of tokens is not worth walking.
     for string in strings_in(value):
-        yield from strings_in(parsed(string))
+        yield from strings_in(parsed(string) if len(string) <= _LONGEST_PARSED else string)
 
 
 def _is_prose(path: str, text: str) -> bool:

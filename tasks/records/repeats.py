@@ -8,6 +8,7 @@ from .values import decoded
 # A template, such as Alpaca's opening sentences and headings, adds fewer words than this.
 _TEMPLATE_WORDS = 50
 _SHORTEST_QUOTED = 12  # A text of fewer characters may stand inside another by chance.
+_LONGEST = 500_000  # Only this many characters of a text are compared, which bounds the memory.
 _MOST_QUOTED = 200  # This keeps the search linear for a record of very many strings.
 
 
@@ -24,12 +25,12 @@ def strings_in(value: Any) -> Iterator[str]:
 
 def squeezed(text: str) -> str:
     """Without the differences of spacing and letter case that rendering may bring."""
-    return " ".join(text.lower().split())
+    return " ".join(text[:_LONGEST].lower().split())
 
 
 def holds(outer: Any, inner: Any) -> bool:
     """Whether every string of `inner` stands in `outer`."""
-    whole = squeezed(" ".join(strings_in(outer)))
+    whole = " ".join(map(squeezed, strings_in(outer)))
     return all(squeezed(text) in whole for text in strings_in(inner))
 
 

@@ -1,6 +1,7 @@
 """Which fields hold the text, judged by their names in a source's first records."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from ...infra.formats.field_names import SETUP, meaning_of, plain_name, reading_
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
 from .repeats import holds, is_template, squeezed, strings_in, without
-from .turns import has_roles, has_speakers, is_answered
+from .turns import ROLE_KEYS, has_roles, has_speakers, is_answered
 from .values import decoded, from_cell, is_filled
 
 _LISTED = 40
@@ -20,6 +21,8 @@ _LATE_BESIDE_CHATS = (*SETUP, *usual.PREFERENCES, "images", "image", "audio", "a
 _LATE_IN_EXCHANGES = (*_LATE_BESIDE_CHATS, *usual.DETAILS, *usual.ANSWERS, "reasoning", "reasoning_content")
 # These pairs of answers may be whole chats, with the request inside them.
 _NEED_NO_REQUEST = ("chosen", "rejected", "conversation")
+_SPELLED_ROLE = re.compile(rf"""["']({"|".join(ROLE_KEYS)})["'] ?:""")
+_IDENTIFIER = re.compile(r"[A-Za-z0-9_.-]{1,40}")
 
 Record = dict[str, Any]
 Sample = Sequence[Record]
@@ -62,16 +65,21 @@ class _Names:
         self._sample = sample
         self._counts = Counter(name for record in sample for name, v in record.items() if _is_text(v))
         self._present = dict.fromkeys(name for r in sample for name, v in r.items() if v is not None)
+        # Beside other text, a `code` such as "E42" or "en-GB" is a label, not a program.
+        for name in self._texts(["code"]):
+            if sum(meaning_of(other) is not None for other in self._counts) > 1 and self._is_label(name):
+                del self._counts[name]
 
     def choices(self) -> list[Choice]:
         plain = [self._alone(name) for name in self._texts(("text", *usual.PLAIN))]
         chats = [self._chat(name) for name in self._among(usual.CHATS) if self._count([name])]
-        found = {choice: self._count(choice.names) for choice in (*plain, *chats, *self._exchanges())}
+        exchanges = self._exchanges()
+        found = {choice: self._count(choice.names) for choice in (*plain, *chats, *exchanges)}
         # A field that only a few records have does not compete with one that most have.
         common = [choice for choice, count in found.items() if count and 2 * count >= max(found.values())]
-        # A passage beside a request and an answer is read with them, and is no rival.
-        joined = {name for choice in common if len(choice.names) > 1 for name in choice.names}
-        common = [choice for choice in common if len(choice.names) > 1 or choice.names[0] not in joined]
+        # A passage beside a request and an answer is read with them or repeats them, and is no rival.
+        for exchange in [choice for choice in common if choice in exchanges]:
+            common = [c for c in common if c not in plain or not self._belongs(c.names[0], exchange.names)]
         if texts := [choice for choice in common if [name.lower() for name in choice.names] == ["text"]]:
             return [choice for choice in texts if choice.names == ("text",)] or texts
         if any(choice in chats for choice in common):
@@ -136,10 +144,12 @@ class _Names:
                 continue
             # Beside two answers, reasoning is a judge's, and belongs to neither.
             names = [*asks, *details, *([] if sides else self._among(usual.REASONING)), *answers]
-            if request and answers:
+            if request:
                 passages = [name for name in self._texts(usual.PASSAGES) if name not in names]
                 if any(
-                    self._renders(name, request[0], answers[0]) for name in passages if name.lower() == "text"
+                    self._renders(name, request[0], (answers or request)[0])
+                    for name in passages
+                    if name.lower() == "text"
                 ):
                     continue
                 names += [name for name in passages if self._adds_to(names, name)]
@@ -166,6 +176,12 @@ class _Names:
         is_code = any(plain_name(name) in ("code", "canonical_solution") for name in answers)
         return answers + self._texts(usual.TESTS) if is_code else answers
 
+    def _belongs(self, passage: str, names: Sequence[str]) -> bool:
+        if passage in names:
+            return True
+        is_beside = self._mostly([passage], lambda record: any(is_filled(record.get(n)) for n in names))
+        return is_beside and not self._adds_to(names, passage)
+
     def _quotes(self, outer: str, inner: str) -> bool:
         return self._mostly([outer, inner], lambda record: holds(record[outer], record[inner]))
 
@@ -189,6 +205,11 @@ class _Names:
         if has_sides:
             late = [word for word in late if meaning_of(word) != "reasoning"]
         further = [name for name in self._present if _is_setup(self._sample, name, names)]
+        # OpenAI's preference files hold the chat and its tools inside `input`.
+        if "input" in names and any(has_roles(value_at(r, "input.messages")) for r in self._sample):
+            names = ["input.messages" if name == "input" else name for name in names]
+            late = [word for word in late if word != "input"]
+            further.append("input.tools")
         if any(meaning_of(name) == "candidate" for name in names):
             further += self._among(usual.VERDICTS)
         elif meaning_of(names[0]) == "chat" or "completion" in map(plain_name, names):
@@ -196,6 +217,9 @@ class _Names:
         return Choice(
             tuple(names), _optional(self._sample, names, late, further), _cells(self._sample, names)
         )
+
+    def _is_label(self, name: str) -> bool:
+        return self._mostly([name], lambda record: bool(_IDENTIFIER.fullmatch(str(record[name])[:50])))
 
     def _is_boolean(self, name: str) -> bool:
         return self._mostly([name], lambda record: str(record[name]).lower() in ("true", "false"))
@@ -222,7 +246,8 @@ def _cells(sample: Sample, names: Sequence[str]) -> tuple[str, ...]:
     for name in names:
         values = (decoded(value_at(record, name)) for record in sample)
         strings = [value for value in values if value and isinstance(value, str)][:_COMPARED]
-        if 2 * sum(has_roles(from_cell(string)) for string in strings) > len(strings):
+        likely = filter(_SPELLED_ROLE.search, strings)
+        if 2 * sum(has_roles(from_cell(string)) for string in likely) > len(strings):
             found.append(name)
     return tuple(found)
 

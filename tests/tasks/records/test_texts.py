@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 from pathlib import Path
@@ -228,12 +229,16 @@ def test_a_named_chat_column_of_any_shape_is_read(turns):
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [
+        ("chat/dpo*", "conversations + chosen + rejected"),
+        ("chat/reason*", "messages"),
         ("chat/fastchat*", "conversations"),
         ("chat/glaive*", "conversations"),
         ("chat/gpteacher*", "instruction + input + response"),
         ("chat/selfinstruct*", "instruction + input + response"),
         ("chat/sgd*", "messages"),
         ("pairs/*", "text"),
+        ("eval/arc*", "query + choices + gold"),
+        ("eval/humaneval*", "prompt + canonical_solution + test"),
         ("eval/gsm8k*", "text"),
         ("eval/lsat*", "messages"),
     ],
@@ -244,7 +249,10 @@ def test_real_data_needs_no_flags(pattern, expected):
     for path in paths:
         with streams.as_file(streams.read_blocks(str(path), ["zstd"])) as file:
             lines = ".jsonl" in path.suffixes
-            sample = [json.loads(next(file)) for _ in range(100)] if lines else json.load(file)[:100]
+            sample = (
+                [json.loads(line) for line in itertools.islice(file, 100)] if lines else json.load(file)[:100]
+            )
         fields = find_fields(str(path), sample, [])
         assert str(fields) == expected
+        assert fields.unread == (("target",) if "selfinstruct" in pattern else ())
         assert all(fields.extract(record).body for record in sample)
