@@ -16,7 +16,6 @@ class Exact(MatchStep):
     name = "exact"
     finds_duplicates = "identical"
     reason = "identical text"
-    caller_options = ("part",)
     lanes = 8  # Together they are a 128-bit hash.
 
     def signatures(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":

@@ -25,7 +25,7 @@ class Fuzzy(MatchStep):
     finds_duplicates = "similar"
     reason = "near duplicate"
     lanes = 256
-    caller_options = ("threshold", "part", "symbols")
+    caller_options = ("threshold",)
 
     threshold: float = Field(0.8, ge=0.2, le=1, description="The Jaccard similarity that makes a duplicate.")
     symbols: bool = Field(False, description="Count symbols as words in plain text too, as code needs.")

@@ -62,7 +62,7 @@ def word_hashes(data: Bytes, offsets: Offsets, symbols: bool = False) -> tuple[H
 
 def last_words(data: Bytes, offsets: Offsets, count: int, symbols: bool = False) -> Hashes:
     """A row with the hashes of each text's last `count` words. A shorter text's row starts with zeros."""
-    rows = [np.zeros((0, count), np.uint64)]
+    rows: list[Hashes] = [np.zeros((0, count), np.uint64)]
     for hashes, ends in word_blocks(data, offsets, count, symbols):
         places = ends[:, None] + np.arange(-count, 0)
         in_text = places >= np.append(0, ends)[:-1, None]

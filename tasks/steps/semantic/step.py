@@ -32,7 +32,7 @@ class Semantic(CorpusStep):
     """Remove records that mean nearly the same as an earlier one."""
 
     name = "semantic"
-    caller_options = ("threshold", "clusters", "part")
+    caller_options = ("threshold", "clusters")
     finds_duplicates = "similar"
     gpu = "preferred"
 
