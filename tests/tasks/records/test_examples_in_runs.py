@@ -42,4 +42,4 @@ def test_other_reasoning_makes_another_example(tmp_path):
 
 def test_a_bare_list_of_turns_needs_no_flags(tmp_path):
     chats = [[message("user", "Name a lake."), message("assistant", lake)] for lake in ("Bled.", "Como.")]
-    assert published(tmp_path, chats * 2, exact={}) == [{"messages": chat} for chat in chats]
+    assert published(tmp_path, chats * 2, exact={}) == chats
