@@ -37,8 +37,6 @@ class TokenCounts:
     def add_plain_example(self, example: Example) -> None:
         """Count an example that no template renders."""
         self.preference_pairs += bool(example.rejected)
-        # A title and a body are several fields too, but nobody would make a chat of them.
-        self.joined_examples += not example.is_chat and any(t.role == "assistant" for t in example.turns)
         inside = sum(len(turn.attachments) for turn in example.turns)
         self.add_omissions(Omissions(attachments=max(inside, len(example.attachments))))
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ....infra.errors import ShardwiseError
+from ....infra.formats.field_names import meaning_of
 from ....infra.formats.rejection import Rejection
 from ...records.example import Example
 from ...records.texts import TextFields, find_fields
@@ -14,6 +15,7 @@ class Joined(NamedTuple):
 
     text: str
     example: Example
+    is_exchange: bool  # A title and a body are joined too, but nobody would make a chat of them.
 
 
 Document = str | Joined | Example
@@ -38,6 +40,10 @@ def _document(record: dict[str, Any], fields: TextFields, tabular: bool) -> Docu
         raise ShardwiseError(
             f"A record in data/ cannot be tokenized ({text.reason}). Run `shardwise verify`."
         )
-    if text.example is None:
+    if (example := text.example) is None:
         return text.body
-    return text.example if text.example.is_chat else Joined(joined(text.example, text.body), text.example)
+    if example.is_chat:
+        return example
+    # An empty answer makes no turn, so the names of the fields count too.
+    is_exchange = bool(example.turns_of("response")) or "answer" in map(meaning_of, fields.names)
+    return Joined(joined(example, text.body), example, is_exchange)

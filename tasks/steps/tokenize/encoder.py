@@ -81,6 +81,7 @@ class Encoder:
                 texts.append(document)
             elif isinstance(document, Joined):
                 counts.add_plain_example(document.example)
+                counts.joined_examples += document.is_exchange
                 texts.append(document.text)
             elif self._chats:
                 chats[n] = document

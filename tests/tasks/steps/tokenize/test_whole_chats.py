@@ -244,3 +244,11 @@ def test_instructions_are_joined_whole_with_a_warning_if_there_is_a_template(tok
     assert "the `messages` step" in warning
     found, _, warnings = tokenizing.run(records, None)
     assert (found, warnings) == (expected, [])
+
+
+def test_an_empty_answer_is_still_an_example_and_a_title_with_a_body_is_none(tokenizing):
+    unanswered = tokenizing.one({"instruction": "Add.", "input": "1, 2", "output": ""}, WHOLE)
+    assert unanswered == (f"«<s>»Add.\n1, 2{END}", {"joined_examples": 1})
+    article, settings = {"title": "Tides", "body": "They turn."}, {"text_field": ["title", "body"]}
+    found, _, warnings = tokenizing.run([article], WHOLE, settings=settings)
+    assert (found, warnings) == ([f"«<s>»Tides\nThey turn.{END}"], [])
