@@ -67,6 +67,15 @@ def _introduce(plan: Plan, budget: Budget, observer: Observer) -> None:
         observer.note(f"skipped {uri}: {reason}")
     if len(plan.skipped) > 10:
         observer.note(f"skipped {len(plan.skipped) - 10:,} more, which the manifest lists")
+    titled = [
+        (uri, found.csv.lines_above)
+        for uri, found in plan.formats.items()
+        if found.csv and found.csv.lines_above
+    ]
+    for uri, lines in titled[:10]:
+        observer.note(f"skipped {counted(lines, 'line')} at the top of {uri} (read.header_line)")
+    if len(titled) > 10:
+        observer.note(f"skipped lines at the top of {len(titled) - 10:,} more files")
 
 
 @contextlib.contextmanager

@@ -143,7 +143,7 @@ def _detect_text(
     found = Format(name, compression=compression, encoding=unicode, lone_cr=lone_cr)
     if name in ("csv", "text", "doc"):
         _check_is_text(uri, text, claimed)
-        if encoding == "utf-8" and len(head) == _HEAD and head.isascii():  # The first accent may come later.
+        if unicode == "utf-8" and len(head) == _HEAD and head.isascii():  # The first accent may come later.
             encoding = find_encoding(streams.read_head(uri, compression, _LONG_HEAD), options.encoding)
         found = replace(found, encoding=encoding)
         return replace(found, csv=csv_layout.find_layout(uri, text, options)) if name == "csv" else found

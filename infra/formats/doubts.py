@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .rejection import INVALID_UTF8, RUN_TOGETHER, UNDECODABLE
+from .rejection import BROKEN_JSON, INVALID_UTF8, UNDECODABLE
 
 # The doubts about one source: the detail of the first of each kind.
 Doubts = dict[str, str]
@@ -17,7 +17,7 @@ class Doubt(NamedTuple):
 OF_REJECTION = {
     UNDECODABLE: "invalid bytes",
     INVALID_UTF8: "invalid bytes",
-    RUN_TOGETHER: "records run together",
+    BROKEN_JSON: "broken JSON",
 }
 
 # In these, `file` is the first source with that doubt, and `read` is the recipe's section of options.
@@ -27,15 +27,15 @@ WARNINGS = {
         "damaged byte is guessed wrongly. If so, name the right encoding, as in --set {read}.encoding=utf-8."
     ),
     "other encoding": (
-        "{file}{others} seems to hold {detail}, so its text is garbled by the encoding that {read}.encoding "
-        "names. That option applies to every file: leave it out, or save all files in one encoding."
+        "The text of {file}{others} seems to be {detail}, so the encoding that {read}.encoding names garbles "
+        "it. That option applies to every file: leave it out, or save all files in one encoding."
     ),
     "invalid bytes": (
         "Records of {file}{others} were rejected for bytes that are invalid in the encoding used. "
         "If the file has another encoding, name it, as in --set {read}.encoding=cp1252."
     ),
     "markers": (
-        "{file}{others} has marker lines such as {detail}, but what lies between them is not read as one "
+        "In {file}{others}, what lies between marker lines such as {detail} is not read as one "
         "record, so a step can cut lines out of a document. To split at the markers, use "
         "--set '{read}.text_separator={detail}'."
     ),
@@ -60,9 +60,9 @@ WARNINGS = {
         "In {file}{others}, line {detail} is taken for the header, and lines above it that look like rows "
         "are not read. Move the header to the top, or confirm it with --set {read}.header_line={detail}."
     ),
-    "records run together": (
-        "In {file}{others}, broken JSON that seems to hold several records was rejected, and counts as one. "
-        "Look for a missing quote, bracket or line break in the record that rejected/ names."
+    "broken JSON": (
+        "In {file}{others}, broken JSON was rejected. A lost quote, bracket or line break can join many "
+        "records, which then count as one. The files in rejected/ say where to look."
     ),
     "prose in a wrapper": (
         "The records of {file}{others} are the items of a list, so the text under the key {detail} beside "

@@ -8,7 +8,7 @@ from ..sizes import format_size
 EXCERPT_CHARACTERS = 200
 UNDECODABLE = "bytes that are invalid in the file's encoding (read.encoding)"
 INVALID_UTF8 = "invalid UTF-8 (read.encoding)"
-RUN_TOGETHER = "broken JSON that seems to hold several records"
+BROKEN_JSON = "broken JSON"
 
 # No JSON text starts with this byte, so a staged rejection cannot be taken for a record.
 _MARK = b"\x00"

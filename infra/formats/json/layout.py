@@ -38,9 +38,10 @@ def find_layout(
     if not lines or _has_record_lines(lines):
         return None
     first_is_whole = len(lines) > 1 and _is_json(lines[0])
+    if named_lines and lines[0].strip() != "[" and any(map(_is_chat_line, lines[:2])):
+        return None
     if _OPENS_ARRAY.match(head):
-        one_a_line = named_lines and (first_is_whole or any(map(_is_chat_line, lines[:2])))
-        return None if one_a_line else JsonLayout(arrays=True)
+        return None if named_lines and first_is_whole else JsonLayout(arrays=True)
     if first_is_whole:
         return None
     if not lines[0].lstrip().startswith("{"):

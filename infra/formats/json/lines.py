@@ -3,7 +3,6 @@
 import codecs
 import io
 import json
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, NamedTuple
@@ -14,7 +13,7 @@ from ... import storage
 from ...errors import ShardwiseError
 from ..batch import Batch, Lifted, Places
 from ..options import ReadOptions
-from ..rejection import INVALID_UTF8, RUN_TOGETHER, Rejection, excerpt, from_line, too_large
+from ..rejection import BROKEN_JSON, INVALID_UTF8, Rejection, excerpt, from_line, too_large
 from ..text.encoding import with_last_line_ended
 from . import codec as json_codec
 from . import turn_lists
@@ -25,8 +24,6 @@ _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
 _STEP = 1 << 20  # the most that is held while looking for the end of a line
 _HEAD = 1 << 12  # enough of a line for an excerpt, or for all of a staged rejection
 _OVERSHOOT = 1 << 12  # read past a batch in the hope that its last line ends there
-_FIRST_KEY = re.compile(rb'\s*\{\s*("[^"]{1,200}"\s*:)')
-_OPENING = re.compile(rb"\s*\[")
 
 
 class _Line(NamedTuple):
@@ -130,14 +127,6 @@ def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> _Bl
     file.seek(line.start)
     data = file.read(length if length <= longest else min(length, _HEAD))
     return _Block(line.start, line.end - position, data, np.array([0]), np.array([length]))
-
-
-def _holds_several(line: memoryview) -> bool:
-    """Whether a broken line begins a second time, as when a line break, a quote or a bracket was lost."""
-    if first := _FIRST_KEY.match(line):
-        again = re.compile(rb"\{(?:\s|\\[nr])*" + re.escape(first[1]))  # Staging escapes line breaks.
-        return bool(again.search(line, first.end()))
-    return bool(_OPENING.match(line) and re.search(rb"\}\s*\][\s,]*\[\s*\{", line))
 
 
 @dataclass(frozen=True)
@@ -253,7 +242,7 @@ class LineReader:
             except UnicodeDecodeError:
                 reason = INVALID_UTF8
             except json.JSONDecodeError:
-                reason = RUN_TOGETHER if _holds_several(view[start:stop]) else "broken JSON"
+                reason = BROKEN_JSON
             except RecursionError:
                 reason = too_deep
             reasons[len(records)] = reason

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...errors import InputError
 from ..field_names import names_text
 from ..options import Quoting, ReadOptions
+from .column_shapes import fit, is_number, shapes_of
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -20,7 +21,6 @@ NO_SEPARATOR = "\udfff"  # for files of one column, since decoded text never hol
 
 _SEPARATORS = ",\t;|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
-_NUMERIC = re.compile(r"[-+]?\d[\d\s.,:/-]*")
 _BACKSLASHED = re.compile(r'\\(["\\])')
 _ROWS = 200
 _TITLE_ROWS = 20
@@ -58,7 +58,7 @@ class _Row(NamedTuple):
 
     @property
     def all_labels(self) -> bool:
-        return all(len(cell) <= 64 and not _is_number(cell) for cell in self.cells)
+        return all(len(cell) <= 64 and not is_number(cell) for cell in self.cells)
 
     @property
     def names_text(self) -> bool:
@@ -83,21 +83,6 @@ def without_empty_end(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def resembles(cells: Sequence[str], model: Sequence[str]) -> bool:
-    """Whether the cells have numbers where the model row has them, and none where it has several words."""
-    for cell, usual in zip(cells, model, strict=False):
-        if _is_number(usual):
-            if cell.strip() and not _is_number(cell):
-                return False
-        elif " " in usual.strip() and _is_number(cell):
-            return False
-    return True
-
-
-def _is_number(cell: str) -> bool:
-    return bool(_NUMERIC.fullmatch(cell.strip()))
-
-
 def looks_like_table(head: str) -> bool:
     """Whether text is a table beyond doubt, whatever the file is called."""
     if _SEP_LINE.match(head):
@@ -106,8 +91,8 @@ def looks_like_table(head: str) -> bool:
     if not any(names_text(cell.strip('"')) for line in first_lines for cell in re.split("[,\t;|\r\n]", line)):
         return False
     return any(
-        header.width > 1 and header.names_text and header.all_labels and fit >= 0.9 and not layout.padded
-        for layout, header, fit in _candidates(head, _SEPARATORS, ReadOptions())
+        header.width > 1 and header.names_text and header.all_labels and share >= 0.9 and not layout.padded
+        for layout, header, share in _candidates(head, _SEPARATORS, ReadOptions())
     )
 
 
@@ -143,7 +128,7 @@ def _double_quotes(line: str) -> str:
 
 
 def _is_data(row: _Row) -> bool:
-    numbers = any(map(_is_number, row.cells))
+    numbers = any(map(is_number, row.cells))
     return numbers and any(len(cell.split()) > 4 for cell in row.cells)
 
 
@@ -168,11 +153,12 @@ def _candidates(head: str, separators: str, options: ReadOptions) -> Iterator[_C
 
 def _are_rows(above: list[_Row], header: _Row, below: list[_Row]) -> bool:
     """Whether what stands above the header is data, as after sorting a sheet together with its header."""
-    if header.width == 1:
+    if header.width == 1 or not above:
         return len(above) > 2
-    model = below[0].cells if below else []
-    alike = (row for row in above if row.width == header.width and resembles(row.cells, model))
-    if any(map(_is_number, model)):
+    models = [row.cells for row in below[:_TITLE_ROWS]]
+    shapes = shapes_of(models, header.width)
+    alike = (row for row in above if row.width == header.width and fit(row.cells, shapes))
+    if models and any(map(is_number, models[0])):
         return any(alike)
     return any(len(cell.split()) > 2 for row in alike for cell in row.cells)
 

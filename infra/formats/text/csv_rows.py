@@ -50,7 +50,7 @@ class RowReader:
                 if len(lines.row) == 1:
                     self._judge.add_row(cells, lines.row[0])
                 else:
-                    self._judge.add_long_row(self._verdict(), lines.line_number)
+                    self._judge.add_long_row(cells, self._verdict(), lines.line_number)
             except _SwallowedRows:
                 yield from self._without_quoting()
             except _TooLarge:
@@ -66,14 +66,14 @@ class RowReader:
         """Judge the lines of the row so far. Raises _SwallowedRows if they must not become one record."""
         if self._options.quoting or not self._judge.width:
             return Verdict.CELL
-        verdict = self._judge.verdict(list(map(_decode, self._lines.row[:JUDGED_LINES])))
+        verdict = self._judge.verdict(self._lines.row)
         if verdict is Verdict.MANY_ROWS or (verdict is Verdict.ROWS and self._is_plain_tsv_row()):
             raise _SwallowedRows
         return verdict
 
     def _is_plain_tsv_row(self) -> bool:
         """Tab-separated files are often written with no quoting at all."""
-        return self._layout.separator == "\t" and len(self._split(self.start)) == self._judge.width
+        return self._layout.separator == "\t" and len(self._judge.split(self.start)) == self._judge.width
 
     def _without_quoting(self) -> Iterator[Item]:
         lines = self._lines
@@ -86,7 +86,7 @@ class RowReader:
             )
         yield Doubt("plain quotes", f"{lines.line_number:,}")
         lines.put_back(lines.row[1:])
-        yield self._split(self.start)
+        yield self._judge.split(self.start)
 
     def _too_large(self) -> Iterator[Item]:
         lines = self._lines
@@ -99,26 +99,18 @@ class RowReader:
         """After a misplaced quote, put back the rows that it swallowed."""
         lines, judge = self._lines, self._judge
         others = lines.row[1:]
-        whole_rows = len(self._split(others[0])) == judge.width if others else not lines.ended
+        whole_rows = len(self._judge.split(others[0])) == judge.width if others else not lines.ended
         if whole_rows and self._is_plain_tsv_row():
             lines.put_back(others)
-            yield self._split(self.start)
+            yield self._judge.split(self.start)
             return
         if lines.ended:
             raise lines.unclosed()
-        beginnings = (n for n, line in enumerate(others) if judge.could_begin_row(_decode(line)))
-        own = 0 if whole_rows else next(beginnings, len(others))
+        own = 0 if whole_rows else judge.first_row_among(others)
         lines.put_back(others[own:])
         if any(map(bytes.strip, others[:own])):
             yield Doubt("lines in a rejected row", f"{lines.line_number:,} to {lines.last_number:,}")
         yield rejection_line(_BAD_QUOTE, self.start)
-
-    def _split(self, line: bytes) -> list[str]:
-        return self._judge.split(_decode(line))
-
-
-def _decode(line: bytes) -> str:
-    return line.decode(errors="surrogateescape")
 
 
 class _SwallowedRows(Exception):
@@ -173,7 +165,7 @@ class _Lines:
                 self.last_number += 1
                 if len(self.row) == JUDGED_LINES:
                     self._on_long_row()
-                return _decode(self.row[-1])
+                return self.row[-1].decode(errors="surrogateescape")
         self.ended = True
         raise StopIteration
 

@@ -156,7 +156,7 @@ def test_values_beyond_the_standard_are_accepted(lines):
     ("bad", "reason"),
     [
         (b'{"n": 3', "broken JSON"),
-        (b'{"n": 3}{"n": 3}', "broken JSON that seems to hold several records"),
+        (b'{"n": 3}{"n": 3}', "broken JSON"),
         (b'{"n": "\xff"}', "invalid UTF-8 (read.encoding)"),
         (b'{"n": "\xed\xa0\x80"}', "invalid UTF-8 (read.encoding)"),
         (b"[3]", "a list, not a JSON object"),
