@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 _NUMERIC = re.compile(r"[-+]?\d[\d\s.,:/-]*")
+_LABEL = re.compile(r"[\w-]+")
 # Fewer rows than this do not show that a column holds only single words.
 _ENOUGH_ROWS = 3
 
@@ -24,6 +25,7 @@ class ColumnShape:
         self._words = len(filled) >= _ENOUGH_ROWS and not any(" " in cell for cell in filled)
         self._prose = bool(filled) and all(" " in cell for cell in filled)
         self._no_numbers = (self._words or self._prose) and not any(map(is_number, filled))
+        self._labels = self._words and all(map(_LABEL.fullmatch, filled))
         self._longest = max(map(len, filled), default=0)
 
     def admits(self, cell: str) -> bool:
@@ -31,7 +33,7 @@ class ColumnShape:
             return self._may_be_empty or self._prose
         if self._numbers:
             return is_number(cell)
-        if self._no_numbers and is_number(cell):
+        if (self._no_numbers and is_number(cell)) or (self._labels and not _LABEL.fullmatch(cell)):
             return False
         return not self._words or (" " not in cell and len(cell) <= 3 * self._longest + 5)
 

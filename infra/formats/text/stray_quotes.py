@@ -85,7 +85,8 @@ class RowJudge:
         shapes = shapes_of([*self._recent, first] if len(self._recent) < _FEW else self._recent, self.width)
         alike = sum(self._begins_as_row(cells, shapes) for cells in others)
         # Columns may change their look along the way, so in a long run the number of cells is sign enough.
-        even = sum(len(cells) == self.width for cells in others) if len(first) == self.width else 0
+        is_unusual = len(first) == self.width and not self._ordinary
+        even = sum(len(cells) == self.width for cells in others) if is_unusual else 0
         if total >= _MANY_WITHOUT_OTHER_SIGNS and 10 * max(alike, even) >= 9 * total:
             return Verdict.MANY_ROWS
         if 2 * alike < total:

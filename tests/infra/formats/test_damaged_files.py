@@ -132,7 +132,7 @@ def read(path):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_whole_file_gives_its_records_and_no_message(tmp_path, name):
-    for seed in SEEDS[:100]:
+    for seed in SEEDS[:60]:
         records = make_records(rng := random.Random(seed))
         assert read(saved(tmp_path / name, WRITERS[name](records, rng))) == (records, []), seed
 

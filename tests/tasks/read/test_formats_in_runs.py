@@ -226,6 +226,19 @@ def test_categoricals_keep_their_types_and_lose_the_removed_texts(tmp_path, out,
     assert found["level"].chunk(0).dictionary.to_pylist() == levels
 
 
+def test_no_row_group_keeps_a_removed_text_or_the_whole_dictionary(tmp_path, out):
+    texts = [article(n, 150) for n in range(3000)]
+    table = pa.table({"text": pa.array(texts).dictionary_encode(), "n": range(3000)})
+    pq.write_table(table, source := tmp_path / "in.parquet", compression="zstd")
+    inline.curate([source], out, steps={"where": {"condition": "n >= 100"}})
+    (file,) = out.glob("data/*")
+    groups = map(pq.ParquetFile(file).read_row_group, range(pq.read_metadata(file).num_row_groups))
+    dictionaries = [group["text"].chunk(0).dictionary.to_pylist() for group in groups]
+    assert len(dictionaries) > 1
+    assert [text for dictionary in dictionaries for text in dictionary] == texts[100:]
+    assert file.stat().st_size < 1.1 * source.stat().st_size
+
+
 def test_batches_may_together_have_more_categories_than_their_index_type(tmp_path, out):
     kind = pa.dictionary(pa.int8(), pa.string())
     table = pa.table({"text": pa.chunked_array([[f"{part}{n}" for n in range(100)] for part in "abc"], kind)})
