@@ -20,11 +20,11 @@ class Encoded:
 
     @classmethod
     def of(cls, texts: Sequence[Text]) -> "Encoded":
-        data, offsets = pack("" if text.example else text.body for text in texts)
+        data, offsets = pack("" if example_of(text) else text.body for text in texts)
         return cls(data, offsets, {n: text for n, text in enumerate(texts) if not text.is_plain})
 
     def examples(self) -> dict[int, Example]:
-        return {n: text.example for n, text in self.composed.items() if text.example}
+        return {n: example for n, text in self.composed.items() if (example := example_of(text))}
 
     def identities(self, part: Part) -> Iterator[bytes | memoryview | None]:
         """For each record, bytes that are equal when that part is. None if an example has no such part."""
@@ -32,10 +32,16 @@ class Encoded:
         for n, (start, stop) in enumerate(itertools.pairwise(self.offsets.tolist())):
             if not (text := self.composed.get(n)):
                 yield view[start:stop]
-            elif text.example and part != "all":
-                yield _encode(text.example.identity(part)) or None
+            elif part != "all" and (example := example_of(text)):
+                yield _encode(example.identity(part)) or None
             else:
                 yield _encode(text.whole)
+
+
+def example_of(text: Text) -> Example | None:
+    """The example to compare part by part. A title and a body have no parts, and are compared as one text."""
+    example = text.example
+    return None if example and example.is_document and not example.attachments else example
 
 
 def pack(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:

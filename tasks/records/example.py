@@ -62,6 +62,7 @@ class Example:
     rejected: list[Turn] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)  # Those beside the turns, as in `images`.
     is_chat: bool = True  # False if the source has no turns, but fields such as `instruction` and `output`.
+    is_document: bool = False  # True if it is only the pieces of one text, such as a title and a body.
     system_role: str = "system"  # It is "developer" if the source calls the system prompt that.
 
     def turns_of(self, part: Part) -> list[Turn]:

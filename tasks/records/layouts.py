@@ -160,7 +160,7 @@ def _document(fields: _Fields) -> Example | None:
         turn.content += _words_of_field(value) or [""]
         if not all(isinstance(item, str) for item in (value if isinstance(value, list) else [value])):
             turn.unknown.append(value)
-    return Example([turn], is_chat=False)
+    return Example([turn], is_chat=False, is_document=True)
 
 
 def _preference(fields: _Fields) -> Example | None:

@@ -10,7 +10,7 @@ from ....infra.shards import Job, Span, Stage, cache_key
 from ....infra.sizes import MB
 from ....infra.storage.arrays import Column, Rows
 from ...read.sources import unpack_spans
-from ...records.encoded import hash_attachments
+from ...records.encoded import example_of, hash_attachments
 from ...records.example import Part
 from ...records.record import Record
 from ...scan.corpus import Corpus
@@ -87,7 +87,7 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, job: Job) -> 
 
 
 def _text_of(record: Record, part: Part) -> str:
-    example = record.content.example
+    example = example_of(record.content)
     return example.words(part) if example and part != "all" else record.text
 
 
