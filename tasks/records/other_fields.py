@@ -74,6 +74,9 @@ class OtherFields:
                 self._filled[path] += 1
                 self._judge(path, strings, text)
 
+    def has_seen(self, path: str) -> bool:
+        return path in self._filled
+
     def copies(self) -> tuple[str, ...]:
         """One repeat is enough for a request, which may well be the first turn of only some chats."""
         found = [
@@ -165,6 +168,8 @@ def _is_prose(path: str, text: str) -> bool:
     """A sentence or a long run of words. A list of names is none, since most of its words are capitalised."""
     if _ABOUT.search(name := plain_name(path)):
         return False
+    if name == "code" and "\n" in text.strip():  # A program has few words, and is training data all the same.
+        return True
     initials = _WORD.findall(text := text[:_LOOKED_AT])
     if name.endswith(_HEADINGS):
         enough = _TITLE_WORDS

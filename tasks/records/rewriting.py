@@ -17,6 +17,7 @@ Edit = Callable[[str], str]
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 # In valid JSON this matches each string in turn, and a key together with its value if that is a string.
 _MEMBER = re.compile(rf"({_STRING})(?:(\s*+:\s*+)({_STRING})?)?", re.DOTALL)
+_CALL_TAG = re.compile("(</?(?:tool_call|think)>)")
 _SHORTEST_SECRET = 16
 
 
@@ -93,6 +94,8 @@ class _Walk:
     def _datum(self, text: str, key: str | int | None) -> str:
         if _is_json(text):
             return _MEMBER.sub(self._member, text)
+        if len(pieces := _CALL_TAG.split(text)) > 1:
+            return "".join(p if n % 2 else self._datum(p, None) for n, p in enumerate(pieces))
         new = self._edit(text)
         may_be_secret = new == text and len(text) >= _SHORTEST_SECRET and " " not in text
         if may_be_secret and self._with_keys and isinstance(key, str):

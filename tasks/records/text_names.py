@@ -210,13 +210,19 @@ class _Names:
             names = ["input.messages" if name == "input" else name for name in names]
             late = [word for word in late if word != "input"]
             further.append("input.tools")
-        if any(meaning_of(name) == "candidate" for name in names):
-            further += self._among(usual.VERDICTS)
-        elif meaning_of(names[0]) == "chat" or "completion" in map(plain_name, names):
-            further += filter(self._is_boolean, self._among(("label", "kto_tag")))
+        further += self.verdicts(names)
         return Choice(
             tuple(names), _optional(self._sample, names, late, further), _cells(self._sample, names)
         )
+
+    def verdicts(self, names: Sequence[str]) -> list[str]:
+        """The fields that say which of two answers is better, or whether a single answer is good."""
+        meanings = set(map(meaning_of, names))
+        if "candidate" in meanings:
+            return self._among(usual.VERDICTS)
+        if "chat" in meanings or "completion" in map(plain_name, names):
+            return list(filter(self._is_boolean, self._among(("label", "kto_tag"))))
+        return []
 
     def _is_label(self, name: str) -> bool:
         return self._mostly([name], lambda record: bool(_IDENTIFIER.fullmatch(str(record[name])[:50])))
@@ -295,6 +301,8 @@ def _validate_wanted(sample: Sample, wanted: tuple[str, ...]) -> Choice:
         further = [name for name in present if _is_setup(sample, name, wanted)]
     else:
         further = [name for name in present if len(wanted) > 1 and meaning_of(name) == "attachment"]
+    if has_turns or len(wanted) > 1:
+        further += _Names(sample).verdicts(wanted)
     return Choice(wanted, _optional(sample, wanted, late, further), cells)
 
 

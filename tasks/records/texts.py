@@ -133,11 +133,15 @@ class TextFields:
 
     def with_other_fields(self, sample: Iterable[dict[str, Any]]) -> "TextFields":
         """Find the `copies` and the `unread` fields in these records."""
-        others = OtherFields()
+        others, read = OtherFields(), [*self.names, *self.optional]
         for record in varied(list(sample)):
             if isinstance(text := self.extract(record), Text):
-                others.add(record, [*self.names, *self.optional], text.body, text.example)
-        return replace(self, copies=others.copies(), unread=others.unread())
+                others.add(record, read, text.body, text.example)
+        copies = others.copies()
+        # So many chats repeat their first turn as `prompt` that one which the sample missed is edited too.
+        if meaning_of(self.names[0]) == "chat" and "prompt" not in read and not others.has_seen("prompt"):
+            copies += ("prompt",)
+        return replace(self, copies=copies, unread=others.unread())
 
     def _rewrite(self, record: dict[str, Any], name: str, edit: Edit, with_keys: bool) -> dict[Path, str]:
         if not (slot := locate(record, name)):

@@ -46,6 +46,8 @@ _PAIR_ROLES = {
     **dict.fromkeys(("assistant", "gpt", "bot", *ANSWERS), "assistant"),
 }
 _USUAL_ROLES = ("user", "assistant", "system", "developer", "tool", "call")
+_THOUGHT = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
+_CALL_TAG = re.compile("</?tool_call>")
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 _CLOSE_SPEAKER = re.compile(r"(?:\A\s*|\s)(Human|Assistant): ?")
 
@@ -209,6 +211,9 @@ def _read_message(message: Any) -> list[Turn]:
     calls = [rest.pop(key) for key in CALL_KEYS if key in rest]
     content = rest.pop(content_key) if (content_key := _first_key(rest, _CONTENT_KEYS)) else None
     if role == "call":
+        if isinstance(content, str) and (thought := _THOUGHT.match(content)):
+            _add_reasoning(turn, thought[1].strip())
+            content = content[thought.end() :]
         calls, content = [content, *calls], None
     elif role in ("tool", "tools") and _is_data(content):
         content = _as_json(content)
@@ -285,8 +290,9 @@ def _add_calls(turn: Turn, given: Any) -> None:
 
 
 def _calls(given: Any) -> list[ToolCall] | None:
-    if isinstance(call := parsed(given), str):
-        call = parsed("[" + ",".join(filter(str.strip, call.split("\n"))) + "]")  # One call on each line.
+    if isinstance(call := parsed(given), str):  # There may be one call on each line, or between tags.
+        pieces = _CALL_TAG.split(call) if "<tool_call>" in call else call.split("\n")
+        call = parsed("[" + ",".join(filter(str.strip, pieces)) + "]")
     if isinstance(call, list):
         found = [None if isinstance(parsed(item), str) else _calls(item) for item in call]
         return None if None in found else [call for calls in found for call in calls or ()]

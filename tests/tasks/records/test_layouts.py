@@ -98,6 +98,19 @@ TOOL_CHATS = {
             said("gpt", ANSWER),
         ],
     },
+    "ShareGPT with tags": {
+        "system": SYSTEM,
+        "tools": json.dumps([TOOL]),
+        "conversations": [
+            said("human", ASK),
+            said(
+                "function_call",
+                f"<think>\n{THOUGHT}\n</think>\n<tool_call>\n{json.dumps(CALL)}\n</tool_call>",
+            ),
+            said("observation", RESULT),
+            said("gpt", ANSWER),
+        ],
+    },
     "Anthropic": {
         "system": [{"type": "text", "text": SYSTEM, "cache_control": {"type": "ephemeral"}}],
         "tools": [{"name": "tide", "description": "Tide table", "input_schema": SCHEMA}],
@@ -381,6 +394,7 @@ def test_whole_chats_share_all_that_comes_before_they_differ():
 def test_a_label_of_false_makes_the_answer_a_rejected_one(record):
     bad = example_of(record | {"label": False})
     assert (bad.turns, bad.rejected) == ([user("Name a river.")], [assistant("Alps.")])
+    assert example_of(record | {"label": False}, *record) == bad
     assert text_of(record | {"label": True}) == text_of(record | {"label": "geography"}) == text_of(record)
 
 

@@ -49,6 +49,7 @@ def saved(path, records):
         ({"text": TEXT, "meta": json.dumps({"remark": PROSE})}, "meta"),
         ({"text": TEXT, "comments": [{"by": "ann", "says": PROSE}]}, "comments"),
         ({"text": TEXT, "longer": f"{TEXT} {PROSE * 5}"}, "longer"),
+        ({"text": TEXT, "code": "def f():\n    pass"}, "code"),
         ({"text": "A short title", "messages": CHAT}, "messages"),
         ({"question": TEXT, "answer": "Yes.", "explanation": PROSE}, "explanation"),
         ({"prompt": TEXT, "chosen": "Yes.", "rejected": "No.", "rationale": PROSE}, "rationale"),
@@ -77,7 +78,7 @@ def test_labels_and_copies_are_no_prose(read):
         "rendered": f"Below is a text that you are to read with care, and then to answer.\n{TEXT}",
     }
     fields = find_fields("source", [read | beside], [])
-    assert (fields.unread, fields.copies) == ((), ("snippet", "rendered"))
+    assert (fields.unread, {*fields.copies} - {"prompt"}) == ((), {"snippet", "rendered"})
 
 
 def test_one_long_label_among_many_is_no_prose():

@@ -111,10 +111,13 @@ def test_an_address_is_masked_wherever_the_example_or_a_copy_holds_it(tmp_path, 
     assert masked(tmp_path, [record | untouched], format) == [expected]
 
 
-def test_a_prompt_that_few_chats_repeat_is_masked_too(tmp_path):
-    records = [{"messages": [message("user", f"Question {n}?")]} for n in range(3000)]
-    records[1234] = {"messages": [message("user", ASK)], "prompt": ASK}
-    assert MAIL not in json.dumps(masked(tmp_path, records, "jsonl"))
+def test_a_prompt_that_the_sample_missed_is_edited_too():
+    fields = find_fields("source", [{"messages": [message("user", "Hi")]}], [])
+    changed = fields.rewrite(
+        {"messages": [message("user", ASK)], "prompt": ASK}, lambda t: t.replace(MAIL, "")
+    )
+    assert changed.keys() == {("messages", 0, "content"), ("prompt",)}
+    assert "prompt" in fields.columns
 
 
 @pytest.mark.parametrize("spell", [json.dumps, dict])
