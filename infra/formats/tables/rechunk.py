@@ -18,6 +18,9 @@ from .files import ARROW_FILE, decoded_size, open_parquet, reporting_damage
 
 _BATCH = 4 * MB
 _MAX_ROWS_PER_READ = 128  # few, because some rows can be far larger than the average
+# Each read of a dictionary column makes and frees a copy of the dictionary. Small pieces that stay behind
+# between those copies keep the system's allocator from using the gaps again, so they are joined early.
+_MAX_PIECES = 16
 
 # Each item is some rows and the share of the source consumed so far. The first is empty and gives the schema.
 _Pieces = Iterator[tuple[pa.RecordBatch, float]]
@@ -46,6 +49,8 @@ def rechunk(uri: str, parquet: bool, compression: Sequence[str], sink: IO[bytes]
             if held_bytes >= _BATCH:
                 writer.write_batch(pa.concat_batches(held))
                 held, held_bytes = [empty], 0
+            elif len(held) > _MAX_PIECES:
+                held = [pa.concat_batches(held)]
             progress(int(share * size) - reported)
             reported = int(share * size)
         if any(map(len, held)):

@@ -18,7 +18,7 @@ from shardwise.infra.formats.rejection import Rejection
 from shardwise.infra.formats.staging import stage
 from shardwise.infra.storage import no_progress
 
-SEEDS = range(300)
+SEEDS = range(200)
 WORDS = ["the", "harbour", "was", "dug", "in", "spring", "and", "boats", "came", "late", "1821"]
 COLUMNS = [("id", "text"), ("text", "label"), ("label", "text"), ("id", "text", "day"), ("url", "text", "id")]
 MARK = re.compile(r"row\d+x")

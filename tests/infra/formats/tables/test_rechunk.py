@@ -2,12 +2,16 @@ import datetime
 import decimal
 import errno
 import gzip
+import os
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from staged import WriteOnly, format_of, saved, staged
 
+from shardwise.infra.cluster.services import _WORKER_ENVIRONMENT
 from shardwise.infra.errors import DamagedSource, InputError
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.staging import stage
@@ -129,12 +133,16 @@ def test_a_large_dictionary_is_not_held_once_for_each_read(tmp_path):
     labels = pa.chunked_array([pa.array(group).dictionary_encode() for group in groups])
     table = pa.table({"text": ["x" * 5000] + ["y"] * 199_999, "label": labels})
     path = save(tmp_path / "a", table, "parquet", row_group_size=100_000)
-    before, used = pa.total_allocated_bytes(), []
-    with open(tmp_path / "staged", "wb") as sink:
-        stage(
-            str(path), format_of(path), ReadOptions(), sink, lambda _: used.append(pa.total_allocated_bytes())
-        )
-    assert max(used) - before < 32 << 20
+    # Only a process with a worker's allocator shows the gaps that freed dictionaries leave.
+    code = (
+        "import os, sys, psutil; from shardwise.infra.formats.tables.rechunk import rechunk\n"
+        "process, used = psutil.Process(), []\n"
+        "with open(os.devnull, 'wb') as sink:\n"
+        "    rechunk(sys.argv[1], True, (), sink, lambda _: used.append(process.memory_info().rss))\n"
+        "print(max(used) - used[0])"
+    )
+    growth = subprocess.check_output([sys.executable, "-c", code, path], env=os.environ | _WORKER_ENVIRONMENT)
+    assert int(growth) < 40 << 20
 
 
 def test_ordered_categories_that_differ_between_batches_are_joined_in_order(tmp_path):
