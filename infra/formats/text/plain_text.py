@@ -15,7 +15,8 @@ _PADDING = b" \t\r"
 # Lines that often stand between documents. One token is telling, while rules must repeat to count.
 _TOKEN = rb"<\|[\w ]{1,30}\|>|(?i:</?(?:s|eo[sdt]|sep|doc|document|end_?of_?\w{1,9})>|\[(?:eo[sdt]|sep)\])"
 _RULE = rb"[-=*#~_%]{3,80}|\* \* \*|%%?|\f|(?:[-=*#]{2,20}|_) ?[A-Z][A-Z_ ]{1,30} ?(?:[-=*#]{2,20}|_)"
-_MARKER = re.compile(rb"\n[ \t]*(?:(%b)|(%b))[ \t\r]*(?=\n)" % (_TOKEN, _RULE))
+# The look-ahead only saves time, by turning ordinary lines away at their first character.
+_MARKER = re.compile(rb"\n(?=[-<[=*#~_%%\f \t])[ \t]*(?:(%b)|(%b))[ \t\r]*(?=\n)" % (_TOKEN, _RULE))
 _LONGEST_MARKER = 200
 _MOST_RULES = 1000
 
