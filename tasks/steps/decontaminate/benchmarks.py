@@ -18,7 +18,7 @@ class Benchmarks:
     index: NgramIndex
     items: int
     unchecked: list[tuple[str, str]]  # The file and the name of each item whose bare question is not found.
-    warnings: list[str]  # About the items and the files that could not be read.
+    warnings: list[str]  # About the fields, items and files that could not be read.
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """The items of the benchmarks that `decontaminate` protects."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from .files import Warn, benchmark_error, numbered_records
 from .labels import Labels
 
 _SAMPLE = 1000
+_FIELDS_NAMED = 10
 # Innocent pages share much with solutions and tests, such as a loop that finds primes, or 1, 2, 3 and on.
 _GENERIC_CODE = ("canonical_solution", *TESTS)
 
@@ -34,6 +36,11 @@ def read_items(source: Source, wanted: Sequence[str], warn: Warn) -> Iterator[It
         records = numbered_records(source, warn)
         head = list(itertools.islice(records, _SAMPLE))
         fields = _find_fields(source, [record for _, record in head], wanted)
+        if not wanted and (unread := _unread_questions(fields)):
+            warn(
+                f"the prose in {', '.join(unread)} of {source.uri} is not searched for, only {fields}. "
+                "If it holds the questions, name it with decontaminate.field."
+            )
         unprotected = _unprotected(fields, wanted)
         asking = replace(fields, names=_asking(fields.names))
         labels = Labels.shared_by([text for _, record in head for text in _questions(asking, record)[:1]])
@@ -59,7 +66,13 @@ def _find_fields(source: Source, sample: Sequence[dict[str, Any]], wanted: Seque
     # A file needs only one of the `wanted` fields, since each benchmark names its fields differently.
     present = [name for name in wanted if any(locate(record, name) for record in sample)]
     try:
-        return find_fields(source.uri, sample, present or wanted or _lone_questions(sample))
+        fields = find_fields(source.uri, sample, present or wanted or _lone_questions(sample))
+        # A short question must be found whole, so a `text` that joins it to its answer would hide it.
+        if not wanted and fields.only and any(plain_name(name) in ASKS for name in fields.copies):
+            apart = [{name: value for name, value in r.items() if name != fields.only} for r in sample]
+            with contextlib.suppress(InputError):
+                return find_fields(source.uri, apart, ())
+        return fields
     except InputError as error:
         if source.format.name != "csv" or source.options.columns:
             raise
@@ -76,6 +89,12 @@ def _lone_questions(sample: Sequence[dict[str, Any]]) -> list[str]:
         if isinstance(error, NoText):
             return [name for record in sample for name in record if plain_name(name) in ASKS]
     return []
+
+
+def _unread_questions(fields: TextFields) -> list[str]:
+    """The unread fields with prose, but for those whose names say that they hold something else."""
+    may_ask = (None, "chat", "context", "ask")
+    return [name[:80] for name in fields.unread if meaning_of(name) in may_ask][:_FIELDS_NAMED]
 
 
 def _asking(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 UNCHECKED = "items too short or too generic to check"
 
-_VERSION = 2  # Raise this when the same benchmarks would remove other records, or give other warnings.
+_VERSION = 3  # Raise this when the same benchmarks would remove other records, or give other warnings.
 # Every worker holds the index, and building it takes this many times the text.
 _GROWTH = 18
 _LARGEST = 512 * MB

@@ -112,3 +112,20 @@ def test_files_that_are_left_out_are_named(tmp_path):
     assert not kept
     assert "b.zip: it is an archive" in skipped
     assert "c.jsonl.gz, which is damaged" in damaged
+
+
+def test_a_text_that_renders_an_item_does_not_hide_its_short_question(tmp_path):
+    question, answer = "Which planet has the shortest year of them all?", "Mercury, which needs just 88 days."
+    item = {"question": question, "answer": answer, "text": f"{question} {answer}"}
+    (benchmark := tmp_path / "benchmark.jsonl").write_text(json.dumps(item))
+    assert run(tmp_path, [question], against=benchmark) == ([], [])
+
+
+def test_prose_of_a_benchmark_that_is_not_searched_for_is_named(tmp_path):
+    item = {"text": PLANET, "stem": GASES, "rationale": FRENCH}
+    (benchmark := tmp_path / "benchmark.jsonl").write_text(json.dumps(item))
+    kept, (warning,) = run(tmp_path, [GASES], against=benchmark)
+    assert len(kept) == 1
+    assert f"the prose in stem of {benchmark} is not searched for" in warning
+    assert "name it with decontaminate.field." in warning
+    assert run(tmp_path, [GASES], against=benchmark, field="stem") == ([], [])
