@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow.parquet as pq
 
@@ -12,12 +12,13 @@ from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.tables import values as columns
 from ..infra.options import unknown
 from ..infra.output.manifest import Manifest
+from ..infra.shards import SpanResult
 from ..infra.sizes import format_size
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import field_names
 from ..tasks.records.other_fields import is_in_turns
 from ..tasks.scan.corpus import Corpus
-from ..tasks.scan.results import RECORD
+from ..tasks.scan.results import RECORD, Scanned
 from .engine.loop import ShardLoop
 from .run import Run
 
@@ -31,7 +32,7 @@ def announce(run: Run, sources: Sequence[Source]) -> None:
     choices = Counter(str(source.fields) for source in sources if source.fields)
     for fields, count in choices.most_common(10):
         run.observer.note(f"text: {fields}" + (f" (in {count:,} of the sources)" if len(choices) > 1 else ""))
-    _warn_of_unread_prose(run, sources)
+    _warn_of_prose(run, ((source.fields.names, source.fields.unread) for source in sources if source.fields))
 
     manifest = run.output.manifest
     published = {(entry.uri, entry.fingerprint) for entry in manifest.sources} if manifest else ()
@@ -51,12 +52,23 @@ def announce(run: Run, sources: Sequence[Source]) -> None:
             )
 
 
-def _warn_of_unread_prose(run: Run, sources: Sequence[Source]) -> None:
-    """There is one warning for each choice of text fields, since the remedy has to repeat that choice."""
+def warn_of_late_prose(run: Run, scanned: Sequence[SpanResult[Scanned]]) -> None:
+    """Name the fields with prose that first appear where the survey did not look, unless they were named."""
+    spans = [(result.span.extent.payload.fields, result.value.late_prose) for result in scanned]
+    named = {(fields.names, path) for fields, _ in spans if fields for path in fields.unread}
+    late = {(fields.names, path) for fields, paths in spans for path in paths}
+    _warn_of_prose(run, ((names, [path]) for names, path in sorted(late - named)))
+
+
+def _warn_of_prose(run: Run, found: Iterable[tuple[tuple[str, ...], Sequence[str]]]) -> None:
+    """`found` pairs the text fields of sources with their fields of unread prose.
+
+    There is one warning for each choice of text fields, since the remedy has to repeat that choice.
+    """
     read_by_steps = {path for step in run.plan.steps for path in step.reads()}
     unread: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
-    for fields in filter(None, (source.fields for source in sources)):
-        unread[fields.names] |= dict.fromkeys(path for path in fields.unread if path not in read_by_steps)
+    for names, prose in found:
+        unread[names] |= dict.fromkeys(path for path in prose if path not in read_by_steps)
     for names, paths in [entry for entry in unread.items() if entry[1]][:_COLUMNS_NAMED]:
         if beside := [path for path in paths if not is_in_turns(path)]:
             named = (*names, *beside[:_COLUMNS_NAMED])

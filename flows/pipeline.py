@@ -60,6 +60,7 @@ def _scan(
     scanned = _undamaged(run, loop.run(scan_stage(sources, scan, run.plan.record_steps_data)))
     for warning in scan_warnings(scanned):
         loop.warn(warning)
+    checks.warn_of_late_prose(run, scanned)
     sources = [source for source in sources if source.uri not in run.plan.damaged]
     corpus = Corpus(sources, scanned, {column.name: column.dtype for column in scan.columns})
     schema = output_schema([r.value for r in scanned], scan.steps, loop.warn) if scan.with_schema else None

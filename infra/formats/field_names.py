@@ -1,5 +1,7 @@
 """The names that data sets usually give to the fields that hold their text."""
 
+import functools
+
 PLAIN = (
     *("content", "contents", "body", "document", "article", "sentence", "markdown", "code"),
     *("raw_content", "raw_text", "page_content", "full_text", "plain_text"),
@@ -20,6 +22,18 @@ ATTACHMENTS = {
     for kind in ("image", "audio", "video")
     for ending in ("", "s", "_url", "_urls", "_path", "_paths")
 }
+# These count as attachments only where no usual name does. Beside one, they are its label.
+RARE_ATTACHMENTS = {
+    stem + ending: "image" if stem == "img" else stem
+    for stem in ("image", "img", "audio", "video")
+    for ending in ("_id", "_file", "_filename", "_name", "_bytes", "_base64", *(f"_{n}" for n in range(10)))
+} | dict.fromkeys(("img", "imgs", "img_path", "img_url", "picture", "photo"), "image")
+# The choices of a question, when each has a field of its own.
+CHOICES = tuple(
+    stem + mark
+    for stem in ("", "op", "option", "option_", "choice", "choice_", "ending", "distractor")
+    for mark in ("abcdefghij0123456789" if stem else "abcdefghij")
+)
 # These count as the answer only where no usual name does. Beside one, they hold a reference to grade it by.
 RARE_ANSWERS = (
     *("canonical_solution", "target", "outputs", "reply", "final_answer", "correct_answer", "answerkey"),
@@ -72,9 +86,11 @@ _MEANINGS = {
     **dict.fromkeys(("tools", "functions"), "tools"),
     **dict.fromkeys(("system", "system_prompt", "system_message", "instructions"), "system"),
     **dict.fromkeys(("system_instruction", "systeminstruction"), "system"),
-    **dict.fromkeys(ATTACHMENTS, "attachment"),
+    **dict.fromkeys((*ATTACHMENTS, *RARE_ATTACHMENTS), "attachment"),
 }
 _ORDER = {name: n for n, name in enumerate(_MEANINGS)}
+# Choices have a place but no meaning, since a field `a` that the user names may well be the answer.
+_ORDER |= dict.fromkeys(CHOICES, _ORDER["options"])
 
 # These can name a text field, but are not taken as evidence of one: a wrapper often has a status `code`.
 _NO_EVIDENCE = {"markdown", "code", "plain_text", "answers", "targets"}
@@ -86,6 +102,7 @@ def names_text(name: str) -> bool:
     return name.strip().lower() in _EVIDENCE
 
 
+@functools.lru_cache(maxsize=1024)
 def plain_name(path: str) -> str:
     """The last name in a dotted path, as the lists above spell it."""
     return path.rpartition(".")[2].strip().lower().replace(" ", "_").replace("-", "_")

@@ -106,9 +106,10 @@ def _survey(job: Job) -> list[Survey | DamagedSource]:
         samples = _samples(reader.read(0, length, _BATCH_BYTES), job)
         sample, record_size = next(samples)
         fields = _find_fields(source, sample, (later for later, _ in samples)) if sample else None
-        is_partial = len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES
-        if fields and is_partial and not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED):
-            fields = fields.with_other_fields([*sample, *_later_records(reader, length, size)])
+        if fields and (len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES):
+            if not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED):
+                sample += _later_records(reader, length, size)
+            fields = fields.with_other_fields(sample).with_sampled_fields(sample)
         job.progress(span.size)
         return Survey(length, size, record_size, fields)
 

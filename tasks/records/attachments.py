@@ -4,7 +4,7 @@ import base64
 import hashlib
 from typing import Any
 
-from ...infra.formats.field_names import ATTACHMENTS
+from ...infra.formats.field_names import ATTACHMENTS, RARE_ATTACHMENTS
 from ...infra.formats.json import codec as json_codec
 from .example import Attachment
 from .values import canonical, decoded, from_cell, is_filled
@@ -37,7 +37,9 @@ _LONGEST_ADDRESS = 2000
 def kind_of_part(part: dict[str, Any]) -> str | None:
     """The kind of attachment that this part of a turn is, if it is one."""
     if (label := decoded(part.get("type"))) is None:
-        return next((_KINDS[key] for key in part if key in _KINDS and is_filled(part[key])), None)
+        # A string under one of these keys is the text of a passage, or names the file that a text is from.
+        keys = (key for key in part if key not in ("document", "file") or isinstance(part[key], dict))
+        return next((_KINDS[key] for key in keys if key in _KINDS and is_filled(part[key])), None)
     if label == "document" and document_text(part):
         return None
     return _KINDS.get(label) if isinstance(label, str) else None
@@ -51,10 +53,14 @@ def document_text(part: dict[str, Any]) -> Any:
     return None
 
 
+def other_keys(part: dict[str, Any]) -> list[str]:
+    """The keys of an attachment that neither hold its file nor say how to read that."""
+    return [key for key in part if key not in _SOURCE_KEYS and key not in _TECHNICAL_KEYS]
+
+
 def captions(part: dict[str, Any]) -> list[str]:
     """The keys of an attachment that hold words."""
-    keys = (key for key in part if key not in _SOURCE_KEYS and key not in _TECHNICAL_KEYS)
-    return [key for key in keys if part[key] and isinstance(decoded(part[key]), str)]
+    return [key for key in other_keys(part) if part[key] and isinstance(decoded(part[key]), str)]
 
 
 def is_alone(part: dict[str, Any]) -> bool:
@@ -76,7 +82,8 @@ def from_field(name: str, value: Any) -> list[Attachment]:
     value = from_cell(value) if isinstance(value, str) else value
     is_several = isinstance(value, list) and not any(isinstance(item, int | float) for item in value[:1])
     sources = map(_source, value if is_several else [value])
-    return [Attachment(ATTACHMENTS[name], source) for source in sources if source]
+    kind = ATTACHMENTS.get(name) or RARE_ATTACHMENTS[name]
+    return [Attachment(kind, source) for source in sources if source]
 
 
 def _source(value: Any) -> str:

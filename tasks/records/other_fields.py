@@ -11,7 +11,7 @@ from typing import Any
 from ...infra.formats.field_names import TITLES, meaning_of, plain_name
 from .example import Example
 from .fields import Path, keys_to
-from .repeats import is_template, squeezed, strings_in, without
+from .repeats import PHRASE, UNSPACED, is_template, squeezed, strings_in, without
 from .values import parsed
 
 # A field counts as a copy, or as prose, if it is that in this share of the records that fill it.
@@ -28,11 +28,10 @@ _DEEPEST = 10
 _LONGEST_PARSED = 1_000_000
 _LOOKED_AT = 2000  # Characters.
 
-# These scripts have no spaces. Two of their characters count as one word.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|(?<!\S)[(\"'“]?([^\W\d_])[^\s/@={_UNSPACED}]*+(?![/@=])")
+_WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|(?<!\S)[(\"'“]?([^\W\d_])[^\s/@={UNSPACED}]*+(?![/@=])")
 _SENTENCE_END = re.compile(r"(?:[.!?](?!\S)|[.!?][\"')”]|[。！？।؟])")
-_PHRASE = re.compile(rf"\S\s+\S|[{_UNSPACED}]{{4}}")
+# A string without this is one word, even when it is read as JSON.
+_MAY_BE_PHRASE = re.compile(rf"[\s\\{UNSPACED}]")
 # What these fields hold is about the record, however long it is.
 _ABOUT = re.compile(r"licen[cs]e|copyright|rights|citation|authors?$|user_?agent|keywords|tags$|categories")
 # This stands in a path for any turn of a chat, as in `messages[].critique`.
@@ -69,13 +68,14 @@ class OtherFields:
         taken = {keys_to(record, name) for name in read}
         others = itertools.chain(_fields_beside(record, (), taken), _keys_of_turns(example, read))
         for path, value in others:
-            strings = list(itertools.islice(_strings(value), _MOST_STRINGS))
-            if strings and meaning_of(path) != "attachment":
+            if _is_one_word(value) and not meaning_of(path):  # Most metadata takes this short cut.
+                self._filled[path] += bool(value)
+            elif meaning_of(path) != "attachment" and (strings := _first_strings(value)):
                 self._filled[path] += 1
                 self._judge(path, strings, text)
 
     def has_seen(self, path: str) -> bool:
-        return path in self._filled
+        return bool(self._filled[path])
 
     def copies(self) -> tuple[str, ...]:
         """One repeat is enough for a request, which may well be the first turn of only some chats."""
@@ -95,7 +95,7 @@ class OtherFields:
         is_known = meaning_of(path) in ("ask", "answer")
         repeats = has_prose = False
         for string in strings:
-            if not (is_known or _PHRASE.search(string)):
+            if not (is_known or PHRASE.search(string)):
                 continue  # An id, an address or a label may well stand in the text too.
             lowered = squeezed(string)
             if (lowered.rstrip(". …") or lowered) in text.whole:
@@ -105,8 +105,10 @@ class OtherFields:
                 has_prose |= not is_template(rest) and _is_prose(path, string)
             else:
                 has_prose |= _is_prose(path, string)
-        self._repeating.update([path] if repeats else [])
-        self._prose.update([path] if has_prose else [])
+        if repeats:
+            self._repeating[path] += 1
+        if has_prose:
+            self._prose[path] += 1
 
 
 @dataclass
@@ -128,6 +130,21 @@ class _ReadText:
     @functools.cached_property
     def whole(self) -> str:
         return " ".join([squeezed(self.body), *self.pieces]) if self.example else self.pieces[0]
+
+
+def find_late_prose(records: Sequence[dict[str, Any]], known: frozenset[str]) -> set[str]:
+    """The top-level fields that are not `known`, and that hold prose in any of these records."""
+    if known.issuperset(itertools.chain.from_iterable(records)):  # Nearly every batch ends here.
+        return set()
+    late = ((name, value) for r in records for name, value in r.items() if value and name not in known)
+    return {name for name, value in late if not _is_one_word(value) and _has_prose(name, value)}
+
+
+def _has_prose(name: str, value: Any) -> bool:
+    fields = (
+        field for field in _fields_beside({name: value}, (), ()) if meaning_of(field[0]) != "attachment"
+    )
+    return any(_is_prose(path, text) for path, inner in fields for text in _first_strings(inner))
 
 
 def is_in_turns(path: str) -> bool:
@@ -154,6 +171,14 @@ def _keys_of_turns(example: Example | None, read: Sequence[str]) -> Iterator[tup
         for key, value in turn.extra.items():
             values.setdefault(f"{read[0]}{_IN_TURNS}{key}", []).append(value)
     return iter(values.items())
+
+
+def _is_one_word(value: Any) -> bool:
+    return type(value) is str and not _MAY_BE_PHRASE.search(value)
+
+
+def _first_strings(value: Any) -> list[str]:
+    return list(itertools.islice(_strings(value), _MOST_STRINGS))
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Whether one field of a record repeats others, as a rendered `text` or a `prompt` beside a chat does."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,10 @@ _TEMPLATE_WORDS = 50
 _SHORTEST_QUOTED = 12  # A text of fewer characters may stand inside another by chance.
 _LONGEST = 500_000  # Only this many characters of a text are compared, which bounds the memory.
 _MOST_QUOTED = 200  # This keeps the search linear for a record of very many strings.
+
+# These scripts have no spaces. Two of their characters count as one word.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+PHRASE = re.compile(rf"\S\s+\S|[{UNSPACED}]{{4}}")  # Two words.
 
 
 def strings_in(value: Any) -> Iterator[str]:

@@ -74,7 +74,7 @@ class _Walk:
                 self.data(value, (*path, key))
             return
         elif attachments.kind_of_part(value):
-            for key in attachments.captions(value):
+            for key in attachments.other_keys(value):
                 self.turns(value, (*path, key))
             return
         else:
@@ -82,7 +82,8 @@ class _Walk:
         if value.get("type") in ("redacted_thinking", b"redacted_thinking"):
             return
         for key in value:
-            if key in CALL_KEYS or (of_tool and key in ARGUMENT_KEYS):
+            is_result = role is not None and isinstance(value[key], dict) and key not in ATTACHMENTS
+            if key in CALL_KEYS or (of_tool and (is_result or key in ARGUMENT_KEYS)):
                 self.data(value, (*path, key))
             elif not (key in SEALED_KEYS or (role is not None and key in ATTACHMENTS)):
                 self.turns(value, (*path, key), of_tool)

@@ -10,7 +10,7 @@ from ...infra.formats import field_names as usual
 from ...infra.formats.field_names import SETUP, meaning_of, plain_name, reading_order
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
-from .repeats import holds, is_template, squeezed, strings_in, without
+from .repeats import UNSPACED, holds, is_template, squeezed, strings_in, without
 from .turns import ROLE_KEYS, has_roles, has_speakers, is_answered
 from .values import decoded, from_cell, is_filled
 
@@ -23,6 +23,10 @@ _LATE_IN_EXCHANGES = (*_LATE_BESIDE_CHATS, *usual.DETAILS, *usual.ANSWERS, "reas
 _NEED_NO_REQUEST = ("chosen", "rejected", "conversation")
 _SPELLED_ROLE = re.compile(rf"""["']({"|".join(ROLE_KEYS)})["'] ?:""")
 _IDENTIFIER = re.compile(r"[A-Za-z0-9_.-]{1,40}")
+_NUMBER = re.compile(r"-?[0-9.]{1,30}(e-?[0-9]+)?")
+# A question or a command has three words or its own punctuation, unlike a file name or a search term.
+_REQUEST = re.compile(rf"\S\s++\S++\s++\S|[?？؟.:]\s*+\Z|[{UNSPACED}]{{4}}")
+_MAY_BE_NUMBERS = (*usual.CHATS, "pos", "neg", "positive", "negative")
 
 Record = dict[str, Any]
 Sample = Sequence[Record]
@@ -65,9 +69,11 @@ class _Names:
         self._sample = sample
         self._counts = Counter(name for record in sample for name, v in record.items() if _is_text(v))
         self._present = dict.fromkeys(name for r in sample for name, v in r.items() if v is not None)
-        # Beside other text, a `code` such as "E42" or "en-GB" is a label, not a program.
-        for name in self._texts(["code"]):
-            if sum(meaning_of(other) is not None for other in self._counts) > 1 and self._is_label(name):
+        # Beside other text, a `code` of "E42" is a label, and a CSV file's `turns` of "3" is a count.
+        labels = [name for name in self._texts(["code"]) if self._matches(name, _IDENTIFIER)]
+        labels += [name for name in self._texts(_MAY_BE_NUMBERS) if self._matches(name, _NUMBER)]
+        if any(meaning_of(name) and name not in labels for name in self._counts):
+            for name in labels:
                 del self._counts[name]
 
     def choices(self) -> list[Choice]:
@@ -139,18 +145,16 @@ class _Names:
                 answers = self._among(usual.ANSWERS)  # Without a query, `pos` holds parts of speech.
             if request and not answers:
                 answers = self._rare_answers(request)
+            choices = self._among(usual.CHOICES) if asks and answers else []
+            choices = choices if len(choices) > 1 else []
             has_choices = bool(asks and self._texts(("choices", "options")))
             if not (has_choices or (answers and (asks or details or len(answers) > 1))):
                 continue
             # Beside two answers, reasoning is a judge's, and belongs to neither.
-            names = [*asks, *details, *([] if sides else self._among(usual.REASONING)), *answers]
+            names = [*asks, *details, *choices, *([] if sides else self._among(usual.REASONING)), *answers]
             if request:
                 passages = [name for name in self._texts(usual.PASSAGES) if name not in names]
-                if any(
-                    self._renders(name, request[0], (answers or request)[0])
-                    for name in passages
-                    if name.lower() == "text"
-                ):
+                if any(self._stands_alone(name, request[0], (answers or request)[0]) for name in passages):
                     continue
                 names += [name for name in passages if self._adds_to(names, name)]
             found.append(self._choice(sorted(names, key=reading_order), _LATE_IN_EXCHANGES, bool(sides)))
@@ -185,8 +189,18 @@ class _Names:
     def _quotes(self, outer: str, inner: str) -> bool:
         return self._mostly([outer, inner], lambda record: holds(record[outer], record[inner]))
 
-    def _renders(self, text: str, request: str, answer: str) -> bool:
-        return self._quotes(text, request) and self._quotes(text, answer)
+    def _stands_alone(self, passage: str, request: str, answer: str) -> bool:
+        """Whether it is a `text` that renders the other two, or one that has them as its metadata."""
+
+        def asks(record: Record) -> bool:
+            return any(map(_REQUEST.search, strings_in(record[request])))
+
+        if passage.lower() != "text":
+            return False
+        may_be_metadata = plain_name(request) not in ("instruction", "question", "problem")
+        if may_be_metadata and self._mostly([passage, request], lambda record: not asks(record)):
+            return True
+        return self._quotes(passage, request) and self._quotes(passage, answer)
 
     def _adds_to(self, names: Sequence[str], name: str) -> bool:
         """Whether this field says something that these do not, in the records that have both."""
@@ -204,7 +218,7 @@ class _Names:
     def _choice(self, names: Sequence[str], late: Sequence[str], has_sides: bool = False) -> Choice:
         if has_sides:
             late = [word for word in late if meaning_of(word) != "reasoning"]
-        further = [name for name in self._present if _is_setup(self._sample, name, names)]
+        further = _setup(self._sample, names)
         # OpenAI's preference files hold the chat and its tools inside `input`.
         if "input" in names and any(has_roles(value_at(r, "input.messages")) for r in self._sample):
             names = ["input.messages" if name == "input" else name for name in names]
@@ -224,8 +238,8 @@ class _Names:
             return list(filter(self._is_boolean, self._among(("label", "kto_tag"))))
         return []
 
-    def _is_label(self, name: str) -> bool:
-        return self._mostly([name], lambda record: bool(_IDENTIFIER.fullmatch(str(record[name])[:50])))
+    def _matches(self, name: str, pattern: re.Pattern[str]) -> bool:
+        return self._mostly([name], lambda record: bool(pattern.fullmatch(str(record[name])[:50])))
 
     def _is_boolean(self, name: str) -> bool:
         return self._mostly([name], lambda record: str(record[name]).lower() in ("true", "false"))
@@ -239,11 +253,16 @@ def _is_unanswered(chat: Any) -> bool:
     return has_roles(chat := _spelled(chat)) and not is_answered(chat)
 
 
-def _is_setup(sample: Sample, name: str, read: Sequence[str]) -> bool:
-    """Whether it holds a system prompt, tools or attachments for the fields that are `read`."""
-    if plain_name(name) == "instructions":  # This is the system prompt only in OpenAI's Responses format.
-        return "input" in read and any(has_roles(record.get("input")) for record in sample)
-    return "." not in name and meaning_of(name) in ("system", "tools", "attachment")
+def _setup(sample: Sample, read: Sequence[str]) -> list[str]:
+    """The fields that hold a system prompt, tools or attachments for those that are `read`."""
+    present = dict.fromkeys(name for record in sample for name in record if "." not in name)
+    found = [name for name in present if meaning_of(name) in ("system", "tools", "attachment")]
+    if any(is_filled(r.get(name)) for name in found if plain_name(name) in usual.ATTACHMENTS for r in sample):
+        found = [name for name in found if plain_name(name) not in usual.RARE_ATTACHMENTS]
+    # `instructions` is the system prompt only in OpenAI's Responses format.
+    if not ("input" in read and any(has_roles(record.get("input")) for record in sample)):
+        found = [name for name in found if plain_name(name) != "instructions"]
+    return found
 
 
 def _cells(sample: Sample, names: Sequence[str]) -> tuple[str, ...]:
@@ -296,11 +315,9 @@ def _validate_wanted(sample: Sample, wanted: tuple[str, ...]) -> Choice:
     cells = _cells(sample, [path for path in wanted if path.lower() != "text"])
     has_turns = bool(cells) or any(isinstance(value, list) or has_roles(value) for value in values)
     late = SETUP if has_turns or any(meaning_of(path) == "chat" for path in wanted) else ()
-    present = dict.fromkeys(name for record in sample for name in record)
-    if has_turns:
-        further = [name for name in present if _is_setup(sample, name, wanted)]
-    else:
-        further = [name for name in present if len(wanted) > 1 and meaning_of(name) == "attachment"]
+    further = _setup(sample, wanted)
+    if not has_turns:
+        further = [name for name in further if len(wanted) > 1 and meaning_of(name) == "attachment"]
     if has_turns or len(wanted) > 1:
         further += _Names(sample).verdicts(wanted)
     return Choice(wanted, _optional(sample, wanted, late, further), cells)

@@ -12,11 +12,13 @@ from ...infra.formats.rejection import Rejection, excerpt
 from .example import Example
 from .fields import Path, columns_of, keys_to, locate, value_at
 from .layouts import meanings_of, read_example
-from .other_fields import OtherFields, varied
+from .other_fields import OtherFields, find_late_prose, varied
 from .rewriting import Edit, rewrite_field
 from .text_names import choose
 from .turns import has_roles
 from .values import decoded, from_cell, is_filled, parsed
+
+_MOST_NOTED = 1000
 
 
 @dataclass(slots=True)
@@ -39,6 +41,10 @@ class TextFields:
     cells: tuple[str, ...] = ()  # The strings of these fields spell turns, as the cells of a CSV file do.
     copies: tuple[str, ...] = ()  # These repeat part of the text. They are edited with it, but not read.
     unread: tuple[str, ...] = ()  # These hold other prose, of which the user is warned.
+    # If the sample was only part of the source: the top-level fields that it filled, and those that it left
+    # empty. The scan looks for prose in any field but the filled ones.
+    sampled: tuple[str, ...] = ()
+    empty: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return " + ".join(self.names)
@@ -131,10 +137,10 @@ class TextFields:
                 self._rewrite(record, name, note, with_keys=False)
         return found
 
-    def with_other_fields(self, sample: Iterable[dict[str, Any]]) -> "TextFields":
+    def with_other_fields(self, sample: Sequence[dict[str, Any]]) -> "TextFields":
         """Find the `copies` and the `unread` fields in these records."""
         others, read = OtherFields(), [*self.names, *self.optional]
-        for record in varied(list(sample)):
+        for record in varied(sample):
             if isinstance(text := self.extract(record), Text):
                 others.add(record, read, text.body, text.example)
         copies = others.copies()
@@ -142,6 +148,20 @@ class TextFields:
         if meaning_of(self.names[0]) == "chat" and "prompt" not in read and not others.has_seen("prompt"):
             copies += ("prompt",)
         return replace(self, copies=copies, unread=others.unread())
+
+    def with_sampled_fields(self, sample: Sequence[dict[str, Any]]) -> "TextFields":
+        """Note which fields these records fill, so that the scan can tell those that first appear later."""
+        filled = {name for record in varied(sample) for name, value in record.items() if is_filled(value)}
+        empty = {name for name in sample[0] if name not in filled and name not in self.columns}
+        return replace(self, sampled=tuple(sorted(filled)[:_MOST_NOTED]), empty=tuple(sorted(empty)))
+
+    def add_late_prose(self, found: list[str], records: Sequence[dict[str, Any] | Rejection]) -> list[str]:
+        """Those `found` so far, and the fields that the sample did not fill and that hold prose here."""
+        if not self.sampled:
+            return found
+        objects = [record for record in records if type(record) is dict]
+        late = find_late_prose(objects, frozenset([*self.sampled, *self.columns, *found]))
+        return sorted([*found, *late])[:_MOST_NOTED]
 
     def _rewrite(self, record: dict[str, Any], name: str, edit: Edit, with_keys: bool) -> dict[Path, str]:
         if not (slot := locate(record, name)):

@@ -83,7 +83,8 @@ def from_cell(cell: str) -> Any:
         return found
     try:
         with warnings.catch_warnings(action="ignore"):  # Python warns about escapes that it does not know.
-            found = ast.literal_eval(cell)
+            # A list that came from Parquet is a NumPy array, which has line breaks in place of its commas.
+            found = ast.literal_eval(cell.replace("}\n {", "}, {"))
         # Encoding again turns whatever else Python can spell into plain JSON values.
         found = parsed(json_codec.encode(found))
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

@@ -61,6 +61,7 @@ class Scanned:
     rejected: int = 0
     first_rejected: tuple[int, str] | None = None  # Its line and the reason.
     doubts: dict[str, str] = field(default_factory=dict)  # About the reading of its source, by their kind.
+    late_prose: list[str] = field(default_factory=list)  # See `TextFields.add_late_prose`.
     # The rest is for Parquet output; `schema.py` explains it.
     schema: str | None = None
     edited_schema: str | None = None

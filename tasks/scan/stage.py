@@ -117,6 +117,8 @@ class _Scanner:
                     self._scan_lifted(batch, batch.lifted, part)
                 else:
                     self._scan_parsed(source, batch, part, scanned, schema)
+            if source.fields:
+                scanned.late_prose = source.fields.add_late_prose(scanned.late_prose, batch.records)
             scanned.lines = batch.seen
             job.progress(batch.size)
         scanned.records = self._rows_written - scanned.first_row
@@ -137,6 +139,7 @@ class _Scanner:
         if source.fields and not edits_any_field(scan.steps):
             paths = [scan.id_field, *(path for step in scan.steps for path in (*step.reads(), *step.adds()))]
             wanted = [*source.fields.columns, *(column for path in paths for column in columns_of(path))]
+            wanted += source.fields.empty
         return reader.read(span.start, span.stop, job.batch_bytes, wanted)
 
     def _scan_lifted(self, batch: Batch, lifted: Lifted, part: slice) -> None:

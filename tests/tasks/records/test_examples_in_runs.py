@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
+
+from shardwise.tasks.records.texts import find_fields
 from tests import inline
-from tests.tasks.records.test_layouts import message, said
+from tests.tasks.records.test_layouts import message, said, text_of
 from tests.tasks.records.test_other_fields import saved
 
 PUZZLE = "A baker fills seven trays with twelve rolls each and sells all but nine of them. How many is that?"
@@ -43,3 +46,52 @@ def test_other_reasoning_makes_another_example(tmp_path):
 def test_a_bare_list_of_turns_needs_no_flags(tmp_path):
     chats = [[message("user", "Name a lake."), message("assistant", lake)] for lake in ("Bled.", "Como.")]
     assert published(tmp_path, chats * 2, exact={}) == chats
+
+
+@pytest.mark.parametrize("names", [["A", "B"], ["option_a", "option_b"], ["choice1", "choice2"]])
+def test_choices_in_fields_of_their_own_are_part_of_the_question(tmp_path, names):
+    def question(*choices):
+        return {"question": "Which is true?", **dict(zip(names, choices, strict=True)), "answer": "B"}
+
+    records = [question("Ice sinks.", "Ice floats."), question("Lead floats.", "Ask ann@vell.example.")]
+    masked = [records[0], question("Lead floats.", "Ask <EMAIL>.")]
+    assert published(tmp_path, records * 2, pii={}, exact={}) == masked
+    assert text_of(records[0]).body == "Which is true?\nIce sinks.\nIce floats.\nB"
+
+
+@pytest.mark.parametrize("name", ["image_id", "img", "image_1", "audio_file", "video_name"])
+def test_the_same_words_about_another_attachment_stay_under_rarer_names_too(tmp_path, name):
+    records = [{name: n, "question": "What is this?", "answer": "A boat."} for n in (7, 8)]
+    assert published(tmp_path, records * 2, exact={}) == records
+
+
+def test_an_id_beside_an_image_is_no_second_attachment():
+    record = {"image": "a.png", "image_id": 7, "question": "What is this?", "answer": "A boat."}
+    assert text_of(record).example.attachments == [("image", "a.png")]
+
+
+@pytest.mark.parametrize("key", ["document", "file"])
+def test_a_string_under_the_key_of_a_file_is_text(tmp_path, key):
+    def record(words):
+        return {"question": "Who?", "context": [{key: words}], "answer": "Ann."}
+
+    assert published(tmp_path, [record("Ask ann@vell.example.")], pii={}) == [record("Ask <EMAIL>.")]
+
+
+@pytest.mark.parametrize(
+    "numbers", [{"turns": "1"}, {"chat": "17"}, {"positive": "0.25", "negative": "0.75"}]
+)
+def test_numbers_in_csv_cells_are_neither_chats_nor_answers(numbers):
+    assert text_of({"prompt": "Name a lake.", "response": "Bled.", **numbers}).body == "Name a lake.\nBled."
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"input": "scans/1.pdf", "output": "pages/1.txt"},
+        {"query": "baker puzzle", "response": 200},
+        {"prompt": "puzzles", "target": "train"},
+    ],
+)
+def test_metadata_with_the_names_of_a_request_and_an_answer_leaves_a_text_plain(metadata):
+    assert find_fields("source", [{"text": PUZZLE, **metadata}], []).only == "text"

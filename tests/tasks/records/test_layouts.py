@@ -505,3 +505,9 @@ def test_no_shape_breaks_the_reader_or_is_changed_by_it():
             assert fields.rewrite(record, lambda string: string) == {}
             assert fields.with_other_fields([record]).names == fields.names
             assert record == before
+
+
+def test_a_chat_that_pandas_wrote_from_an_array_is_read():
+    turns = [message("user", "Which lake is the deepest?}\n {"), message("assistant", "Lake Baikal.")]
+    cell = str(pa.array([turns]).to_pandas()[0])
+    assert example_of({"messages": cell}) == example_of({"messages": turns})

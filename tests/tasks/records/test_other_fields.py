@@ -114,3 +114,18 @@ def test_prose_that_begins_late_in_a_source_is_found(tmp_path, format):
         saved(source, records)
     (warning,) = warnings_of(source, tmp_path / "out")
     assert "prose in notes" in warning
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+@pytest.mark.parametrize("steps", [{"exact": {}}, {"pii": {}}])
+def test_prose_in_one_record_that_the_sample_misses_is_found_by_the_scan(tmp_path, format, steps):
+    records = [{"text": f"Notice {n}. {TEXT * 3}", "kind": "port notice"} for n in range(6000)]
+    records[3500] |= {"notes": {"by": "ann", "says": PROSE}, "title": "The harbour in the winter"}
+    source = tmp_path / f"in.{format}"
+    if format == "parquet":
+        pq.write_table(pa.Table.from_struct_array(pa.array(records)), source)
+    else:
+        saved(source, records)
+    (warning,) = warnings_of(source, tmp_path / "out", steps=steps)
+    assert "prose in notes, so" in warning
+    assert warnings_of(source, tmp_path / "out", steps=steps) == [warning]

@@ -130,3 +130,13 @@ def test_a_secret_is_known_by_its_key_in_the_arguments(tmp_path, spell):
 def test_the_strings_of_a_record_are_its_values_alone():
     record = {"conversations": [said("function_call", '{"name": "f", "arguments": {"n": 1, "k": "a\\nb"}}')]}
     assert find_fields("source", [record], []).strings(record) == ["function_call", "f", "a\nb"]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [{"type": "file", "name": MAIL}, [{"type": "document", "id": "7", "owner": {"mail": MAIL}}]],
+)
+def test_the_result_of_a_tool_is_masked_even_if_it_looks_like_an_attachment(tmp_path, result):
+    record = {"messages": [message("tool", result)]}
+    expected = json.loads(json.dumps(record).replace(MAIL, "<EMAIL>"))
+    assert masked(tmp_path, [record], "jsonl") == [expected]
