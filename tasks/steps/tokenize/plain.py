@@ -8,8 +8,11 @@ from ...records.example import Example, ToolCall, Turn
 
 def plain_form(chat: Example) -> str:
     """`role: content` for each turn, with blank lines between."""
-    setup = {"tools": _as_text(chat.tools), chat.system_role: chat.system, "user": chat.context}
-    paragraphs = [f"{role}: {text}" for role, text in setup.items() if text]
+    paragraphs = [f"tools: {_as_text(chat.tools)}"] if chat.tools else []
+    if chat.system or chat.has_system_turn:
+        paragraphs.append(f"{chat.system_role}: {chat.system}")
+    if chat.context:
+        paragraphs.append(f"user: {chat.context}")
     paragraphs += [f"{turn.role}: {_said(turn)}" if turn.role else _said(turn) for turn in chat.turns]
     return "\n\n".join(paragraphs)
 
