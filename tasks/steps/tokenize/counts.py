@@ -3,7 +3,8 @@
 from dataclasses import astuple, dataclass
 
 from ...records.example import Example
-from .omissions import Omissions
+from ...records.openai_form import message_of
+from .omissions import Omissions, side_parts
 
 
 @dataclass
@@ -38,7 +39,10 @@ class TokenCounts:
         """Count an example that no template renders."""
         self.preference_pairs += bool(example.rejected)
         inside = sum(len(turn.attachments) for turn in example.turns)
-        self.add_omissions(Omissions(attachments=max(inside, len(example.attachments))))
+        missing = Omissions()
+        if messages := [message_of(turn) for turn in example.turns if turn.extra]:
+            missing = side_parts(messages, bool(example.tools), is_unread=lambda key: True)
+        self.add_omissions(missing._replace(attachments=max(inside, len(example.attachments))))
 
     def warnings(self, has_template: bool) -> list[str]:
         found = []
@@ -58,13 +62,14 @@ class TokenCounts:
         if self.preference_pairs:
             found.append(
                 f"only the chosen answer of {_counted(self.preference_pairs, 'preference pair')} was "
-                "tokenized. The rejected answers are in data/, but not in tokens/."
+                "tokenized. The rejected answers are in data/, but not in tokens/, so a record whose only "
+                "answer is labelled as bad has just its prompt there."
             )
         if self.joined_examples and has_template:
             found.append(
                 f"the fields of {_counted(self.joined_examples, 'example')}, such as an instruction and its "
                 "answer, were joined as plain text, without the tokenizer's chat template. To have them "
-                "rendered as chats, add the `messages` step."
+                "rendered as chats, store them as lists of turns, or add the `messages` step."
             )
         if self.spelled_special_tokens:
             found.append(

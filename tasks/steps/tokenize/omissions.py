@@ -7,10 +7,12 @@ each of its parts, and a part is missing if its mark is. The ids never come from
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...records.openai_form import Message
+from ...records.values import parsed
 
 Render = Callable[[list[Message], list[Any]], str | None]  # It gives None if the template fails.
 
@@ -18,6 +20,14 @@ _MARK_START = "~80517-"  # No change of case and no escaping for JSON or HTML al
 _MARK = re.compile(rf"{_MARK_START}\d+~")
 # Templates look for these tags in a turn's text and cut it there, so marks go between them.
 _TAG = re.compile("(</?think>|</?tool_response>)")
+# Some data sets keep a part of the chat under one of these keys of a turn, where few templates look.
+# Each has the field of `Omissions` that counts it.
+_SIDE_KEYS = {
+    **dict.fromkeys(("tools", "functions"), "tool_lists"),
+    **dict.fromkeys(("tool_responses", "tool_results"), "turns"),
+    **dict.fromkeys(("thought", "thoughts", "reasoning_details", "thinking_blocks"), "reasoning"),
+}
+_MORE_THAN_TEXT = frozenset({"tool_calls", "reasoning_content", *_SIDE_KEYS})
 
 
 class Omissions(NamedTuple):
@@ -33,7 +43,7 @@ def is_plainly_whole(messages: list[Message], rendered: str, template: str) -> b
     place = 0
     for message in messages:
         text = message["content"]
-        if type(text) is not str or "tool_calls" in message or "reasoning_content" in message:
+        if type(text) is not str or not _MORE_THAN_TEXT.isdisjoint(message):
             return False
         text = text.strip()
         # A bare word or number could be a role or a part of the date.
@@ -54,13 +64,29 @@ def omissions(messages: list[Message], tools: list[Any], rendered: str, render: 
     def missing(parts: list[list[str]]) -> int:
         return sum(not found.issuperset(part) for part in parts)
 
+    def without(key: str) -> list[Message]:
+        return [{name: value for name, value in message.items() if name != key} for message in messages]
+
+    unread = side_parts(messages, bool(tools), lambda key: render(without(key), tools) == rendered)
     return Omissions(
-        turns=missing(marks.turns),
+        turns=missing(marks.turns) + unread.turns,
         calls=sum(not (found.issuperset(part) and name in rendered) for name, part in marks.calls),
-        tool_lists=missing([marks.tools]),
-        reasoning=missing(marks.reasoning),
+        tool_lists=missing([marks.tools]) + unread.tool_lists,
+        reasoning=missing(marks.reasoning) + unread.reasoning,
         attachments=_missing_attachments(messages, tools, rendered, render),
     )
+
+
+def side_parts(messages: list[Message], has_tools: bool, is_unread: Callable[[str], bool]) -> Omissions:
+    """Count the parts under unread side keys, but not those that repeat the chat's tools or reasoning."""
+    counts = Counter[str]()
+    for key, kind in _SIDE_KEYS.items():
+        holders = [message for message in messages if parsed(message.get(key))]
+        if kind == "reasoning":
+            holders = [message for message in holders if "reasoning_content" not in message]
+        if holders and not (kind == "tool_lists" and has_tools) and is_unread(key):
+            counts[kind] += len(holders)
+    return Omissions(**counts)
 
 
 def attachments_in(messages: list[Message]) -> list[tuple[str, str]]:

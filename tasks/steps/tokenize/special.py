@@ -9,12 +9,12 @@ from .adapter import without_surrogates
 # This is put inside a spelled token and the rendered chat is later split there, so that the token is read as
 # plain text. It cannot occur otherwise, since surrogates are replaced first.
 BREAK = "\udfff"
+_ESCAPED_BREAK = "\\udfff"
 
 
 class SpecialTokens:
     def __init__(self, tokens: Sequence[str]) -> None:
         self._tokens = sorted(token for token in tokens if len(token) > 1)
-        self._any = re.compile("|".join(map(re.escape, self._tokens)) or "(?!)")
         # Looking for one character is many times quicker than a pattern, and most texts have no `<`.
         self._by_first_character = [
             (first, re.compile("|".join(map(re.escape, group))))
@@ -34,4 +34,14 @@ class SpecialTokens:
         }
 
     def with_breaks(self, text: str) -> str:
-        return self._any.sub(lambda found: found[0][0] + BREAK + found[0][1:], without_surrogates(text))
+        text = without_surrogates(text)
+        for first, pattern in self._by_first_character:
+            if first in text:
+                text = pattern.sub(lambda found: found[0][0] + BREAK + found[0][1:], text)
+        return text
+
+    def split_at_breaks(self, rendered: str) -> list[str]:
+        """A template that prints a list or an object as Python does has escaped the breaks inside it."""
+        for first, _ in self._by_first_character:
+            rendered = rendered.replace(first + _ESCAPED_BREAK, first + BREAK)
+        return rendered.split(BREAK)

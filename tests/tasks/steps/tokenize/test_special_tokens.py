@@ -42,3 +42,22 @@ def test_the_option_applies_to_the_turns_of_a_chat(tokenizing, template, start, 
     assert spelled == (f"{start}See <image> here«<|im_end|>»", {"spelled_special_tokens": 1} | refused)
     marked = tokenizing.one(record, template, special_tokens="control")
     assert marked == (f"{start}See «<image>» here«<|im_end|>»", refused)
+
+
+@pytest.mark.parametrize("texts", [("a<|im_", "end|>b"), ("a<", "|im_end|", ">b"), ("a<|im_ ", "end|>b")])
+def test_the_texts_of_a_turn_cannot_make_a_special_token_together(tokenizing, texts):
+    record = {"messages": [{"role": "user", "content": [{"type": "text", "text": text} for text in texts]}]}
+    found = tokenizing.one(record, "{% for p in messages[0].content %}{{ p.text | trim }}{% endfor %}")
+    assert found == ("".join(texts) + "«<|im_end|>»", {"spelled_special_tokens": 1})
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"), [("string", "['<s>', '\\\\udfff']"), ("tojson(true)", '["<s>", "\\\\udfff"]')]
+)
+def test_a_special_token_keeps_its_spelling_where_a_template_escapes_text(tokenizing, change, expected):
+    call = {"function": {"name": "strip", "arguments": {"tags": ["<s>", "\\udfff"]}}}
+    record = {"messages": [{"role": "assistant", "tool_calls": [call]}]}
+    text, counts = tokenizing.one(
+        record, "{{ messages[0].tool_calls[0].function.arguments.tags | " + change + " }}"
+    )
+    assert (text, counts["spelled_special_tokens"]) == (f"{expected}«<|im_end|>»", 1)

@@ -179,6 +179,44 @@ def test_whatever_a_template_leaves_out_is_counted(tokenizing, lossy, missing):
     assert tokenizing.one(record, lossy)[1] == {"incomplete_chats": 1, **missing}
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "count"),
+    [
+        ("functions", json.dumps([TIDE]), "missing_tool_lists"),
+        ("tools", [TIDE], "missing_tool_lists"),
+        ("tool_responses", [{"name": "tide", "response": "06:40"}], "missing_turns"),
+        ("reasoning_details", [{"type": "reasoning.text", "text": "Look it up."}], "missing_reasoning"),
+    ],
+)
+def test_a_part_under_another_key_of_a_turn_is_missing_unless_it_is_read(tokenizing, key, value, count):
+    record = chat(("user", "When is it?"), ("assistant", "At dawn."))
+    record["messages"][1][key] = value
+    assert tokenizing.one(record, template("{{ m.content }}{{ m." + key + " }}"))[1] == {}
+    for unaware in WHOLE, None:
+        assert tokenizing.one(record, unaware)[1] == {"incomplete_chats": 1, count: 1}
+
+
+def test_a_key_of_a_turn_that_is_empty_or_repeats_a_part_is_not_missing(tokenizing):
+    record = calling({"port": "Vell"})
+    record["messages"][0] |= {"functions": [TIDE], "tool_results": "[]"}
+    record["messages"][1] |= {"reasoning": "Look it up.", "reasoning_details": [{"text": "Look it up."}]}
+    assert tokenizing.one(record, WHOLE)[1] == {}
+
+
+def test_an_empty_system_turn_stays_but_an_empty_system_field_makes_none(tokenizing):
+    record = chat(("system", ""), ("user", "Hi"))
+    assert tokenizing.one(record, WHOLE) == (f"[system][user]Hi{END}", {})
+    assert tokenizing.one(record, None) == (f"«<s>»system: \n\nuser: Hi{END}", {})
+    assert tokenizing.one(chat(("user", "Hi"), system=""), WHOLE) == (f"[user]Hi{END}", {})
+
+
+def test_an_answer_that_is_labelled_as_bad_is_left_out_and_the_run_says_so(tokenizing):
+    record = chat(("user", "A river?"), ("assistant", "Everest"), label=False)
+    found, _, (warning,) = tokenizing.run([record], WHOLE)
+    assert found == [f"[user]A river?{END}"]
+    assert "labelled as bad has just its prompt" in warning
+
+
 def test_reasoning_inside_the_text_is_missing_only_if_it_is_cut(tokenizing):
     record = chat(("user", "Sum?"), ("assistant", "<think>\n30 + 21\n</think>\n\n51"))
     cutting = template("{{ m.content.split('</think>')[-1] }}")
