@@ -56,7 +56,8 @@ class Plan:
     def warnings(self) -> list[str]:
         """What the sources' names and first bytes give cause for."""
         doubts = {uri: dict(found.doubts) for uri, found in self.formats.items() if found.doubts}
-        return [*self.listing_warnings, *describe(doubts), *partition_warnings(self.sources)]
+        partitions = partition_warnings(self.sources, self.recipe.inputs)
+        return [*self.listing_warnings, *describe(doubts), *partitions]
 
     def budget(self, workers: int | None) -> Budget:
         resident = sum(needs.memory for needs in self.needs)

@@ -42,6 +42,10 @@ WARNINGS = {
     "no markers": (
         "No line of {file}{others} equals {read}.text_separator, so the whole file is one record."
     ),
+    "marker inside a line": (
+        "In {file}{others}, {read}.text_separator also stands inside a line, where it does not end a record. "
+        "If it should, put it on a line of its own."
+    ),
     "rows in a cell": (
         "In {file}{others}, the quoted cell that starts on line {detail} holds lines that look like rows, "
         "and they are counted as one record. If the quote is a stray one, remove it. If quotes are ordinary "

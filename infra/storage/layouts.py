@@ -12,7 +12,7 @@ TABLE_MARKS = frozenset({"_delta_log", ".hoodie", "metadata"})
 
 _ICEBERG_METADATA = re.compile(r"v?\d+(-.*)?(\.gz)?\.metadata\.json(\.gz)?")
 _TABLE_FILE = re.compile(r".*\.(parquet|orc|avro|metadata\.json(\.gz)?)|.*/_delta_log/.*", re.IGNORECASE)
-_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
+_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?:ing)?(?![a-z])")
 
 
 class Table(NamedTuple):
@@ -85,5 +85,7 @@ def merged_splits(files: Sequence[str], skipped: Iterable[str]) -> list[str]:
     # Only what follows the folder that all files share can tell them apart.
     shared = os.path.commonpath(files)
     paths = (os.path.normpath(uri).removeprefix(shared).lower() for uri in files)
-    splits = {found[0] for found in map(_SPLIT.search, paths) if found}
-    return sorted(splits) if "train" in splits and len(splits) > 1 else []
+    named = [found[1] for found in map(_SPLIT.search, paths) if found]
+    splits = set(named)
+    # Among many documents, a few have such a word in their names by chance.
+    return sorted(splits) if "train" in splits and len(splits) > 1 and 4 * len(named) >= len(files) else []

@@ -5,27 +5,34 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.formats import streams
 from ...infra.formats.tables.files import open_table
 from .sources import Source
 
-_PARTITION = re.compile(r"/([^\W\d]\w*)=[^/]*(?=/)")
+_PARTITION = re.compile(r"/(([^\W\d][\w-]*)=[^/]*)(?=/)")
 _SIDE = re.compile(
     r"(?<![^/._-])"
-    r"([a-z]{2}([-_][A-Z]{2})?|[a-z]{3}_[A-Z][a-z]{3}|src|tgt|trg|ref|source|target|complex|simple"
+    r"([a-z]{2}([-_]([a-z]{2}|han[st]))?|[a-z]{3}_(?-i:[A-Z][a-z]{3})"
+    r"|src|tgt|trg|dst|ref|(source|target|input|output|question|answer)s?|complex|simple"
     r"|eng|deu|ger|fra|fre|spa|ita|por|nld|rus|ukr|pol|ces|tur|ara|hin|zho|cmn|jpn|kor|vie|ind|swe|fin|ron"
     r"|english|german|french|spanish|italian|portuguese|russian|arabic|hindi|chinese|japanese|korean)"
     r"(?![^/._-])"
+    # Any other word counts as the name's ending, as in train.article and train.summary.
+    r"|(?<=\.)(?!train|test|dev|val|eval|part)[a-z]{3,}[12]?(?=(\.(gz|zst|bz2|xz))?$)",
+    re.IGNORECASE,
 )
 
 
-def partition_warnings(sources: Sequence[Source]) -> list[str]:
+def partition_warnings(sources: Sequence[Source], inputs: Sequence[str]) -> list[str]:
     """Tools such as Spark take a column out of the files, and spell its values in folders like `lang=en`."""
     first: dict[str, Source] = {}
+    # The user knows of a folder that every input names, as in a run for one partition.
+    named = set.intersection(*(set(_PARTITION.findall(f"{storage.absolute(given)}/")) for given in inputs))
     for source in sources:
-        for column in _PARTITION.findall(source.uri):
-            if source.file.size:
+        for folder, column in _PARTITION.findall(source.uri):
+            if source.file.size and (folder, column) not in named:
                 first.setdefault(column, source)
     if not (lost := [column for column, source in first.items() if not _has_column(source, column)]):
         return []
@@ -56,7 +63,7 @@ def parallel_warnings(lines: Mapping[str, int]) -> list[str]:
             families[_SIDE.sub("*", uri), count].append(uri)
     for (_, count), uris in families.items():
         # The `split` command names its equal parts aa, ab and so on.
-        if len(uris) > 1 and "aa" not in _sides(uris[0]) ^ _sides(uris[1]):
+        if len(uris) > 1 and "aa" not in _side_endings(uris[0]) ^ _side_endings(uris[1]):
             return [
                 f"{uris[0]} and {uris[1]} both have {count:,} lines, and look like the sides of a parallel "
                 "corpus. Each line is read as a record of its own, so a line can be removed from one side "
@@ -66,5 +73,5 @@ def parallel_warnings(lines: Mapping[str, int]) -> list[str]:
     return []
 
 
-def _sides(uri: str) -> set[str]:
-    return {found[0] for found in _SIDE.finditer(uri)}
+def _side_endings(uri: str) -> set[str]:
+    return {found[0].lower()[-2:] for found in _SIDE.finditer(uri)}

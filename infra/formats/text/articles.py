@@ -16,8 +16,8 @@ _ATTRIBUTE = re.compile(r'(\w+)="(.*?)"(?= +\w+="|$)')
 
 
 def recognises(head: str) -> bool:
-    # Without attributes, the tag is as likely to be the root of an XML file.
-    return bool(re.match(r'\s*<doc +\w+=".*" *>[ \t\r]*\n', head))
+    # With other attributes or none, the tag is as likely to be the root of an XML file.
+    return bool(re.match(r'\s*<doc +(\w+=".*" +)?(id|url|title)=".*" *>[ \t\r]*\n', head))
 
 
 def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadOptions) -> Iterator[bytes]:

@@ -23,14 +23,14 @@ class ColumnShape:
         self._may_be_empty = len(filled) < len(stripped)
         self._numbers = bool(filled) and all(map(is_number, filled))
         self._words = len(filled) >= _ENOUGH_ROWS and not any(" " in cell for cell in filled)
-        self._prose = bool(filled) and all(" " in cell for cell in filled)
-        self._no_numbers = (self._words or self._prose) and not any(map(is_number, filled))
+        prose = bool(filled) and all(" " in cell for cell in filled)
+        self._no_numbers = (self._words or prose) and not any(map(is_number, filled))
         self._labels = self._words and all(map(_LABEL.fullmatch, filled))
         self._longest = max(map(len, filled), default=0)
 
     def admits(self, cell: str) -> bool:
         if not (cell := cell.strip()):
-            return self._may_be_empty or self._prose
+            return self._may_be_empty
         if self._numbers:
             return is_number(cell)
         if (self._no_numbers and is_number(cell)) or (self._labels and not _LABEL.fullmatch(cell)):

@@ -66,7 +66,7 @@ class RowReader:
         """Judge the lines of the row so far. Raises _SwallowedRows if they must not become one record."""
         if self._options.quoting or not self._judge.width:
             return Verdict.CELL
-        verdict = self._judge.verdict(self._lines.row)
+        verdict = self._judge.verdict(self._lines.row, self._lines.previous)
         if verdict is Verdict.MANY_ROWS or (verdict is Verdict.ROWS and self._is_plain_tsv_row()):
             raise _SwallowedRows
         return verdict
@@ -129,6 +129,7 @@ class _Lines:
     ) -> None:
         """`on_long_row` is called when a row reaches `JUDGED_LINES` lines, and may raise to end the row."""
         self.row: list[bytes] = []
+        self.previous = b""  # the last line of the row above
         self.ended = False
         self._uri = uri
         self.last_number = self._above = skip  # lines read so far, and lines above this row
@@ -170,6 +171,7 @@ class _Lines:
         raise StopIteration
 
     def begin_row(self) -> None:
+        self.previous = self.row[-1] if self.row else b""
         self.row, self._size, self.ended = [], 0, False
         self._above = self.last_number
 

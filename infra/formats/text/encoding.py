@@ -12,6 +12,8 @@ _MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),  # The first begins as a mark of UTF-16 does.
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+# chardet takes ASCII for a code page if it has page breaks, record marks or the end mark of DOS.
+_CONTROLS_AS_SPACES = bytes.maketrans(b"\v\f\x1a\x1e", b"    ")
 
 
 def find_encoding(head: bytes, named: str | None) -> str:
@@ -26,6 +28,7 @@ def find_encoding(head: bytes, named: str | None) -> str:
 
     # With the code pages of DOS, old Macs and mainframes as candidates, Windows-1252 is often mistaken.
     era = chardet.EncodingEra.MODERN_WEB
+    head = head.translate(_CONTROLS_AS_SPACES)
     found = chardet.detect(head, encoding_era=era, max_bytes=len(head), compat_names=False)["encoding"]
     return "utf-8" if found in (None, "ascii", "utf-8-sig") else found
 

@@ -13,10 +13,16 @@ from ..streams import BLOCK, as_file
 
 _PADDING = b" \t\r"
 # Lines that often stand between documents. One token is telling, while rules must repeat to count.
-_TOKEN = rb"<\|[\w ]{1,30}\|>|(?i:</?(?:s|eo[sdt]|sep|doc|document|end_?of_?\w{1,9})>|\[(?:eo[sdt]|sep)\])"
-_RULE = rb"[-=*#~_%]{3,80}|\* \* \*|%%?|\f|(?:[-=*#]{2,20}|_) ?[A-Z][A-Z_ ]{1,30} ?(?:[-=*#]{2,20}|_)"
+_TOKEN = (
+    rb"<(?:\||\xef\xbd\x9c)[^\n<>']{2,40}>"  # The bar may be the full-width one.
+    rb"|(?i:[<\[]{1,3}/?(?:s|eo[sdt]|sep|doc|document|end(?:_?of\w{1,12})?)[>\]]{1,3})"
+)
+_RULE = (
+    rb"[-=*#~_%@+$^|]{2,120}|(?:[-*#] ){2,40}[-*#]|[%\f]"
+    rb"|(?:[-=*#]{1,20}|_) ?[A-Z][A-Z_ ]{1,30}(?:[-=*#]{1,20}|_)|END[A-Z_ ]{0,20}"
+)
 # The look-ahead only saves time, by turning ordinary lines away at their first character.
-_MARKER = re.compile(rb"\n(?=[-<[=*#~_%%\f \t])[ \t]*(?:(%b)|(%b))[ \t\r]*(?=\n)" % (_TOKEN, _RULE))
+_MARKER = re.compile(rb"\n(?=[-<[=*#~_%%@+$^|E\f \t])[ \t]*(?:(%b)|(%b))[ \t\r]*(?=\n)" % (_TOKEN, _RULE))
 _LONGEST_MARKER = 200
 _MOST_RULES = 1000
 
@@ -81,6 +87,7 @@ def joined(pieces: Iterable[bytes], separator: bytes, limit: int) -> bytes:
 def _documents(blocks: Iterator[bytes], marker: bytes, limit: int, doubts: list[Doubt]) -> Iterator[bytes]:
     """The texts between marker lines, without the empty lines at their ends."""
     markers = documents = 0
+    watch_inside = bool(re.fullmatch(_TOKEN, marker))  # A rule such as --- also occurs in ordinary text.
     lines = lines_of(blocks, max(limit, len(marker) + _LONGEST_MARKER))
     for is_marker, run in itertools.groupby(lines, lambda line: line.strip(_PADDING) == marker):
         if is_marker:
@@ -89,6 +96,9 @@ def _documents(blocks: Iterator[bytes], marker: bytes, limit: int, doubts: list[
         text = joined(run, b"\n", limit)
         if len(text) > limit or text.strip():
             documents += 1
+            if watch_inside and marker in text:
+                watch_inside = False
+                doubts.append(Doubt("marker inside a line"))
             yield text if len(text) > limit else text.rstrip(b"\n")
     if documents and not markers:
         doubts.append(Doubt("no markers"))
@@ -102,7 +112,7 @@ def _watch_markers(blocks: Iterator[bytes], with_rules: bool, doubts: list[Doubt
         window = last_line + (block or b"\n")
         for token, rule in _MARKER.findall(window):
             if token or (with_rules and rule in rules):
-                doubts.append(Doubt("markers", (token or rule).decode().replace("\f", "\\f")))
+                doubts.append(Doubt("markers", (token or rule).decode(errors="replace").replace("\f", "\\f")))
                 yield block
                 yield from blocks
                 return

@@ -5,6 +5,7 @@ Both are valid CSV once a later quote closes the cell, so only the look of the l
 
 import enum
 import itertools
+import re
 from collections import deque
 from collections.abc import Sequence
 
@@ -16,15 +17,18 @@ JUDGED_LINES = 1000
 _MANY = 10
 _MANY_WITHOUT_OTHER_SIGNS = 100
 # A doubtful cell is passed over in a file that has this many ordinary long cells for each such one.
-_ORDINARY_PER_DOUBTFUL = 100
+_ORDINARY_PER_DOUBTFUL = 20
 _FEW = 3
 _RECENT_ROWS = 12
 _MODEL_CHARACTERS = 200  # Only so much of a cell is remembered.
+# In prose, a comma comes before a space or in a number such as 1,000.
+_NOT_IN_PROSE = r"(?! |(?<=\d,)\d{3}[^\d,])"
 
 
 class Verdict(enum.Enum):
     CELL = enum.auto()
     DOUBTFUL = enum.auto()  # Some of its lines look like rows.
+    LIKELY_ROWS = enum.auto()  # So many do that the file's ordinary cells do not excuse it.
     ROWS = enum.auto()  # Each of its few lines is a whole row.
     MANY_ROWS = enum.auto()  # No doubt is left.
 
@@ -37,9 +41,11 @@ class RowJudge:
         self._layout = layout
         self._recent: deque[list[str]] = deque(maxlen=_RECENT_ROWS)
         self._separator = layout.separator.encode(errors="replace")
-        self._rows = self._ordinary = self._doubtful = self._first_doubtful = 0
-        # For a single column: whether some cell was quoted as a CSV writer would, and whether some was not.
-        self._saw_quoted = self._saw_unquoted = False
+        self._rows = self._ordinary = self._doubtful = 0
+        self._first_lines: dict[Verdict, int] = {}
+        # For a single column: the rows that were quoted, and whether a quote stood in a row that was not.
+        self._quoted_rows = 0
+        self._saw_bare_quote = False
 
     def split(self, line: bytes) -> list[str]:
         """The cells of a line in which quotes are ordinary characters."""
@@ -52,8 +58,8 @@ class RowJudge:
             self._recent.append(cells if len(line) <= 4096 else _shortened(cells))
             self._rows += 1
         if self.width == 1 and b'"' in line:
-            self._saw_quoted |= line.startswith(b'"')
-            self._saw_unquoted |= not line.startswith(b'"')
+            self._quoted_rows += line.startswith(b'"')
+            self._saw_bare_quote |= not line.startswith(b'"')
 
     def add_long_row(self, cells: list[str], verdict: Verdict, line_number: int) -> None:
         if verdict is Verdict.CELL:
@@ -61,18 +67,24 @@ class RowJudge:
             self._ordinary += 1
         else:
             self._doubtful += 1
-            self._first_doubtful = self._first_doubtful or line_number
+            self._first_lines.setdefault(verdict, line_number)
 
     def doubtful_line(self) -> int:
-        """Once the file is read: the line of the first cell to warn of, or 0."""
+        """Once the file is read: the line of the cell to warn of, or 0."""
+        if likely := self._first_lines.get(Verdict.ROWS) or self._first_lines.get(Verdict.LIKELY_ROWS):
+            return likely
         if self.width == 1:
-            by_a_writer = self._saw_quoted or self._ordinary or self._doubtful > _FEW
-            return self._first_doubtful if self._saw_unquoted or not by_a_writer else 0
-        return self._first_doubtful if self._doubtful * _ORDINARY_PER_DOUBTFUL > self._ordinary else 0
+            is_usual = self._ordinary or self._doubtful > _FEW or 2 * self._quoted_rows > self._rows
+            excused = is_usual and not self._saw_bare_quote
+        else:
+            excused = self._ordinary >= self._doubtful * _ORDINARY_PER_DOUBTFUL
+        return 0 if excused else self._first_lines.get(Verdict.DOUBTFUL, 0)
 
-    def verdict(self, lines: Sequence[bytes]) -> Verdict:
-        """`lines` are those of one row, which has several."""
+    def verdict(self, lines: Sequence[bytes], above: bytes) -> Verdict:
+        """`lines` are those of one row, which has several. `above` is the line before them."""
         lines = lines[:JUDGED_LINES]
+        if _breaks_differ_from_row_ends(lines, above):
+            return Verdict.CELL
         if self.width == 1:
             return self._single_column_verdict(lines)
         total = len(lines) - 1 - sum(map(bytes.isspace, lines))
@@ -80,35 +92,49 @@ class RowJudge:
         otherwise = Verdict.DOUBTFUL if candidates and self._joins_quoted_cells(lines) else Verdict.CELL
         if not candidates or 2 * len(candidates) < total:
             return otherwise
-        first, *others = map(self._unquoted, [lines[0], *candidates])
+        first, *others = self._as_rows([lines[0], *candidates])
         # The row's own start is a model too, and in the first row the only one.
         shapes = shapes_of([*self._recent, first] if len(self._recent) < _FEW else self._recent, self.width)
-        alike = sum(self._begins_as_row(cells, shapes) for cells in others)
+        alike = sum(_begins_as_row(cells, shapes) for cells in others)
+        has_whole_ends = _is_row(first, shapes) and _is_row(others[-1], shapes)
+        fits_in = has_whole_ends and not self._breaks_numbering(first, others[0])
         # Columns may change their look along the way, so in a long run the number of cells is sign enough.
         is_unusual = len(first) == self.width and not self._ordinary
-        even = sum(len(cells) == self.width for cells in others) if is_unusual else 0
+        even = sum(len(cells) == self.width and all(cells) for cells in others) if is_unusual else 0
         if total >= _MANY_WITHOUT_OTHER_SIGNS and 10 * max(alike, even) >= 9 * total:
-            return Verdict.MANY_ROWS
+            return Verdict.MANY_ROWS if fits_in or self._is_first() else Verdict.LIKELY_ROWS
         if 2 * alike < total:
             return otherwise
-        rows = sum(self._is_row(cells, shapes) for cells in others)
-        # A file that has had ordinary cells of several lines was made by a tool that quotes them.
-        starts_as_row = self._is_row(first, shapes) and not self._ordinary
-        if starts_as_row and rows >= _MANY and 10 * rows >= 9 * total:
-            return Verdict.MANY_ROWS
-        if starts_as_row and rows == total:
-            return Verdict.ROWS
+        rows = sum(_is_row(cells, shapes) for cells in others)
+        if fits_in and 10 * rows >= 9 * total:
+            # A file that has had ordinary cells of several lines was made by a tool that quotes them.
+            if not self._ordinary:
+                return Verdict.MANY_ROWS if rows >= _MANY else Verdict.ROWS
+            if rows > 1:
+                return Verdict.LIKELY_ROWS
         # The last line of an ordinary cell often looks like a row, since the other cells follow on it.
-        complete = self._has_all_cells(first, shapes) and len(others[-1]) >= self.width
-        return Verdict.DOUBTFUL if complete or alike > 1 else otherwise
+        is_complete = len(first) >= self.width and shapes[-1].admits(first[-1])
+        if alike > 1 or (is_complete and (rows or len(others[-1]) >= self.width)):
+            return Verdict.DOUBTFUL
+        return otherwise
 
     def first_row_among(self, lines: Sequence[bytes]) -> int:
         """The index of the first line that begins as rows do, or else the number of lines."""
         if self.width <= 1:
             return 0
         shapes = shapes_of(self._recent, self.width)
-        found = (n for n, line in enumerate(lines) if self._begins_as_row(self._unquoted(line), shapes))
+        found = (n for n, cells in enumerate(self._as_rows(lines)) if _begins_as_row(cells, shapes))
         return next(found, len(lines))
+
+    def _is_first(self) -> bool:
+        """Whether no earlier row had several lines."""
+        return not (self._ordinary or self._doubtful)
+
+    def _breaks_numbering(self, first: list[str], second: list[str]) -> bool:
+        """Whether the rows count up by one as far as the first line, and the second does not go on."""
+        if not (self._recent and re.fullmatch(r"\d{1,18}", first[0])):
+            return False
+        return self._recent[-1][0] == str(int(first[0]) - 1) and second[0] != str(int(first[0]) + 1)
 
     def _joins_quoted_cells(self, lines: Sequence[bytes]) -> bool:
         """Whether one line seems to close a quoted cell, and the next to begin a row and open another."""
@@ -119,7 +145,7 @@ class RowJudge:
         )
 
     def _opens_row(self, line: bytes) -> bool:
-        start = self._unquoted(line.partition(self._separator + b'"')[0])
+        start = [cell.strip('"') for cell in self.split(line.partition(self._separator + b'"')[0])]
         return (
             bool(self._recent)
             and len(start) < self.width
@@ -127,36 +153,41 @@ class RowJudge:
             and fit(start, shapes_of(self._recent, self.width))
         )
 
-    def _unquoted(self, line: bytes) -> list[str]:
-        return [cell.strip('"') for cell in self.split(line)]
-
-    def _has_all_cells(self, cells: list[str], shapes: list[ColumnShape]) -> bool:
-        """Whether the line ends as rows do. The commas of prose do not count."""
-        separate = 1 + sum(not self._is_spaced([cell]) for cell in cells[1:])
-        return separate >= self.width and shapes[-1].admits(cells[-1])
-
-    def _begins_as_row(self, cells: list[str], shapes: list[ColumnShape]) -> bool:
-        return len(cells) > 1 and any(cells) and not self._is_spaced(cells[1:2]) and fit(cells[:2], shapes)
-
-    def _is_row(self, cells: list[str], shapes: list[ColumnShape]) -> bool:
-        is_whole = len(cells) >= self.width and not any(cells[self.width :]) and sum(map(bool, cells)) > 1
-        return is_whole and not self._is_spaced(cells[1:]) and fit(cells, shapes)
-
-    def _is_spaced(self, cells: Sequence[str]) -> bool:
-        """In prose, a space follows each comma. That says nothing in a file whose own cells begin so."""
-        if self._layout.separator == "\t" or not any(cell.startswith(" ") for cell in cells):
-            return False
-        spaced_rows = sum(len(row) > 1 and row[1].startswith(" ") for row in self._recent)
-        return not self._recent or spaced_rows < len(self._recent)
+    def _as_rows(self, lines: Sequence[bytes]) -> list[list[str]]:
+        """The cells that each line would have as a row. The commas of prose do not separate cells."""
+        separator = self._layout.separator
+        rows_are_spaced = self._recent and all(row[1:2] and row[1].startswith(" ") for row in self._recent)
+        always = separator == "\t" or self._layout.padded or rows_are_spaced
+        split = re.compile(re.escape(separator) + ("" if always else _NOT_IN_PROSE)).split
+        texts = (line.decode(errors="surrogateescape").rstrip("\r\n") for line in lines)
+        return [[cell.strip('"') for cell in split(text)] for text in texts]
 
     def _single_column_verdict(self, lines: Sequence[bytes]) -> Verdict:
         """Any line could be a row here, so a cell is suspect only if the file has had none like it."""
-        if any(b'""' in line for line in lines):
+        # Only a CSV writer doubles quotes, but two quotes alone are also how it spells an empty row.
+        if any(b'""' in line and line.strip() != b'""' for line in lines):
             return Verdict.CELL
-        is_first = self._rows >= _MANY and not (self._ordinary or self._doubtful)
-        if is_first and len(lines) >= _MANY_WITHOUT_OTHER_SIGNS and not any(map(bytes.isspace, lines)):
+        if len(lines) < _MANY_WITHOUT_OTHER_SIGNS or any(map(bytes.isspace, lines)):
+            return Verdict.DOUBTFUL
+        is_very_long = len(lines) == JUDGED_LINES
+        if self._is_first() and (is_very_long or self._rows >= _MANY):
             return Verdict.MANY_ROWS
-        return Verdict.DOUBTFUL
+        return Verdict.LIKELY_ROWS if is_very_long else Verdict.DOUBTFUL
+
+
+def _breaks_differ_from_row_ends(lines: Sequence[bytes], above: bytes) -> bool:
+    """Excel and Python end rows in CRLF, and leave the LF in a cell as it is."""
+    *inside, last = (line.endswith(b"\r\n") for line in lines)
+    return above.endswith(b"\r\n") and not any(inside) and (last or len(lines) == JUDGED_LINES)
+
+
+def _begins_as_row(cells: list[str], shapes: list[ColumnShape]) -> bool:
+    return len(cells) > 1 and any(cells) and fit(cells[:2], shapes)
+
+
+def _is_row(cells: list[str], shapes: list[ColumnShape]) -> bool:
+    is_whole = len(cells) >= len(shapes) and not any(cells[len(shapes) :]) and sum(map(bool, cells)) > 1
+    return is_whole and fit(cells, shapes)
 
 
 def _shortened(cells: list[str]) -> list[str]:

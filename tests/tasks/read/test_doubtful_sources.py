@@ -105,6 +105,7 @@ def test_other_objects_with_their_own_text(tmp_path, page):
     "wrapper",
     [
         {"code": 200, "data": PAGE["links"]},
+        {"code": "200 OK", "message": "All of the links were found in time.", "data": PAGE["links"]},
         {"code": "OK", "description": "A set of links. " * 20, "data": PAGE["links"]},
         {"conversations": [{"id": 1, "messages": []}, {"id": 2, "messages": []}]},
     ],
@@ -125,6 +126,20 @@ def test_the_text_field_decides_between_record_and_wrapper(tmp_path, out, run):
     assert run(page, read={"records_key": "links"}).warnings == []
     run(page, text_field="tale.words")
     assert kept(out) == [story]
+
+
+@pytest.mark.parametrize("text", [PAGE["markdown"], "港口是在一八二一年的春天挖成的，船只很晚才来到这里。"])
+def test_one_sentence_beside_the_list_gets_a_warning(tmp_path, run, text):
+    (warning,) = run(saved(tmp_path / "a.json", json.dumps({"story": text, "links": PAGE["links"]}))).warnings
+    assert "'story'" in warning
+
+
+def test_a_wrapper_may_share_the_first_name_of_a_dotted_text_field(tmp_path, out, run):
+    rows = [{"meta": {"body": "a b"}}, {"meta": {"body": "c d"}}]
+    run(
+        saved(tmp_path / "a.json", json.dumps({"meta": {"version": 1}, "data": rows})), text_field="meta.body"
+    )
+    assert kept(out) == rows
 
 
 def test_text_below_a_very_long_list_is_never_dropped_in_silence(tmp_path):
@@ -213,6 +228,65 @@ def test_ordinary_cells_of_several_lines_raise_no_doubt(tmp_path, separator, col
     csv.writer(buffer := io.StringIO(), delimiter=separator).writerows([columns, *(r.values() for r in rows)])
     assert records(source := saved(tmp_path / "a.csv", buffer.getvalue())) == rows
     assert warnings_of(source) == []
+
+
+@pytest.mark.parametrize(
+    ("header", "above", "swallowed"),
+    [
+        ("text", [], "a row"),
+        ("text", ["a row"] * 20, '""'),
+        ("text,label", ["a row,good"] * 20, "well, a row,good"),
+    ],
+)
+def test_thousands_of_swallowed_rows_of_any_look_stop_the_run(tmp_path, header, above, swallowed):
+    end = header.replace("text", "").replace("label", "good")
+    lines = [header, *above, f'"open{end}', *[swallowed] * 2000, f'closed"{end}']
+    with pytest.raises(DamagedSource, match=f"line {len(above) + 2} "):
+        records(saved(tmp_path / "a.csv", "\n".join(lines)))
+
+
+@pytest.mark.parametrize(
+    ("lines", "line"),
+    [
+        (["id,text,day", "1,a b,4", '2,"open,5', "3,c d,6", '4 lost comma",7'], 3),
+        (["id,text", "1,a b\r", '2,"open', '3,closed"'], 3),
+        (["text", "a b", '"c, d"', "e f", '"open', "g h", 'closed"'], 5),
+        (["text", *['"two\nlines"'] * 9, '"open', *["a row"] * 2000, 'closed"'], 20),
+        (["id,text", *(f'{n},"a b\nc d"' for n in range(200)), '200,"open', "201,a b", '202,closed"'], 402),
+    ],
+)
+def test_swallowed_rows_get_a_warning_among_proper_cells_and_other_damage(tmp_path, lines, line):
+    (warning,) = warnings_of(saved(tmp_path / "a.csv", "\n".join(lines)))
+    assert f"starts on line {line} " in warning
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("columns", [("text",), ("id", "text"), ("text", "id")])
+def test_a_cell_whose_lines_end_unlike_the_rows_is_believed(tmp_path, separator, columns):
+    table = "\n".join(f"{n}{separator}this is row {n}" for n in range(21, 1500))
+    texts = [*(f"this is row {n}" for n in range(20)), f"this is row 20\n{table}"]
+    rows = [{name: {"id": str(n), "text": text}[name] for name in columns} for n, text in enumerate(texts)]
+    csv.writer(buffer := io.StringIO(), delimiter=separator).writerows([columns, *(r.values() for r in rows)])
+    assert records(source := saved(tmp_path / "a.csv", buffer.getvalue())) == rows
+    assert warnings_of(source) == []
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_a_table_in_a_cell_that_is_numbered_unlike_the_rows_stays_one_record(tmp_path, separator):
+    table = "These boats came:" + "".join(f"\n{year}{separator}a boat came" for year in range(1800, 1830))
+    content = f'id{separator}text\n1{separator}a b\n2{separator}"{table}"\n'
+    assert records(saved(tmp_path / "a.csv", content)) == [
+        {"id": "1", "text": "a b"},
+        {"id": "2", "text": table},
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["Dear Ann,\nit came,\nat last.\nYours,\nBo", "It cost a lot.\nSome 1,000 came"]
+)
+def test_the_commas_of_prose_make_no_rows(tmp_path, text):
+    source = saved(tmp_path / "a.csv", f'prompt,response\nWho came?,A boat did\nAnd then?,"{text}"\n')
+    assert (records(source)[1]["response"], warnings_of(source)) == (text, [])
 
 
 def test_rows_after_a_lost_closing_quote_are_put_back(tmp_path):
@@ -322,11 +396,23 @@ def test_a_trial_warns_of_marker_lines(tmp_path, out):
 
 
 @pytest.mark.parametrize(
-    "marker", ["</s>", "[EOS]", "<EOD>", "---", "###", "* * *", "%", "=== END ===", "\f"]
+    "marker",
+    [
+        *(
+            "</s>",
+            "[EOS]",
+            "<EOD>",
+            "<<<END>>>",
+            "<\uff5cend\u2581of\u2581sentence\uff5c>",
+            "END_OF_DOCUMENT",
+        ),
+        *("---", "###", "* * *", "- - -", "%", "@@@@", "=" * 100, "=== END ===", "-DOCSTART-", "\f"),
+    ],
 )
 def test_the_option_that_the_warning_spells_splits_at_any_marker(tmp_path, marker):
     source = saved(tmp_path / "a.txt.gz", gzip.compress(marked(marker).replace("\n", "\r\n").encode()))
-    assignment = warnings_of(source)[-1].split("'")[-2]
+    (warning,) = warnings_of(source)
+    assignment = warning.split("'")[-2]
     options = build_recipe(None, {"inputs": ["a"], "output": "b"}, [assignment]).read
     assert records(source, text_separator=options.text_separator) == [{"text": story} for story in STORIES]
 
@@ -335,6 +421,13 @@ def test_text_without_markers_gets_no_warning_unless_a_separator_is_named(tmp_pa
     source = saved(tmp_path / "a.txt", "Title\n=====\n\n<s> One line </s>\n- item\nIt ends.<|endoftext|>\n")
     assert warnings_of(source) == []
     assert "whole file is one record" in warnings_of(source, text_separator="---")[0]
+
+
+def test_a_named_token_inside_a_line_gets_a_warning(tmp_path):
+    source = saved(tmp_path / "a.txt", "One.\n</s>\nTwo --- or so.</s>\n---\nThree.\n")
+    (warning,) = warnings_of(source, text_separator="</s>")
+    assert "inside a line" in warning
+    assert warnings_of(source, text_separator="---") == []
 
 
 def test_a_separator_must_be_one_line():
@@ -396,6 +489,13 @@ def test_awkward_and_damaged_articles(tmp_path):
     assert detect(storage.info(str(tmp_path / "a")), ReadOptions(format="text")).name == "text"
 
 
+def test_an_xml_file_whose_root_is_doc_stays_skipped(tmp_path, out, run):
+    write_jsonl(tmp_path / "in/a.jsonl", [{"text": "a b"}])
+    saved(tmp_path / "in/b.xml", '<doc version="1">\n<p>Words</p></doc>\n')
+    run(tmp_path / "in")
+    assert kept(out) == [{"text": "a b"}]
+
+
 # What only the paths say
 
 
@@ -417,6 +517,13 @@ def test_the_sides_of_a_parallel_corpus_get_a_warning(tmp_path, run):
         ("src-train.txt tgt-train.txt", True),
         ("en/dev.txt zh-CN/dev.txt", True),
         ("eng_Latn.dev deu_Latn.dev", True),
+        ("corpus.EN corpus.DE", True),
+        ("train.zh-Hans train.pt_br", True),
+        ("train.article.gz train.summary.gz", True),
+        ("questions.txt answers.txt", True),
+        ("AA/wiki_00 AB/wiki_00", False),
+        ("wiki.valid wiki.test", False),
+        ("a.txt b.txt", False),
         ("part_aa part_ab part_ac", False),
         ("part-00.txt part-01.txt", False),
         ("dev.en val.en", False),
@@ -438,11 +545,23 @@ def test_a_column_that_only_folders_hold_gets_a_warning(tmp_path, run, in_files)
     )
 
 
+def test_a_run_for_one_partition_gets_no_warning(tmp_path, run):
+    write_jsonl(tmp_path / "in/src-lang=en/a.jsonl", ["a b"])
+    assert "The values of src-lang " in run(tmp_path / "in").warnings[0]
+    assert run(tmp_path / "in/src-lang=en").warnings == []
+
+
 def test_a_run_names_the_splits_that_it_merges(tmp_path, run):
     for split in ("train", "test"):
         write_jsonl(tmp_path / f"in/{split}.jsonl", [split])
     (warning,) = run(tmp_path / "in").warnings
     assert "the splits test and train" in warning
+
+
+def test_a_few_documents_named_like_splits_get_no_warning(tmp_path, run):
+    for name in ["how-to-train-a-dog", "blood-test", *"abcdefgh"]:
+        write_jsonl(tmp_path / f"in/{name}.jsonl", [name])
+    assert run(tmp_path / "in").warnings == []
 
 
 def test_warnings_about_benchmarks_name_their_own_options(tmp_path):
