@@ -69,7 +69,7 @@ class TokenizerEntry(BaseModel):
     missing_tool_lists: int = 0
     missing_reasoning: int = 0
     missing_attachments: int = 0
-    preference_pairs: int = 0  # Records of which only the chosen answer was tokenized.
+    preference_pairs: int = 0  # Records whose rejected answer is not in the tokens.
     joined_examples: int = 0  # Examples that are not chats, whose fields were joined as plain text.
     spelled_special_tokens: int = 0  # Records that spell out a special token, which was encoded as text.
 

@@ -27,15 +27,17 @@ def messages_of(example: Example) -> list[Message]:
 
 def message_of(turn: Turn) -> Message:
     """Its content is a string, unless the turn has attachments or several texts: then it is a list."""
-    content: Any = turn.text
-    if len(turn.content) > 1 or turn.attachments:
+    content: Any = turn.content[0] if turn.content else ""
+    if len(turn.content) > 1 or not isinstance(content, str):
         content = [_part(piece) for piece in turn.content]
     message = {"role": turn.role, "content": content}
     if turn.reasoning:
         message["reasoning_content"] = turn.reasoning
     if turn.tool_calls:
         message["tool_calls"] = [_call(call) for call in turn.tool_calls]
-    return message | {key: value for key, value in turn.extra.items() if key not in _OWN_KEYS}
+    if turn.extra:
+        message |= {key: value for key, value in turn.extra.items() if key not in _OWN_KEYS}
+    return message
 
 
 def tools_of(example: Example) -> list[Any]:

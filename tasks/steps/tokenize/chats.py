@@ -42,7 +42,7 @@ class ChatRenderer:
         if isinstance(value, str):
             return self._prepare(value)
         if isinstance(value, dict):
-            return {self._prepare(str(key)): self._prepared(item) for key, item in value.items()}
+            return {self._prepared(key): self._prepared(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self._prepared(item) for item in value]
         if value is None or isinstance(value, int | float):
