@@ -5,6 +5,7 @@ import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..infra import storage
@@ -101,15 +102,22 @@ def require_fields(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
                 )
 
 
-def mention_json_columns(run: Run, manifest: Manifest) -> None:
+def mention_column_types(run: Run, manifest: Manifest, sources: Sequence[Source]) -> None:
     if manifest.output_format != "parquet" or not manifest.data:
         return
     with storage.open_read(storage.join(run.output.uri, manifest.data[0].path)) as file:
-        names = [field.name for field in pq.read_schema(file) if columns.is_json(field)]
-    if names:
+        schema = pq.read_schema(file)
+    if names := [field.name for field in schema if columns.is_json(field)]:
         run.observer.warn(
             "Parquet has no plain type for the values of these columns, which hold JSON text: "
             f"{_listed(names)}. --output-format jsonl keeps plain values."
+        )
+    with_text = {name for source in sources if source.fields for name in source.fields.columns}
+    ordered = [field.name for field in schema if pa.types.is_dictionary(field.type) and field.type.ordered]
+    if names := [name for name in ordered if name in with_text]:
+        run.observer.warn(
+            "These columns are ordered categoricals, whose categories still hold the texts of removed "
+            f"records: {_listed(names)}. Save them unordered, or use --output-format jsonl."
         )
 
 

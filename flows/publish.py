@@ -11,7 +11,7 @@ from ..infra.shards import SpanResult
 from ..tasks.scan.corpus import Corpus
 from ..tasks.step import ExtraFiles, RecordStep, Step
 from ..tasks.write.parts import Written
-from .checks import mention_json_columns
+from .checks import mention_column_types
 from .engine.loop import ShardLoop
 from .report.writing import gather_statistics, write_report
 from .run import Run
@@ -75,7 +75,7 @@ def publish(
     write_report(run, manifest, by_source, statistics)
     run.output.publish(manifest, built)
     loop.cache.prune()
-    mention_json_columns(run, manifest)
+    mention_column_types(run, manifest, corpus.sources)
     for uri, cause in plan.damaged.items():
         run.observer.warn(f"left out {uri}, which is damaged: {cause}")
     return manifest

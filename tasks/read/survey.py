@@ -98,8 +98,9 @@ def _survey(job: Job) -> list[Survey | DamagedSource]:
     def survey(source: Source, span: Span) -> Survey:
         if _is_read_through(source):
             with open_table(source.uri) as table:
-                for group, rows in enumerate(table.group_rows):
-                    for _ in table.batches(group, None, job.batch_bytes) if rows else ():
+                filled = [group for group, rows in enumerate(table.group_rows) if rows]
+                for group in filled:
+                    for _ in table.batches(group, None, job.batch_bytes):
                         job.progress(0)
         reader = readers.open(source, _LARGEST_SAMPLED)
         length, size = reader.extent()

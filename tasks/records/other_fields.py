@@ -166,8 +166,9 @@ def _fields_beside(holder: Any, path: Path, taken: Collection[Path]) -> Iterator
 
 
 def _keys_of_turns(example: Example | None, read: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    turns = example.turns_of("all") if example else []
     values: dict[str, list[Any]] = {}
-    for turn in example.turns_of("all") if example else []:
+    for turn in turns:
         for key, value in turn.extra.items():
             values.setdefault(f"{read[0]}{_IN_TURNS}{key}", []).append(value)
     return iter(values.items())

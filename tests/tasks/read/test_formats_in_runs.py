@@ -226,6 +226,14 @@ def test_categoricals_keep_their_types_and_lose_the_removed_texts(tmp_path, out,
     assert found["level"].chunk(0).dictionary.to_pylist() == levels
 
 
+@pytest.mark.parametrize("ordered", ["text", "level"])
+def test_only_text_in_an_ordered_categorical_is_warned_of(tmp_path, out, caplog, ordered):
+    column = pa.DictionaryArray.from_arrays([0, 1], ["low", "high"], ordered=True)
+    pq.write_table(pa.table({"text": ["a", "b"], ordered: column}), source := tmp_path / "in.parquet")
+    inline.curate([source], out)
+    assert ("still hold the texts of removed records: text." in caplog.text) == (ordered == "text")
+
+
 def test_no_row_group_keeps_a_removed_text_or_the_whole_dictionary(tmp_path, out):
     texts = [article(n, 150) for n in range(3000)]
     table = pa.table({"text": pa.array(texts).dictionary_encode(), "n": range(3000)})
