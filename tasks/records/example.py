@@ -64,7 +64,8 @@ class Example:
     is_chat: bool = True  # False if the source has no turns, but fields such as `instruction` and `output`.
     is_document: bool = False  # True if it is only the pieces of one text, such as a title and a body.
     system_role: str = "system"  # It is "developer" if the source calls the system prompt that.
-    has_system_turn: bool = False  # Even an empty one keeps a chat template from adding its own prompt.
+    # A system turn that is empty still keeps a chat template from adding a prompt of its own.
+    has_empty_system_turn: bool = False
 
     def turns_of(self, part: Part) -> list[Turn]:
         """The response is the assistant's turns and the rejected ones. System turns are in neither part."""

@@ -278,7 +278,7 @@ def _add_setup(example: Example, fields: _Fields) -> None:
         first = turns[0] if turns and turns[0].role in ("system", "developer") else None
         if first and example.system in ("", first.text) and not (first.attachments or first.extra):
             example.system, example.system_role = first.text, turns.pop(0).role
-            example.has_system_turn = True
+            example.has_empty_system_turn = not first.text
         for turn in turns + example.rejected:
             if turn.role == "developer":
                 turn.role = "system"

@@ -20,7 +20,7 @@ def messages_of(example: Example) -> list[Message]:
             turns.insert(0, Turn("user", [example.context]))
         else:
             turns[first] = _opened_with(example.context, turns[first])
-    if example.system or example.has_system_turn:
+    if example.system or example.has_empty_system_turn:
         turns.insert(0, Turn(example.system_role, [example.system]))
     return [message_of(turn) for turn in turns]
 

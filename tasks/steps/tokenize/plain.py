@@ -9,7 +9,7 @@ from ...records.example import Example, ToolCall, Turn
 def plain_form(chat: Example) -> str:
     """`role: content` for each turn, with blank lines between."""
     paragraphs = [f"tools: {_as_text(chat.tools)}"] if chat.tools else []
-    if chat.system or chat.has_system_turn:
+    if chat.system or chat.has_empty_system_turn:
         paragraphs.append(f"{chat.system_role}: {chat.system}")
     if chat.context:
         paragraphs.append(f"user: {chat.context}")

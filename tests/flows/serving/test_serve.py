@@ -167,7 +167,7 @@ def test_the_documented_trigger_starts_a_run(nightly, folder):
     answer = subprocess.run(["sh", "-c", script], env=variables, capture_output=True, check=True).stdout
     nightly.ends(json.loads(answer)["id"])
     manifest = json.loads((folder / "trials/strict/manifest.json").read_bytes())
-    assert manifest["recipe"]["steps"]["fuzzy"] == {"threshold": 0.7}
+    assert manifest["recipe"]["steps"]["fuzzy"] == {"threshold": 0.7, "part": "all", "symbols": False}
 
 
 def test_callers_cannot_run_code_or_leave_the_roots(nightly, folder):
