@@ -15,10 +15,9 @@ from ..infra.cluster.prefect_api import call_flow
 from ..infra.cluster.runner import Runner
 from ..infra.cluster.services import Services
 from ..infra.output.manifest import Manifest
-from ..infra.sizes import format_size
+from ..infra.sizes import counted, format_size
 from ..tasks.step import check_gpu
 from .pipeline import run_stages
-from .printable import counted
 from .run import Run
 from .serving.artifacts import reported
 

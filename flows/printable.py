@@ -8,7 +8,3 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """Spell out control characters, the marks that reorder a line, and surrogates, which UTF-8 lacks."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

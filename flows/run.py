@@ -10,12 +10,11 @@ from ..infra.budget import Budget
 from ..infra.cluster.gpus import with_gpus
 from ..infra.errors import ShardwiseError
 from ..infra.output.folder import Output
-from ..infra.sizes import format_size
+from ..infra.sizes import counted, format_size
 from ..infra.state import database
 from ..infra.state.ledger import Ledger
 from .observer import Observer
 from .plan import Plan, is_nothing_new, keep_known_order, make_plan
-from .printable import counted
 from .recipe.model import Recipe
 
 

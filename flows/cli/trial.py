@@ -3,8 +3,7 @@
 import os
 
 from ...infra.errors import InputError
-from ...infra.sizes import GB, format_size, parse_size
-from ..printable import counted
+from ...infra.sizes import GB, counted, format_size, parse_size
 from ..recipe.model import Recipe
 from .terminal import say, show_fates, watching
 

@@ -12,6 +12,7 @@ DETAILS = ("history", "context", "input", "inputs", "choices", "options")
 ANSWERS = ("output", "response", "completion", "solution", "answer", "answers", "targets")
 PREFERENCES = ("chosen", "rejected")
 SETUP = ("tools", "functions", "system", "system_prompt")
+ROLE_KEYS = ("role", "from", "speaker", "author")  # In a turn, these say who speaks.
 REASONING = (
     *("reasoning", "reasoning_content", "reasoning_trace", "thinking", "thought", "thoughts"),
     *("chain_of_thought", "cot", "complex_cot", "long_cot", "rationale", "scratchpad"),

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from ...infra.formats import staging
 from ...infra.formats.doubts import WARNINGS, Doubts
 from ...infra.shards import SpanResult
+from ...infra.sizes import counted
 from ..scan.results import Scanned
 from .paths import parallel_warnings
 from .sources import Source
@@ -46,14 +47,8 @@ def describe(doubts: Mapping[str, Doubts], section: str = "read") -> list[str]:
         if by_source := details.get(kind):
             file, detail = next(iter(by_source.items()))
             distinct = ", ".join(dict.fromkeys(by_source.values()))
-            others = _others(len(by_source) - 1)
+            others = f" and {counted(len(by_source) - 1, 'other file')}" if len(by_source) > 1 else ""
             warnings.append(
                 template.format(file=file, others=others, detail=detail, details=distinct, read=section)
             )
     return warnings
-
-
-def _others(count: int) -> str:
-    if not count:
-        return ""
-    return " and 1 other file" if count == 1 else f" and {count:,} other files"

@@ -85,24 +85,17 @@ class Example:
 
     def identity(self, part: Part) -> str:
         """Equal for examples that say the same in this part, however they were stored. Empty if it is."""
-        if part == "all":
-            tools = canonical(list(openai_tools(self.tools))) if self.tools else None
-            setup = [self.system and [self.system_role, self.system], tools]
-            said = [
-                *setup,
-                self.context,
-                self.attachments,
-                _identities(self.turns),
-                _identities(self.rejected),
-            ]
-        elif part == "prompt":
-            turns = _identities(self.turns)
-            said = [self.context, self.attachments, [t for t in turns if t[0] not in ("assistant", "system")]]
-        else:
-            turns = _identities(self.turns)
-            said = [[turn for turn in turns if turn[0] == "assistant"], _identities(self.rejected)]
         if part != "all" and not (self.words(part) or self.attachments_of(part)):
             return ""
+        turns = _identities(self.turns)
+        if part == "all":
+            tools = canonical(list(openai_tools(self.tools))) if self.tools else None
+            system = self.system and [self.system_role, self.system]
+            said = [system, tools, self.context, self.attachments, turns, _identities(self.rejected)]
+        elif part == "prompt":
+            said = [self.context, self.attachments, [t for t in turns if t[0] not in ("assistant", "system")]]
+        else:
+            said = [[turn for turn in turns if turn[0] == "assistant"], _identities(self.rejected)]
         # It is JSON, so that no boundary is in doubt.
         return json_codec.encode(said) if any(said) else ""
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ...infra.formats.field_names import ATTACHMENTS, meaning_of
+from ...infra.formats.field_names import ATTACHMENTS, ROLE_KEYS, meaning_of
 from ...infra.formats.json import codec as json_codec
 from . import attachments
 from .fields import Path
-from .turns import ARGUMENT_KEYS, CALL_KEYS, ROLE_KEYS, SEALED_KEYS, kind_of_part, role_named
+from .turns import ARGUMENT_KEYS, CALL_KEYS, SEALED_KEYS, kind_of_part, role_named
 from .values import decoded, parsed
 
 Edit = Callable[[str], str]

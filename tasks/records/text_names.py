@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ...infra.formats import field_names as usual
-from ...infra.formats.field_names import SETUP, meaning_of, plain_name, reading_order
+from ...infra.formats.field_names import ROLE_KEYS, SETUP, meaning_of, plain_name, reading_order
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
 from .repeats import UNSPACED, holds, is_template, squeezed, strings_in, without
-from .turns import ROLE_KEYS, has_roles, has_speakers, is_answered
+from .turns import has_roles, has_speakers, is_answered
 from .values import decoded, from_cell, is_filled
 
 _LISTED = 40

@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ...infra.formats.field_names import ANSWERS, ASKS, ATTACHMENTS
+from ...infra.formats.field_names import ANSWERS, ASKS, ATTACHMENTS, ROLE_KEYS
 from . import attachments
 from .example import ToolCall, Turn
 from .values import decoded, is_filled, parsed, unpadded, words_in
 
-ROLE_KEYS = ("role", "from", "speaker", "author")
 _CONTENT_KEYS = ("content", "value", "text", "parts", "message", "utterance")
 _TEXT_KEYS = ("text", "value", "content", "refusal", "input_text", "output_text")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")

@@ -5,11 +5,11 @@ The line itself stays a list, in the source and in JSON Lines output, until a st
 
 from typing import Any
 
+from ..field_names import ROLE_KEYS
 from . import codec as json_codec
 
 FIELD = "messages"
 
-_SPEAKERS = {"role", "from", "speaker", "author"}
 _WORDS = {"content", "value", "text", "parts", "message", "utterance", "tool_calls"}
 
 
@@ -18,7 +18,7 @@ def is_turn_list(value: Any) -> bool:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         return False
     names = ({key.lower() for key in item} for item in value)
-    return any(keys & _SPEAKERS and keys & _WORDS for keys in names)
+    return any(keys.intersection(ROLE_KEYS) and keys & _WORDS for keys in names)
 
 
 def as_record(value: dict[str, Any] | list[Any]) -> dict[str, Any]:

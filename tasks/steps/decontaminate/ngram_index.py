@@ -7,6 +7,7 @@ import numpy as np
 
 from ...kernels.text import grams, words
 from ...kernels.text.grams import LONGEST, SHORTEST
+from ...records.encoded import pack
 from .items import Item
 
 
@@ -27,7 +28,7 @@ class NgramIndex:
             texts += [*item.strings, *item.unlabelled]
             owners += [len(self.names)] * (len(texts) - len(owners))
             self.names.append(item.name)
-        hashes, bounds = words.word_hashes(*_encoded(texts))
+        hashes, bounds = words.word_hashes(*pack(texts))
         del texts, seen
         owner_of = np.repeat(np.array(owners, np.int32), np.diff(bounds))  # The item of each word.
 
@@ -53,18 +54,13 @@ class NgramIndex:
             return [None] * len(texts)
         names: list[str | None] = []
         carried = -1  # The match so far in a text that goes on in the next block.
-        for block, ends in words.word_blocks(*_encoded(texts), overlap=LONGEST - 1):
+        for block, ends in words.word_blocks(*pack(texts), overlap=LONGEST - 1):
             found = grams.first_known(block, ends, self._filter, self._known, self._shared).tolist()
             if carried >= 0 and (found[0] < 0 or self._shared[found[0]] >= self._shared[carried]):
                 found[0] = carried
             carried = found.pop()
             names += [None if place < 0 else self.names[self._owners[place]] for place in found]
         return names
-
-
-def _encoded(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
-    return np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)])
 
 
 def _ngrams(firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

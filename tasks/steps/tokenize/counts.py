@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass
 
+from ....infra.sizes import counted
 from ...records.example import Example
 from ...records.openai_form import message_of
 from .omissions import Omissions, side_parts
@@ -51,29 +52,29 @@ class TokenCounts:
                 f"{self.forced_cuts:,} cuts in long texts were forced, so the ids beside them may differ"
             )
         if self.refused_chats:
-            chats = _counted(self.refused_chats, "chat")
+            chats = counted(self.refused_chats, "chat")
             found.append(f"the chat template failed on {chats}, which got the plain form")
         if self.incomplete_chats:
             found.append(
-                f"parts of {_counted(self.incomplete_chats, 'chat')} are missing from the tokens: "
+                f"parts of {counted(self.incomplete_chats, 'chat')} are missing from the tokens: "
                 f"{self._missing()}. Only what a chat template renders is tokenized. To train on them, give "
                 "tokenize.tokenizer a folder with a chat_template.jinja that does."
             )
         if self.preference_pairs:
             found.append(
-                f"only the chosen answer of {_counted(self.preference_pairs, 'preference pair')} was "
+                f"only the chosen answer of {counted(self.preference_pairs, 'preference pair')} was "
                 "tokenized. The rejected answers are in data/, but not in tokens/, so a record whose only "
                 "answer is labelled as bad has just its prompt there."
             )
         if self.joined_examples and has_template:
             found.append(
-                f"the fields of {_counted(self.joined_examples, 'example')}, such as an instruction and its "
+                f"the fields of {counted(self.joined_examples, 'example')}, such as an instruction and its "
                 "answer, were joined as plain text, without the tokenizer's chat template. To have them "
                 "rendered as chats, store them as lists of turns, or add the `messages` step."
             )
         if self.spelled_special_tokens:
             found.append(
-                f"the special tokens spelled out in {_counted(self.spelled_special_tokens, 'record')} were "
+                f"the special tokens spelled out in {counted(self.spelled_special_tokens, 'record')} were "
                 "encoded as ordinary text. If they are meant as markers, as in chats that are already "
                 "rendered, set tokenize.special_tokens=control."
             )
@@ -87,8 +88,4 @@ class TokenCounts:
             "reasoning trace": self.missing_reasoning,
             "attachment": self.missing_attachments,
         }
-        return ", ".join(_counted(count, noun) for noun, count in kinds.items() if count)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+        return ", ".join(counted(count, noun) for noun, count in kinds.items() if count)
