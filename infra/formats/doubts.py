@@ -64,6 +64,11 @@ WARNINGS = {
         "In {file}{others}, line {detail} is taken for the header, and lines above it that look like rows "
         "are not read. Move the header to the top, or confirm it with --set {read}.header_line={detail}."
     ),
+    "reordered header": (
+        "In {file}{others}, a row has the header's names in another order. It is taken for a new header, and "
+        "the rows below it are read in its order. If it is data, remove the first header and name the "
+        "columns with {read}.columns."
+    ),
     "broken JSON": (
         "In {file}{others}, broken JSON was rejected. A lost quote, bracket or line break can join many "
         "records, which then count as one. The files in rejected/ say where to look."

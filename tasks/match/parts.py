@@ -15,7 +15,7 @@ PartOption = Annotated[Part, Field(description="What to compare of an example: a
 
 
 def warn_of_plain_text(step: str, part: Part, sources: Sequence["Source"], context: "RunContext") -> None:
-    plain = [source.uri for source in sources if source.fields and source.fields.only]
+    plain = [source.uri for source in sources if source.fields and source.fields.is_one_text]
     if plain and part != "all":
         others = f" and {len(plain) - 1:,} more" if len(plain) > 1 else ""
         context.warn(

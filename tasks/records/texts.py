@@ -69,6 +69,12 @@ class TextFields:
         """The name of the field that holds the whole text, if there is just one."""
         return self.names[0] if len(self.names) == 1 and not self.optional else None
 
+    @property
+    def is_one_text(self) -> bool:
+        """Whether the records are plain text, or the pieces of one, such as a title and a body."""
+        are_pieces = len(self.names) > 1 and "document" in self._meanings.values()
+        return bool(self.only) or are_pieces
+
     @functools.cached_property
     def _paths(self) -> Sequence[str]:
         paths = (*self.names, *self.optional)

@@ -28,6 +28,8 @@ def record_lines(
         elif not names or _repeats_header(header, filled):
             if not names:
                 rows.expect_columns(len(filled))
+            elif filled[1:] != header[1:]:
+                yield Doubt("reordered header")
             header = [filled[0].strip('\ufeff"'), *filled[1:]] if names else filled
             names = _column_names(header)
             unnamed = [name for name, cell in zip(names, header, strict=True) if not cell.strip()]

@@ -119,6 +119,15 @@ def test_part_on_plain_text_compares_it_whole_and_says_so(tmp_path):
     assert any("exact.part is prompt" in warning and "in.jsonl" in warning for warning in warnings)
 
 
+def test_part_on_a_title_and_a_body_says_that_they_are_compared_whole(tmp_path, caplog):
+    source = write_jsonl(
+        tmp_path / "in.jsonl", [{"id": n, "title": "News", "body": article(n)} for n in (0, 1)]
+    )
+    curate([source], tmp_path / "out", text_field=["title", "body"], steps={"exact": {"part": "prompt"}})
+    assert kept_ids(tmp_path / "out") == [0, 1]
+    assert "exact.part is prompt" in caplog.text
+
+
 def test_a_title_and_a_body_are_one_plain_text(tmp_path):
     records = [{"id": n, "title": "News", "body": f"{article(0, 300)} {article(n + 1, 9)}"} for n in range(2)]
     curate([write_jsonl(tmp_path / "in.jsonl", records)], tmp_path / "out", text_field=["title", "body"])

@@ -570,3 +570,12 @@ def test_warnings_about_benchmarks_name_their_own_options(tmp_path):
         [Source(storage.info(str(source)), format_of(source), ReadOptions())], "step.read"
     )
     assert "--set step.read.quoting=none" in warning
+
+
+def test_only_a_header_in_another_order_is_warned_of(tmp_path):
+    same = saved(tmp_path / "same.csv", "input,output\nhot,cold\ninput,output\nup,down\n")
+    other = saved(tmp_path / "other.csv", "input,output\nhot,cold\noutput,input\nup,down\n")
+    assert warnings_of(same) == []
+    (warning,) = warnings_of(other)
+    assert "another order" in warning
+    assert "read.columns" in warning
