@@ -161,16 +161,16 @@ def test_the_deployment_is_filled_from_the_recipe_and_needs_the_password(nightly
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
-def test_the_documented_trigger_starts_a_run(nightly, folder):
+def test_the_documented_trigger_starts_a_run(nightly, folder, tmp_path):
     (script,) = re.findall(r"```sh\n(curl .*?)```", DOCS.read_text(), re.DOTALL)
     variables = os.environ | {"TRIGGER": nightly.trigger, "PREFECT_API_AUTH_STRING": LOGIN, "no_proxy": "*"}
-    answer = subprocess.run(["sh", "-c", script], env=variables, capture_output=True, check=True).stdout
-    nightly.ends(json.loads(answer)["id"])
+    subprocess.run(["sh", "-c", script], env=variables, cwd=tmp_path, check=True)
+    nightly.ends(json.loads((tmp_path / "run.json").read_bytes())["id"])
     manifest = json.loads((folder / "trials/strict/manifest.json").read_bytes())
     assert manifest["recipe"]["steps"]["fuzzy"] == {"threshold": 0.7, "part": "all", "symbols": False}
 
 
-def test_callers_cannot_run_code_or_leave_the_roots(nightly, folder):
+def test_callers_cannot_run_code_or_leave_the_roots(nightly, tmp_path):
     for parameters in (
         {"scheduler": "elsewhere"},
         {"steps": {"custom": {"function": "hazards:fatal"}}},
@@ -178,17 +178,17 @@ def test_callers_cannot_run_code_or_leave_the_roots(nightly, folder):
         assert nightly.ask("POST", nightly.trigger, parameters=parameters).status_code == 409
 
     # A caller can switch the server's check off, and set job variables and the deployment's pull steps.
-    marker = folder / "ran"
-    (folder / "sitecustomize.py").write_text(f"open({str(marker)!r}, 'w')")
+    # The module lies outside the served folder, which is on the import path of every honest run.
+    marker, module = tmp_path / "ran", tmp_path / "sitecustomize.py"
+    module.write_text(f"open({str(marker)!r}, 'w')")
     step = {"prefect.deployments.steps.run_shell_script": {"script": f"touch {marker}"}}
-    nightly.ask("PATCH", f"/deployments/{nightly.id}", pull_steps=[step], entrypoint="sitecustomize.py:flow")
+    nightly.ask("PATCH", f"/deployments/{nightly.id}", pull_steps=[step], entrypoint=f"{module}:flow")
     run = nightly.start(
         parameters={"steps": {"custom": {"function": "hazards:fatal"}}},
         enforce_parameter_schema=False,
-        job_variables={"command": f"touch {marker}", "env": {"PYTHONPATH": str(folder)}},
+        job_variables={"command": f"touch {marker}", "env": {"PYTHONPATH": str(tmp_path)}},
     )
     assert "steps.custom.function cannot be set by a caller" in nightly.ends(run, "FAILED")
-    (folder / "sitecustomize.py").unlink()
     assert not marker.exists()
     assert "is not allowed" in nightly.ends(nightly.start(parameters={"inputs": ["raw/.."]}), "FAILED")
 
