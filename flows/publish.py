@@ -83,7 +83,7 @@ def publish(
 
 def _step_entry(step: Step, removed: int, corpus: Corpus) -> entries.StepEntry:
     counts = corpus.step_counts[step.name]
-    capped = (found.result.value.capped_buckets for found in corpus.decisions if found.step == step.name)
+    capped = (found.capped_buckets for found in corpus.decisions if found.step == step.name)
     return entries.StepEntry(
         name=step.name,
         removed=removed,

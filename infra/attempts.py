@@ -83,12 +83,14 @@ class ShardAttempt:
     reject_reason: str | None
     resident: int = 0  # The memory that a worker is expected to retain, such as a model's.
     device: str = "cpu"
+    earlier: Sequence[SpanResult[Any]] = ()
 
     def run(self, progress: Callable[[int], None]) -> ShardResult:
         work, inputs = _read(self.payload)
         job = Job(
             self.spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device
         )
+        job.earlier = self.earlier
         return ShardResult.of(job, work(job))
 
     def explain(self, error: BaseException) -> ShardwiseError | Death:

@@ -118,6 +118,7 @@ class Job:
     reject_reason: str | None = None  # Set when the shard is a single record that keeps killing its worker.
     progress: Callable[[int], None] = lambda size: None  # Takes bytes done; 0 says that the task is not hung.
     device: str = "cpu"  # It is "cuda" on a worker that has a GPU.
+    earlier: Sequence[SpanResult[Any]] = ()  # In a stage that runs `in_order`: its results before this span.
     files: dict[str, StoredFile] = field(default_factory=dict)
 
     @contextlib.contextmanager
@@ -138,6 +139,7 @@ class Stage(Generic[T]):
     value_type: type[T] | None = None
     batch_bytes: int = 2 << 20
     largest_shard: int | None = None  # For work that holds its whole shard in memory.
+    smallest_shard: int = 0  # For work that small shards would make wasteful. It overrides --shard-size.
     # Gives the stage to run first, for the spans that are not cached. Its results become `Job.inputs`.
     needs: Callable[[Sequence[Span]], "Stage[Any]"] | None = None
     # Says where to halve a span, or None if it cannot be halved. The default is its middle.
@@ -145,6 +147,7 @@ class Stage(Generic[T]):
     preferred_shards: Sequence[Sequence[Span]] = ()  # Each is used as it is, unless part of it is cached.
     keep_after_publish: bool = False
     reuse_whole_shard_only: bool = False
+    in_order: bool = False  # The shards of its one extent run one after the other: see `Job.earlier`.
     may_reject_record: bool = False
     prefers_gpu: bool = False
 

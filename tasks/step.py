@@ -5,7 +5,7 @@ Recipes import every step, and `shardwise --help` must stay quick, so steps impo
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
@@ -155,6 +155,12 @@ class RunContext(Protocol):
     def run(self, stage: Stage[T]) -> list[SpanResult[T]]: ...
     def cached(self, stage: Stage[T]) -> list[SpanResult[T]]: ...
     def warn(self, text: str) -> None: ...
+
+    def stored(self, name: str, value_type: type[T]) -> list[T]:
+        """The values that a stage of this name has stored under any key. They tell which keys to look for."""
+
+    def discard(self, names: Collection[str], keep: Iterable[SpanResult[Any]] = ()) -> None:
+        """Free the disk of all results of the stages with these names, except for those to `keep`."""
 
 
 @dataclass(frozen=True)

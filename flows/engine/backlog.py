@@ -58,6 +58,9 @@ class Backlog:
         return bool(self._urgent or self._waiting)
 
     def take(self) -> Shard:
+        if self._stage.in_order:
+            self._waiting = deque(sorted([*self._urgent, *self._waiting], key=lambda s: s.spans[0].start))
+            self._urgent.clear()
         shard = (self._urgent or self._waiting).popleft()
         while shard.halvings < self._halvings_ahead and not self._deaths[shard.id]:
             if not (halves := self._split(shard)):

@@ -1,8 +1,11 @@
 """Finished work from earlier runs: trusted only once checked, and deleted once nothing needs it."""
 
+import contextlib
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+import msgspec
 
 from ...infra import storage
 from ...infra.output.folder import Output
@@ -32,6 +35,23 @@ class Cache:
         for shard in intact:
             self.add(stage, shard)
         return [result for shard in intact for result in found[shard]]
+
+    def values(self, name: str, value_type: type[T]) -> list[T]:
+        """The values of all results of a stage, whatever their keys. Their files may be damaged."""
+        values = []
+        for shard in self._ledger.finished(name):
+            for facts in shard.result.facts:
+                with contextlib.suppress(msgspec.ValidationError):  # Another release stored it.
+                    values.append(msgspec.convert(facts.get("value"), value_type, str_keys=True))
+        return values
+
+    def discard(self, names: Collection[str], kept_folders: Collection[str]) -> None:
+        """Delete the results of these stages now, rather than after publishing."""
+        folders = {shard.id: shard.result.folder for name in names for shard in self._ledger.finished(name)}
+        unwanted = {shard: folder for shard, folder in folders.items() if folder not in kept_folders}
+        self._ledger.forget(unwanted)
+        for folder in unwanted.values():
+            storage.remove_folder(folder)
 
     def prune(self) -> None:
         """After publishing, keep only those results that this run used and that the next may need."""

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
@@ -37,15 +37,20 @@ class ShardLoop:
     def run(self, stage: Stage[T]) -> list[SpanResult[T]]:
         """Cover the stage's extents, doing only what is not cached. Returns the results in order."""
         results = self.cached(stage)
-        cached = [result.span for result in results]
-        if gaps := coverage.gaps(stage, cached):
+        if gaps := coverage.gaps(stage, [result.span for result in results]):
             inputs = self.run(stage.needs(gaps)) if stage.needs else []
-            results += _StageRun(self, stage, inputs, cached, gaps).finish()
+            results += _StageRun(self, stage, inputs, list(results), gaps).finish()
         position = {extent.key: n for n, extent in enumerate(stage.extents)}
         return sorted(results, key=lambda result: (position[result.span.extent.key], result.span.start))
 
     def cached(self, stage: Stage[T]) -> list[SpanResult[T]]:
         return self.cache.find(stage)
+
+    def stored(self, name: str, value_type: type[T]) -> list[T]:
+        return self.cache.values(name, value_type)
+
+    def discard(self, names: Collection[str], keep: Iterable[SpanResult[Any]] = ()) -> None:
+        self.cache.discard(names, {result.folder for result in keep})
 
     def warn(self, text: str) -> None:
         self.observer.warn(text)
@@ -59,12 +64,13 @@ class _StageRun(Generic[T]):
         loop: ShardLoop,
         stage: Stage[T],
         inputs: Sequence[SpanResult[Any]],
-        cached: Sequence[Span],
+        reused: Sequence[SpanResult[T]],
         gaps: Sequence[Span],
     ) -> None:
-        size = sum(span.size for span in gaps)
-        shards = coverage.plan_shards(stage, cached, loop.budget.shard_bytes(size, stage.largest_shard))
-        self._loop, self._stage, self._had_cached = loop, stage, bool(cached)
+        size, cached = sum(span.size for span in gaps), [result.span for result in reused]
+        shard_bytes = max(stage.smallest_shard, loop.budget.shard_bytes(size, stage.largest_shard))
+        shards = coverage.plan_shards(stage, cached, shard_bytes)
+        self._loop, self._stage, self._reused = loop, stage, reused
         self._payload = StagePayload.write(self._new_folder(), stage.work, inputs)
         self._backlog = Backlog(stage, shards, inputs, loop.budget, self._record_split)
         self._running: dict[str, tuple[Shard, int]] = {}  # Each shard and its attempt's id, by folder.
@@ -79,14 +85,14 @@ class _StageRun(Generic[T]):
         try:
             while backlog or self._running:
                 for worker, device in executor.idle_workers(self._stage.prefers_gpu).items():
-                    if backlog:
+                    if backlog and not (self._stage.in_order and self._running):
                         self._start(backlog.take(), worker, device)
                 # Successes are recorded first, so that none is lost when another task fails the run.
                 for ended in sorted(executor.wait(), key=lambda e: not isinstance(e.outcome, ShardResult)):
                     self._end(ended)
                 done = self._progress.done + executor.bytes_done
                 loop.observer.progress(replace(self._progress, state="running", done=done))
-            if backlog.unconfirmed_rejections and not (backlog.succeeded or self._had_cached):
+            if backlog.unconfirmed_rejections and not (backlog.succeeded or self._reused):
                 raise backlog.workers_keep_dying()
         except WorkersKeepDying:
             loop.ledger.forget(backlog.unconfirmed_rejections)  # Those records were not to blame after all.
@@ -104,9 +110,14 @@ class _StageRun(Generic[T]):
             self._backlog.reject_reasons.get(shard.id),
             self._loop.budget.resident,
             device,
+            self._before(shard) if self._stage.in_order else (),
         )
         self._running[attempt.folder] = shard, self._loop.ledger.begin_attempt(shard, worker)
         self._loop.executor.submit(worker, attempt)
+
+    def _before(self, shard: Shard) -> list[SpanResult[T]]:
+        done = (r for r in (*self._reused, *self._results) if r.span.start < shard.spans[0].start)
+        return sorted(done, key=lambda result: result.span.start)
 
     def _end(self, ended: AttemptResult) -> None:
         loop, stage, outcome = self._loop, self._stage, ended.outcome

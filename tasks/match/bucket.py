@@ -56,7 +56,7 @@ class Match:
     @property
     def size(self) -> int:
         """The band keys take at most this many bytes."""
-        removed = sum(decisions.result.value.removed for decisions in self.corpus.decisions)
+        removed = sum(len(decisions.all_removals) for decisions in self.corpus.decisions)
         return (len(self.corpus) - removed) * self.bands * ENTRY.itemsize
 
 

@@ -29,7 +29,7 @@ def find_duplicates(match: Match, reason: str, context: RunContext) -> Decisions
         batch_bytes=match.array_bytes // 4,
         needs=lambda spans: bucket_stage(match),
     )
-    return Decisions(match.name, reason, *context.run(stage))
+    return Decisions(match.name, reason, context.run(stage))
 
 
 def _settle(match: Match, job: Job, writer: DecisionWriter) -> None:

@@ -79,8 +79,9 @@ class Corpus:
 
     def source_keys(self) -> list[str]:
         """Names each source's records as the steps so far have left them, whatever sources come after it."""
+        hashes = [(d.step, d.reason, d.source_hashes(len(self.sources))) for d in self.decisions]
         return [
-            cache_key(key, [[d.step, d.reason, d.result.value.hashes.get(n)] for d in self.decisions])
+            cache_key(key, [[step, reason, int(by_source[n])] for step, reason, by_source in hashes])
             for n, key in enumerate(self._scan_keys)
         ]
 
@@ -102,6 +103,9 @@ class Corpus:
         work = functools.partial(self._decide, decide, adds)
         options.setdefault("needs", lambda spans: unpack_stage(self.sources))
         return Stage(name, [extent], work, Decided, keep_after_publish=True, **options)
+
+    def decision_writer(self, job: Job, adds: Collection[str] = ()) -> DecisionWriter:
+        return DecisionWriter(job, self.bounds, self._scan_keys, adds)
 
     def column(self, name: str) -> Column:
         """A file of the scan that has a row for each record, such as a `ScanColumn`."""
@@ -144,7 +148,7 @@ class Corpus:
     def with_edits(self, chunks: Iterable[Chunk], records: np.ndarray, rows: np.ndarray) -> Iterator[Chunk]:
         """Apply the edits of all steps to these records, as they were fetched from their source."""
         edited = (rows["notes_size"] > 0) & (rows["fate"] == Fate.KEPT)
-        later = [decisions for decisions in self.decisions if decisions.result.files["edits"].size]
+        later = [decisions for decisions in self.decisions if decisions.has_edits]
         if not (later or edited.any()):
             yield from chunks
             return
@@ -181,9 +185,9 @@ class Corpus:
         ]
 
     def _decide(self, decide: Decide, adds: Collection[str], job: Job) -> list[Decided]:
-        with DecisionWriter(job, self.bounds, self._scan_keys, adds) as writer:
+        with self.decision_writer(job, adds) as writer:
             decide(job, writer)
-        return [writer.summary()]
+            return [writer.finish()]
 
     def _blobs(self, file: str, records: np.ndarray, rows: np.ndarray) -> Iterator[pa.Array]:
         for part, place in groups(self._part_of(records)):

@@ -1,22 +1,25 @@
 """What a corpus step decided: its removals and edits, stored by record number."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from ...infra.shards import Job, SpanResult
-from ...infra.storage.arrays import Column, gather, groups
+from ...infra.storage.arrays import Column, gather
 from ..records.edits import dump_edits
 from ..records.record import Record
+from ..sort.pieces import Piece, PieceWriter
+from ..sort.runs import SortedRows
 
 NO_TWIN = -1
 REMOVAL = np.dtype([("record", "<i8"), ("twin", "<i8"), ("score", "<f4")])  # The score may be NaN.
 _EDIT = np.dtype([("record", "<i8"), ("start", "<i8"), ("stop", "<i8")])  # A place in the file `edits`.
+_HASH = np.dtype("<u8")
 
 
 def column(result: SpanResult[Any], name: str, dtype: np.dtype) -> Column:
@@ -25,9 +28,14 @@ def column(result: SpanResult[Any], name: str, dtype: np.dtype) -> Column:
 
 @dataclass(frozen=True)
 class Decided:
-    removed: int
-    # For each source, a hash of the decisions on it. `write` redoes only the sources whose hash has changed.
-    hashes: dict[int, str]
+    """One task's decisions."""
+
+    removals: list[Piece]
+    edited: list[Piece]
+    # From `first_source` on, a hash of the decisions on each source. `write` redoes the sources whose hash
+    # has changed. It is a sum over the decisions, so it does not depend on how tasks shared them.
+    first_source: int
+    hashes: bytes
     capped_buckets: int | None
 
 
@@ -35,30 +43,56 @@ class Decided:
 class Decisions:
     step: str
     reason: str  # What the audit says of each record that was removed.
-    result: SpanResult[Decided]
+    results: Sequence[SpanResult[Any]]  # Their values are `Decided`, and their records do not overlap.
+
+    @cached_property
+    def all_removals(self) -> SortedRows:
+        return SortedRows.of(REMOVAL, self.results, lambda decided: decided.removals)
+
+    @property
+    def has_edits(self) -> bool:
+        return any(result.value.edited for result in self.results)
+
+    @property
+    def capped_buckets(self) -> int | None:
+        counts = [r.value.capped_buckets for r in self.results if r.value.capped_buckets is not None]
+        return sum(counts) if counts else None
 
     def removals(self, start: int, stop: int) -> np.ndarray:
-        return column(self.result, "removals", REMOVAL).between("record", start, stop)
+        return self.all_removals.between(int(start), int(stop))
 
     def edits(self, records: np.ndarray) -> dict[int, bytes]:
         """The stored edits of these ascending records, by their position among them."""
-        index = column(self.result, "edited", _EDIT).between("record", records[0], records[-1] + 1)
-        index = index[np.isin(index["record"], records)]
-        stored = gather(self.result.uri("edits"), index["start"], index["stop"]).to_pylist()
-        return dict(zip(np.searchsorted(records, index["record"]).tolist(), stored, strict=True))
+        found: dict[int, bytes] = {}
+        for result in self.results:
+            edited = SortedRows.of(_EDIT, [result], lambda decided: decided.edited)
+            index = edited.between(int(records[0]), int(records[-1]) + 1)
+            index = index[np.isin(index["record"], records)]
+            stored = gather(result.uri("edits"), index["start"], index["stop"]).to_pylist()
+            found.update(zip(np.searchsorted(records, index["record"]).tolist(), stored, strict=True))
+        return found
+
+    def source_hashes(self, sources: int) -> np.ndarray:
+        """A hash of the decisions on each source, which is zero where there were none."""
+        hashes = np.zeros(sources, _HASH)
+        for result in self.results:
+            part = np.frombuffer(result.value.hashes, _HASH)
+            hashes[result.value.first_source :][: len(part)] += part
+        return hashes
 
 
 class DecisionWriter(contextlib.ExitStack):
-    """Takes a step's decisions: at most one for each record, and in input order."""
+    """Takes a step's decisions: at most one for each record, and in input order. Call `finish` last."""
 
     def __init__(
         self, job: Job, bounds: np.ndarray, source_keys: Sequence[str], adds: Collection[str]
     ) -> None:
         super().__init__()
-        self._sinks = {name: self.enter_context(job.create(name)) for name in ("removals", "edited", "edits")}
-        self._bounds, self._adds, self._last = bounds, adds, -1
-        self._source_ids = np.array([int(key[:15], 16) for key in source_keys], np.int64)
-        self._hashes: dict[int, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
+        self._job, self._bounds, self._adds, self._last = job, bounds, adds, -1
+        self._removals = PieceWriter(self.enter_context(job.create("removals")), "removals")
+        self._edited: PieceWriter | None = None  # Few steps edit, so their files are made when needed.
+        self._source_ids = np.fromiter((int(key[:15], 16) for key in source_keys), np.int64)
+        self._hashes = np.zeros(len(bounds), _HASH)
         self.capped_buckets: int | None = None
 
     def remove(self, record: Record, score: float = np.nan) -> None:
@@ -66,14 +100,12 @@ class DecisionWriter(contextlib.ExitStack):
 
     def remove_all(self, removals: np.ndarray) -> None:
         self._require_order(removals["record"])
-        self._sinks["removals"].write(removals.view(np.uint8))
+        self._removals.write(removals)
         source, row = self._place(removals["record"])
         # A twin is named by its source's key, so that the hash does not depend on any other source.
         twin_source, twin_row = self._place(removals["twin"].clip(min=0))
         twin_ids = np.where(removals["twin"] == NO_TWIN, 0, self._source_ids[twin_source])
-        hashed = np.column_stack([row, twin_ids, twin_row, removals["score"].view(np.int32)])
-        for n, part in groups(source):
-            self._hashes[n].update(hashed[part].tobytes())
+        np.add.at(self._hashes, source, _hash_rows(row, twin_ids, twin_row, removals["score"].view(np.int32)))
 
     def save(self, record: Record) -> None:
         """Store what the step has added to a record or rewritten in it."""
@@ -82,15 +114,19 @@ class DecisionWriter(contextlib.ExitStack):
         if edits := record.edits():
             edits.require_declared(self._adds)
             self._require_order(np.array([record.index]))
-            start, stored = self._sinks["edits"].size, dump_edits(edits)
-            stop = start + self._sinks["edits"].write(stored)
-            self._sinks["edited"].write(np.array([(record.index, start, stop)], _EDIT).view(np.uint8))
-            source, row = self._place(np.array(record.index))
-            self._hashes[int(source)].update(row.tobytes() + stored)
+            if not self._edited:
+                self._edited = PieceWriter(self.enter_context(self._job.create("edited")), "edited")
+                self._edits = self.enter_context(self._job.create("edits"))
+            start, stored = self._edits.size, dump_edits(edits)
+            self._edited.write(np.array([(record.index, start, start + self._edits.write(stored))], _EDIT))
+            source, row = self._place(np.array([record.index]))
+            self._hashes[source] += _HASH.type(xxhash.xxh3_64_intdigest(row.tobytes() + stored))
 
-    def summary(self) -> Decided:
-        hashes = {source: hashed.hexdigest() for source, hashed in self._hashes.items()}
-        return Decided(self._sinks["removals"].size // REMOVAL.itemsize, hashes, self.capped_buckets)
+    def finish(self) -> Decided:
+        decided = np.flatnonzero(self._hashes)
+        first, stop = (int(decided[0]), int(decided[-1]) + 1) if len(decided) else (0, 0)
+        edited, hashes = self._edited.finish() if self._edited else [], self._hashes[first:stop].tobytes()
+        return Decided(self._removals.finish(), edited, first, hashes, self.capped_buckets)
 
     def _require_order(self, records: np.ndarray) -> None:
         if (np.diff(records, prepend=self._last) <= 0).any():
@@ -100,3 +136,14 @@ class DecisionWriter(contextlib.ExitStack):
     def _place(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         source = np.searchsorted(self._bounds, records, "right") - 1
         return source, records - self._bounds[source]
+
+
+def _hash_rows(*columns: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row of these integer columns."""
+    hashes = np.zeros(len(columns[0]), _HASH)
+    for values in columns:
+        hashes += values.astype(_HASH) + _HASH.type(0x9E3779B97F4A7C15)
+        for multiplier in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:
+            hashes = (hashes ^ hashes >> _HASH.type(31)) * _HASH.type(multiplier)
+        hashes ^= hashes >> _HASH.type(31)
+    return hashes

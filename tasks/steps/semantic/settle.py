@@ -16,7 +16,7 @@ from ....infra.storage.arrays import Column, Rows
 from ...kernels.dedup.matching import SIMILAR, UNSEARCHED
 from ...match.bucket import LINK
 from ...match.settle import KeepFirst, in_input_order, store
-from ...scan.decisions import REMOVAL, Decisions, DecisionWriter, column
+from ...scan.decisions import Decisions, DecisionWriter
 from ...step import RunContext
 from .cluster import find_clusters
 from .compare import Comparer, compare_stage
@@ -35,7 +35,7 @@ def find_similar(search: Search, context: RunContext) -> Decisions:
 
     def cached(sources: int) -> Decisions | None:
         found = context.cached(corpus.decision_stage(_STAGE, search.key(sources), lambda job, writer: None))
-        return Decisions(_STEP, _REASON, *found) if found else None
+        return Decisions(_STEP, _REASON, found) if found else None
 
     if whole := cached(len(corpus.sources)):
         return whole
@@ -55,15 +55,13 @@ def find_similar(search: Search, context: RunContext) -> Decisions:
         batch_bytes=search.batch_bytes,
         needs=lambda spans: compare_stage(search, listed),
     )
-    return Decisions(_STEP, _REASON, *context.run(stage))
+    return Decisions(_STEP, _REASON, context.run(stage))
 
 
 def _settle(search: Search, listed: SpanResult[int], job: Job, writer: DecisionWriter) -> None:
     def duplicates() -> Iterator[np.ndarray]:
         if search.settled:
-            settled = column(search.settled.result, "removals", REMOVAL)
-            at_once = max(1, job.batch_bytes // 4 // REMOVAL.itemsize)
-            yield from (settled.read(first, first + at_once) for first in range(0, len(settled), at_once))
+            yield from search.settled.all_removals.batches(0, search.first_new, job.batch_bytes // 4)
         settler = _ClusterSettler(Comparer(search, listed, job), len(search.corpus), job)
         runs = [Column(LINK, [Rows(part.uri("links"), *run)]) for part in job.inputs for run in part.value]
         yield from map(settler.settle, in_input_order(runs, job.batch_bytes // 2))

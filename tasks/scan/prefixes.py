@@ -1,0 +1,24 @@
+"""Keys for the first records of a corpus, by which a night finds what earlier runs made of them."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from .corpus import Corpus
+
+
+def prefix_keys(corpus: Corpus, counts: Iterable[int]) -> dict[int, str]:
+    """For each count, a key that names that many first records as the steps so far have left them.
+
+    It stays the same when sources are added. A count at which no source ends gets no key.
+    """
+    source_keys, digest, hashed, keys = iter(corpus.source_keys()), hashlib.sha256(), 0, {}
+    for count in sorted(set(counts)):
+        sources = int(np.searchsorted(corpus.bounds, count))
+        if sources < len(corpus.bounds) and corpus.bounds[sources] == count:
+            for key in itertools.islice(source_keys, sources - hashed):
+                digest.update(key.encode())
+            hashed, keys[count] = sources, digest.hexdigest()[:32]
+    return keys
