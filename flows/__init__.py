@@ -15,4 +15,4 @@ def curate(recipe: Recipe) -> Manifest:
     """
     from .launch import launch  # It is slow to import, which `shardwise --help` should not pay for.
 
-    return launch(recipe, Observer())
+    return launch(recipe, Observer()).with_lists()

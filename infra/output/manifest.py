@@ -1,16 +1,30 @@
 """`manifest.json`: which files make up an output, and how they were made. Unlisted files do not count."""
 
+import itertools
 import json
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, WrapSerializer, WrapValidator
 
 from .. import storage
 from ..errors import InputError
+from ..packed import Packed
+from ..storage.json_stream import read_object
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"
 FOLDERS = ("data", "removed", "rejected", "index", "tokens")
+
+_ENTRIES_AT_ONCE = 1000
+
+Entry = TypeVar("Entry")
+# A list with an entry for each input file. Inside Shardwise it is `Packed`, whose entries are checked already.
+_Entries = Annotated[
+    Sequence[Entry],
+    WrapValidator(lambda entries, check: entries if isinstance(entries, Packed) else check(entries)),
+    WrapSerializer(lambda entries, dump: dump(list(entries))),
+]
 
 
 class Counts(BaseModel):
@@ -89,8 +103,8 @@ class Manifest(BaseModel):
     counts: Counts
     steps: list[StepEntry]
     run: RunEntry
-    sources: list[SourceEntry]
-    skipped: list[SkippedEntry]
+    sources: _Entries[SourceEntry]
+    skipped: _Entries[SkippedEntry]
     data: list[FileEntry]
     removed: list[FileEntry]
     rejected: list[FileEntry]
@@ -105,9 +119,37 @@ class Manifest(BaseModel):
     def files(self) -> list[FileEntry]:
         return [entry for folder in FOLDERS for entry in getattr(self, folder)]
 
+    def with_lists(self) -> "Manifest":
+        """A copy whose entries are in plain lists, which takes over a kilobyte for each source."""
+        return self.model_copy(update={name: list(getattr(self, name)) for name in _LONG_LISTS})
+
+    def blocks(self) -> Iterator[bytes]:
+        """The file's content. It is escaped to ASCII, since a file name need not be valid Unicode."""
+        short = self.model_dump(exclude=set(_LONG_LISTS))
+        for n, name in enumerate(type(self).model_fields):
+            yield f'{"," if n else "{"}\n "{name}": '.encode()
+            if name in short:
+                yield json.dumps(short[name], indent=1).replace("\n", "\n ").encode()
+            else:
+                yield from _one_on_each_line(getattr(self, name))
+        yield b"\n}\n"
+
     def to_bytes(self) -> bytes:
-        # Escaped to ASCII, since a file name need not be valid Unicode.
-        return json.dumps(self.model_dump(), indent=1).encode() + b"\n"
+        return b"".join(self.blocks())
+
+
+_LONG_LISTS = {
+    "sources": lambda entries: Packed(map(SourceEntry.model_validate, entries)),
+    "skipped": lambda entries: Packed(map(SkippedEntry.model_validate, entries)),
+}
+
+
+def _one_on_each_line(entries: Sequence[BaseModel]) -> Iterator[bytes]:
+    lines = (f"{',' if n else ''}\n  {json.dumps(entry.model_dump())}" for n, entry in enumerate(entries))
+    yield b"["
+    while block := "".join(itertools.islice(lines, _ENTRIES_AT_ONCE)):
+        yield block.encode()
+    yield b"\n ]" if entries else b"]"
 
 
 def read_manifest(uri: str) -> Manifest | None:
@@ -115,17 +157,25 @@ def read_manifest(uri: str) -> Manifest | None:
     if storage.info(uri) is None:
         return None
     try:
-        content = json.loads(storage.read_bytes(uri))
-        if not isinstance(content, dict) or content.get("tool") != "shardwise":
-            raise InputError(f"{uri} was not written by Shardwise. Choose another output folder.")
-        if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
-            raise InputError(f"{uri} has format version {version}. Upgrade Shardwise to open it.")
+        try:
+            content = read_object(storage.read_blocks(uri), _LONG_LISTS)
+        except ValidationError:  # Its entries may be those of another tool, or of a later format.
+            _require_ours(uri, read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, bool)))
+            raise
+        _require_ours(uri, content)
         return Manifest.model_validate(content)
     except ValueError as error:
         cause = "a field is missing or wrong" if isinstance(error, ValidationError) else str(error)
         raise InputError(
             f"{uri} is damaged ({cause}). Restore it, or delete it and run again to rebuild it."
         ) from None
+
+
+def _require_ours(uri: str, content: object) -> None:
+    if not isinstance(content, dict) or content.get("tool") != "shardwise":
+        raise InputError(f"{uri} was not written by Shardwise. Choose another output folder.")
+    if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{uri} has format version {version}. Upgrade Shardwise to open it.")
 
 
 def published_manifest(output: str) -> Manifest:

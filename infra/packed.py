@@ -1,0 +1,94 @@
+"""A read-only list that takes a few dozen bytes an item, for whatever there is one of for each source."""
+
+import itertools
+import pickle
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar, overload
+
+T = TypeVar("T")
+
+BLOCK = 256  # Items are compressed this many together, and reaching one of them unpacks them all.
+_MOST_PASSES = 16
+
+
+def _pack(items: object) -> bytes:
+    return zlib.compress(pickle.dumps(items, pickle.HIGHEST_PROTOCOL), 1)
+
+
+def _unpack(block: bytes) -> Any:
+    return pickle.loads(zlib.decompress(block))
+
+
+class LazyList(Sequence[T]):
+    """A sequence that makes each item when it is asked for. Its slices are lists, and it can equal one."""
+
+    def _item(self, index: int) -> T:
+        raise NotImplementedError
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
+        chosen = range(len(self))[index]
+        return self._item(chosen) if isinstance(chosen, int) else list(map(self._item, chosen))
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._item, range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, list | LazyList):
+            return NotImplemented
+        return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self[:3]!r}, {len(self):,} in all)"
+
+
+class Packed(LazyList[T]):
+    """Keeps its items as compressed blocks of pickles, so what they have in common is stored about once.
+
+    The items that come out are copies. Visit them in ascending order, as only one block is kept unpacked.
+    """
+
+    def __init__(self, items: Iterable[T] = ()) -> None:
+        self._per_block = BLOCK
+        self._blocks: list[bytes] = []
+        self._rest: list[T] = []  # The last items, which do not fill a block.
+        self._unpacked: tuple[int, list[T]] = (-1, [])
+        for item in items:
+            self.append(item)
+
+    def append(self, item: T) -> None:
+        self._rest.append(item)
+        if len(self._rest) == self._per_block:
+            self._blocks.append(_pack(self._rest))
+            self._rest = []
+
+    def take(self, indices: Sequence[int]) -> Iterator[T]:
+        """The items at these places, which may be in any order. A sixteenth of them is held at a time."""
+        at_once = max(self._per_block, len(indices) // _MOST_PASSES + 1)
+        for start in range(0, len(indices), at_once):
+            wanted = list(map(int, indices[start : start + at_once]))
+            found = {index: self._item(index) for index in sorted(wanted)}
+            yield from map(found.__getitem__, wanted)
+
+    def __len__(self) -> int:
+        return len(self._blocks) * self._per_block + len(self._rest)
+
+    def __iter__(self) -> Iterator[T]:
+        return itertools.chain(itertools.chain.from_iterable(map(_unpack, self._blocks)), self._rest)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_unpacked": (-1, [])}
+
+    def _item(self, index: int) -> T:
+        block, place = divmod(index, self._per_block)
+        if block == len(self._blocks):
+            return self._rest[place]
+        if (unpacked := self._unpacked)[0] != block:
+            unpacked = self._unpacked = block, _unpack(self._blocks[block])
+        return unpacked[1][place]
