@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ...tasks.report.statistics import LENGTH_BINS, SCORE_BINS
+from ...tasks.report.totals import LENGTH_BINS, SCORE_BINS
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 56, 8, 420, 130  # the plot area, inside the template's viewBox
 _LABEL_WIDTH = 52

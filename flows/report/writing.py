@@ -1,30 +1,28 @@
 """Writing report.html: one page with no script and nothing to fetch, whose size is bounded."""
 
 import itertools
-import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 import yaml
 
-from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.output.folder import REPORT
 from ...infra.output.manifest import Manifest
 from ...infra.shards import Job
 from ...infra.sizes import format_size
 from ...tasks.read.sources import unpack_stage
-from ...tasks.report.statistics import FILE, ReportTask, Statistics
+from ...tasks.report.statistics import FILE, ReportTask, Statistics, load
 from ...tasks.scan.corpus import Corpus
 from ..engine.loop import ShardLoop
 from ..printable import printable
 from ..run import Run
 from . import charts
+from .sources import SourceSummary
 
 _FEW_RECORDS = 1 << 16
-_MAX_SOURCE_WARNINGS = 5
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__, "."),
     autoescape=True,
@@ -43,21 +41,24 @@ def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> S
         return ReportTask(corpus, [], []).gather(Job([], 0, ""))
     work = ReportTask(corpus, run.recipe.steps.chosen(), loop.cached(unpack_stage(corpus.sources)))
     try:
-        (result,) = loop.run(work.stage())
-        # The cache does not verify this file on a run with no new input, so it is verified here.
-        if storage.checksum(result.uri(FILE)) != result.files[FILE].checksum:
+        (result,) = loop.run(work.stage(loop))
+        if not (statistics := load(result, FILE, Statistics)):
             raise ShardwiseError(f"{result.uri(FILE)} is damaged. Delete it and run again.")
     except ShardwiseError as error:
         run.observer.warn(f"{REPORT} has no examples or histograms: {error}")
         return None
-    return Statistics.from_json(storage.read_bytes(result.uri(FILE)))
+    return statistics
 
 
 def write_report(
-    run: Run, manifest: Manifest, fates: Mapping[str, Counter[str]], stats: Statistics | None
+    run: Run,
+    manifest: Manifest,
+    sources: SourceSummary | Mapping[str, Counter[str]],
+    stats: Statistics | None,
 ) -> None:
-    """`fates` counts each source's records as kept, as rejected, or under the step that removed them."""
-    warnings = list(_heavy_losses(fates))
+    if isinstance(sources, Mapping):
+        sources = SourceSummary((entry, sources[entry.uri]) for entry in manifest.sources)
+    warnings = list(sources.warnings())
     for step, entry in zip(run.plan.steps, manifest.steps, strict=True):
         warnings += step.warnings(entry.tally)
     for warning in warnings:
@@ -67,17 +68,15 @@ def write_report(
     if not history.stages and run.output.is_reported(manifest):
         run.output.stage_report(None)
         return
-    folder = "/".join(os.path.commonprefix([s.uri.split("/")[:-1] for s in manifest.sources]))  # noqa: RUF071
     page = _TEMPLATES.get_template("report.html.jinja").render(
         manifest=manifest,
         funnel=funnel(manifest),
-        fates=fates,
+        sources=sources,
         warnings=warnings,
         stats=stats,
         history=history,
-        worst=sorted(manifest.sources, key=lambda s: s.counts.kept / s.counts.read if s.counts.read else 1),
         steps_yaml=yaml.safe_dump(manifest.recipe["steps"], default_flow_style=None, sort_keys=False),
-        relative=lambda text, most=500: text.removeprefix(folder and f"{folder}/")[:most],
+        relative=sources.relative,
     )
     # Applying this to the whole page means that no value in the template can be missed.
     run.output.stage_report(printable(page.replace("\r\n", "\n")))
@@ -90,16 +89,3 @@ def funnel(manifest: Manifest) -> list[dict[str, Any]]:
         {"step": step, "removed": removed[step], "left": manifest.counts.read - so_far}
         for step, so_far in zip(removed, itertools.accumulate(removed.values()), strict=True)
     ]
-
-
-def _heavy_losses(fates: Mapping[str, Counter[str]]) -> Iterator[str]:
-    """Warn of sources that lost over half their records, except one-record ones, which lose all or none."""
-    heavy = [(uri, counts) for uri, counts in fates.items() if counts.total() > max(1, 2 * counts["kept"])]
-    heavy.sort(key=lambda source: source[1]["kept"] - source[1].total())
-    for uri, counts in heavy[:_MAX_SOURCE_WARNINGS]:
-        losses = counts - Counter(kept=counts["kept"])
-        lost, read, (cause, most) = losses.total(), counts.total(), losses.most_common(1)[0]
-        fate = cause if cause == "rejected" else f"removed by {cause}"
-        yield f"{uri} lost {lost:,} of its {read:,} records ({lost / read:.0%}); {most:,} were {fate}"
-    if len(heavy) > _MAX_SOURCE_WARNINGS:
-        yield f"{len(heavy) - _MAX_SOURCE_WARNINGS:,} more sources lost most of their records"

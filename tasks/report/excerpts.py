@@ -22,7 +22,6 @@ from ..scan.results import Fate
 from ..step import REWRITTEN, Step, redacted
 
 _MAX_RECORD_BYTES = 4 * MB
-_MAX_STREAMED_BYTES = 64 * MB  # in total, from compressed sources that this run had no need to unpack
 _MAX_TEXT_CHARS = 100_000
 _EXCERPT_CHARS = 400
 _COMPARED_WORDS = 1000
@@ -63,13 +62,14 @@ def text_to_show(record: dict[str, Any], fields: TextFields | Sequence[str], ste
 class ExcerptReader:
     def __init__(self, corpus: Corpus, job: Job, steps: Sequence[Step]) -> None:
         self._corpus, self._job, self._steps = corpus, job, steps
-        self._stream_budget = _MAX_STREAMED_BYTES
-        keys = {copy.span.extent.key for copy in job.inputs}
-        self.seekable = np.array([s.format.direct or s.key in keys for s in corpus.sources], bool)
+        self._copied = {copy.span.extent.key for copy in job.inputs}
 
-    def read(self, records: np.ndarray) -> dict[int, Excerpt]:
-        """Return an excerpt for each of these records, keyed by its index in the corpus."""
-        if not len(records := np.unique(records)):
+    def is_seekable(self, source: Source) -> bool:
+        return source.format.direct or source.key in self._copied
+
+    def read(self, records: np.ndarray, with_text: np.ndarray) -> dict[int, Excerpt]:
+        """Return an excerpt for each of these ascending records, keyed by its index in the corpus."""
+        if not len(records):
             return {}
         corpus, rows = self._corpus, self._corpus.rows.take(records)
         excerpts = [
@@ -83,25 +83,25 @@ class ExcerptReader:
             excerpt.detail = note["reason"].removeprefix(excerpt.reason)[:500]
             excerpt.score, excerpt.text = note.get("score"), note.get("excerpt")
         small = np.maximum(rows["stop"] - rows["start"], rows["characters"]) <= _MAX_RECORD_BYTES
-        shown = small & (rows["fate"] != Fate.REJECTED)
+        shown = with_text & small & (rows["fate"] != Fate.REJECTED)
         if any(REWRITTEN in counts.tally for counts in corpus.step_counts.values()):
             # Edits are applied only to records that the scan kept, and not to a source that is streamed.
-            shown &= (rows["fate"] == Fate.KEPT) & self.seekable[corpus.source_of(records)]
+            shown &= (rows["fate"] == Fate.KEPT) & np.array(
+                [self.is_seekable(corpus.sources[n]) for n in corpus.source_of(records).tolist()]
+            )
         wanted = np.flatnonzero(shown)
         for n, part in groups(corpus.source_of(records[wanted])):
             source, places = corpus.sources[n], wanted[part]
             fetched = (record.fields for batch in corpus.read(self._job, records[places]) for record in batch)
             for excerpt in (excerpts[place] for place in places):
-                if record := next(fetched) if self.seekable[n] else self._stream(source, excerpt.record):
+                if (
+                    record := next(fetched)
+                    if self.is_seekable(source)
+                    else record_at(source.file, source.options, excerpt.record, source.wanted_fields)
+                ):
                     excerpt.text = text_to_show(record, source.fields or (), self._steps)[:_MAX_TEXT_CHARS]
                 self._job.progress(0)
         return dict(zip(records.tolist(), excerpts, strict=True))
-
-    def _stream(self, source: Source, number: int) -> dict[str, Any] | None:
-        if source.size > self._stream_budget:
-            return None
-        self._stream_budget -= source.size
-        return record_at(source.file, source.options, number, source.wanted_fields)
 
 
 def differences(first: str | None, second: str | None) -> list[tuple[str, str]]:

@@ -1,187 +1,206 @@
-"""The `report` stage: one pass over the records' metadata, for the numbers and examples in report.html.
+"""The `report` stage, which gathers the numbers and examples in report.html.
 
-It holds a fixed number of rows at a time, and its result has a fixed size. Only the records shown are read.
+It takes over the totals and the quotations of the last run, if that run's records are still the first ones,
+and passes over the metadata of the other records only. It holds a fixed number of rows at a time, its files
+have a bounded size, and only the records that are newly shown are read.
 """
 
+import hashlib
 import json
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from ...infra import storage
 from ...infra.shards import Extent, Job, SpanResult, Stage, cache_key
 from ..scan.corpus import Corpus
-from ..scan.decisions import NO_TWIN
-from ..scan.results import RECORD, Fate
-from ..step import Step
+from ..scan.prefixes import prefix_keys
+from ..scan.results import RECORD
+from ..step import RunContext, Step
+from .allowance import Allowance
 from .excerpts import Excerpt, ExcerptReader, differences
+from .totals import Candidate, Cause, Totals
 
-LENGTH_BINS = 64  # two for each doubling
-SCORE_BINS = 100
 FILE = "statistics.json"
 
-_ROWS_AT_ONCE = 1 << 18
-_EXAMPLES = 3
+_STAGE = "report"
+_VERSION = 2  # Raise this when the stage's files change their form or meaning.
+_CARRIED_FILE = "carried.json"
 _CAUSES = 40
 _PAIRS = 5
 _MOST_COPIED = 8
-_CANDIDATES = 1 << 14
 
-# A record that may become an example. Those with the lowest ranks are shown.
-_RANKED = np.dtype([("rank", "<f8"), ("record", "<i8"), ("twin", "<i8"), ("score", "<f8")])
+Stored = TypeVar("Stored")
 
 
 class Pair(msgspec.Struct):
     score: float
     twin: Excerpt
     removed: Excerpt
-    runs: list[tuple[str, str]]  # see `differences`
+    runs: list[tuple[str, str]]  # See `differences`.
 
 
 class Statistics(msgspec.Struct):
-    lengths: dict[str, list[int]]  # histograms of the "kept" and the "removed" records
-    scores: dict[str, list[int]]  # a histogram for each step that removes near duplicates
-    weakest: dict[str, list[Pair]]  # the least similar pairs of each of those steps
-    causes: list[tuple[int, list[Excerpt]]]  # a count and examples for each of the commonest reasons
-    other_causes: int  # the number of records lost for rarer reasons
-    most_copied: list[tuple[int, Excerpt]]
-    all_seekable: bool
+    lengths: dict[str, list[int]]  # Histograms of the "kept" and the "removed" records.
+    scores: dict[str, list[int]]  # A histogram for each step that removes near duplicates.
+    weakest: dict[str, list[Pair]]  # The least similar pairs of each of those steps.
+    passed_over: dict[str, float]  # For a step whose weakest pairs cost too much to read, its lowest score.
+    causes: list[tuple[int, list[Excerpt]]]  # A count and examples for each of the commonest reasons.
+    other_causes: int  # The number of records lost for rarer reasons.
+    most_copied: list[tuple[int, bool, Excerpt]]  # With False, the count is only a lower bound.
 
-    @classmethod
-    def from_json(cls, data: bytes) -> "Statistics":
-        return msgspec.convert(json.loads(data), cls)  # msgspec's own JSON refuses lone surrogates
+
+class _Carried(msgspec.Struct):
+    """What one run leaves for the next. The quotations are by the index of their record."""
+
+    totals: Totals = msgspec.field(default_factory=Totals)
+    excerpts: dict[int, Excerpt] = {}
+    pairs: dict[int, Pair] = {}
+
+
+def load(result: SpanResult[Any], name: str, kind: type[Stored]) -> Stored | None:
+    """One of the stage's files, or None if it is damaged. The cache does not verify files on every run."""
+    content = storage.read_bytes(result.uri(name))
+    if f"sha256:{hashlib.sha256(content).hexdigest()}" != result.files[name].checksum:
+        return None
+    return msgspec.convert(json.loads(content), kind, str_keys=True)
+
+
+def _store(job: Job, name: str, value: object) -> None:
+    with job.create(name) as sink:  # msgspec's own JSON refuses lone surrogates.
+        sink.write(json.dumps(msgspec.to_builtins(value)).encode())
 
 
 @dataclass(frozen=True)
 class ReportTask:
     corpus: Corpus
     steps: Sequence[Step]
-    unpacked: Sequence[SpanResult[None]]  # The copies of compressed sources that this run made.
+    unpacked: Sequence[SpanResult[Any]]  # The seekable copies of compressed sources that this run made.
+    earlier: SpanResult[int] | None = None  # The stage's result for the first records.
 
-    def stage(self) -> Stage[None]:
-        extent = Extent(
-            cache_key(FILE, self.corpus.key()), "all records", 1, len(self.corpus) * RECORD.itemsize
-        )
-        return Stage("report", [extent], self, keep_after_publish=True)
+    def stage(self, context: RunContext) -> Stage[int]:
+        """Its value is the number of records that it covers."""
+        records = len(self.corpus)
+        keys = prefix_keys(self.corpus, [records, *context.stored(_STAGE, int)])
 
-    def __call__(self, job: Job) -> list[None]:
-        with job.create(FILE) as sink:
-            sink.write(json.dumps(msgspec.to_builtins(self.gather(job))).encode())
-        return [None]
+        def covering(count: int, task: ReportTask) -> Stage[int]:
+            size = (count - (task.earlier.value if task.earlier else 0)) * RECORD.itemsize
+            extent = Extent(cache_key(_STAGE, _VERSION, keys[count]), "all records", 1, size)
+            return Stage(_STAGE, [extent], task, int, keep_after_publish=count == records)
 
-    def gather(self, job: Job) -> Statistics:
+        for count in sorted(keys.keys() - {records}, reverse=True):
+            for earlier in context.cached(covering(count, self)):
+                return covering(records, replace(self, earlier=earlier))
+        return covering(records, self)
+
+    def __call__(self, job: Job) -> list[int]:
+        carried = (self.earlier and load(self.earlier, _CARRIED_FILE, _Carried)) or _Carried()
+        _store(job, FILE, self.gather(job, carried))
+        _store(job, _CARRIED_FILE, carried)
+        return [len(self.corpus)]
+
+    def gather(self, job: Job, carried: _Carried | None = None) -> Statistics:
+        """This brings `carried` up to date."""
+        carried = carried or _Carried()
         reader = ExcerptReader(self.corpus, replace(job, inputs=self.unpacked), self.steps)
-        totals = _Accumulator(self.corpus, self.steps, reader.seekable)
-        for start in range(0, len(self.corpus), _ROWS_AT_ONCE):
-            totals.add(start, rows := self.corpus.rows.read(start, start + _ROWS_AT_ONCE))
-            job.progress(rows.nbytes)
-        causes, copied = dict(totals.counts.most_common(_CAUSES)), totals.most_copied()
-        wanted = [row["record"] for cause in causes for row in totals.examples[cause]]
-        wanted += [
-            row[side] for rows in totals.weakest.values() for row in rows for side in ("record", "twin")
+        allowance = Allowance(self.corpus, carried.totals.records, reader.is_seekable)
+        by_similarity = {step.name for step in self.steps if step.finds_duplicates == "similar"}
+        carried.totals.catch_up(self.corpus, job, by_similarity, allowance.cost_class)
+        return _Selection(self.corpus, carried, allowance).quote(reader)
+
+
+class _Selection:
+    """Chooses what the page shows, and which of those records must and may be read."""
+
+    def __init__(self, corpus: Corpus, carried: _Carried, allowance: Allowance) -> None:
+        self._carried, self._allowance, self._totals = carried, allowance, carried.totals
+        self._reasons = {decisions.step: decisions.reason for decisions in corpus.decisions}
+        self._needed: dict[int, bool] = {}  # The records to look up, and whether to read their text.
+        self._pairs = {step: self._choose_pairs(self._totals.weakest[step]) for step in self._similar_steps()}
+        self._copied = self._totals.copies.commonest(_MOST_COPIED)
+        # A corpus step is its own reason. The scan's reasons are in the notes of the examples.
+        causes: list[tuple[str | None, Cause]] = [
+            (None, cause) for cause in self._totals.scan_causes.values()
         ]
-        excerpts = reader.read(np.array([*wanted, *copied], np.int64))
-        reasons = {decisions.step: decisions.reason for decisions in self.corpus.decisions}
+        causes += [
+            (step, self._totals.step_causes[step])
+            for step in self._reasons
+            if step in self._totals.step_causes
+        ]
+        self._causes = sorted(causes, key=lambda cause: -cause[1].count)[:_CAUSES]
+        examples = (example.record for _, cause in self._causes for example in cause.examples)
+        self._singles = [*(twin for twin, _, _ in self._copied), *examples]
+        for record in self._singles:
+            if record not in carried.excerpts:
+                self._needed[record] = allowance.grant([record])
 
-        def example(cause: int | str, row: np.void) -> Excerpt:
-            excerpt = excerpts[row["record"]].shortened()
-            if isinstance(cause, str):
-                excerpt.step, excerpt.reason = cause, reasons[cause]
-                excerpt.score = None if np.isnan(row["score"]) else float(row["score"])
-            return excerpt
-
-        def pair(row: np.void) -> Pair:
-            twin, removed = excerpts[row["twin"]], excerpts[row["record"]]
-            runs = differences(twin.text, removed.text)
-            return Pair(float(row["score"]), twin.shortened(), removed.shortened(), runs)
-
+    def quote(self, reader: ExcerptReader) -> Statistics:
+        """Read the records. Of the carried quotations, only those that are shown stay."""
+        carried, totals = self._carried, self._totals
+        records = np.array(sorted(self._needed), np.int64)
+        found = reader.read(records, np.array([self._needed[record] for record in records.tolist()], bool))
+        excerpts = {
+            record: carried.excerpts.get(record) or found[record].shortened() for record in self._singles
+        }
+        pairs = {
+            pair.record: carried.pairs.get(pair.record) or _pair(pair, found)
+            for chosen in self._pairs.values()
+            for pair in chosen
+        }
+        # What was not read is not carried, since a later run may be able to read it.
+        carried.excerpts = {
+            record: excerpt for record, excerpt in excerpts.items() if excerpt.text is not None
+        }
+        carried.pairs = {record: pair for record, pair in pairs.items() if pair.runs}
         return Statistics(
-            lengths={name: counts.tolist() for name, counts in totals.lengths.items()},
-            scores={name: counts.tolist() for name, counts in totals.scores.items()},
-            weakest={name: list(map(pair, rows)) for name, rows in totals.weakest.items()},
+            lengths=totals.lengths,
+            scores={step: totals.scores[step] for step in self._pairs},
+            weakest={step: [pairs[pair.record] for pair in chosen] for step, chosen in self._pairs.items()},
+            passed_over={
+                step: totals.weakest[step][0].score
+                for step, chosen in self._pairs.items()
+                if chosen != totals.weakest[step][:_PAIRS]
+            },
             causes=[
-                (n, [example(cause, row) for row in totals.examples[cause]]) for cause, n in causes.items()
+                (cause.count, [self._example(step, one, excerpts[one.record]) for one in cause.examples])
+                for step, cause in self._causes
             ],
-            other_causes=totals.counts.total() - sum(causes.values()),
-            most_copied=[(count, excerpts[twin].shortened()) for twin, count in copied.items()],
-            all_seekable=bool(reader.seekable.all()),
+            other_causes=totals.lost - sum(cause.count for _, cause in self._causes),
+            most_copied=[(copies, exact, excerpts[twin]) for twin, copies, exact in self._copied],
         )
 
+    def _similar_steps(self) -> list[str]:
+        """In the order of the steps, whichever of them removed a record first."""
+        return [step for step in self._reasons if step in self._totals.weakest]
 
-class _Accumulator:
-    """Adds up counts and histograms a batch of rows at a time, and keeps the best examples so far."""
+    def _choose_pairs(self, weakest: Sequence[Candidate]) -> list[Candidate]:
+        """The weakest that can be quoted. If those are too few, others are named without their texts."""
+        chosen: list[Candidate] = []
+        for pair in weakest:
+            if len(chosen) == _PAIRS:
+                break
+            if pair.record in self._carried.pairs:
+                chosen.append(pair)
+            elif self._allowance.grant([pair.record, pair.twin]):
+                chosen.append(pair)
+                self._needed |= {pair.record: True, pair.twin: True}
+        for pair in [pair for pair in weakest if pair not in chosen][: _PAIRS - len(chosen)]:
+            chosen.append(pair)
+            for record in (pair.record, pair.twin):
+                self._needed[record] = self._allowance.grant([record])
+        return sorted(chosen)
 
-    def __init__(self, corpus: Corpus, steps: Sequence[Step], seekable: np.ndarray) -> None:
-        self._corpus, self._seekable = corpus, seekable
-        self._by_similarity = {step.name for step in steps if step.finds_duplicates == "similar"}
-        self.lengths = {name: np.zeros(LENGTH_BINS, np.int64) for name in ("kept", "removed")}
-        self.scores: dict[str, np.ndarray] = {}
-        # A cause is a corpus step's name, or the hash that the scan gave a reason.
-        self.counts: Counter[int | str] = Counter()
-        self.examples: dict[int | str, np.ndarray] = {}
-        self.weakest: dict[str, np.ndarray] = {}
-        self._twins: np.ndarray = np.empty(0, np.int64)
-        self._copies: np.ndarray = np.empty(0)
-
-    def add(self, start: int, rows: np.ndarray) -> None:
-        lost = rows["fate"] != Fate.KEPT
-        causes, records = rows["cause"][lost], start + np.flatnonzero(lost)
-        for cause in np.unique(causes).tolist():
-            if cause in self.counts or len(self.counts) < 25 * _CAUSES:
-                self._count_cause(cause, self._rank(records[causes == cause]))
-        for decisions in self._corpus.decisions:
-            if not len(found := decisions.removals(start, start + len(rows))):
-                continue
-            name, ranked = decisions.step, self._rank(found["record"])
-            lost[found["record"] - start] = True
-            ranked["twin"], ranked["score"] = found["twin"], found["score"]
-            self._count_cause(name, ranked)
-            self._count_twins(found["twin"][found["twin"] != NO_TWIN])
-            if name in self._by_similarity:
-                bins = np.clip((ranked["score"] * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
-                self.scores[name] = self.scores.get(name, 0) + np.bincount(bins, minlength=SCORE_BINS)
-                # Rank by score, breaking ties at random so that the pairs do not all come from one source.
-                ranked["rank"] = ranked["rank"] // 2 * 2 + ranked["score"] + ranked["rank"] % 1 * 1e-9
-                self.weakest[name] = _lowest_ranks(self.weakest.get(name), ranked, _PAIRS)
-        bins = (2 * np.log2(np.maximum(rows["characters"], 1))).astype(np.int64).clip(0, LENGTH_BINS - 1)
-        for name, chosen in ("kept", ~lost), ("removed", lost & (rows["fate"] != Fate.REJECTED)):
-            self.lengths[name] += np.bincount(bins[chosen], minlength=LENGTH_BINS)
-
-    def most_copied(self) -> dict[int, int]:
-        """The first pass found only which twins may be the commonest. This one counts those exactly."""
-        twins, counts = self._twins, np.zeros(len(self._twins), np.int64)
-        for start in range(0, len(self._corpus) if len(twins) else 0, _ROWS_AT_ONCE):
-            for decisions in self._corpus.decisions:
-                found = decisions.removals(start, start + _ROWS_AT_ONCE)["twin"]
-                places = np.minimum(np.searchsorted(twins, found), len(twins) - 1)
-                counts += np.bincount(places[twins[places] == found], minlength=len(twins))
-        return {int(twins[n]): int(counts[n]) for n in np.argsort(-counts, kind="stable")[:_MOST_COPIED]}
-
-    def _rank(self, records: np.ndarray) -> np.ndarray:
-        """Give each record a pseudorandom rank below 1, plus 2 if its source is slow to read."""
-        ranked = np.zeros(len(records), _RANKED)
-        ranked["record"], ranked["rank"] = records, (records + 1) * 0.6180339887498949 % 1
-        ranked["rank"] += np.where(self._seekable[self._corpus.source_of(records)], 0, 2)
-        return ranked
-
-    def _count_cause(self, cause: int | str, ranked: np.ndarray) -> None:
-        self.counts[cause] += len(ranked)
-        self.examples[cause] = _lowest_ranks(self.examples.get(cause), ranked, _EXAMPLES)
-
-    def _count_twins(self, twins: np.ndarray) -> None:
-        """Update a Misra-Gries summary, which keeps every twin with over 1 in _CANDIDATES of all copies."""
-        self._twins, which = np.unique(np.append(self._twins, twins), return_inverse=True)
-        self._copies = np.bincount(which, np.append(self._copies, np.ones(len(twins))))
-        if len(self._twins) > _CANDIDATES:
-            order = np.argsort(-self._copies, kind="stable")
-            top = np.sort(order[:_CANDIDATES])
-            self._twins, self._copies = self._twins[top], self._copies[top] - self._copies[order[_CANDIDATES]]
+    def _example(self, step: str | None, candidate: Candidate, excerpt: Excerpt) -> Excerpt:
+        if step is None:
+            return excerpt
+        score = None if math.isnan(candidate.score) else candidate.score
+        return msgspec.structs.replace(excerpt, step=step, reason=self._reasons[step], score=score)
 
 
-def _lowest_ranks(held: np.ndarray | None, new: np.ndarray, count: int) -> np.ndarray:
-    if len(new) > count:  # partitioning first spares sorting the whole batch
-        new = new[new["rank"] <= np.partition(new["rank"], count)[count]]
-    rows = new if held is None else np.concatenate([held, new])
-    return rows[np.argsort(rows["rank"], kind="stable")[:count]]
+def _pair(candidate: Candidate, excerpts: dict[int, Excerpt]) -> Pair:
+    twin, removed = excerpts[candidate.twin], excerpts[candidate.record]
+    return Pair(candidate.score, twin.shortened(), removed.shortened(), differences(twin.text, removed.text))

@@ -8,7 +8,7 @@ from reports import Report, Warnings
 
 from shardwise.flows import ShardwiseError
 from shardwise.flows.cli.why import show_why
-from shardwise.tasks.report import statistics
+from shardwise.tasks.report import copies, totals
 from shardwise.tasks.report.excerpts import differences
 
 
@@ -71,8 +71,8 @@ def test_with_pii_nothing_shown_leaks(tmp_path, capsys):
 
 
 def test_the_report_is_bounded_and_its_counts_are_exact(tmp_path, monkeypatch):
-    monkeypatch.setattr(statistics, "_ROWS_AT_ONCE", 100)
-    monkeypatch.setattr(statistics, "_CANDIDATES", 20)
+    monkeypatch.setattr(totals, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(copies, "_MOST_TWINS", 20)
     for n in range(60):
         texts = [article(f"{n}-{m}", 150) for m in range(5)]
         corpora.write_jsonl(

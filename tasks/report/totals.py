@@ -1,0 +1,127 @@
+"""Counts, histograms and the candidates for examples, which each run takes over and adds its records to."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ...infra.shards import Job
+from ..scan.corpus import Corpus
+from ..scan.decisions import NO_TWIN, REMOVAL
+from ..scan.results import Fate
+from .copies import Batch, CopyCounts
+
+LENGTH_BINS = 64  # Two for each doubling.
+SCORE_BINS = 100
+
+_ROWS_AT_ONCE = 1 << 18
+_EXAMPLES = 3
+_MOST_CAUSES = 1000  # The scan's reasons that first occur after this many others are only counted together.
+_WEAKEST = 64  # These are more than are shown, since some may cost too much to read.
+
+
+class Candidate(NamedTuple):
+    """A record that may become an example. Those with the lowest ranks are preferred."""
+
+    rank: float
+    record: int
+    twin: int
+    score: float  # It may be NaN.
+
+
+class Cause(msgspec.Struct):
+    count: int = 0
+    examples: list[Candidate] = []
+
+
+class Totals(msgspec.Struct):
+    """What is known of the first `records` records. Its size does not depend on their number."""
+
+    records: int = 0
+    lost: int = 0
+    lengths: dict[str, list[int]] = {}  # Histograms of the "kept" and the "removed" records.
+    scores: dict[str, list[int]] = {}  # A histogram for each step that removes near duplicates.
+    weakest: dict[str, list[Candidate]] = {}  # The least similar pairs of each of those steps.
+    scan_causes: dict[int, Cause] = {}  # By the hash that the scan gave a reason.
+    step_causes: dict[str, Cause] = {}  # By the name of a corpus step.
+    copies: CopyCounts = CopyCounts()
+
+    def catch_up(
+        self,
+        corpus: Corpus,
+        job: Job,
+        by_similarity: Collection[str],
+        cost: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        """Add the records that follow. `cost` is 0 for those that are cheap to show, and otherwise whole."""
+        ranges = [
+            (n, min(n + _ROWS_AT_ONCE, len(corpus))) for n in range(self.records, len(corpus), _ROWS_AT_ONCE)
+        ]
+        for start, stop in ranges:
+            rows = corpus.rows.read(start, stop)
+            lost = rows["fate"] != Fate.KEPT
+            self._add_scan_losses(start + np.flatnonzero(lost), rows["cause"][lost], cost)
+            for decisions in corpus.decisions:
+                if len(removals := decisions.removals(start, stop)):
+                    lost[removals["record"] - start] = True
+                    _count(self.step_causes.setdefault(decisions.step, Cause()), removals, cost)
+                    if decisions.step in by_similarity:
+                        self._add_scores(decisions.step, removals)
+            self._add_lengths(rows, lost)
+            self.lost += int(np.count_nonzero(lost))
+            job.progress(rows.nbytes)
+
+        def twins() -> Iterator[Batch]:
+            for start, stop in ranges if corpus.decisions else ():
+                found = np.concatenate([step.removals(start, stop)["twin"] for step in corpus.decisions])
+                yield start, found[found != NO_TWIN]
+                job.progress(0)
+
+        self.copies, self.records = self.copies.plus(self.records, twins), len(corpus)
+
+    def _add_scan_losses(
+        self, records: np.ndarray, causes: np.ndarray, cost: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        losses = np.zeros(len(records), REMOVAL)
+        losses["record"] = records
+        # The causes are taken in input order, so that the same ones are counted however nights fall.
+        for cause in causes[np.sort(np.unique(causes, return_index=True)[1])].tolist():
+            if cause in self.scan_causes or len(self.scan_causes) < _MOST_CAUSES:
+                _count(self.scan_causes.setdefault(cause, Cause()), losses[causes == cause], cost)
+
+    def _add_scores(self, step: str, removals: np.ndarray) -> None:
+        scores = removals["score"].astype(float)
+        bins = np.clip((scores * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
+        _add_to_histogram(self.scores, step, bins, SCORE_BINS)
+        # Ties are broken at random, so that the pairs do not all come from one source.
+        ranks = scores + _shuffled(removals["record"]) * 1e-9
+        self.weakest[step] = _lowest(self.weakest.get(step, []), ranks, removals, _WEAKEST)
+
+    def _add_lengths(self, rows: np.ndarray, lost: np.ndarray) -> None:
+        bins = (2 * np.log2(np.maximum(rows["characters"], 1))).astype(np.int64).clip(0, LENGTH_BINS - 1)
+        for name, chosen in ("kept", ~lost), ("removed", lost & (rows["fate"] != Fate.REJECTED)):
+            _add_to_histogram(self.lengths, name, bins[chosen], LENGTH_BINS)
+
+
+def _add_to_histogram(histograms: dict[str, list[int]], name: str, bins: np.ndarray, length: int) -> None:
+    histograms[name] = (np.bincount(bins, minlength=length) + histograms.get(name, 0)).tolist()
+
+
+def _count(cause: Cause, losses: np.ndarray, cost: Callable[[np.ndarray], np.ndarray]) -> None:
+    cause.count += len(losses)
+    ranks = cost(losses["record"]) + _shuffled(losses["record"])
+    cause.examples = _lowest(cause.examples, ranks, losses, _EXAMPLES)
+
+
+def _shuffled(records: np.ndarray) -> np.ndarray:
+    """A pseudorandom number below 1 for each record."""
+    return (records + 1) * 0.6180339887498949 % 1
+
+
+def _lowest(held: list[Candidate], ranks: np.ndarray, losses: np.ndarray, count: int) -> list[Candidate]:
+    best = np.argpartition(ranks, count)[:count] if len(ranks) > count else np.arange(len(ranks))
+    new = (
+        Candidate(rank, *loss) for rank, loss in zip(ranks[best].tolist(), losses[best].tolist(), strict=True)
+    )
+    return sorted([*held, *new])[:count]
