@@ -1,24 +1,29 @@
-"""File operations that take an absolute path or an s3:// URI, so that callers need not tell them apart."""
+"""File operations that take an absolute path or an address, so that callers need not tell them apart.
+
+Local disks and S3 can be written to. Any other address is only read, by `web` or by `stores`.
+"""
 
 import contextlib
 import errno
 import hashlib
 import io
 import os
-import re
 import stat
 import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any, BinaryIO
 
 import fsspec
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from ..errors import InputError
+from ..sizes import MB
+from .addresses import is_local, is_s3, is_web, join, writable
+from .file_info import FileInfo
 
 _WRITE_BEHIND = 16 << 20  # bytes after which a durable file is passed on to the disk
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_SLOW_WITHOUT_RANGES = 64 * MB
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ECONNRESET}
 
 Progress = Callable[[int], None]  # is given the number of stored bytes consumed since its last call
@@ -41,54 +46,24 @@ retry_transient = retry(
 )
 
 
-@dataclass(frozen=True)
-class FileInfo:
-    uri: str
-    size: int
-    fingerprint: str  # changes when the content does
-    modified: float
-
-
-def is_local(uri: str) -> bool:
-    return not _SCHEME.match(uri)
-
-
-def absolute(location: str) -> str:
-    """The canonical form of a location: an absolute path, or a URI without a trailing slash."""
-    location = location.removeprefix("file://")
-    if not (scheme := _SCHEME.match(location)):
-        return os.path.abspath(os.path.expanduser(location))
-    if scheme[1] != "s3":
-        raise InputError(f"{scheme[0]} locations are not supported; give a local path or an s3:// URI.")
-    bucket = location.removeprefix("s3://").partition("/")[0]
-    if ":" in bucket and "@" in location:
-        raise InputError("An s3:// URI cannot hold keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
-    if not re.fullmatch(r"[\w.-]+", bucket):
-        raise InputError(
-            f"{location} names no bucket. Write s3://BUCKET/KEY; AWS_ENDPOINT_URL sets the server."
-        )
-    return location.rstrip("/")
-
-
-def is_within(uri: str, root: str) -> bool:
-    """Whether an absolute location is `root` or lies in it, once symbolic links are followed."""
-    if is_local(uri) and is_local(root):
-        uri, root = os.path.realpath(uri), os.path.realpath(root)
-    elif is_local(uri) or is_local(root) or {".", ".."} & set(re.split(r"[/\\]", uri)):
-        return False  # S3 takes "." and ".." for plain names, but some servers and proxies resolve them
-    return f"{uri}/".startswith(f"{root.rstrip('/')}/")
-
-
-def join(base: str, *names: str) -> str:
-    return "/".join([base.rstrip("/"), *names])
-
-
 def filesystem(uri: str) -> fsspec.AbstractFileSystem:
+    """The file system of a location that can be written to."""
     if is_local(uri):
         return fsspec.filesystem("file", auto_mkdir=True)
+    if not is_s3(uri):
+        writable(uri, "destination")
     from . import s3  # slow to import
 
     return s3.connect()
+
+
+def _read_only(uri: str) -> ModuleType | None:
+    """The module that reads a location, unless that is local or on S3."""
+    if is_local(uri) or is_s3(uri):
+        return None
+    from . import stores, web  # slow to import
+
+    return web if is_web(uri) else stores
 
 
 def object_info(uri: str, details: dict[str, Any]) -> FileInfo:
@@ -101,6 +76,8 @@ def object_info(uri: str, details: dict[str, Any]) -> FileInfo:
 @retry_transient
 def info(uri: str) -> FileInfo | None:
     """The file at `uri`, or None when there is nothing there, or something other than a file."""
+    if reader := _read_only(uri):
+        return reader.info(uri)
     try:
         if is_local(uri):
             # fsspec rounds the time to a float, which can miss a rewrite within the same microsecond.
@@ -123,10 +100,51 @@ def info(uri: str) -> FileInfo | None:
 def is_folder(uri: str) -> bool:
     if is_local(uri):
         return os.path.isdir(uri)
+    if reader := _read_only(uri):
+        return reader.is_folder(uri)
     try:
         return filesystem(uri).has_objects(uri)
     except FileNotFoundError:
         return False
+
+
+def remote_entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
+    """What a folder that is not local holds, in any order: files with their info, and folders with None."""
+    if reader := _read_only(folder):
+        yield from reader.entries(folder)
+        return
+    with contextlib.suppress(FileNotFoundError):  # no such bucket
+        for uri, details in filesystem(folder).children(folder):
+            yield uri, object_info(uri, details) if details else None
+
+
+def source_warnings(files: Iterable[FileInfo]) -> list[str]:
+    """What a user must know about the servers of these files, which this process has just listed."""
+    first: dict[str, str] = {}
+    counts = Counter[str]()
+    for file in files:
+        causes = []
+        if file.hides_changes:
+            causes.append(
+                "Shardwise cannot tell whether the content of {} changes, because the server gives no ETag, "
+                "hash or date. A change that keeps the size goes unnoticed, and a rerun publishes the old "
+                "records. If that can happen, download the files first."
+            )
+        if file.size > _SLOW_WITHOUT_RANGES and is_web(file.uri):
+            from .web import ignores_ranges
+
+            if ignores_ranges(file.uri):
+                causes.append(
+                    "The server of {} ignores requests for ranges, so each shard downloads all that comes "
+                    "before it. That is slow, and can pass --task-timeout. Download the files first."
+                )
+        for cause in causes:
+            first.setdefault(cause, file.uri)
+            counts[cause] += 1
+    return [
+        cause.format(first[cause] + (f" and {count - 1:,} more" if count > 1 else ""))
+        for cause, count in counts.items()
+    ]
 
 
 @retry_transient
@@ -149,6 +167,8 @@ def list_folder(folder: str, detail: bool) -> list[Any]:
 
 
 def names(folder: str) -> list[str]:
+    if _read_only(folder):
+        return sorted(uri.rpartition("/")[2] for uri, _ in remote_entries(folder))
     return sorted({path.rsplit("/", 1)[-1] for path in list_folder(folder, detail=False)} - {""})
 
 
@@ -157,11 +177,15 @@ def open_read(uri: str) -> BinaryIO:
     if is_local(uri):
         # fsspec's local wrapper only slows the real file down, and hides `readinto` from type checks.
         return open(uri, "rb")
+    if reader := _read_only(uri):
+        return reader.open_read(uri)
     return filesystem(uri).open(uri, "rb")
 
 
 @retry_transient
 def read_bytes(uri: str) -> bytes:
+    if _read_only(uri):
+        return b"".join(read_blocks(uri))
     return filesystem(uri).cat_file(uri)
 
 
@@ -173,8 +197,14 @@ def read_ranges(uri: str, starts: list[int], stops: list[int]) -> list[bytes]:
         with open(uri, "rb", buffering=0) as file:
             handle = file.fileno()
             found = [os.pread(handle, stop - start, start) for start, stop in zip(starts, stops, strict=True)]
-    else:
+    elif is_s3(uri):
         found = filesystem(uri).read_ranges(uri, starts, stops)
+    else:
+        found = []
+        with open_read(uri) as remote:
+            for start, stop in zip(starts, stops, strict=True):
+                remote.seek(start)
+                found.append(remote.read(stop - start))
     if sum(map(len, found)) != sum(stops) - sum(starts):
         raise OSError(f"{uri} is shorter than it was written")
     return found
@@ -195,15 +225,20 @@ def checksum(uri: str, progress: Progress = no_progress) -> str:
 
 
 class Sink(io.RawIOBase):
-    """A new file that tracks its own size and checksum. If `durable`, closing it syncs it to disk."""
+    """A new file that tracks its own size and checksum. If `durable`, closing it syncs it to disk.
 
-    def __init__(self, uri: str, durable: bool = False) -> None:
+    A file on S3 ends at 84 GB, or at `expected_size` if that is more.
+    """
+
+    def __init__(self, uri: str, durable: bool = False, expected_size: int = 0) -> None:
         self.uri = uri
         self.size = 0
         self._durable = durable and is_local(uri)
         self._sha256 = hashlib.sha256()
         self._file: Any = None
-        self._file = filesystem(uri).open(uri, "wb")
+        self._file = (
+            filesystem(uri).create(uri, expected_size) if is_s3(uri) else filesystem(uri).open(uri, "wb")
+        )
 
     @property
     def checksum(self) -> str:
@@ -239,13 +274,31 @@ class Sink(io.RawIOBase):
 @retry_transient
 def write_bytes(uri: str, data: bytes, scratch: str | None = None) -> None:
     """Replace a file atomically. A local file is first written in `scratch`, by default its own folder."""
-    if not is_local(uri):
+    if is_local(uri):
+        write_blocks(uri, [data], scratch)
+    else:
         filesystem(uri).pipe_file(uri, data)
+
+
+def write_blocks(
+    uri: str, blocks: Iterable[bytes], scratch: str | None = None, expected_size: int = 0
+) -> None:
+    """Like `write_bytes`, for content that should not be in memory all at once."""
+    if not is_local(uri):
+        # s3fs's `put_file` would hold 100 MB in memory. An upload that is not completed leaves no object.
+        upload = filesystem(uri).create(uri, expected_size)
+        try:
+            for block in blocks:
+                upload.write(block)
+        except BaseException:
+            upload.closed = True  # otherwise garbage collection would complete the partial upload
+            raise
+        upload.close()
         return
     partial = join(scratch or os.path.dirname(uri), f".{uuid.uuid4().hex}.partial")
     try:
         with Sink(partial, durable=True) as sink:
-            sink.write(data)
+            sink.writelines(blocks)
         move(partial, uri)
     finally:
         remove(partial)
@@ -264,21 +317,16 @@ def move(origin: str, target: str) -> None:
                 raise
     if is_local(target):
         partial = join(os.path.dirname(target), f".{os.path.basename(target)}.partial")
-        with Sink(partial, durable=True) as sink:
-            sink.writelines(read_blocks(origin))
-        os.replace(partial, target)
-    elif is_local(origin):
-        # s3fs's `put_file` would hold 100 MB in memory. An upload that is not completed leaves no object.
-        upload = filesystem(target).open(target, "wb")
         try:
-            for block in read_blocks(origin):
-                upload.write(block)
-        except BaseException:
-            upload.closed = True  # otherwise garbage collection would complete the partial upload
-            raise
-        upload.close()
+            with Sink(partial, durable=True) as sink:
+                sink.writelines(read_blocks(origin))
+            os.replace(partial, target)
+        finally:
+            remove(partial)
+    elif is_local(origin):
+        write_blocks(target, read_blocks(origin), expected_size=os.path.getsize(origin))
     else:
-        filesystem(target).cp_file(origin, target)
+        filesystem(target).copy_object(origin, target)
     remove(origin)
 
 

@@ -4,12 +4,11 @@ No public hook can take their place. s3fs's retry hooks are global, so they woul
 S3 access. botocore's retries end before an object's body is read. Neither can replace the final error.
 """
 
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections import ChainMap
 from typing import Any, NamedTuple
 
 import s3fs
-from fsspec.asyn import sync_wrapper
+from fsspec.asyn import sync, sync_wrapper
 
 
 class _ReceivedBody(NamedTuple):
@@ -28,18 +27,27 @@ class InterceptedS3(s3fs.S3FileSystem):
 
     retries = 1  # s3fs counts attempts, so this turns its retries off
 
-    async def intercept(self, send: Callable[[], Awaitable[Any]], request: dict[str, Any]) -> Any:
-        """Return the response. Each call of `send` makes one attempt, and receives the whole body."""
+    async def intercept(self, method: str, request: dict[str, Any]) -> Any:
+        """Return the response, which `send_once` gets."""
         raise NotImplementedError
 
-    async def _call_s3(self, method: str, *defaults: Any, **request: Any) -> Any:
-        return await self.intercept(partial(self._send_once, method, *defaults, **request), request)
+    async def _call_s3(self, method: str, *defaults: dict[str, Any], **request: Any) -> Any:
+        return await self.intercept(method, dict(ChainMap(request, *reversed(defaults))))
 
     call_s3 = sync_wrapper(_call_s3)  # the inherited one would bypass the override
 
-    async def _send_once(self, method: str, *defaults: Any, **request: Any) -> Any:
-        response = await super()._call_s3(method, *defaults, **request)
+    async def send_once(self, method: str, request: dict[str, Any]) -> Any:
+        """Make one attempt, and receive the whole body."""
+        response = await super()._call_s3(method, **request)
         if method == "get_object":
             async with response["Body"] as stream:
                 response["Body"] = _ReceivedBody(await stream.read())
         return response
+
+    async def look_for_keys_again(self) -> None:
+        """A client keeps the keys that it found when it was made, even if it found none."""
+        await self.set_session(refresh=True)
+
+    def copy_in_parts(self, origin: str, target: str, size: int, part_size: int) -> None:
+        """`cp_file` does not document a way to choose the size of the parts."""
+        sync(self.loop, self._copy_managed, origin, target, size, block=part_size)

@@ -61,7 +61,7 @@ def published(tmp_path):
         ("in.jsonl -o out --workers 0", "workers"),
         ("in.jsonl -o out --output-format csv", "parquet"),
         ("in.jsonl -o out --recipe nothing.yaml", "Built in:"),
-        ("gs://bucket/in.jsonl -o out", "not supported"),
+        ("nowhere://bucket/in.jsonl -o out", "not supported"),
     ],
 )
 def test_a_mistake_exits_2_with_its_cause_and_leaves_nothing(typed, tmp_path, arguments, message):

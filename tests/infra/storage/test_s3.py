@@ -169,7 +169,8 @@ def test_denied_access_is_not_retried(bucket, proxy, reconnect, tmp_path):
     proxy.reset()
     with pytest.raises(InputError, match=r"Cannot read s3://.*denied access"):
         inline.curate([f"{bucket}/in"], tmp_path / "out")
-    assert [method for method, _ in proxy.requests] == ["HEAD", "GET"]  # as a file, then as a folder
+    # It is tried as a file and then as a folder, each with and without a signature.
+    assert [method for method, _ in proxy.requests] == ["HEAD", "HEAD", "GET", "GET"]
 
 
 def test_keys_that_may_see_only_inside_the_two_folders_are_enough(bucket, proxy):

@@ -30,9 +30,9 @@ class Recording(InterceptedS3):
     cachable = False
     intercepted = 0
 
-    async def intercept(self, send, request):
+    async def intercept(self, method, request):
         self.intercepted += 1
-        return await send()
+        return await self.send_once(method, request)
 
 
 @pytest.fixture
@@ -46,7 +46,8 @@ def sent(monkeypatch):
             response = {"Error": {"Code": "SlowDown"}, "ResponseMetadata": {"HTTPStatusCode": 503}}
             raise botocore.exceptions.ClientError(response, operation)
         listed = [{"Key": "folder/key", "Size": 3}]
-        return {"Body": Stream(), "ContentLength": 3, "ETag": "e", "UploadId": "u", "Contents": listed}
+        upload = {"UploadId": "u", "CopyPartResult": {"ETag": "e"}}
+        return {"Body": Stream(), "ContentLength": 3, "ETag": "e", "Contents": listed, **upload}
 
     monkeypatch.setattr(aiobotocore.client.AioBaseClient, "_make_api_call", respond)
     return operations
@@ -69,6 +70,7 @@ OPERATIONS = {
     "PutObject": lambda filesystem: filesystem.pipe_file("bucket/key", b"abc"),
     "UploadPart": upload_in_parts,
     "CopyObject": lambda filesystem: filesystem.cp_file("bucket/key", "bucket/other"),
+    "UploadPartCopy": lambda filesystem: filesystem.copy_in_parts("bucket/a", "bucket/b", 6 << 20, 5 << 20),
     "DeleteObject": lambda filesystem: filesystem.rm_file("bucket/key"),
 }
 
