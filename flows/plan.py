@@ -95,16 +95,6 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
     return plan
 
 
-def is_nothing_new(plan: Plan, output: Output) -> bool:
-    """Whether what is published was made of these very sources by this recipe, and is still whole."""
-    return (
-        (manifest := output.manifest) is not None
-        and manifest.recipe == plan.recipe.model_dump(mode="json")
-        and [(s.uri, s.fingerprint) for s in manifest.sources] == [(f.uri, f.fingerprint) for f in plan.files]
-        and all(output.is_untouched(entry.path) for entry in manifest.files())
-    )
-
-
 def keep_known_order(plan: Plan, output: Output, forget_missing: bool) -> None:
     """Published sources keep their places, so that new data can never displace what is already out."""
     known = {source.uri: n for n, source in enumerate(output.manifest.sources if output.manifest else [])}

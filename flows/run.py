@@ -14,7 +14,7 @@ from ..infra.sizes import counted, format_size
 from ..infra.state import database
 from ..infra.state.ledger import Ledger
 from .observer import Observer
-from .plan import Plan, is_nothing_new, keep_known_order, make_plan
+from .plan import Plan, keep_known_order, make_plan
 from .recipe.model import Recipe
 
 
@@ -42,8 +42,6 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
             budget = with_gpus(budget, required, recipe.workers, plan.work, observer.warn)
         stack.enter_context(output.claim())
         keep_known_order(plan, output, recipe.forget_missing)
-        if is_nothing_new(plan, output):  # Then no task reads the cached work, so it needs no check.
-            output.trust_work()
         _introduce(plan, budget, observer)
         for warning in plan.warnings():
             observer.warn(warning)

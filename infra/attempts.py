@@ -28,6 +28,9 @@ _OUT_OF_MEMORY = (
     "cannot allocate memory",
 )
 
+# The reason of a record that was rejected for running out of memory begins with this.
+TOO_LARGE = "too large for the memory budget"
+
 logger = logging.getLogger(__name__)
 
 
@@ -52,7 +55,7 @@ class StagePayload:
     @classmethod
     def write(cls, folder: str, work: Work, inputs: Sequence[SpanResult[Any]]) -> "StagePayload":
         with storage.Sink(storage.join(folder, "payload")) as sink:
-            sink.write(pickle.dumps((work, inputs)))
+            pickle.dump((work, inputs), sink)
         return cls(sink.uri, sink.checksum)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from .errors import InputError
-from .sizes import MB, format_size
+from .sizes import MB, format_at_least, format_at_most
 
 # Resident memory of the driver, the private Prefect server, and the Dask scheduler with its nannies.
 _OVERHEAD = 560 * MB
@@ -58,7 +58,7 @@ def plan_budget(
     total = memory or int(0.75 * free_memory())
     if total < (least := floor(workers or 1, resident)):
         which = "The memory budget" if memory else "The default memory budget, 75% of what is free,"
-        problem = f"{which} is {format_size(total)}, below the floor of {format_size(least)}"
+        problem = f"{which} is {format_at_most(total)}, below the floor of {format_at_least(least)}"
         if workers and workers > 1:
             raise InputError(f"{problem} for {workers} workers. Raise --memory or lower --workers.")
         raise InputError(f"{problem} for a run. Raise --memory.")

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -14,6 +15,8 @@ from .errors import DamagedSource
 
 T = TypeVar("T")
 Json = str | int | float | bool | Sequence["Json"] | Mapping[str, "Json"] | None
+
+POSTPONED: Any = object()  # What work returns for a span that it leaves for a later run of the stage.
 
 
 def cache_key(*inputs: Json) -> str:
@@ -30,6 +33,8 @@ class Extent:
     length: int
     size: int  # The bytes of work in all of it.
     payload: Any = field(default=None, compare=False)  # What a worker needs to know about it.
+    # Planning does not cut it, since each part would read all before it.
+    in_one_piece: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,12 @@ class Span:
 class Shard:
     """The work of one task. It has several spans where sources are small."""
 
-    spans: tuple[Span, ...]
+    spans: Sequence[Span]
     halvings: int = 0
     id: int = 0  # The state database assigns it.
+    was_rejected: bool = False  # It is a single record that killed the workers of an earlier run.
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(span.size for span in self.spans)
 
@@ -80,17 +86,18 @@ class ShardResult:
 
     folder: str
     files: dict[str, StoredFile]
-    facts: list[dict[str, Any]]  # For each span, its `value` as plain data, or else why it is `damaged`.
+    # For each span: its `value` as plain data, or why it is `damaged`, or nothing if it was postponed.
+    facts: list[dict[str, Any]]
 
     @classmethod
     def of(cls, job: "Job", values: Sequence[object]) -> "ShardResult":
-        facts = [
-            {"damaged": value.cause}
-            if isinstance(value, DamagedSource)
-            else {"value": msgspec.to_builtins(value)}
-            for value in values
-        ]
-        return cls(job.folder, job.files, facts)
+        return cls(job.folder, job.files, list(map(_facts, values)))
+
+
+def _facts(value: object) -> dict[str, Any]:
+    if isinstance(value, DamagedSource):
+        return {"damaged": value.cause}
+    return {} if value is POSTPONED else {"value": msgspec.to_builtins(value)}
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,7 @@ class Job:
     device: str = "cpu"  # It is "cuda" on a worker that has a GPU.
     earlier: Sequence[SpanResult[Any]] = ()  # In a stage that runs `in_order`: its results before this span.
     files: dict[str, StoredFile] = field(default_factory=dict)
+    memo: dict[str, Any] = field(default_factory=dict)  # What helpers keep meanwhile, such as an open stream.
 
     @contextlib.contextmanager
     def create(self, name: str, durable: bool = False) -> Iterator[storage.Sink]:
@@ -150,10 +158,13 @@ class Stage(Generic[T]):
     in_order: bool = False  # The shards of its one extent run one after the other: see `Job.earlier`.
     may_reject_record: bool = False
     prefers_gpu: bool = False
+    # It is asked when the worker of a lone span dies. If it agrees, the span gets no result, and the caller
+    # must run the stage again.
+    postpone: Callable[[Span], bool] | None = None
 
-    def span_result(self, span: Span, result: ShardResult, index: int) -> SpanResult[T]:
-        facts = result.facts[index]
-        value: Any = (
-            msgspec.convert(facts["value"], self.value_type, str_keys=True) if "value" in facts else None
-        )
-        return SpanResult(span, value, result.folder, result.files, facts.get("damaged"))
+
+def span_result(
+    span: Span, result: ShardResult, facts: dict[str, Any], value_type: type[T] | None
+) -> SpanResult[T]:
+    value: Any = msgspec.convert(facts["value"], value_type, str_keys=True) if "value" in facts else None
+    return SpanResult(span, value, result.folder, result.files, facts.get("damaged"))

@@ -1,6 +1,8 @@
 """Sizes in bytes and counts of things, as people write them."""
 
+import math
 import re
+from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -22,10 +24,26 @@ def parse_size(value: object) -> object:
 
 
 def format_size(size: float) -> str:
+    return _format(size, round)
+
+
+def format_at_least(size: int) -> str:
+    """Rounded up, for an amount that the user is told to give."""
+    return _format(size, math.ceil)
+
+
+def format_at_most(size: int) -> str:
+    """Rounded down, for a limit that the user may give, or an amount that is said to be too small."""
+    return _format(size, math.floor)
+
+
+def _format(size: float, rounded: Callable[[float], int]) -> str:
     for name, unit in (("TB", TB), ("GB", GB), ("MB", MB), ("KB", KB)):
+        if size >= 10 * unit:
+            return f"{rounded(size / unit)}{name}"
         if size >= unit:
-            return f"{size / unit:.{2 if size < 10 * unit else 0}f}".removesuffix(".00") + name
-    return f"{size:.0f}B"
+            return f"{rounded(100 * size / unit) / 100:.2f}".removesuffix(".00") + name
+    return f"{rounded(size)}B"
 
 
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size, json_schema_input_type=int | str)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...infra.attempts import Death
+from ...infra.attempts import TOO_LARGE, Death
 from ...infra.budget import Budget
 from ...infra.errors import ShardwiseError
 from ...infra.shards import Shard, Span, SpanResult, Stage
@@ -33,6 +33,7 @@ class Backlog:
     Other work that cannot be halved gets smaller batches instead. When a size fails on two unrelated shards,
     all later shards are halved in advance, and they grow back after some shards have had memory to spare.
     Failures add up until a shard succeeds. Too many stop the run, since then no record is to blame.
+    The deaths of a record that an earlier run rejected are expected, and do not count.
     """
 
     def __init__(
@@ -75,7 +76,8 @@ class Backlog:
 
     def finished(self, shard: Shard, peak_memory: int) -> None:
         if shard.id in self.reject_reasons:
-            self.unconfirmed_rejections.append(shard.id)
+            if not shard.was_rejected:
+                self.unconfirmed_rejections.append(shard.id)
             return
         self.succeeded, self._failures, self.unconfirmed_rejections = True, 0, []
         resident = self._budget.resident
@@ -86,7 +88,8 @@ class Backlog:
 
     def died(self, shard: Shard, death: Death) -> None:
         self._last_cause = death.cause
-        self._count_failures(_FAILURES_FOR_DEATH[death.kind])
+        if not shard.was_rejected:
+            self._count_failures(_FAILURES_FOR_DEATH[death.kind])
         if not self._deaths[shard.id] and (halves := self._split(shard)):
             if death.kind != "crash":
                 self._note_too_large(shard)
@@ -118,8 +121,10 @@ class Backlog:
 
     def _reject(self, shard: Shard, death: Death) -> None:
         memory = death.kind == "memory"
-        problem = "too large for the memory budget" if memory else "kills its worker"
+        problem = TOO_LARGE if memory else "kills its worker"
         self.reject_reasons[shard.id] = f"{problem}: {death.cause}"
+        if shard.was_rejected:
+            return
         explained = memory and self.succeeded and shard.size >= _LARGE_RECORD
         self._count_failures(1 if explained else _FAILURES_FOR_REJECTION)
         # The record explains the deaths that led here, so they say nothing about the size of other shards.

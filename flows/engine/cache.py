@@ -1,22 +1,27 @@
 """Finished work from earlier runs: trusted only once checked, and deleted once nothing needs it."""
 
 import contextlib
+import os
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from ...infra import storage
 from ...infra.output.folder import Output
-from ...infra.shards import Extent, Job, SpanResult, Stage, T
+from ...infra.shards import Extent, Job, ShardResult, SpanResult, Stage, T
 from ...infra.state.ledger import Ledger
-from .coverage import reusable
+from .coverage import Coverage
+
+# This file in the work folder is written after publishing, when all work beside it is known to be intact.
+_CHECKED = "checked"
 
 
 class Cache:
     def __init__(
-        self, ledger: Ledger, output: Output, run: Callable[[Stage[bool]], list[SpanResult[bool]]]
+        self, ledger: Ledger, output: Output, run: Callable[[Stage[bool]], Sequence[SpanResult[bool]]]
     ) -> None:
         self._ledger, self._output, self._run = ledger, output, run
         self._trusted: set[int] = set()
@@ -27,14 +32,17 @@ class Cache:
         if stage.keep_after_publish:
             self._to_keep.add(shard)
 
-    def find(self, stage: Stage[T]) -> list[SpanResult[T]]:
-        found = reusable(stage, self._ledger.finished(stage.name))
-        damaged = self._damaged({shard: found[shard][0] for shard in found if shard not in self._trusted})
+    def find(self, stage: Stage[T]) -> Coverage[T]:
+        coverage = Coverage(stage)
+        for finished in self._ledger.finished(stage.name):
+            coverage.reuse(finished)
+        found = coverage.results.shards
+        damaged = self._damaged({shard: found[shard] for shard in found if shard not in self._trusted})
         self._ledger.forget(damaged)
-        intact = [shard for shard in found if shard not in damaged]
-        for shard in intact:
+        coverage.drop(sorted(damaged))
+        for shard in coverage.results.shards:
             self.add(stage, shard)
-        return [result for shard in intact for result in found[shard]]
+        return coverage
 
     def values(self, name: str, value_type: type[T]) -> list[T]:
         """The values of all results of a stage, whatever their keys. Their files may be damaged."""
@@ -58,22 +66,34 @@ class Cache:
         self._ledger.forget(self._ledger.live().keys() - self._to_keep)
         self._ledger.trim_history()
         self.sweep()
+        storage.write_bytes(storage.join(self._output.work, _CHECKED), b"")
 
     def sweep(self) -> None:
         """Delete what belongs to no result, such as the files of attempts that were killed."""
         live = set(self._ledger.live().values())
         for name in storage.names(self._output.work):
-            if (folder := storage.join(self._output.work, name)) not in live:
+            if (folder := storage.join(self._output.work, name)) not in live and name != _CHECKED:
                 storage.remove_folder(folder)
 
-    def _damaged(self, results: Mapping[int, SpanResult[Any]]) -> set[int]:
+    @cached_property
+    def _unchanged(self) -> dict[str, int]:
+        """The sizes of the work files that nothing has written to since the last publish."""
+        if (checked := storage.info(storage.join(self._output.work, _CHECKED))) is None:
+            return {}
+        sizes = storage.unchanged_since(self._output.work, checked.modified)
+        if not storage.is_local(self._output.work):
+            return sizes
+        # A program that writes to a file can set its modification time back, but not this one.
+        return {uri: size for uri, size in sizes.items() if os.stat(uri).st_ctime < checked.modified}
+
+    def _damaged(self, results: Mapping[int, ShardResult]) -> set[int]:
         """Run the `check` stage, and return the shards whose files no longer match their checksums."""
         extents, shard_of = [], {}
         for shard, result in results.items():
             for name, file in result.files.items():
-                uri = result.uri(name)
-                # Without this, every nightly run would read all the published data again.
-                if self._output.is_trusted(uri, file.size) or self._output.is_untouched(file.published or ""):
+                uri = storage.join(result.folder, name)
+                # Without this, every nightly run would read all the cached and published data again.
+                if self._output.is_untouched(file.published or "") or self._unchanged.get(uri) == file.size:
                     continue
                 if file.published and storage.info(uri) is None:
                     uri = storage.join(self._output.uri, file.published)

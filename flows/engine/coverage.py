@@ -4,94 +4,173 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Generic
 
-from ...infra.shards import Extent, Shard, Span, SpanResult, Stage, T
+import numpy as np
+import xxhash
+
+from ...infra.shards import Shard, ShardResult, Span, Stage, T
 from ...infra.state.ledger import Finished
+from .spans import SPAN, Results, Spans
 
 # This bounds a task's message and its row in the state database.
 _MOST_SPANS = 2000
+# The key is hashed.
+_EXTENT = np.dtype([("key", "S16"), ("length", "<i8"), ("size", "<i8"), ("in_one_piece", "?")])
+
+Row = tuple[int, int, int]  # As in `SPAN`.
+
+
+class Coverage(Generic[T]):
+    """What is done of one stage. It takes about a hundred bytes for each extent."""
+
+    def __init__(self, stage: Stage[T]) -> None:
+        self._stage = stage
+        described = ((_hashed(e.key), e.length, e.size, e.in_one_piece) for e in stage.extents)
+        extents = np.fromiter(described, _EXTENT, len(stage.extents))
+        self._lengths, self._sizes = extents["length"].copy(), extents["size"].copy()
+        self._in_one_piece = extents["in_one_piece"].copy()
+        self._by_key = np.argsort(extents["key"], kind="stable").astype(np.int32)
+        self._keys = extents["key"][self._by_key]
+        self._rank = np.cumsum(self._lengths > 0, dtype=np.int32)  # Empty extents separate no others.
+        self._covered = _Covered(self._lengths)
+        self._rejected: list[Row] = []  # Records that an earlier run rejected, which get another chance.
+        self.results = Results(stage.extents, stage.value_type)
+
+    def reuse(self, shard: Finished) -> None:
+        """Take those parts of an earlier shard that this stage wants and does not have yet."""
+        rows, facts = self._rows(shard.spans), shard.result.facts
+        if shard.try_again:
+            self._rejected += rows[rows["extent"] >= 0].tolist()
+            return
+        wanted = [
+            n
+            for n, row in enumerate(rows.tolist())
+            if row[0] >= 0 and "value" in facts[n] and not self._covered.overlaps(row)
+        ]
+        if self._stage.reuse_whole_shard_only and not (
+            len(wanted) == len(rows)
+            and all(itertools.starmap(self._adjoin, itertools.pairwise(rows.tolist())))
+        ):
+            return
+        if wanted:
+            self._add(shard.id, replace(shard.result, facts=[facts[n] for n in wanted]), rows[wanted])
+
+    def add(self, shard: int, spans: Sequence[Span], result: ShardResult) -> None:
+        self._add(shard, result, self._rows_of(spans))
+
+    def drop(self, shards: Sequence[int]) -> None:
+        if shards:
+            self.results.drop(shards)
+            self._covered = _Covered(self._lengths)
+            self._covered.add(_each(self.results.rows[["extent", "start", "stop"]]))
+
+    def gaps(self) -> Spans:
+        return Spans(self._stage.extents, np.fromiter(self._covered.gaps(), SPAN))
+
+    def size_of(self, rows: np.ndarray) -> int:
+        return sum(map(self._size, _each(rows[["extent", "start", "stop"]])))
+
+    def plan_shards(self, shard_bytes: int) -> list[Shard]:
+        """Cut what is not done into shards: large spans in equal parts, and small ones together."""
+        planned, shards = self._covered.copy(), []
+        given = itertools.chain(
+            ((np.array([row], SPAN), True) for row in self._rejected),
+            ((self._rows_of(spans), False) for spans in self._stage.preferred_shards),
+        )
+        for rows, was_rejected in given:
+            if not any(map(planned.overlaps, rows.tolist())):
+                planned.add(rows.tolist())
+                shards.append(Shard(Spans(self._stage.extents, rows), was_rejected=was_rejected))
+        groups = self._groups(planned.gaps(), shard_bytes)
+        return shards + [Shard(Spans(self._stage.extents, np.array(group, SPAN))) for group in groups]
+
+    def _groups(self, gaps: Iterable[Row], shard_bytes: int) -> Iterator[list[Row]]:
+        group: list[Row] = []
+        size = 0
+        for part in (part for gap in gaps for part in self._parts(gap, shard_bytes)):
+            if group and not (
+                group[-1][0] != part[0]
+                and size + self._size(part) <= shard_bytes
+                and len(group) < _MOST_SPANS
+                and (not self._stage.reuse_whole_shard_only or self._adjoin(group[-1], part))
+            ):
+                yield group
+                group, size = [], 0
+            group.append(part)
+            size += self._size(part)
+        if group:
+            yield group
+
+    def _parts(self, gap: Row, shard_bytes: int) -> Iterator[Row]:
+        extent, start, stop = gap
+        length = stop - start
+        count = 1 if self._in_one_piece[extent] else min(length, max(1, -(-self._size(gap) // shard_bytes)))
+        for n in range(count):
+            yield extent, start + length * n // count, start + length * (n + 1) // count
+
+    def _add(self, shard: int, result: ShardResult, rows: np.ndarray) -> None:
+        self.results.add(shard, result, rows)
+        self._covered.add(rows.tolist())
+
+    def _size(self, row: Row) -> int:
+        extent, start, stop = row
+        return -(-self._sizes.item(extent) * (stop - start) // self._lengths.item(extent))
+
+    def _adjoin(self, a: Row, b: Row) -> bool:
+        return a[2] == self._lengths[a[0]] and b[1] == 0 and self._rank[a[0]] + 1 == self._rank[b[0]]
+
+    def _rows_of(self, spans: Iterable[Span]) -> np.ndarray:
+        return self._rows([(span.extent.key, span.start, span.stop) for span in spans])
+
+    def _rows(self, spans: Sequence[tuple[str, int, int]]) -> np.ndarray:
+        """The extent is -1 where this stage has none with the span's key."""
+        rows = np.array([(-1, start, stop) for _, start, stop in spans], SPAN)
+        if len(self._keys):
+            keys = np.array([_hashed(key) for key, _, _ in spans], self._keys.dtype)
+            places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+            rows["extent"] = np.where(self._keys[places] == keys, self._by_key[places], -1)
+        return rows
 
 
 class _Covered:
-    """Spans that do not overlap, as sorted ranges for each extent."""
+    """Spans that do not overlap: a flag for an extent that one span covers, and sorted ranges for others."""
 
-    def __init__(self, spans: Iterable[Span] = ()) -> None:
-        self.ranges: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        self.add(spans)
+    def __init__(self, lengths: np.ndarray) -> None:
+        self._lengths, self._whole = lengths, lengths == 0
+        self._ranges: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
-    def add(self, spans: Iterable[Span]) -> None:
-        for span in spans:
-            bisect.insort(self.ranges[span.extent.key], (span.start, span.stop))
+    def copy(self) -> "_Covered":
+        other = _Covered(self._lengths)
+        other._whole = self._whole.copy()
+        other._ranges.update({extent: list(ranges) for extent, ranges in self._ranges.items()})
+        return other
 
-    def overlaps(self, span: Span) -> bool:
-        ranges = self.ranges[span.extent.key]
-        before = bisect.bisect_left(ranges, (span.stop,))
-        return before > 0 and ranges[before - 1][1] > span.start
-
-
-def reusable(stage: Stage[T], finished: Sequence[Finished]) -> dict[int, list[SpanResult[T]]]:
-    """The parts of finished shards that this stage still wants, by shard. None of them overlap."""
-    extents = {extent.key: extent for extent in stage.extents}
-    follows, covered, found = _neighbours(stage.extents), _Covered(), {}
-    for shard in finished:
-        known = (
-            stage.span_result(Span(extents[key], start, stop), shard.result, n)
-            for n, (key, start, stop) in enumerate(shard.spans)
-            if key in extents
-        )
-        results = [result for result in known if not (result.damage or covered.overlaps(result.span))]
-        whole = len(results) == len(shard.spans) and all(
-            _adjoin(a.span, b.span, follows) for a, b in itertools.pairwise(results)
-        )
-        if results and (whole or not stage.reuse_whole_shard_only):
-            found[shard.id] = results
-            covered.add(result.span for result in results)
-    return found
-
-
-def gaps(stage: Stage[Any], done: Iterable[Span]) -> list[Span]:
-    covered, found = _Covered(done), []
-    for extent in stage.extents:
-        borders = [0, *itertools.chain.from_iterable(covered.ranges[extent.key]), extent.length]
-        found += [Span(extent, a, b) for a, b in zip(borders[::2], borders[1::2], strict=True) if a < b]
-    return found
-
-
-def plan_shards(stage: Stage[Any], done: Sequence[Span], shard_bytes: int) -> list[Shard]:
-    """Cut what is not done into shards: large spans in equal parts, and small ones together."""
-    covered, follows = _Covered(done), _neighbours(stage.extents)
-    preferred = [spans for spans in stage.preferred_shards if not any(map(covered.overlaps, spans))]
-    groups: list[list[Span]] = []
-    size = 0
-    for span in gaps(stage, itertools.chain(done, *preferred)):
-        for part in _parts(span, shard_bytes):
-            last = groups[-1][-1] if groups else None
-            if (
-                last
-                and last.extent is not part.extent
-                and size + part.size <= shard_bytes
-                and len(groups[-1]) < _MOST_SPANS
-                and (_adjoin(last, part, follows) or not stage.reuse_whole_shard_only)
-            ):
-                groups[-1].append(part)
-                size += part.size
+    def add(self, rows: Iterable[Row]) -> None:
+        for extent, start, stop in rows:
+            if stop - start == self._lengths.item(extent):
+                self._whole[extent] = True
             else:
-                groups.append([part])
-                size = part.size
-    return [Shard(tuple(spans)) for spans in (*preferred, *groups)]
+                bisect.insort(self._ranges[extent], (start, stop))
+
+    def overlaps(self, row: Row) -> bool:
+        extent, start, stop = row
+        ranges = self._ranges.get(extent, [])
+        before = bisect.bisect_left(ranges, (stop,))
+        return self._whole.item(extent) or (before > 0 and ranges[before - 1][1] > start)
+
+    def gaps(self) -> Iterator[Row]:
+        for extent in map(int, np.flatnonzero(~self._whole)):
+            ranges = itertools.chain.from_iterable(self._ranges.get(extent, []))
+            borders = [0, *ranges, self._lengths.item(extent)]
+            yield from ((extent, a, b) for a, b in zip(borders[::2], borders[1::2], strict=True) if a < b)
 
 
-def _parts(span: Span, shard_bytes: int) -> Iterator[Span]:
-    length = span.stop - span.start
-    count = min(length, max(1, -(-span.size // shard_bytes)))
-    for n in range(count):
-        yield Span(span.extent, span.start + length * n // count, span.start + length * (n + 1) // count)
+def _each(rows: np.ndarray) -> Iterator[Row]:
+    for start in range(0, len(rows), _MOST_SPANS):
+        yield from rows[start : start + _MOST_SPANS].tolist()
 
 
-def _neighbours(extents: Sequence[Extent]) -> dict[str, str]:
-    return dict(itertools.pairwise(extent.key for extent in extents if extent.length))
-
-
-def _adjoin(a: Span, b: Span, follows: dict[str, str]) -> bool:
-    return a.stop == a.extent.length and b.start == 0 and follows.get(a.extent.key) == b.extent.key
+def _hashed(key: str) -> bytes:
+    return xxhash.xxh3_128_digest(key.encode(errors="surrogatepass"))

@@ -11,12 +11,12 @@ from ...infra.attempts import AttemptResult, Death, ShardAttempt, StagePayload, 
 from ...infra.budget import Budget
 from ...infra.errors import ShardwiseError
 from ...infra.output.folder import Output
-from ...infra.shards import Shard, ShardResult, Span, SpanResult, Stage, T
+from ...infra.shards import Shard, ShardResult, SpanResult, Stage, T, span_result
 from ...infra.state.ledger import Ledger
 from ..observer import Observer, StageProgress
-from . import coverage
 from .backlog import Backlog, WorkersKeepDying
 from .cache import Cache
+from .coverage import Coverage
 from .executor import Executor
 
 
@@ -34,17 +34,16 @@ class ShardLoop:
     def __post_init__(self) -> None:
         self.cache = Cache(self.ledger, self.output, self.run)
 
-    def run(self, stage: Stage[T]) -> list[SpanResult[T]]:
+    def run(self, stage: Stage[T]) -> Sequence[SpanResult[T]]:
         """Cover the stage's extents, doing only what is not cached. Returns the results in order."""
-        results = self.cached(stage)
-        if gaps := coverage.gaps(stage, [result.span for result in results]):
+        coverage = self.cache.find(stage)
+        if gaps := coverage.gaps():
             inputs = self.run(stage.needs(gaps)) if stage.needs else []
-            results += _StageRun(self, stage, inputs, list(results), gaps).finish()
-        position = {extent.key: n for n, extent in enumerate(stage.extents)}
-        return sorted(results, key=lambda result: (position[result.span.extent.key], result.span.start))
+            _StageRun(self, stage, inputs, coverage, coverage.size_of(gaps.rows)).finish()
+        return coverage.results
 
-    def cached(self, stage: Stage[T]) -> list[SpanResult[T]]:
-        return self.cache.find(stage)
+    def cached(self, stage: Stage[T]) -> Sequence[SpanResult[T]]:
+        return self.cache.find(stage).results
 
     def stored(self, name: str, value_type: type[T]) -> list[T]:
         return self.cache.values(name, value_type)
@@ -64,22 +63,23 @@ class _StageRun(Generic[T]):
         loop: ShardLoop,
         stage: Stage[T],
         inputs: Sequence[SpanResult[Any]],
-        reused: Sequence[SpanResult[T]],
-        gaps: Sequence[Span],
+        coverage: Coverage[T],
+        size: int,
     ) -> None:
-        size, cached = sum(span.size for span in gaps), [result.span for result in reused]
-        shard_bytes = max(stage.smallest_shard, loop.budget.shard_bytes(size, stage.largest_shard))
-        shards = coverage.plan_shards(stage, cached, shard_bytes)
-        self._loop, self._stage, self._reused = loop, stage, reused
+        """`size` is the bytes of work that are left."""
+        shards = coverage.plan_shards(
+            max(stage.smallest_shard, loop.budget.shard_bytes(size, stage.largest_shard))
+        )
+        self._loop, self._stage, self._coverage = loop, stage, coverage
+        self._had_cached = bool(coverage.results)
         self._payload = StagePayload.write(self._new_folder(), stage.work, inputs)
         self._backlog = Backlog(stage, shards, inputs, loop.budget, self._record_split)
         self._running: dict[str, tuple[Shard, int]] = {}  # Each shard and its attempt's id, by folder.
-        self._results: list[SpanResult[T]] = []
         # Its `done` counts only finished shards.
-        self._progress = StageProgress(stage.name, sum(s.size for s in shards), sum(s.size for s in cached))
+        self._progress = StageProgress(stage.name, size, coverage.size_of(coverage.results.rows))
         loop.ledger.add(stage.name, shards)
 
-    def finish(self) -> list[SpanResult[T]]:
+    def finish(self) -> None:
         loop, backlog, executor = self._loop, self._backlog, self._loop.executor
         loop.observer.progress(self._progress)
         try:
@@ -92,19 +92,18 @@ class _StageRun(Generic[T]):
                     self._end(ended)
                 done = self._progress.done + executor.bytes_done
                 loop.observer.progress(replace(self._progress, state="running", done=done))
-            if backlog.unconfirmed_rejections and not (backlog.succeeded or self._reused):
+            if backlog.unconfirmed_rejections and not (backlog.succeeded or self._had_cached):
                 raise backlog.workers_keep_dying()
         except WorkersKeepDying:
             loop.ledger.forget(backlog.unconfirmed_rejections)  # Those records were not to blame after all.
             raise
         loop.observer.progress(replace(self._progress, state="finished"))
-        return self._results
 
     def _start(self, shard: Shard, worker: str, device: str) -> None:
         attempt = ShardAttempt(
             f"{self._stage.name} {shard.id}",
             self._payload,
-            shard.spans,
+            tuple(shard.spans),
             max(1, self._stage.batch_bytes >> shard.halvings),
             self._new_folder(),
             self._backlog.reject_reasons.get(shard.id),
@@ -116,14 +115,15 @@ class _StageRun(Generic[T]):
         self._loop.executor.submit(worker, attempt)
 
     def _before(self, shard: Shard) -> list[SpanResult[T]]:
-        done = (r for r in (*self._reused, *self._results) if r.span.start < shard.spans[0].start)
-        return sorted(done, key=lambda result: result.span.start)
+        return [result for result in self._coverage.results if result.span.start < shard.spans[0].start]
 
     def _end(self, ended: AttemptResult) -> None:
         loop, stage, outcome = self._loop, self._stage, ended.outcome
         shard, attempt_id = self._running.pop(ended.attempt.folder)
         if isinstance(outcome, ShardResult):  # A value of the wrong type must raise before it is cached.
-            self._results += [stage.span_result(span, outcome, n) for n, span in enumerate(shard.spans)]
+            for span, facts in zip(ended.attempt.spans, outcome.facts, strict=True):
+                span_result(span, outcome, facts, stage.value_type)
+            self._coverage.add(shard.id, ended.attempt.spans, outcome)
         else:
             storage.remove_folder(ended.attempt.folder)
         loop.ledger.end_attempt(attempt_id, shard, ended)

@@ -19,7 +19,7 @@ FOLDERS = ("data", "removed", "rejected", "index", "tokens")
 _ENTRIES_AT_ONCE = 1000
 
 Entry = TypeVar("Entry")
-# A list with an entry for each input file. Inside Shardwise it is `Packed`, whose entries are checked already.
+# A list with an entry for each input file. Within a run it is `Packed`, and its entries are checked already.
 _Entries = Annotated[
     Sequence[Entry],
     WrapValidator(lambda entries, check: entries if isinstance(entries, Packed) else check(entries)),

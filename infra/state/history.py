@@ -52,8 +52,9 @@ def _total(column: sa.ColumnElement[int]) -> sa.Cast[int]:
     return sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger)  # PostgreSQL sums to a decimal.
 
 
-def _count_shards(*statuses: str) -> sa.FunctionFilter[int]:
-    return sa.func.count(shards.c.id.distinct()).filter(shards.c.status.in_(statuses))
+def _count_shards(*statuses: str) -> sa.ColumnElement[int]:
+    # SQLite has had FILTER, which would say this more plainly, only since 3.30.
+    return sa.func.count(sa.case((shards.c.status.in_(statuses), shards.c.id)).distinct())
 
 
 _STAGES = (
@@ -62,7 +63,7 @@ _STAGES = (
         _count_shards("done").label("done"),
         _count_shards("pending", "running", "failed").label("left"),
         _count_shards("split").label("splits"),
-        sa.func.count().filter(attempts.c.outcome == "died").label("deaths"),
+        sa.func.count(sa.case((attempts.c.outcome == "died", 1))).label("deaths"),
         _total(sa.case((attempts.c.outcome == "done", shards.c.size))).label("size"),
         sa.func.sum(attempts.c.ended - attempts.c.started).label("seconds"),
         sa.func.max(attempts.c.peak_memory).label("peak_memory"),

@@ -1,21 +1,25 @@
 """What one run writes into the state database, and the finished work that it finds there."""
 
+import itertools
+import json
 import time
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from .. import storage
-from ..attempts import AttemptResult, Death
+from ..attempts import TOO_LARGE, AttemptResult, Death
 from ..budget import Budget
 from ..shards import Shard, ShardResult
 from .history import History, read_history
 from .tables import attempts, runs, shards, sources
 
 _RUNS_REMEMBERED = 20
+_SHARDS_AT_ONCE = 8  # The row of a shard with thousands of spans is most of a megabyte.
+_SOURCES_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Finished:
     id: int
     spans: Sequence[Any]  # The key, start and stop of each.
     result: ShardResult
+    try_again: bool = False  # It is a rejected record that may not kill the workers of this run.
 
 
 def _storable(text: str | None) -> str | None:
@@ -53,27 +58,24 @@ class Ledger:
             shards.update().where(unfinished).values(status="abandoned"),
             runs.insert().values(output=owner, status="running", started=time.time(), **_sizes(budget)),
         ).inserted_primary_key
-        self.set_budget(budget)
+        self._budget = budget
 
     def set_budget(self, budget: Budget) -> None:
-        """Record what this run has, and forget the records that runs with less memory rejected."""
-        less_memory = (runs.c.memory < budget.memory) | (runs.c.worker_memory < budget.worker_memory)
-        rejected = shards.c.run_id.in_(self._our_runs.where(less_memory)) & shards.c.given_up.is_not(None)
-        self._commit(
-            _update(runs, self.run_id, **_sizes(budget)), shards.update().where(rejected).values(result=None)
-        )
+        self._budget = budget
+        self._commit(_update(runs, self.run_id, **_sizes(budget)))
 
     def end_run(self, status: str, error: str | None = None) -> None:
         self._commit(_update(runs, self.run_id, status=status, error=_storable(error), ended=time.time()))
 
-    def set_sources(self, files: Sequence[storage.FileInfo]) -> None:
-        rows = [
+    def set_sources(self, files: Iterable[storage.FileInfo]) -> None:
+        rows = (
             {"position": n, "uri": _storable(file.uri), "size": file.size, "fingerprint": file.fingerprint}
             for n, file in enumerate(files)
-        ]
+        )
         with self._engine.begin() as db:
             db.execute(sources.delete().where(sources.c.run_id.in_(self._our_runs)))
-            db.execute(sources.insert().values(run_id=self.run_id), rows)
+            while some := list(itertools.islice(rows, _SOURCES_AT_ONCE)):
+                db.execute(sources.insert().values(run_id=self.run_id), some)
 
     def add(self, stage: str, new: Iterable[Shard], parent: Shard | None = None) -> None:
         """Record pending shards and give them their ids."""
@@ -85,7 +87,7 @@ class Ledger:
             for shard in new:
                 spans = [[span.extent.key, span.start, span.stop] for span in shard.spans]
                 row = {"label": _storable(str(shard)), "spans": spans, "size": shard.size}
-                shard.id = db.execute(insert.returning(shards.c.id), row).scalar_one()
+                shard.id = db.execute(insert, row).inserted_primary_key[0]
 
     def begin_attempt(self, shard: Shard, worker: str) -> int:
         insert = attempts.insert().values(shard_id=shard.id, worker=worker, started=time.time())
@@ -95,7 +97,7 @@ class Ledger:
         """Record how an attempt ended, and with that its shard's result or new status."""
         change = _update(shards, shard.id, status="pending")
         if isinstance(ended.outcome, ShardResult):
-            outcome, cause, result = "done", None, asdict(ended.outcome)
+            outcome, cause, result = "done", None, msgspec.to_builtins(ended.outcome)
             folder = result.pop("folder").removeprefix(f"{self._work}/")
             given_up = _storable(ended.attempt.reject_reason)
             change = change.values(status="done", result=result, folder=folder, given_up=given_up)
@@ -108,15 +110,28 @@ class Ledger:
         attempt = _update(attempts, attempt_id, ended=time.time(), peak_memory=ended.peak_memory)
         self._commit(change, attempt.values(outcome=outcome, cause=_storable(cause)))
 
-    def finished(self, stage: str) -> list[Finished]:
-        """Results that can still be used, the oldest first."""
-        query = sa.select(shards).where(self._has_result, shards.c.stage == stage).order_by(shards.c.id)
-        found = []
+    def finished(self, stage: str) -> Iterator[Finished]:
+        """The results that have not been forgotten, the oldest first."""
+        listed = sa.select(shards.c.id).where(self._has_result, shards.c.stage == stage).order_by(shards.c.id)
+        texts = (sa.cast(column, sa.Text).label(column.name) for column in shards.c["spans", "result"])
+        query = sa.select(*shards.c["id", "run_id", "folder", "given_up"], *texts, runs.c.memory)
+        query = query.add_columns(runs.c.worker_memory).join_from(shards, runs).order_by(shards.c.id)
         with self._engine.connect() as db:
-            for row in db.execute(query):
-                result = row.result | {"folder": storage.join(self._work, row.folder)}
-                found.append(Finished(row.id, row.spans, msgspec.convert(result, ShardResult)))
-        return found
+            ids = db.scalars(listed).all()
+        for first in range(0, len(ids), _SHARDS_AT_ONCE):
+            with self._engine.connect() as db:
+                rows = db.execute(query.where(shards.c.id.in_(ids[first : first + _SHARDS_AT_ONCE]))).all()
+            for row in rows:
+                stored = json.loads(row.result) | {"folder": storage.join(self._work, row.folder)}
+                result = msgspec.convert(stored, ShardResult)
+                yield Finished(row.id, json.loads(row.spans), result, self._deserves_another_try(row))
+
+    def _deserves_another_try(self, row: Any) -> bool:
+        """A timeout or a crash may have been the machine's fault. Running out of memory would repeat."""
+        if row.given_up is None or row.run_id == self.run_id:
+            return False
+        has_more = self._budget.memory > row.memory or self._budget.worker_memory > row.worker_memory
+        return has_more or not row.given_up.startswith(TOO_LARGE)
 
     def forget(self, ids: Collection[int]) -> None:
         if ids:

@@ -44,7 +44,7 @@ shards = Table(
     Column("status", Text, nullable=False),  # pending, running, done, split, failed, abandoned
     Column("result", JSON(none_as_null=True)),  # null again once pruned
     Column("folder", Text),  # repeated from the result, as PostgreSQL cannot query JSON that holds \u0000
-    Column("given_up", Text),  # why the shard's only record was rejected; a run with more memory retries it
+    Column("given_up", Text),  # why the shard's only record was rejected
 )
 
 attempts = Table(

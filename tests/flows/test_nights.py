@@ -31,22 +31,52 @@ def test_three_nights_equal_one_fresh_run(tmp_path, output_format):
     assert (gzip.decompress(got[0]) if output_format == "jsonl.gz" else got[0], *got[1:]) == expected
 
 
-def test_a_night_with_nothing_new_runs_no_task_and_hides_no_damage(tmp_path):
+def test_a_night_reads_no_cached_file_to_check_it(tmp_path):
+    out, idle, busy = tmp_path / "out", inline.InlinePool(), inline.InlinePool()
+    add_night(tmp_path / "in", 0)
+    inline.curate([tmp_path / "in"], out)
+    inline.curate([tmp_path / "in"], out, idle)
+    add_night(tmp_path / "in", 1)
+    inline.curate([tmp_path / "in"], out, busy)
+    assert not idle.attempts
+    assert busy.ran("scan")
+    assert not busy.ran("check")
+
+
+def test_only_a_cached_file_that_was_written_to_is_checked(tmp_path):
     out, pool = tmp_path / "out", inline.InlinePool()
     add_night(tmp_path / "in", 0)
     inline.curate([tmp_path / "in"], out)
-    for (file,) in (out.glob(".shardwise/work/scan-*/fuzzy"), out.glob(".shardwise/work/*/statistics.json")):
-        before = file.stat()
-        file.write_bytes(b"\1" * before.st_size)
-        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-    assert inline.curate([tmp_path / "in"], out, pool).run.bytes_scanned == 0
-    assert not pool.attempts
+    (file,) = out.glob(".shardwise/work/scan-*/fuzzy")
+    before = file.stat()
+    file.write_bytes(b"\1" * before.st_size)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     add_night(tmp_path / "in", 1)
-    inline.curate([tmp_path / "in"], out)
+    inline.curate([tmp_path / "in"], out, pool)
+    assert [span.extent.label for attempt in pool.ran("check") for span in attempt.spans] == [str(file)]
     inline.curate(sorted(tmp_path.glob("in/*"), reverse=True), tmp_path / "fresh")
     assert result(out) == result(tmp_path / "fresh")
+
+
+def test_the_work_of_a_run_that_never_published_is_checked(tmp_path):
+    def stop_at_write(attempt):
+        if attempt.name.startswith("write"):
+            raise KeyboardInterrupt
+
+    out, pool = tmp_path / "out", inline.InlinePool()
+    add_night(tmp_path / "in", 0)
+    inline.curate([tmp_path / "in"], out)
+    published = set(out.glob(".shardwise/work/scan-*/records"))
+    add_night(tmp_path / "in", 1)
+    with pytest.raises(KeyboardInterrupt):
+        inline.curate([tmp_path / "in"], out, inline.InlinePool(stop_at_write))
+    (unpublished,) = set(out.glob(".shardwise/work/scan-*/records")) - published
+
+    inline.curate([tmp_path / "in"], out, pool)
+    checked = {span.extent.label for attempt in pool.ran("check") for span in attempt.spans}
+    assert str(unpublished) in checked
+    assert not checked & set(map(str, published))
 
 
 def test_a_night_with_nothing_new_changes_only_the_run_in_the_manifest(tmp_path):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from shardwise.flows.engine import coverage
+from shardwise.flows.engine.coverage import Coverage
 from shardwise.infra.shards import Extent, ShardResult, Stage
 from shardwise.infra.state.ledger import Finished
 
@@ -30,7 +30,7 @@ def test_reused_and_new_work_cover_everything_exactly_once(seed, reuse_whole_sha
             None,
             reuse_whole_shard_only=reuse_whole_shard_only,
         )
-        shards = coverage.plan_shards(stage, [], rng.choice([7, 300, 5000]))
+        shards = Coverage(stage).plan_shards(rng.choice([7, 300, 5000]))
         earlier += [shard for shard in shards if rng.random() < 0.5]
     stage = Stage(
         "s",
@@ -39,14 +39,17 @@ def test_reused_and_new_work_cover_everything_exactly_once(seed, reuse_whole_sha
         reuse_whole_shard_only=reuse_whole_shard_only,
     )
 
-    found = coverage.reusable(stage, [finished(n, shard) for n, shard in enumerate(earlier)])
-    done = [result.span for results in found.values() for result in results]
-    new = coverage.plan_shards(stage, done, 300)
+    coverage = Coverage(stage)
+    everything = units(coverage.gaps())
+    for n, shard in enumerate(earlier):
+        coverage.reuse(finished(n, shard))
+    coverage.drop([shard for shard in coverage.results.shards if rng.random() < 0.2])
+    new = coverage.plan_shards(300)
 
-    everything = units(coverage.gaps(stage, []))
-    groups = [[result.span for result in results] for results in found.values()] + [
-        shard.spans for shard in new
-    ]
+    assert everything == [(extent.key, at) for extent in stage.extents for at in range(extent.length)]
+    folders = [result.folder for result in coverage.results.shards.values()]
+    groups = [[result.span for result in coverage.results if result.folder == folder] for folder in folders]
+    groups += [shard.spans for shard in new]
     assert sorted(unit for spans in groups for unit in units(spans)) == everything
     assert all(shard.size <= 310 for shard in new)
     for held in map(units, groups) if reuse_whole_shard_only else ():

@@ -9,6 +9,7 @@ from shardwise.infra.attempts import Death, is_out_of_memory
 
 MEMORY = Death("memory", "out of memory", 10**9)
 CRASH = Death("crash", "segmentation fault (SIGSEGV)")
+TIMEOUT = Death("timeout", "timed out")
 
 
 def scanning(attempt):
@@ -55,9 +56,26 @@ def test_a_rejected_record_is_tried_again_only_with_a_larger_budget(tmp_path):
     assert manifest.run.bytes_scanned < source.stat().st_size
 
 
-@pytest.mark.parametrize(
-    "death", [CRASH, MEMORY, Death("timeout", "timed out")], ids=lambda death: death.kind
-)
+@pytest.mark.parametrize("death", [TIMEOUT, CRASH], ids=lambda death: death.kind)
+def test_a_record_rejected_for_anything_but_memory_is_tried_again_by_every_run(tmp_path, death):
+    texts = [f"poison {n}" if n % 25 == 20 else f"text {n}" for n in range(200)]
+    source, out = write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "out"
+    assert inline.curate([source], out, poisoned(source, death), shard_size=200).counts.rejected == 8
+    before, pool = result(out), poisoned(source, death)
+
+    # Nothing succeeds in this run, and yet it does not conclude that workers die whatever they are given.
+    assert inline.curate([source], out, pool, shard_size=200).counts.rejected == 8
+    assert result(out) == before
+    assert pool.attempts == pool.ran("scan")
+
+    manifest = inline.curate([source], out, shard_size=200)
+    assert (kept_ids(out), rejected(out)) == ([f"r{n}" for n in range(200)], [])
+    assert manifest.run.bytes_scanned < source.stat().st_size // 10
+    inline.curate([source], out, idle := inline.InlinePool(), shard_size=200)
+    assert not idle.attempts
+
+
+@pytest.mark.parametrize("death", [CRASH, MEMORY, TIMEOUT], ids=lambda death: death.kind)
 @pytest.mark.parametrize("records", [1, 3, 5000])
 def test_a_run_where_everything_dies_stops_soon_and_blames_no_record(tmp_path, death, records):
     source, out = write_jsonl(tmp_path / "in.jsonl", [f"text {n}" for n in range(records)]), tmp_path / "out"
