@@ -9,7 +9,7 @@ def _load() -> None:
     import prefect_dask.client  # noqa: F401
 
     from ..infra.cluster import task  # noqa: F401
-    from ..tasks.match import settle  # noqa: F401
+    from ..tasks.match import duplicates  # noqa: F401
     from ..tasks.read import survey  # noqa: F401
     from ..tasks.report import statistics  # noqa: F401
     from ..tasks.scan import stage as scan  # noqa: F401

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...infra.storage.arrays import runs
-
-ENTRY = np.dtype([("key", "<u8"), ("record", "<i8")])  # One band of one record.
+from .links import ENTRY
 
 
 def group(parts: Iterable[np.ndarray], device: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,50 +1,69 @@
-"""The `settle` stage: one pass in input order that applies the keep-first rule.
+"""The `settle` stage: one pass over the links in input order, which decides on each record."""
 
-Whether a record is kept depends on every record before it, so this cannot be split. It holds one bit for
-each record; the kept members of crowded buckets wait in a scratch file.
-"""
-
+import contextlib
 import functools
 import os
 import tempfile
+from dataclasses import dataclass
+
+from ...infra import storage
+from ...infra.shards import Job, Stage
+from ..kernels.dedup.matching import CROWDED
+from ..scan.decisions import Decided
+from ..sort.runs import SortedRows
+from .bucket import SlotNumbers
+from .keep_first import KeepFirst as _Rule, sequential_stage, share_of
+from .match import Match
+from .slots import Slots
+
+_LOG = "slots"
+
+
+@dataclass(frozen=True)
+class Settled(Decided):
+    records: tuple[int, int]  # The start and the stop of the whole pass, by which later runs find it.
+
+
+def settle_stage(match: Match, links: SortedRows, numbers: SlotNumbers) -> Stage[Settled]:
+    work = functools.partial(_settle, match, links, numbers)
+    name = f"{match.name}-settle"
+    return sequential_stage(name, match.key, match.records, links.size, work, Settled, match.batch_bytes)
+
+
+def _settle(match: Match, links: SortedRows, numbers: SlotNumbers, job: Job) -> list[Settled]:
+    records, rule = share_of(job, match.records), _Rule(match.records, job.earlier)
+    with contextlib.ExitStack() as stack:
+        writer = stack.enter_context(match.corpus.decision_writer(job))
+        # The system's temporary folder is often in memory, so the task's own is preferred.
+        file = stack.enter_context(
+            tempfile.TemporaryFile(dir=job.folder if storage.is_local(job.folder) else None)
+        )
+        log = stack.enter_context(job.create(_LOG)) if records.stop < match.records.stop else None
+        slots = Slots(match, rule, file.fileno(), log, 2 * job.batch_bytes)
+        for earlier in job.earlier:
+            slots.restore(earlier.uri(_LOG), earlier.files[_LOG].size, job.progress)
+        # The first shard also walks the settled members of crowded buckets, so that they take their slots.
+        for batch in links.batches(records.start if job.earlier else 0, records.stop, job.batch_bytes):
+            crowded = batch["kind"] == CROWDED
+            batch["other"][crowded] = numbers.of(batch["other"][crowded])
+            for duplicates in slots.settle(batch):
+                if (duplicates["record"] < records.start).any():
+                    raise AssertionError("a record that an earlier run kept was found to be a duplicate")
+                writer.remove_all(duplicates)
+                job.progress(0)
+            job.progress(batch.nbytes)
+        rule.save(job)
+        writer.capped_buckets = slots.capped
+        return [Settled(**vars(writer.finish()), records=(match.records.start, match.records.stop))]
+
+
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ...infra import storage
-from ...infra.shards import Job
 from ...infra.storage.arrays import Column, groups, merge
 from ..kernels.dedup.matching import CROWDED, NO_SLOTS, keep_first
 from ..scan.decisions import REMOVAL, Decisions, DecisionWriter, column
-from ..step import RunContext
-from .bucket import LINK, SLOTS, Match, bucket_stage
-
-
-def find_duplicates(match: Match, reason: str, context: RunContext) -> Decisions:
-    stage = match.corpus.decision_stage(
-        f"{match.name}-settle",
-        match.key,
-        functools.partial(_settle, match),
-        match.size,
-        batch_bytes=match.array_bytes // 4,
-        needs=lambda spans: bucket_stage(match),
-    )
-    return Decisions(match.name, reason, context.run(stage))
-
-
-def _settle(match: Match, job: Job, writer: DecisionWriter) -> None:
-    columns, first_slots, slots = [], [], 0
-    for bucket in job.inputs:  # Slots are numbered consecutively over all bucket shards.
-        columns += [column(bucket, "pairs", LINK), column(bucket, "members", LINK)]
-        first_slots += [0, slots]
-        slots += bucket.value
-    # The system's temporary folder is often in memory, so the task's own is preferred.
-    with tempfile.TemporaryFile(dir=job.folder if storage.is_local(job.folder) else None) as slots_file:
-        settler = _BucketSettler(match, slots_file.fileno(), job.batch_bytes)
-        batches = in_input_order(columns, job.batch_bytes, first_slots)
-        store((found for links in batches for found in settler.settle(links)), len(match.corpus), job, writer)
-    writer.capped_buckets = settler.capped
-
 
 def in_input_order(
     columns: Sequence[Column], batch_bytes: int, shifts: Sequence[int] = ()
@@ -68,7 +87,7 @@ def store(batches: Iterable[np.ndarray], records: int, job: Job, writer: Decisio
         passed = reached
 
 
-class KeepFirst:
+class KeepFirst:  # TEMPORARY
     """The keep-first rule: a record is removed if it is similar to an earlier record that was kept.
 
     It remembers its removals as one bit for each record, so links must come in input order.
@@ -93,51 +112,3 @@ class KeepFirst:
         return self._bits[records >> 3] >> (records & 7) & 1 == 1
 
 
-class _BucketSettler:
-    """Applies the rule to a batch of links, with the slots of their crowded buckets loaded from a file."""
-
-    def __init__(self, match: Match, slots_file: int, batch_bytes: int) -> None:
-        self.capped = 0  # The buckets whose slots have all been taken.
-        self._least, self._signatures = match.least, match.signatures
-        self._slot = np.dtype([("occupant", "<i8"), ("signature", self._signatures.dtype)])
-        self._file = slots_file
-        self._batch_bytes = batch_bytes
-        self._rule = KeepFirst(len(match.corpus))
-
-    def settle(self, links: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield the duplicates among these links. They are halved until their buckets' slots fit a batch."""
-        crowded = np.flatnonzero(links["kind"] == CROWDED)
-        buckets, first, bucket = np.unique(links["other"][crowded], return_index=True, return_inverse=True)
-        slots = links["slots"][crowded[first]].astype(np.int64)
-        members, member = np.unique(links["record"][crowded], return_inverse=True)
-        if len(members) > 1 and (int(slots.sum()) + len(members)) * self._slot.itemsize > self._batch_bytes:
-            half = np.searchsorted(links["record"], members[len(members) // 2])
-            yield from self.settle(links[:half])
-            yield from self.settle(links[half:])
-            return
-
-        bounds = np.concatenate([[0], np.cumsum(slots)])
-        table = np.zeros(bounds[-1], self._slot)
-        width, raw = self._slot.itemsize, table.view(np.uint8).data
-        for place, start, stop in zip(buckets.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False):
-            # Slots that were never written read as zeros, which means free.
-            os.preadv(self._file, [raw[start * width : stop * width]], place * width)
-        arrays, own = KeepFirst.arrays(links), np.zeros(len(links), np.int64)
-        others = arrays[1]  # The kernel needs places in `table`, not in the file.
-        others[crowded], own[crowded] = bounds[bucket], member
-        occupants, signatures = table["occupant"].copy(), table["signature"].copy()
-        duplicates, _ = self._rule.apply(
-            arrays, (own, self._signatures.take(members), occupants, signatures, self._least)
-        )
-        taken = np.flatnonzero(occupants != table["occupant"])
-        table["occupant"][taken], table["signature"][taken] = occupants[taken], signatures[taken]
-        for n, part in groups(np.searchsorted(bounds, taken, "right") - 1):
-            start, stop = int(taken[part.start]), int(taken[part.stop - 1]) + 1
-            self._store(raw[start * width : stop * width], int(buckets[n] + start - bounds[n]) * width)
-            self.capped += bool(stop - bounds[n] == SLOTS)
-        yield duplicates
-
-    def _store(self, data: memoryview, place: int) -> None:
-        while data:  # A nearly full disk takes only a part before it reports an error.
-            written = os.pwrite(self._file, data, place)
-            data, place = data[written:], place + written

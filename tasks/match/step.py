@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from ...infra.shards import Json, cache_key
+from ...infra.shards import Json
 from ..step import CorpusStep, Needs, RunContext, ScanColumn
 from .parts import PartOption, warn_of_plain_text
 
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 
 class Banding(NamedTuple):
-    """Which records are compared, and how closely they must agree. The fields are explained in `Match`."""
+    """Records are compared when all `rows` lanes (16-bit numbers) of any of their `bands` agree."""
 
     bands: int
     rows: int
-    least: int
+    least: int  # A duplicate agrees with its twin in at least this many of all lanes.
 
 
 class MatchStep(CorpusStep):
@@ -46,8 +46,8 @@ class MatchStep(CorpusStep):
         return self.part
 
     def needs(self) -> Needs:
-        # A lane takes 2 bytes, and a band's entry 16.
-        return Needs(disk_per_record=2 * self.lanes + 16 * self.banding().bands)
+        # A lane takes 2 bytes. A band's key takes 16 while it is matched, and 16 more in the index.
+        return Needs(disk_per_record=2 * self.lanes + 32 * self.banding().bands)
 
     def check_gpu(self, device: str) -> dict[str, bool]:
         from .grouping import agrees_with_cpu
@@ -60,8 +60,6 @@ class MatchStep(CorpusStep):
         return [ScanColumn(self.name, row, self.signature_data(), from_texts=self.signatures)]
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
-        from .settle import Match, find_duplicates
+        from .duplicates import find_duplicates
 
-        key = cache_key(corpus.key(), self.name, self.banding())
-        match = Match(self.name, key, corpus, *self.banding(), context.budget.array_bytes)
-        return find_duplicates(match, self.reason, context)
+        return find_duplicates(self, corpus, context)

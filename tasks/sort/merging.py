@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from ...infra import storage
-from ...infra.shards import Extent, Job, Span, Stage, cache_key
+from ...infra.shards import Extent, Job, Span, Stage
 from ...infra.sizes import KB, MB
 from ..step import RunContext
 from .pieces import Piece, PieceWriter, in_key_order
 from .runs import SortedRows
 
-_LONG_LOCAL_READ = 256 * KB
+_LONG_LOCAL_READ = 128 * KB
 _LONG_REMOTE_READ = 4 * MB
 # This many reads for each reader and each piece are accepted however short they are.
 _FEW_READS = 3
@@ -33,7 +33,8 @@ def for_readers(rows: SortedRows, name: str, reader_bytes: int, context: RunCont
         reads = readers * len(runs)
         if reads <= _FEW_READS * (readers + len(rows.pieces)) or rows.size >= reads * long_read:
             return rows
-        extents = [_extent(group) for group in _groups(rows.dtype, runs, long_read, memory)]
+        groups = _groups(rows.dtype, runs, long_read, memory)
+        extents = [Extent(group.content_key(), "sorted runs", _STEPS, group.size, group) for group in groups]
         stage = Stage(name, extents, _merge, list[Piece], batch_bytes=memory, smallest_shard=4 * memory)
         rows = SortedRows.of(rows.dtype, context.run(stage))
 
@@ -55,12 +56,6 @@ def _groups(
     count = -(-len(runs) // max(_LEAST_RUNS_JOINED, memory // buffer))
     for first in range(count):
         yield SortedRows(dtype, [piece for run in runs[first::count] for piece in run])
-
-
-def _extent(rows: SortedRows) -> Extent:
-    # Every task's folder has a name of its own, so the places of the pieces identify their content.
-    key = cache_key([[piece.file, piece.offset] for piece in rows.pieces])
-    return Extent(key, "sorted runs", _STEPS, rows.size, rows)
 
 
 def _merge(job: Job) -> list[list[Piece]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...infra.shards import Job, SpanResult
+from ...infra.shards import Job, SpanResult, cache_key
 from .pieces import Piece, PieceWriter, in_key_order, keys_of, read_keys
 
 ALL_KEYS = 1 << 64
@@ -78,6 +78,10 @@ class SortedRows:
     @property
     def size(self) -> int:
         return len(self) * self.dtype.itemsize
+
+    def content_key(self) -> str:
+        """Every task's folder has a name of its own, so the places of the pieces identify their content."""
+        return cache_key([[piece.file, piece.offset] for piece in self.pieces])
 
     def runs(self, start: int = 0, stop: int = ALL_KEYS) -> list[list[Piece]]:
         """The pieces that may have keys in this range, chained into as few runs as possible."""

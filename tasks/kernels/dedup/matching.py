@@ -6,6 +6,7 @@ from numba import njit
 from . import parts
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_STRIDE = 16  # `rows_with_keys` skips this many rows at a time.
 # A link ties a record to a possible twin. `keep_first` explains the three kinds.
 SIMILAR, CROWDED, UNSEARCHED = range(3)
 _NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
@@ -35,6 +36,20 @@ def _hash_bands(values: np.ndarray, seed: np.uint64, rows: int, keys: np.ndarray
             key = (key ^ np.uint64(values[lane])) * _MULTIPLIER
             key ^= key >> np.uint64(29)
         keys[band] = key * _MULTIPLIER
+
+
+@njit(cache=True, nogil=True)
+def rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Which rows have one of `keys` in their first column. Both ascend, and there is at least one row."""
+    found, count, row = np.empty(len(rows), np.int64), 0, 0
+    for key in keys[np.searchsorted(keys, rows[0, 0]) : np.searchsorted(keys, rows[-1, 0], "right")]:
+        while row + _STRIDE < len(rows) and rows[row + _STRIDE, 0] < key:
+            row += _STRIDE
+        while row < len(rows) and rows[row, 0] <= key:
+            found[count] = row
+            count += rows[row, 0] == key
+            row += 1
+    return found[:count]
 
 
 @njit(cache=True, nogil=True)
@@ -113,6 +128,7 @@ def keep_first(
 def warm() -> None:
     """Compile these kernels for the arrays that matching passes, or load them from Numba's cache."""
     band_keys(np.frombuffer(b"", np.uint16).reshape(0, 8), _NONE, 1, 1)
+    rows_with_keys(np.frombuffer(bytes(16), np.uint64).reshape(1, 2), np.zeros(0, np.uint64))
     agreeing(_NO_SIGNATURES, _NONE, _NONE)
     scores, small = np.zeros(0, np.float32), np.zeros(0, np.uint8)
     keep_first((_NONE, _NONE, scores, small, small), NO_SLOTS, small)

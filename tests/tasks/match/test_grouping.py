@@ -61,9 +61,9 @@ def test_the_cpu_path_imports_no_data_frames_or_device_libraries():
     script = (
         "import sys, numpy\n"
         "from shardwise.flows import launch\n"
-        "from shardwise.tasks.match import bucket\n"
+        "from shardwise.tasks.match import duplicates, grouping\n"
         "from shardwise.tasks.kernels.dedup import minhash_cuda\n"
-        "bucket.group([numpy.zeros(2, bucket.ENTRY)], 'cpu')\n"
+        "grouping.group([numpy.zeros(2, grouping.ENTRY)], 'cpu')\n"
         "print({'pandas', 'dask.dataframe', 'cupy', 'cudf', 'torch', 'pynvml'} & sys.modules.keys())\n"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,0 +1,48 @@
+"""The order of the stages of a matching step, which judge only the records that no earlier run has."""
+
+from ..scan.corpus import Corpus
+from ..scan.decisions import Decisions
+from ..sort.runs import SortedRows
+from ..step import RunContext
+from .band import sorted_keys
+from .bucket import SlotNumbers, bucket_stage
+from .history import History, Layer, keys_of_index, results_of
+from .index import index_stage
+from .links import CANDIDATE, LINK
+from .match import Match
+from .settle import settle_stage
+from .step import MatchStep
+from .verify import similar_links
+
+_STAGES = "band", "merge", "bucket", "pair", "verify", "settle", "index"
+
+
+def find_duplicates(step: MatchStep, corpus: Corpus, context: RunContext) -> Decisions:
+    history = History(step, corpus, context)
+    decisions, index = history.decisions, history.index
+
+    def match_of(records: range) -> Match:
+        batch_bytes = context.budget.array_bytes // 4
+        return Match(step.name, corpus, step.banding(), records, history.key(records), batch_bytes)
+
+    if new := range(history.settled, len(corpus)):
+        if small := history.layers_to_join():
+            records = range(small[0].records.start, history.settled)
+            joined = Layer(records, context.run(index_stage(match_of(records), keys_of_index(small))))
+            index = [*index[: -len(small)], joined]
+        match = match_of(new)
+        keys = sorted_keys(match, context)
+        settled = history.finished_pass(new) or _settle(match, keys, keys_of_index(index), context)
+        decisions = [*decisions, settled]
+        index = [*index, Layer(new, context.run(index_stage(match, keys, settled.results)))]
+    context.discard([f"{step.name}-{stage}" for stage in _STAGES], keep=results_of([*decisions, *index]))
+    return Decisions(step.name, step.reason, results_of(decisions))
+
+
+def _settle(match: Match, keys: SortedRows, index: SortedRows, context: RunContext) -> Layer:
+    bucketed = context.run(bucket_stage(match, keys, index))
+    candidates = SortedRows.of(CANDIDATE, bucketed, lambda value: value.candidates)
+    links = similar_links(match, candidates, context)
+    links += SortedRows.of(LINK, bucketed, lambda value: value.members)
+    stage = settle_stage(match, match.merged(links, links.size, context), SlotNumbers(bucketed))
+    return Layer(match.records, context.run(stage))

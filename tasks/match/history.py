@@ -1,0 +1,100 @@
+"""What earlier runs have settled: their decisions, and the layers of their index.
+
+Each run settles and indexes one range of records. A range's key names all records up to its end, so its
+results hold for as long as sources are only added.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...infra.shards import Extent, SpanResult, Stage, cache_key
+from ..scan.corpus import Corpus
+from ..scan.prefixes import prefix_keys
+from ..sort.runs import SortedRows
+from ..step import RunContext
+from .index import Indexed
+from .links import ENTRY
+from .match import KEY_RANGES
+from .settle import Settled
+from .step import MatchStep
+
+_MOST_LAYERS = 8  # Each one is searched for every new key, so layers are joined when there are this many.
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The whole result of one stage, for one range of records."""
+
+    records: range
+    results: Sequence[SpanResult[Any]]
+
+
+def results_of(layers: Iterable[Layer]) -> list[SpanResult[Any]]:
+    return [result for layer in layers for result in layer.results]
+
+
+def keys_of_index(layers: Iterable[Layer]) -> SortedRows:
+    return SortedRows.of(ENTRY, results_of(layers), lambda indexed: indexed.pieces)
+
+
+class History:
+    """`decisions` and `index` both cover the first `settled` records of the corpus."""
+
+    def __init__(self, step: MatchStep, corpus: Corpus, context: RunContext) -> None:
+        self._context, self._settings = context, [step.name, step.banding()]
+        settle, index = f"{step.name}-settle", f"{step.name}-index"
+        passes = {range(*value.records) for value in context.stored(settle, Settled)}
+        layers = {range(*value.records) for value in context.stored(index, Indexed)}
+        self._prefixes = prefix_keys(corpus, [len(corpus), *(records.stop for records in passes | layers)])
+        self._passes = self._whole(settle, Settled, passes, len)
+        chains = _chain(self._passes), _chain(self._whole(index, Indexed, layers, lambda records: KEY_RANGES))
+        self.settled = max(set.intersection(*({0, *(layer.records.stop for layer in c)} for c in chains)))
+        self.decisions, self.index = (
+            [layer for layer in chain if layer.records.stop <= self.settled] for chain in chains
+        )
+
+    def key(self, records: range) -> str:
+        return cache_key(self._prefixes[records.stop], records.start, self._settings)
+
+    def finished_pass(self, records: range) -> Layer | None:
+        """A run that was killed may have settled these records without indexing them."""
+        return next((layer for layer in self._passes if layer.records == records), None)
+
+    def layers_to_join(self) -> list[Layer]:
+        """The latest layers, from the oldest that is no larger than all after it together.
+
+        A key's layer thus at least doubles when it is rewritten, so each key is rewritten only a few times.
+        """
+        for first, layer in enumerate(self.index if len(self.index) >= _MOST_LAYERS else []):
+            if 2 * len(layer.records) <= self.settled - layer.records.start:
+                return self.index[first:]
+        return []
+
+    def _whole(
+        self, name: str, value_type: type, ranges: Iterable[range], length: Callable[[range], int]
+    ) -> list[Layer]:
+        """The results for these ranges that fit this corpus, are complete, and are not damaged."""
+        extents = [Extent(self.key(r), "", length(r), 0, r) for r in ranges if r.stop in self._prefixes]
+        stage: Stage[Any] = Stage(name, extents, lambda job: [], value_type, keep_after_publish=True)
+        found = defaultdict(list)
+        for result in sorted(self._context.cached(stage), key=lambda result: result.span.start):
+            found[result.span.extent.payload].append(result)
+        return [
+            Layer(records, results)
+            for records, results in found.items()
+            if sum(result.span.stop - result.span.start for result in results) == length(records)
+        ]
+
+
+def _chain(layers: Iterable[Layer]) -> list[Layer]:
+    """Layers that follow each other from the first record on. Of two that start together, the longer wins."""
+    starting_at = {
+        layer.records.start: layer for layer in sorted(layers, key=lambda layer: len(layer.records))
+    }
+    chain, reached = [], 0
+    while layer := starting_at.get(reached):
+        chain.append(layer)
+        reached = layer.records.stop
+    return chain

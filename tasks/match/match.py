@@ -1,0 +1,43 @@
+"""What all the stages of one matching step need to know."""
+
+from dataclasses import dataclass
+
+from ...infra.shards import Span
+from ...infra.storage.arrays import Column
+from ..scan.corpus import Corpus
+from ..sort.merging import for_readers
+from ..sort.runs import SortedRows
+from ..step import RunContext
+from .step import Banding
+
+# In a bucket of at most SMALL records every pair is verified. In a crowded one, a record is compared with
+# the first SLOTS members that were kept. SLOTS is the larger, so a growing bucket changes no past decision.
+SMALL = 8
+SLOTS = 64
+# A stage over keys covers this many values of their leading bits.
+KEY_RANGES = 1 << 30
+_KEYS_IN_RANGE = (1 << 64) // KEY_RANGES
+
+
+def keys_in(span: Span) -> tuple[int, int]:
+    """The least key of a span, and the least one beyond it."""
+    return span.start * _KEYS_IN_RANGE, span.stop * _KEYS_IN_RANGE
+
+
+@dataclass(frozen=True)
+class Match:
+    name: str  # The step's name, which its signatures also have among the scan's columns.
+    corpus: Corpus
+    banding: Banding
+    records: range  # The records to be judged. Earlier runs have settled all before them.
+    key: str
+    batch_bytes: int  # A task holds up to a dozen arrays of this size.
+
+    @property
+    def signatures(self) -> Column:
+        return self.corpus.column(self.name)
+
+    def merged(self, rows: SortedRows, work: int, context: RunContext) -> SortedRows:
+        """Prepare rows for a stage that reads them in batches, and has `work` bytes of work in all."""
+        tasks = max(1, -(-work // context.budget.shard_bytes(work)))
+        return for_readers(rows, f"{self.name}-merge", min(self.batch_bytes, rows.size // tasks), context)
