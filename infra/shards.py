@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -150,9 +150,11 @@ class Stage(Generic[T]):
     smallest_shard: int = 0  # For work that small shards would make wasteful. It overrides --shard-size.
     # Gives the stage to run first, for the spans that are not cached. Its results become `Job.inputs`.
     needs: Callable[[Sequence[Span]], "Stage[Any]"] | None = None
+    # Gives the function to use in place of `work`, for the spans that are not cached. It may run stages.
+    prepare: Callable[[Sequence[Span]], Callable[[Job], Sequence[T | DamagedSource]]] | None = None
     # Says where to halve a span, or None if it cannot be halved. The default is its middle.
     cut: Callable[[Span, Sequence[SpanResult[Any]]], int | None] | None = None
-    preferred_shards: Sequence[Sequence[Span]] = ()  # Each is used as it is, unless part of it is cached.
+    preferred_shards: Iterable[Iterable[Span]] = ()  # Each is used as it is, unless part of it is cached.
     keep_after_publish: bool = False
     reuse_whole_shard_only: bool = False
     in_order: bool = False  # The shards of its one extent run one after the other: see `Job.earlier`.

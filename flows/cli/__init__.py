@@ -41,7 +41,9 @@ _STATE_DB = _option("URL", "The state database. Default: SQLite in OUT.")
 @app.command()
 def run(
     context: typer.Context,
-    inputs: list[str] | None = _argument("INPUT...", "Files, folders or globs; local or s3://.", None),
+    inputs: list[str] | None = _argument(
+        "INPUT...", "Files, folders or globs: local, or addresses such as s3://, hf:// and https://.", None
+    ),
     output: str | None = _option("OUT", "The output folder.", "--output", "-o"),
     steps: str | None = _option("A,B", "The steps to run. Default: exact,fuzzy."),
     recipe: str | None = _option("NAME|FILE", "A built-in recipe, or a YAML file."),

@@ -39,6 +39,7 @@ class ShardLoop:
         coverage = self.cache.find(stage)
         if gaps := coverage.gaps():
             inputs = self.run(stage.needs(gaps)) if stage.needs else []
+            stage = replace(stage, work=stage.prepare(gaps)) if stage.prepare else stage
             _StageRun(self, stage, inputs, coverage, coverage.size_of(gaps.rows)).finish()
         return coverage.results
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -41,18 +42,17 @@ class TableFinder:
     def table_of(self, uri: str) -> Table | None:
         if not _TABLE_FILE.fullmatch(uri):
             return None
-        folder = uri.rpartition("/")[0]
-        if folder not in self._tables and storage.is_local(uri):  # A link may lead into a table.
+        folder = storage.parent(uri)
+        if folder and folder not in self._tables and storage.is_local(uri):  # A link may lead into a table.
             self._tables[folder] = self._at_or_above(folder) or self._at_or_above(os.path.realpath(folder))
         return self._at_or_above(folder)
 
-    def _at_or_above(self, folder: str) -> Table | None:
-        if folder in ("", "s3:/") or not self._may_look(folder):
+    def _at_or_above(self, folder: str | None) -> Table | None:
+        if folder is None or not self._may_look(folder):
             return None
         if folder not in self._tables:
             kind = self._kind(folder)
-            above = folder.rpartition("/")[0]
-            self._tables[folder] = Table(folder, kind) if kind else self._at_or_above(above)
+            self._tables[folder] = Table(folder, kind) if kind else self._at_or_above(storage.parent(folder))
         return self._tables[folder]
 
     def _kind(self, folder: str) -> str | None:
@@ -83,9 +83,11 @@ def merged_splits(files: Sequence[str], skipped: Iterable[str]) -> list[str]:
             if len(splits := {path.partition("/")[0] for path in below if "/" in path}) > 1:
                 return sorted(splits)
     # Only what follows the folder that all files share can tell them apart.
-    shared = os.path.commonpath(files)
+    shared = os.path.commonpath(files[:1])
+    for uri in files:
+        if not os.path.normpath(uri).startswith(f"{shared}/"):
+            shared = os.path.commonpath([shared, uri])
     paths = (os.path.normpath(uri).removeprefix(shared).lower() for uri in files)
-    named = [found[1] for found in map(_SPLIT.search, paths) if found]
-    splits = set(named)
+    named = Counter(found[1] for found in map(_SPLIT.search, paths) if found)
     # Among many documents, a few have such a word in their names by chance.
-    return sorted(splits) if "train" in splits and len(splits) > 1 and 4 * len(named) >= len(files) else []
+    return sorted(named) if "train" in named and len(named) > 1 and 4 * named.total() >= len(files) else []

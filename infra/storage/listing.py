@@ -1,22 +1,38 @@
-"""Expands the user's inputs (files, folders and globs) into a list of data files, in input order."""
+"""Expands the user's inputs (files, folders and globs) into a list of data files, in input order.
+
+Whatever has an item for each file is packed. Sorting and finding repeats take about 200 bytes for each.
+"""
 
 import contextlib
+import errno
 import fnmatch
-import json
+import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
+
+import xxhash
 
 from .. import storage
 from ..errors import InputError
+from ..packed import Packed
 from . import FileInfo
-from .layouts import TableFinder, merged_splits
+from .json_stream import read_object
+from .layouts import TABLE_MARKS, TableFinder, merged_splits
+
+T = TypeVar("T")
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _DOCUMENT = re.compile(r".*\.(md|markdown|rst)", re.IGNORECASE)
 _ASSET = re.compile(r".*\.(png|jpe?g|gif|svg|webp|ico|pdf|html?|css|js|py|ipynb|sh|bat|toml)", re.IGNORECASE)
+# Files that list a folder's data: the key that marks one, the key of its list, and the field with a path.
+_INDEXES = {
+    "manifest.json": ("format_version", "data", "path"),
+    "state.json": ("_fingerprint", "_data_files", "filename"),
+}
 _NOT_DATA = {
     reason: re.compile(pattern, re.IGNORECASE)
     for reason, pattern in {
@@ -48,8 +64,8 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Listing:
-    files: list[Listed]
-    skipped: list[Skipped]
+    files: Sequence[Listed]
+    skipped: Sequence[Skipped]
     warnings: list[str]
 
 
@@ -58,54 +74,79 @@ class _Entry:
     uri: str
     info: FileInfo | None  # None for a folder, and for what is neither file nor folder
     is_folder: bool
+    real: str | None = None  # Its path without symbolic links, if that is another.
 
     @property
     def name(self) -> str:
         return self.uri.rsplit("/", 1)[-1]
 
+    @property
+    def identity(self) -> int:
+        """It is the same by whichever links the entry was reached."""
+        return xxhash.xxh3_128_intdigest((self.real or self.uri).encode(errors="surrogatepass"))
 
-def list_inputs(inputs: Sequence[str], exclude: Sequence[str], roots: Sequence[str] | None = None) -> Listing:
+
+class TooManyFiles(Exception):
+    """There are more than the caller has the memory to list."""
+
+
+def list_inputs(
+    inputs: Sequence[str], exclude: Sequence[str], roots: Sequence[str] | None = None, most: int = sys.maxsize
+) -> Listing:
     """List the files of every input, leaving out everything inside the folders `exclude`.
 
     If `roots` is given, a path that leads outside them is refused before it is accessed.
+    Raises `TooManyFiles` on finding over `most` files, or a folder with more entries than that.
     """
     excluded = tuple(_real_path(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
-    files: dict[str, Listed] = {}
-    skipped: dict[str, Skipped] = {}
+    files: Packed[tuple[int, FileInfo]] = Packed()
+    skipped: Packed[tuple[int, Skipped]] = Packed()
+    seen, named = set[int](), set[int]()
     warnings: list[str] = []
     tables = TableFinder(lambda folder: _is_allowed(folder, roots))
     for given in inputs:
-        lister = _InputLister(excluded, roots, tables)
+        lister = _InputLister(excluded, roots, tables, most, skipped)
         try:
             found = lister.files(given)
-            warnings += _check_layout(given, found, lister.skipped, tables)
-            for listed in found:
-                if storage.is_local(listed.info.uri):
-                    storage.open_read(listed.info.uri).close()  # fails now if the file is unreadable
-                real_path = _real_path(listed.info.uri)
-                first = files.get(real_path, listed)
-                files[real_path] = Listed(first.info, first.named or listed.named)
+            warnings += _check_layout(given, found, lister, tables)
+            for entry in found:
+                if storage.is_local(entry.uri) and not os.access(entry.uri, os.R_OK):
+                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), entry.uri)
+                if (identity := entry.identity) not in seen and entry.info:
+                    seen.add(identity)
+                    files.append((identity, entry.info))
+                if lister.is_named:
+                    named.add(identity)
         except OSError as error:
             raise InputError(
                 f"Cannot read {error.filename or given}: {error.strerror or error}. "
                 "Check that it can be reached and that you may read it."
             ) from error
-        skipped |= {_real_path(item.uri): item for item in lister.skipped}
-    unread = [item for key, item in skipped.items() if key not in files]
-    return Listing(list(files.values()), unread, list(dict.fromkeys(warnings)))
+        if len(files) + len(skipped) > most:
+            raise TooManyFiles
+    unread: Packed[Skipped] = Packed()
+    for identity, item in skipped:
+        if identity not in seen:
+            seen.add(identity)
+            unread.append(item)
+    warnings += storage.source_warnings(info for _, info in files)
+    listed = Packed(Listed(info, identity in named) for identity, info in files)
+    return Listing(listed, unread, list(dict.fromkeys(warnings)))
 
 
-def _check_layout(given: str, found: list[Listed], skipped: list[Skipped], tables: TableFinder) -> list[str]:
+def _check_layout(
+    given: str, found: Sequence[_Entry], lister: "_InputLister", tables: TableFinder
+) -> list[str]:
     """Refuse the files of a table that has a log, unless the user named them. Returns the warnings."""
-    uris = [listed.info.uri for listed in found]
+    uris = Packed(entry.uri for entry in found)
     if table := next(filter(None, map(tables.table_of, uris)), None):
-        if found[0].named:
+        if lister.is_named:
             return [f"{table} The files that you named are read whole: check that they are the live ones."]
         raise InputError(
             f"{table} Export the table to plain Parquet files with the tool that wrote it, and read those. "
             "Or name each of its live files as an input."
         )
-    if splits := merged_splits(uris, (item.uri for item in skipped)):
+    if splits := merged_splits(uris, (item.uri for item in lister.skipped())):
         return [
             f"{given} holds the splits {', '.join(splits[:-1])} and {splits[-1]}, which are merged into one "
             "output. To keep them apart, give only the files or the folder of one split as the input."
@@ -120,38 +161,51 @@ def _is_allowed(uri: str, roots: Sequence[str] | None) -> bool:
 class _InputLister:
     """Finds the data files of one input, and records what it skips and why."""
 
-    def __init__(self, excluded: tuple[str, ...], roots: Sequence[str] | None, tables: TableFinder) -> None:
-        self.skipped: list[Skipped] = []
-        self._excluded = excluded
-        self._roots = roots
-        self._tables = tables
+    def __init__(
+        self,
+        excluded: tuple[str, ...],
+        roots: Sequence[str] | None,
+        tables: TableFinder,
+        most: int,
+        skipped: Packed[tuple[int, Skipped]],
+    ) -> None:
+        """It appends what it skips to `skipped`, each with its identity."""
+        self.is_named = False  # Whether the input is a file itself.
+        self._excluded, self._roots, self._tables, self._most = excluded, roots, tables, most
+        self._skipped, self._skipped_before = skipped, len(skipped)
         self._visited: set[tuple[str, int]] = set()
 
-    def files(self, given: str) -> list[Listed]:
+    def skipped(self) -> Iterator[Skipped]:
+        return (self._skipped[n][1] for n in range(self._skipped_before, len(self._skipped)))
+
+    def files(self, given: str) -> Sequence[_Entry]:
         if not given:
             raise InputError("An input is empty; give a file, a folder or a glob.")
         uri = self._require_allowed(storage.absolute(given))
-        if self._is_excluded(uri):
+        if self._is_excluded(_real_path(uri)):
             raise InputError(
                 f"The input {uri} lies in this run's output or work folder. Choose another output folder."
             )
         if info := storage.info(uri):
-            return [Listed(info, named=True)]
+            self.is_named = True
+            return [_Entry(uri, info, False, _real_path(uri))]
         if storage.is_folder(uri):
-            found = self._without_documents(list(self._folder(uri)))
+            found = self._without_documents(Packed(self._limited(self._folder(uri))))
         elif storage.is_local(uri) and os.path.exists(uri):
             raise InputError(
                 f"{given} is a pipe or a device, and a source is read more than once. Save it to a file."
             )
         else:
-            found = sorted(self._glob(*_split_glob(uri)), key=lambda info: info.uri)
+            found = _sorted(self._limited(self._glob(*_split_glob(uri))), lambda entry: entry.uri)
         if not found:
-            examples = ", ".join(f"{item.uri} ({item.reason})" for item in self.skipped[:3])
+            examples = ", ".join(
+                f"{item.uri} ({item.reason})" for item in itertools.islice(self.skipped(), 3)
+            )
             advice = f"Skipped: {examples}. Name a file to have it read." if examples else "Check the path."
             raise InputError(f"No data files were found for the input {uri}. {advice}")
-        return [Listed(info, named=False) for info in found]
+        return found
 
-    def _folder(self, folder: str) -> Iterator[FileInfo]:
+    def _folder(self, folder: str) -> Iterator[_Entry]:
         if not self._first_visit(folder):
             return
         entries = self._entries(folder)
@@ -162,38 +216,35 @@ class _InputLister:
                         f"{uri} is missing, though the folder's manifest.json or state.json lists it. "
                         "Copy the whole folder again."
                     )
-                yield info
+                yield _Entry(uri, info, False, _real_path(uri))
             self._skip_unlisted(entries, set(indexed))
             return
         for entry in entries:
             if self._accepts(entry):
-                yield from [entry.info] if entry.info else self._folder(entry.uri)
+                yield from [entry] if entry.info else self._folder(entry.uri)
 
-    def _skip_unlisted(self, entries: list[_Entry], indexed: set[str]) -> None:
+    def _skip_unlisted(self, entries: Sequence[_Entry], indexed: set[str]) -> None:
         """A folder that holds none of the indexed files is listed as a whole."""
         folders = {uri.rpartition("/")[0] for uri in indexed}
         for entry in entries:
             if entry.is_folder and entry.uri in folders:
                 self._skip_unlisted(self._entries(self._require_allowed(entry.uri)), indexed)
             elif entry.uri not in indexed:
-                reason = "not a data file in the folder's manifest.json or state.json"
-                self.skipped.append(Skipped(entry.uri, reason))
+                self._skip(entry, "not a data file in the folder's manifest.json or state.json")
 
-    def _indexed_files(self, folder: str, entries: list[_Entry]) -> list[str] | None:
+    def _indexed_files(self, folder: str, entries: Sequence[_Entry]) -> list[str] | None:
         """If the folder is a Shardwise output or was saved by `datasets`, the files that its index lists."""
-        names = {entry.name for entry in entries if entry.info}
-        for index, marker, key, field in (
-            ("manifest.json", "format_version", "data", "path"),
-            ("state.json", "_fingerprint", "_data_files", "filename"),
-        ):
+        names = {entry.name for entry in entries if entry.name in _INDEXES and entry.info}
+        for index, (marker, key, field) in _INDEXES.items():
             if index in names:
                 uri = self._require_allowed(storage.join(folder, index))
                 with contextlib.suppress(ValueError, KeyError, TypeError):  # another file of that name
-                    if marker in (content := json.loads(storage.read_bytes(uri))):
+                    content = read_object(storage.read_blocks(uri), {"sources": bool, "skipped": bool})
+                    if marker in content:
                         return [storage.join(folder, item[field]) for item in content[key]]
         return None
 
-    def _glob(self, folder: str, parts: list[str]) -> Iterator[FileInfo]:
+    def _glob(self, folder: str, parts: list[str]) -> Iterator[_Entry]:
         part, *rest = parts
         if part == "**":
             if not rest:
@@ -211,7 +262,7 @@ class _InputLister:
                 continue
             if self._accepts(entry, asked_for=entry.name == part or part.startswith(".")):
                 if entry.info:
-                    yield entry.info
+                    yield entry
                 else:
                     yield from self._glob(entry.uri, rest) if rest else self._folder(entry.uri)
 
@@ -222,12 +273,35 @@ class _InputLister:
         self._visited.add(visit)
         return first
 
-    def _entries(self, folder: str) -> list[_Entry]:
-        entries = [_entry(folder, details) for details in storage.list_folder(folder, detail=True)]
-        self._tables.note_listing(folder, (e.name for e in entries if e.is_folder and e.uri != folder))
-        # A listing can hold the folder itself, such as the empty object that marks it on S3.
-        wanted = (entry for entry in entries if entry.uri != folder and not self._is_excluded(entry.uri))
-        return sorted(wanted, key=lambda entry: f"{entry.uri}/" if entry.is_folder else entry.uri)
+    def _entries(self, folder: str) -> Sequence[_Entry]:
+        """In the order of their paths, in which a folder's name ends with a slash."""
+        if storage.is_local(folder):
+            names: list[str] = []
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as found:
+                names = sorted(self._limited(f"{e.name}/" if e.is_dir() else e.name for e in found))
+            real = os.path.realpath(folder)
+            entries: Iterable[_Entry] = (_local_entry(folder, real, name.rstrip("/")) for name in names)
+        else:
+            remote = (_Entry(uri, info, not info) for uri, info in storage.remote_entries(folder))
+            entries = _sorted(self._limited(remote), lambda e: f"{e.name}/" if e.is_folder else e.name)
+        wanted: Packed[_Entry] = Packed()
+        marks = []
+        for entry in entries:
+            if entry.is_folder and entry.name in TABLE_MARKS:
+                marks.append(entry.name)
+            if not self._is_excluded(entry.real or entry.uri):
+                wanted.append(entry)
+        self._tables.note_listing(folder, marks)
+        return wanted
+
+    def _limited(self, items: Iterable[T]) -> Iterator[T]:
+        for count, item in enumerate(items, 1):
+            if count > self._most:
+                raise TooManyFiles
+            yield item
+
+    def _skip(self, entry: _Entry, reason: str) -> None:
+        self._skipped.append((entry.identity, Skipped(entry.uri, reason)))
 
     def _require_allowed(self, uri: str) -> str:
         if not _is_allowed(uri, self._roots):
@@ -236,8 +310,8 @@ class _InputLister:
             )
         return uri
 
-    def _is_excluded(self, uri: str) -> bool:
-        return (_real_path(uri) + "/").startswith(self._excluded)
+    def _is_excluded(self, real_path: str) -> bool:
+        return (real_path + "/").startswith(self._excluded)
 
     def _accepts(self, entry: _Entry, asked_for: bool = False) -> bool:
         reasons = (reason for reason, names in _NOT_DATA.items() if names.fullmatch(entry.name))
@@ -249,16 +323,28 @@ class _InputLister:
                 raise InputError(f"{entry.uri} is a link to nothing. Restore its target or remove the link.")
             reason = "a pipe, a socket or a device"
         if reason:
-            self.skipped.append(Skipped(entry.uri, reason))
+            self._skip(entry, reason)
         return not reason
 
-    def _without_documents(self, found: list[FileInfo]) -> list[FileInfo]:
+    def _without_documents(self, found: Sequence[_Entry]) -> Sequence[_Entry]:
         """Skip Markdown beside data files, as it describes them. With only pictures and code, it is kept."""
-        others = [info for info in found if not _DOCUMENT.fullmatch(info.uri)]
-        if all(_ASSET.fullmatch(info.uri) for info in others):
+        if all(_DOCUMENT.fullmatch(entry.uri) or _ASSET.fullmatch(entry.uri) for entry in found):
             return found
-        self.skipped += [Skipped(i.uri, "documentation") for i in found if _DOCUMENT.fullmatch(i.uri)]
+        others: Packed[_Entry] = Packed()
+        for entry in found:
+            if _DOCUMENT.fullmatch(entry.uri):
+                self._skip(entry, "documentation")
+            else:
+                others.append(entry)
         return others
+
+
+def _sorted(entries: Iterable[_Entry], key: Callable[[_Entry], str]) -> Sequence[_Entry]:
+    packed = Packed(entries)
+    if all(a <= b for a, b in itertools.pairwise(map(key, packed))):
+        return packed
+    keys = list(map(key, packed))
+    return Packed(packed.take(sorted(range(len(keys)), key=keys.__getitem__)))
 
 
 def _real_path(uri: str) -> str:
@@ -275,9 +361,9 @@ def _split_glob(uri: str) -> tuple[str, list[str]]:
     raise InputError(f"The input {uri} does not exist. Check the path.")
 
 
-def _entry(folder: str, details: dict[str, Any]) -> _Entry:
-    if storage.is_local(folder):
-        info = storage.info(details["name"])
-        return _Entry(details["name"], info, not info and os.path.isdir(details["name"]))
-    uri, is_folder = f"s3://{details['name']}", details["type"] == "directory"
-    return _Entry(uri.rstrip("/"), None if is_folder else storage.object_info(uri, details), is_folder)
+def _local_entry(folder: str, real_folder: str, name: str) -> _Entry:
+    uri, real = storage.join(folder, name), storage.join(real_folder, name)
+    if os.path.islink(uri):
+        real = os.path.realpath(uri)
+    info = storage.info(uri)
+    return _Entry(uri, info, not info and os.path.isdir(uri), None if real == uri else real)

@@ -3,8 +3,8 @@
 import copy
 import functools
 import json
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,15 @@ from ...infra.formats.rejection import Rejection
 from ...infra.formats.tables import values as columns
 from ...infra.formats.tables.files import present
 from ...infra.output.writers import Chunk
-from ...infra.shards import Extent, Job, Json, SpanResult, Stage, cache_key
+from ...infra.packed import LazyList, Packed
+from ...infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ...infra.storage.arrays import Column, Rows, gather, groups
 from ..read.sources import Readers, Source, unpack_stage
 from ..records import edits
 from ..records.record import Record
 from .decisions import Decided, Decisions, DecisionWriter
-from .results import RECORD, Fate, Scanned, StepCounts
+from .index import ScanIndex, SourceKeys
+from .results import RECORD, Fate, Scanned
 
 Decide = Callable[[Job, DecisionWriter], None]
 
@@ -32,40 +34,26 @@ _ROWS_AT_ONCE = 1 << 15
 
 
 class Corpus:
-    """A record is known by its index in this sequence. Nothing here grows with the number of records."""
+    """A record is known by its index in this sequence.
+
+    Workers get a copy. It takes about 130 bytes for each source, and nothing for a record.
+    """
 
     def __init__(
-        self, sources: Sequence[Source], scanned: Sequence[SpanResult[Scanned]], dtypes: dict[str, Any]
+        self, sources: Sequence[Source], scanned: Iterable[SpanResult[Scanned]], dtypes: dict[str, Any]
     ) -> None:
-        """`dtypes` has the row type of each `ScanColumn`."""
+        """`scanned` is in the order of `sources`. `dtypes` has the row type of each `ScanColumn`."""
         self.sources, self._dtypes = sources, dtypes | {"records": RECORD}
         self.decisions: tuple[Decisions, ...] = ()  # Those of the corpus steps that have run so far.
-        self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
-        self.rejected = 0
-        self.first_rejected: str | None = None
-        self._parts: list[Rows] = []
-        position = {source.uri: n for n, source in enumerate(sources)}
-        records, lines, places = [0] * len(sources), [0] * len(sources), []
-        key_data: list[list[Json]] = [[] for _ in sources]
-        for result in scanned:
-            span, n = result.value, position[result.span.extent.payload.uri]
-            self._parts.append(Rows(result.folder, span.first_row, span.records))
-            places.append((n, lines[n]))
-            key_data[n][:1] = [result.span.extent.key]
-            if span.reject_reason:  # This is the one result that the scan's key does not determine.
-                key_data[n].append([records[n], span.reject_reason])
-            if span.first_rejected and not self.first_rejected:
-                line, reason = span.first_rejected
-                self.first_rejected = f"{sources[n].uri}:{lines[n] + line + 1} ({reason})"
-            records[n] += span.records
-            lines[n] += span.lines
-            self.rejected += span.rejected
-            for step, counts in span.steps.items():
-                self.step_counts[step].add(counts)
+        index = ScanIndex(sources, scanned)
+        self._parts, self._spans, self._uris = index.parts, index.spans, index.uris
         self._part_bounds = np.cumsum([0, *(part.count for part in self._parts)])
-        self._part_places = np.array(places, np.int64).reshape(-1, 2)
-        self.bounds = np.cumsum([0, *records])  # Each source's first record, and then the end.
-        self._scan_keys = list(map(cache_key, key_data))
+        self._scan_keys = index.keys
+        self.bounds = index.bounds  # Each source's first record, and then the end.
+        self.sizes = index.sizes  # Each source's bytes, unpacked.
+        self.step_counts = index.step_counts
+        self.rejected, self.first_rejected = index.rejected, index.first_rejected
+        self.files = len({part.uri for part in self._parts})  # How many files each column lies in.
         self.rows = self.column("records")
 
     def __len__(self) -> int:
@@ -77,29 +65,35 @@ class Corpus:
         corpus.decisions += (decisions,) if decisions else ()
         return corpus
 
-    def source_keys(self) -> list[str]:
+    def source_keys(self) -> SourceKeys:
         """Names each source's records as the steps so far have left them, whatever sources come after it."""
-        hashes = [(d.step, d.reason, d.source_hashes(len(self.sources))) for d in self.decisions]
-        return [
-            cache_key(key, [[step, reason, int(by_source[n])] for step, reason, by_source in hashes])
-            for n, key in enumerate(self._scan_keys)
-        ]
+        steps = cache_key([[decisions.step, decisions.reason] for decisions in self.decisions])
+        hashes = [decisions.source_hashes(len(self.sources)) for decisions in self.decisions]
+        return self._scan_keys.derived(steps, hashes)
 
     def key(self) -> str:
-        return cache_key(self.source_keys())
+        return self.source_keys().of_all()
 
-    def record_extents(self, keys: Sequence[str]) -> list[Extent]:
+    def record_extents(self, keys: Iterable[str]) -> Sequence[Extent]:
         """For a stage that covers the records of each source."""
-        return [
-            Extent(key, f"{source.uri}, records", int(records), source.size, source)
-            for key, source, records in zip(keys, self.sources, np.diff(self.bounds), strict=True)
-        ]
+        return _RecordExtents(Packed(keys), self.sources, self.bounds)
+
+    def source_index(self, span: Span) -> int:
+        """The number of the source that a span of `record_extents` lies in."""
+        assert isinstance(span.extent, _RecordExtent)
+        return span.extent.source
+
+    def source_uris(self, numbers: np.ndarray) -> pa.Array:
+        """The names that the audit gives to the sources with these numbers, which may be in any order."""
+        used, which = np.unique(numbers, return_inverse=True)
+        names = [self._uris[n].encode(errors="backslashreplace") for n in used.tolist()]
+        return pa.array(names, pa.string()).take(which)
 
     def decision_stage(
         self, name: str, key: str, decide: Decide, size: int = 0, adds: Collection[str] = (), **options: Any
     ) -> Stage[Decided]:
         """One task that decides on all records. Unless it `needs` something else, it can read them."""
-        extent = Extent(key, "all records", 1, size or sum(source.size for source in self.sources))
+        extent = Extent(key, "all records", 1, size or int(self.sizes.sum()))
         work = functools.partial(self._decide, decide, adds)
         options.setdefault("needs", lambda spans: unpack_stage(self.sources))
         return Stage(name, [extent], work, Decided, keep_after_publish=True, **options)
@@ -135,7 +129,7 @@ class Corpus:
 
     def read(self, job: Job, records: np.ndarray, only_text: bool = False) -> Iterator[list[Record]]:
         """Batches of these ascending records, as the steps left them. The job's inputs come from `unpack`."""
-        readers, rows = Readers(job.inputs), self.rows.take(records)
+        readers, rows = Readers.of(job), self.rows.take(records)
         for n, part in groups(self.source_of(records)):
             source, indices = self.sources[n], iter(records[part].tolist())
             wanted = source.fields.columns if only_text and source.fields else None
@@ -167,10 +161,8 @@ class Corpus:
 
     def identify(self, records: np.ndarray, rows: np.ndarray) -> pa.Table:
         """The id, source and record number of ascending records, from their `RECORD` rows."""
-        source, lines_before = self._part_places[self._part_of(records)].T
-        used, which = np.unique(source, return_inverse=True)
-        names = [self.sources[n].uri.encode(errors="backslashreplace") for n in used]
-        uris = pa.array(names, pa.string()).take(which)
+        span = np.searchsorted(self._spans.first_record, records, "right") - 1
+        uris, lines_before = self.source_uris(self.source_of(records)), self._spans.lines_before[span]
         numbers = pa.array(lines_before + rows["number"] + 1)
         ids = pa.chunked_array(self._blobs("ids", records, rows), pa.large_binary()).cast(pa.string())
         if not rows["has_id"].all():
@@ -196,6 +188,24 @@ class Corpus:
 
     def _part_of(self, records: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._part_bounds, records, "right") - 1
+
+
+@dataclass(frozen=True)
+class _RecordExtent(Extent):
+    source: int = 0
+
+
+class _RecordExtents(LazyList[Extent]):
+    def __init__(self, keys: Sequence[str], sources: Sequence[Source], bounds: np.ndarray) -> None:
+        self._keys, self._sources, self._bounds = keys, sources, bounds
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def _item(self, index: int) -> Extent:
+        source, records = self._sources[index], self._bounds.item(index + 1) - self._bounds.item(index)
+        label = f"{source.uri}, records"
+        return _RecordExtent(self._keys[index], label, records, source.size, source, source=index)
 
 
 def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:

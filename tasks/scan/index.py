@@ -1,0 +1,100 @@
+"""Where the scan put each source's records, as arrays, since there may be millions of sources."""
+
+import hashlib
+import itertools
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...infra.packed import LazyList, Packed
+from ...infra.shards import Json, SpanResult, cache_key
+from ...infra.storage.arrays import Rows
+from ..read.sources import Source
+from .results import Scanned, StepCounts
+
+_KEY_BYTES = 16
+
+
+class SourceKeys(LazyList[str]):
+    """A cache key for each source. It is made when it is asked for, from a name and a row of each array."""
+
+    def __init__(self, name: str, arrays: Sequence[np.ndarray]) -> None:
+        self._name, self._arrays = name, arrays
+
+    def derived(self, name: str, arrays: Sequence[np.ndarray]) -> "SourceKeys":
+        """Keys that also depend on a name, and on each source's row of more arrays."""
+        return SourceKeys(cache_key(self._name, name), [*self._arrays, *arrays])
+
+    def of_all(self) -> str:
+        return cache_key(self._name, [hashlib.sha256(rows.data).hexdigest() for rows in self._arrays])
+
+    def __len__(self) -> int:
+        return len(self._arrays[0])
+
+    def _item(self, index: int) -> str:
+        parts = [self._name.encode(), *(rows[index].tobytes() for rows in self._arrays)]
+        return hashlib.sha256(b"".join(parts)).hexdigest()[: 2 * _KEY_BYTES]
+
+
+class ScannedSpans(NamedTuple):
+    first_record: np.ndarray
+    lines_before: np.ndarray  # In its source.
+
+
+class ScanIndex:
+    """One pass over the scan's results, which come in the order of the sources."""
+
+    def __init__(self, sources: Sequence[Source], scanned: Iterable[SpanResult[Scanned]]) -> None:
+        self.parts: list[Rows] = []  # Spans that follow each other in one shard's files share a part.
+        self.uris: Packed[str] = Packed()
+        self.bounds, self.sizes = np.zeros(len(sources) + 1, np.int64), np.zeros(len(sources), np.int64)
+        self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
+        self.rejected = self._records = 0
+        self.first_rejected: str | None = None
+        self._first_record, self._lines_before, keys = array("q"), array("q"), bytearray()
+
+        by_source = itertools.groupby(scanned, lambda result: result.span.extent.payload.uri)
+        uri, results = next(by_source, (None, ()))
+        for n, source in enumerate(sources):
+            is_scanned = source.uri == uri  # An empty source has no result.
+            keys += bytes.fromhex(self._add_source(source, results if is_scanned else ()))
+            self.uris.append(source.uri)
+            self.bounds[n + 1], self.sizes[n] = self._records, source.size
+            if is_scanned:
+                uri, results = next(by_source, (None, ()))
+        if uri is not None:
+            raise AssertionError(f"the scan's results for {uri} are out of order")
+        self.spans = ScannedSpans(np.array(self._first_record), np.array(self._lines_before))
+        self.keys = SourceKeys("scan", [np.frombuffer(keys, f"V{_KEY_BYTES}")])
+
+    def _add_source(self, source: Source, results: Iterable[SpanResult[Scanned]]) -> str:
+        """Returns a key for all that the scan stored of it."""
+        first, lines = self._records, 0
+        key_data: list[Json] = []
+        for result in results:
+            span = result.value
+            key_data[:1] = [result.span.extent.key]
+            if span.reject_reason:  # This is the one result that the scan's key does not determine.
+                key_data.append([self._records - first, span.reject_reason])
+            if span.first_rejected and not self.first_rejected:
+                line, reason = span.first_rejected
+                self.first_rejected = f"{source.uri}:{lines + line + 1} ({reason})"
+            self._add_part(Rows(result.folder, span.first_row, span.records))
+            self._first_record.append(self._records)
+            self._lines_before.append(lines)
+            self._records += span.records
+            lines += span.lines
+            self.rejected += span.rejected
+            for step, counts in span.steps.items():
+                self.step_counts[step].add(counts)
+        return cache_key(key_data)
+
+    def _add_part(self, part: Rows) -> None:
+        last = self.parts[-1] if self.parts else None
+        if last and (last.uri, last.first + last.count) == (part.uri, part.first):
+            self.parts[-1] = Rows(last.uri, last.first, last.count + part.count)
+        else:
+            self.parts.append(part)
