@@ -24,7 +24,7 @@ class Usage:
     peak: int  # the summed proportional set size, in which shared pages count once
 
     def __str__(self) -> str:
-        return f"{self.wall:.0f} s wall, {self.cpu:.0f} CPU s, peak {self.peak / 1e6:,.0f} MB"
+        return f"{self.wall:.0f} s wall, {self.cpu:.1f} CPU s, peak {self.peak / 1e6:,.0f} MB"
 
 
 def environment() -> dict[str, str]:

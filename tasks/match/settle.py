@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import tempfile
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from ..kernels.dedup.matching import CROWDED
 from ..scan.decisions import Decided
 from ..sort.runs import SortedRows
 from .bucket import SlotNumbers
-from .keep_first import KeepFirst as _Rule, sequential_stage, share_of
+from .keep_first import KeepFirst, sequential_stage, share_of
 from .match import Match
 from .slots import Slots
 
@@ -31,7 +30,7 @@ def settle_stage(match: Match, links: SortedRows, numbers: SlotNumbers) -> Stage
 
 
 def _settle(match: Match, links: SortedRows, numbers: SlotNumbers, job: Job) -> list[Settled]:
-    records, rule = share_of(job, match.records), _Rule(match.records, job.earlier)
+    records, rule = share_of(job, match.records), KeepFirst(match.records, job.earlier)
     with contextlib.ExitStack() as stack:
         writer = stack.enter_context(match.corpus.decision_writer(job))
         # The system's temporary folder is often in memory, so the task's own is preferred.
@@ -55,60 +54,3 @@ def _settle(match: Match, links: SortedRows, numbers: SlotNumbers, job: Job) -> 
         rule.save(job)
         writer.capped_buckets = slots.capped
         return [Settled(**vars(writer.finish()), records=(match.records.start, match.records.stop))]
-
-
-from collections.abc import Iterable, Iterator, Sequence
-
-import numpy as np
-
-from ...infra.storage.arrays import Column, groups, merge
-from ..kernels.dedup.matching import CROWDED, NO_SLOTS, keep_first
-from ..scan.decisions import REMOVAL, Decisions, DecisionWriter, column
-
-def in_input_order(
-    columns: Sequence[Column], batch_bytes: int, shifts: Sequence[int] = ()
-) -> Iterator[np.ndarray]:
-    """Merge sorted columns of links, never splitting a record's links. Each shift is added to `other`."""
-    for parts in merge(columns, "record", batch_bytes):
-        if sum(sizes := [len(part) for part in parts]):
-            links = np.concatenate(parts)
-            if shifts:
-                links["other"] += np.repeat(shifts, sizes)
-            yield links[np.argsort(links["record"], kind="stable")]
-
-
-def store(batches: Iterable[np.ndarray], records: int, job: Job, writer: DecisionWriter) -> None:
-    """Write the duplicates. Progress is the position of the latest one among all `records`."""
-    passed = 0
-    for duplicates in batches:
-        writer.remove_all(duplicates)
-        reached = max(passed, job.spans[0].size * int(duplicates["record"].max(initial=0)) // records)
-        job.progress(reached - passed)
-        passed = reached
-
-
-class KeepFirst:  # TEMPORARY
-    """The keep-first rule: a record is removed if it is similar to an earlier record that was kept.
-
-    It remembers its removals as one bit for each record, so links must come in input order.
-    """
-
-    def __init__(self, records: int) -> None:
-        self._bits = np.zeros(records // 8 + 1, np.uint8)
-
-    @staticmethod
-    def arrays(links: np.ndarray) -> list[np.ndarray]:
-        """The fields of the links as contiguous arrays, which is how `keep_first` takes them."""
-        return [links[name].copy() for name in ("record", "other", "score", "kind", "slots")]
-
-    def apply(self, arrays: Sequence[np.ndarray], slots: tuple = NO_SLOTS) -> tuple[np.ndarray, int]:
-        """The duplicates, and how many links were used. The arguments are those of `keep_first`."""
-        records, twins, scores, used = keep_first(tuple(arrays), slots, self._bits)
-        duplicates = np.empty(len(records), REMOVAL)
-        duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
-        return duplicates, used
-
-    def was_removed(self, records: np.ndarray) -> np.ndarray:
-        return self._bits[records >> 3] >> (records & 7) & 1 == 1
-
-
