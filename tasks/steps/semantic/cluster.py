@@ -7,10 +7,15 @@ from functools import partial
 import numpy as np
 
 from ....infra.shards import Extent, Job, SpanResult, Stage
-from ....infra.storage.arrays import merge
+from ....infra.sizes import GB
+from ....infra.storage.arrays import Column, groups
 from ...scan.decisions import column
+from ...sort.merging import for_readers, write_in_order
+from ...sort.pieces import Piece
+from ...sort.runs import ALL_KEYS, SortedRows
 from ...step import RunContext
 from .compare import work_in
+from .members import Clusters, Group
 from .search import CLUSTER, MEMBER, RECORD_BITS, Search
 
 # With this few records, or this few new ones, comparing every pair is as quick as clustering.
@@ -25,10 +30,11 @@ _SMALLEST_SAMPLE = 1 << 12
 # A record also joins each cluster whose cosine is within a margin of its best. The margin is this share of
 # the distance between two vectors that are exactly at the threshold.
 _BORDER = 0.4
+# The members' vectors in a group of clusters take about as much space as all records' vectors, or this much.
+_SMALLEST_GROUP = 1 * GB
 
 
-def find_clusters(search: Search, context: RunContext) -> SpanResult[int]:
-    """Returns the result of `list`, whose value is the work of comparing within all clusters."""
+def find_clusters(search: Search, context: RunContext) -> Clusters:
     records, row_bytes, batch_bytes = len(search.corpus), search.vectors.dtype.itemsize, search.batch_bytes
     sample = Extent(search.work_key, "a sample", 1, min(records, _SAMPLE) * row_bytes)
     work = partial(_centroids, search)
@@ -44,14 +50,22 @@ def find_clusters(search: Search, context: RunContext) -> SpanResult[int]:
         # A shard sorts its members in memory. Counting them eight times keeps that within `array_bytes`.
         [Extent(key, "records", records, records * max(row_bytes, 8 * member_bytes))],
         partial(_assign, search, centroids),
-        batch_bytes=batch_bytes,
+        list[Piece],
+        batch_bytes,
         largest_shard=8 * search.array_bytes,
         prefers_gpu=True,
     )
-    clusters = Extent(key, "all clusters", 1, records * member_bytes)
-    work = partial(_list, search.first_new, centroids.value)
-    stage = Stage("semantic-list", [clusters], work, int, search.array_bytes // 4, needs=lambda spans: assign)
-    return context.run(stage)[0]
+    members = SortedRows.of(MEMBER, assigned := context.run(assign))
+    clusters = Extent(key + members.content_key(), "all clusters", 1, members.size)
+    members = for_readers(members, "semantic-merge", at_once := search.array_bytes // 2, context)
+    listing = partial(_list, members, search.first_new, centroids.value, group_size(search))
+    (listed,) = context.run(Stage("semantic-list", [clusters], listing, list[Group], at_once))
+    return Clusters(centroids.value, assigned, listed)
+
+
+def group_size(search: Search) -> int:
+    """The number of members whose vectors are copied at a time."""
+    return max(len(search.corpus), _SMALLEST_GROUP // search.vectors.dtype.itemsize)
 
 
 def _centroids(search: Search, job: Job) -> list[int]:
@@ -60,23 +74,36 @@ def _centroids(search: Search, job: Job) -> list[int]:
     few = total <= _FEW_RECORDS or new <= _FEW_NEW
     count = search.clusters or (1 if few else round(_CLUSTERS_PER_ROOT * math.sqrt(new)))
     count = min(count, _MOST_CLUSTERS)
-    centroids = search.vectors.take(np.sort(sample[:count]))
-    centroids = centroids[centroids.any(axis=1)]
-    if len(centroids) > 1:
-        from ...kernels.vectors.kmeans import Tiling, distinct, kmeans
-
-        sample = np.sort(sample[: max(_SMALLEST_SAMPLE, count * _SAMPLE_PER_CLUSTER)])
-        tiling, at_once = Tiling.of(job.device, search.tile_share(job)), search.rows_at_once(job)
-
-        def batches() -> Iterator[np.ndarray]:
-            for first in range(0, len(sample), at_once):
-                yield search.vectors.take(sample[first : first + at_once])
-                job.progress(0)
-
-        centroids = distinct(kmeans(batches, centroids, tiling), search.threshold, tiling)
+    centroids = _fit(search, sample, count, job) if count > 1 else np.zeros(0, np.float32)
     with job.create("centroids") as sink:
         sink.write(centroids.ravel())
     return [max(1, len(centroids))]
+
+
+def _fit(search: Search, sample: np.ndarray, count: int, job: Job) -> np.ndarray:
+    """The sample lies all over the corpus, so it is copied to one file, which each round of k-means reads."""
+    from ...kernels.vectors.kmeans import Tiling, distinct, kmeans
+
+    seeds, at_once = sample[:count], search.rows_at_once(job)
+    sample = np.sort(sample[: max(_SMALLEST_SAMPLE, count * _SAMPLE_PER_CLUSTER)])
+    found = [np.zeros(0, search.vectors.dtype)]
+    with job.create("sample") as sink:
+        for first in range(0, len(sample), at_once):
+            sink.write((vectors := search.vectors.take(records := sample[first : first + at_once])).ravel())
+            found.append(vectors[np.isin(records, seeds) & vectors.any(axis=1)])
+            job.progress(vectors.nbytes)
+    centroids, stored = np.concatenate(found), Column.of_file(search.vectors.dtype, sink.uri, sink.size)
+    del found
+    if len(centroids) <= 1:
+        return centroids
+
+    def batches() -> Iterator[np.ndarray]:
+        for first in range(0, len(stored), at_once):
+            yield stored.read(first, first + at_once)
+            job.progress(0)
+
+    tiling = Tiling.of(job.device, search.tile_share(job))
+    return distinct(kmeans(batches, centroids, tiling), search.threshold, tiling)
 
 
 def _draw_sample(search: Search, job: Job) -> tuple[np.ndarray, int, int]:
@@ -92,7 +119,7 @@ def _draw_sample(search: Search, job: Job) -> tuple[np.ndarray, int, int]:
     return sample, total, new
 
 
-def _assign(search: Search, result: SpanResult[int], job: Job) -> list[None]:
+def _assign(search: Search, result: SpanResult[int], job: Job) -> list[list[Piece]]:
     (span,) = job.spans
     centroids = None
     if (count := result.value) > 1:
@@ -114,16 +141,14 @@ def _assign(search: Search, result: SpanResult[int], job: Job) -> list[None]:
         job.progress(vectors.nbytes)
     keys = np.concatenate(batches)
     keys.sort()
-    with job.create("members") as sink:
-        sink.write(keys)
-    return [None]
+    return [write_in_order(job, "members", [keys.view(MEMBER)])]
 
 
-def _list(first_new: int, count: int, job: Job) -> list[int]:
+def _list(members: SortedRows, first_new: int, count: int, per_group: int, job: Job) -> list[list[Group]]:
     sizes, judged = np.zeros(count, np.int64), np.zeros(count, np.int64)
     with job.create("members") as sink:
-        for parts in merge([column(part, "members", MEMBER) for part in job.inputs], "key", job.batch_bytes):
-            keys = np.sort(np.concatenate([part["key"] for part in parts]))
+        for batch in members.unsorted_batches(0, ALL_KEYS, job.batch_bytes, whole_keys=True):
+            keys = np.sort(batch["key"])
             owners, records = np.divmod(keys, 1 << RECORD_BITS)
             sizes += np.bincount(owners, minlength=count)
             judged += np.bincount(owners[records < first_new], minlength=count)
@@ -134,4 +159,17 @@ def _list(first_new: int, count: int, job: Job) -> list[int]:
     clusters["new"] = clusters["start"] + judged
     with job.create("clusters") as sink:
         sink.write(clusters.view(np.uint8))
-    return [int(work_in(clusters).sum())]
+    return [_in_groups(clusters, per_group)]
+
+
+def _in_groups(clusters: np.ndarray, per_group: int) -> list[Group]:
+    """Equal groups of about `per_group` members or fewer. A cluster without new members does not count."""
+    work = work_in(clusters)
+    sizes = np.where(work > 0, clusters["stop"] - clusters["start"], 0)
+    total = max(1, int(sizes.sum()))
+    numbers = (np.cumsum(sizes) - sizes) * -(-total // per_group) // total
+    found = (
+        Group(part.start, part.stop, int(sizes[part].sum()), int(work[part].sum()))
+        for _, part in groups(numbers)
+    )
+    return [group for group in found if group.work]

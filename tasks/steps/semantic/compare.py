@@ -1,102 +1,139 @@
-"""The `compare` stage: link each member of a cluster to the first few similar members before it.
+"""The `compare` stage: link each new member of a cluster to the first few similar members before it.
 
-A shard is a range of the comparisons to make, so it may hold many clusters or a part of one.
+A shard is a range of the comparisons to make, so it may hold many clusters or a part of one. A cluster's work
+begins with its old members, each of which meets all the new ones. So however it is cut, they are read once.
 """
 
 import bisect
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ....infra.shards import Extent, Job, SpanResult, Stage, cache_key
 from ...kernels.dedup.matching import UNSEARCHED
-from ...match.bucket import LINK
-from .search import Members, Search
+from ...match.links import LINK
+from ...sort.pieces import Piece
+from ...sort.runs import SortingWriter
+from ...step import RunContext
+from .members import COPY_STAGES, Clusters, Copy, Group, Members, copy_vectors
+from .search import Search, finished
 
+STAGE = "semantic-compare"
 # A record with this many links in a cluster gets no more. If none is to a kept record, `settle` searches on.
 MOST_LINKS = 16
 _FETCH = 1000  # Fetching a vector takes as long as this many comparisons.
 _COMPARISONS_PER_BYTE = 24  # The scan takes as long over a byte. This turns work into the bytes of a shard.
 
-Run = tuple[int, int]  # The first row and the length of a part of the file `links` that is sorted by record.
+
+@dataclass(frozen=True)
+class Compared:
+    links: list[Piece]
+    # A cluster, its size, and the number of its searches that `settle` is likely to resume.
+    open_searches: list[tuple[int, int, int]]
 
 
 def work_in(clusters: np.ndarray) -> np.ndarray:
     """The cost of linking the new members of each cluster, counted in comparisons."""
-    judged, size = clusters["new"] - clusters["start"], clusters["stop"] - clusters["start"]
-    return np.where(size > judged, _work_before(size) - _work_before(judged) + judged * _FETCH, 0)
+    old, new = clusters["new"] - clusters["start"], clusters["stop"] - clusters["new"]
+    return np.where(new > 0, _work_before(old, new, old + new), 0)
 
 
-def _work_before(member: Any) -> Any:
-    """The cost of linking all members before this place in a cluster. It takes a number or an array."""
-    return member * (member - 1) // 2 + member * _FETCH
+def _work_before(old: Any, new: Any, member: Any) -> Any:
+    """The cost of those before `member`, in a cluster of that many old and new members. It takes arrays."""
+    passed = np.maximum(member - old, 0)
+    return member * _FETCH + (member - passed) * new + passed * (passed - 1) // 2
 
 
-def compare_stage(search: Search, listed: SpanResult[int]) -> Stage[list[Run]]:
-    key = cache_key(search.work_key, listed.files["members"].checksum)
-    extent = Extent(key, "comparisons", listed.value, listed.value // _COMPARISONS_PER_BYTE)
-    work = functools.partial(_compare, search, listed)
-    return Stage("semantic-compare", [extent], work, list[Run], search.batch_bytes, prefers_gpu=True)
+def compare(search: Search, clusters: Clusters, context: RunContext) -> Iterator[SpanResult[Compared]]:
+    """One group's vectors are copied at a time, so that a copy takes about the space of all vectors."""
+    for group in clusters.listed.value:
+        key = cache_key(search.work_key, clusters.key, group.first, group.stop)
+        extent = Extent(key, "comparisons", group.work, group.work // _COMPARISONS_PER_BYTE)
+        work = functools.partial(_compare, search, replace(clusters, assigned=()), group)
+        stage = Stage(
+            STAGE, [extent], functools.partial(work, Copy()), Compared, search.batch_bytes, prefers_gpu=True
+        )
+        if not (results := finished(stage, context)):
+            tasks = max(1, -(-extent.size // context.budget.shard_bytes(extent.size)))
+            copy = copy_vectors(
+                search, clusters, range(group.first, group.stop), group.members, tasks, context
+            )
+            results = context.run(replace(stage, work=functools.partial(work, copy)))
+            context.discard(COPY_STAGES)
+        yield from results
 
 
-def _compare(search: Search, listed: SpanResult[int], job: Job) -> list[list[Run]]:
-    comparer = Comparer(search, listed, job)
-    runs: list[Run] = []
-    held: list[np.ndarray] = []
-    size = 0
-    with job.create("links") as sink:
-
-        def flush() -> None:
-            links = np.concatenate(held)
-            runs.append((sink.size // LINK.itemsize, len(links)))
-            sink.write(links[np.argsort(links["record"], kind="stable")].view(np.uint8))
-            held.clear()
-
-        for cluster, start, stop in _blocks(comparer.members.clusters, job, comparer.at_once):
-            if len(links := comparer.link(cluster, start, stop)):
-                held.append(links)
-                if (size := size + links.nbytes) > job.batch_bytes:
-                    flush()
-                    size = 0
-        if held:
-            flush()
-    return [runs]
+def _compare(search: Search, clusters: Clusters, group: Group, copy: Copy, job: Job) -> list[Compared]:
+    comparer, open_searches = Comparer(search, clusters, copy, job), Counter[int]()
+    table = comparer.members.clusters
+    with SortingWriter(job, "links", job.batch_bytes) as writer:
+        for cluster, start, stop in _blocks(comparer.members, group, job):
+            if start < table["new"][cluster]:
+                for links in comparer.link_to_old(cluster, range(start, stop)):
+                    writer.write(links)
+            else:
+                writer.write(links := comparer.link_new(cluster, start, stop))
+                open_searches[cluster] += _likely_resumed(
+                    links, comparer.members.records(start, start + 1)[0]
+                )
+    sizes = table["stop"] - table["start"]
+    return [
+        Compared(writer.pieces, [(n, int(sizes[n]), count) for n, count in open_searches.items() if count])
+    ]
 
 
-def _blocks(clusters: np.ndarray, job: Job, at_once: int) -> Iterator[tuple[int, int, int]]:
-    """Yield the members whose work begins in this job's span, as a cluster and a range of the member list."""
+def _blocks(members: Members, group: Group, job: Job) -> Iterator[tuple[int, int, int]]:
+    """Yield the members whose work begins in the job's span: a cluster, and places all old or all new."""
     (span,) = job.spans
-    bounds = np.concatenate([[0], np.cumsum(work_in(clusters))])
-    for cluster in range(int(np.searchsorted(bounds, span.start, "right")) - 1, len(clusters)):
-        if bounds[cluster] >= span.stop:
-            break
-        first, new, last = clusters[cluster].tolist()
-        # Positions in the span become places in the cluster, whose work starts at its first new member.
-        shift = _work_before(new - first) - int(bounds[cluster])
+    bounds = np.concatenate([[0], np.cumsum(work_in(members.clusters[group.first : group.stop]))])
+    begun = np.flatnonzero((bounds[1:] > np.maximum(span.start, bounds[:-1])) & (bounds[:-1] < span.stop))
+    members.last_cluster = group.first + int(begun[-1])
+    for n in begun.tolist():
+        first, new, last = members.clusters[cluster := group.first + n].tolist()
+        before = functools.partial(_work_before, old := new - first, last - new)
         start, stop = (
-            bisect.bisect_left(range(last - first), at + shift, new - first, key=_work_before)
+            bisect.bisect_left(range(last - first), at - bounds[n], key=before)
             for at in (span.start, span.stop)
         )
-        for at in range(start, stop, at_once):
-            end = min(at + at_once, stop)
-            yield cluster, first + at, first + end
-            job.progress((_work_before(end) - _work_before(at)) // _COMPARISONS_PER_BYTE)
+        for part in range(start, min(stop, old)), range(max(start, old), stop):
+            for at in part[:: members.at_once]:
+                end = min(at + members.at_once, part.stop)
+                yield cluster, first + at, first + end
+                job.progress(int(before(end) - before(at)) // _COMPARISONS_PER_BYTE)
+
+
+def _likely_resumed(links: np.ndarray, first_record: int) -> int:
+    """How many searches in a block were cut short with no link to a member that surely has none itself."""
+    if not len(cut_short := links["record"][links["kind"] == UNSEARCHED]):
+        return 0
+    probably_kept = (links["other"] >= first_record) & ~np.isin(links["other"], links["record"])
+    return int(np.count_nonzero(~np.isin(cut_short, links["record"][probably_kept])))
 
 
 class Comparer:
-    """Holds two blocks of a cluster's vectors at a time, however large the cluster is."""
+    """Holds three blocks of a cluster's vectors at a time, however large the cluster is."""
 
-    def __init__(self, search: Search, listed: SpanResult[int], job: Job) -> None:
-        self.members, self.at_once = Members(listed), search.rows_at_once(job)
+    def __init__(self, search: Search, clusters: Clusters, copy: Copy, job: Job) -> None:
+        self.members = Members(search, clusters, copy, job)
         self._search, self._job = search, job
         self._tiling: Any = None  # It is made at first use, so that `settle` rarely has to import torch.
 
-    def link(self, cluster: int, start: int, stop: int) -> np.ndarray:
-        records = self.members.records(start, stop)
-        before = range(int(self.members.clusters["start"][cluster]), start)
-        links = self.earliest(records, before, MOST_LINKS, among_themselves=True)
+    def link_to_old(self, cluster: int, old: range) -> Iterator[np.ndarray]:
+        """Old members are all kept, so each new member needs only its first link to them."""
+        _, first, last = self.members.clusters[cluster].tolist()
+        for start in range(first, last, self.members.at_once):
+            records = self._hold(cluster, start, min(start + self.members.at_once, last))
+            yield self.earliest(cluster, records, old, 1)
+
+    def link_new(self, cluster: int, start: int, stop: int) -> np.ndarray:
+        before = range(int(self.members.clusters["new"][cluster]), start)
+        links = self.earliest(
+            cluster, self._hold(cluster, start, stop), before, MOST_LINKS, among_themselves=True
+        )
         # A record that reached the limit gets a further link, which says where its search was cut short.
         links = links[np.argsort(links["record"], kind="stable")]
         full = links["record"][MOST_LINKS - 1 :] == links["record"][: max(0, len(links) - MOST_LINKS + 1)]
@@ -106,20 +143,21 @@ class Comparer:
 
     def earliest(
         self,
+        cluster: int,
         records: np.ndarray,
         places: range,
         most: int,
         among_themselves: bool = False,
         admit: Callable[[np.ndarray], np.ndarray] = lambda records: records,
     ) -> np.ndarray:
-        """Link ascending records to the first `most` similar ones among those at `places` in the list."""
+        """Link ascending members to the first `most` similar ones among those at `places` in the list."""
         from ...kernels.vectors.tiles import Tiling, earliest_similar
 
         self._tiling = self._tiling or Tiling.of(self._job.device, self._search.tile_share(self._job))
-        take = self._search.vectors.take
-        queries, wanted, found = take(records), np.full(len(records), most), [np.zeros(0, LINK)]
+        queries, at_once = self.members.vectors(cluster, records), self.members.at_once
+        wanted, found = np.full(len(records), most), [np.zeros(0, LINK)]
 
-        def compare(others: np.ndarray, keys: np.ndarray) -> None:
+        def meet(others: np.ndarray, keys: np.ndarray) -> None:
             before, threshold = np.searchsorted(others, records), self._search.threshold
             query, key, cosines = earliest_similar(
                 queries, keys, before, wanted, threshold, self._tiling, lambda: self._job.progress(0)
@@ -129,11 +167,15 @@ class Comparer:
             links["record"], links["other"], links["score"] = records[query], others[key], cosines
             found.append(links)
 
-        for first in places[:: self.at_once]:
+        for first in places[::at_once]:
             if not wanted.any():
                 break
-            if len(others := admit(self.members.records(first, min(first + self.at_once, places.stop)))):
-                compare(others, take(others))
+            if len(others := admit(self._hold(cluster, first, min(first + at_once, places.stop)))):
+                meet(others, self.members.vectors(cluster, others))
         if among_themselves and wanted.any():
-            compare(records, queries)
+            meet(records, queries)
         return np.concatenate(found)
+
+    def _hold(self, cluster: int, start: int, stop: int) -> np.ndarray:
+        self.members.hold(cluster, start, stop)
+        return self.members.records(start, stop)

@@ -1,12 +1,14 @@
 """The `embed` stage: a vector for each record that earlier steps kept."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ....infra.errors import InputError
-from ....infra.shards import Job, Span, Stage, cache_key
+from ....infra.packed import Packed
+from ....infra.shards import Job, Json, Span, SpanResult, Stage, cache_key
 from ....infra.sizes import MB
 from ....infra.storage.arrays import Column, Rows
 from ...read.sources import unpack_spans
@@ -31,11 +33,10 @@ class Embedded:
     unread: int = 0  # Texts that gave no vector.
 
 
-def embed(
-    corpus: Corpus, model: Model, windows: int, part: Part, context: RunContext
-) -> tuple[Column, list[str]]:
-    """The vectors of all records, and a cache key for those of each source."""
-    keys = [cache_key(key, _VERSION, model.revision, windows, part) for key in corpus.source_keys()]
+def embed(corpus: Corpus, model: Model, windows: int, part: Part, context: RunContext) -> tuple[Column, Json]:
+    """The vectors of all records, and what they depend on beside the corpus."""
+    embedding: list[Json] = [_VERSION, model.revision, windows, part]
+    keys = Packed(cache_key(key, *embedding) for key in corpus.source_keys())
     stage = Stage(
         "semantic-embed",
         corpus.record_extents(keys),
@@ -54,8 +55,19 @@ def embed(
             f"semantic left {unread:,} of the texts alone, which are empty or in a script that "
             f"{model.name} cannot read; see --set semantic.model"
         )
-    parts = [Rows(r.uri(VECTORS), r.value.first_row, r.span.stop - r.span.start) for r in results]
-    return Column(row_type(results[0].value.width), parts), keys
+    return Column(row_type(results[0].value.width), _joined(results)), embedding
+
+
+def _joined(results: Iterable[SpanResult[Embedded]]) -> list[Rows]:
+    """Small sources share a file, and those that follow each other in it are one part."""
+    parts: list[Rows] = []
+    for result in results:
+        part = Rows(result.uri(VECTORS), result.value.first_row, result.span.stop - result.span.start)
+        if parts and (last := parts[-1]).uri == part.uri and last.first + last.count == part.first:
+            parts[-1] = replace(last, count=last.count + part.count)
+        else:
+            parts.append(part)
+    return parts
 
 
 def _embed(corpus: Corpus, model: Model, windows: int, part: Part, job: Job) -> list[Embedded]:

@@ -6,21 +6,25 @@ So the group's pairs are never all listed, yet the result is that of comparing a
 """
 
 import functools
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....infra.shards import Job, SpanResult
-from ....infra.storage.arrays import Column, Rows
+from ....infra.shards import Job, SpanResult, Stage, cache_key
 from ...kernels.dedup.matching import SIMILAR, UNSEARCHED
-from ...match.bucket import LINK
-from ...match.settle import KeepFirst, in_input_order, store
-from ...scan.decisions import Decisions, DecisionWriter
+from ...match.keep_first import KeepFirst, sequential_stage, share_of
+from ...match.links import LINK
+from ...scan.decisions import Decided, Decisions
+from ...scan.prefixes import prefix_keys
+from ...sort.merging import for_readers
+from ...sort.runs import SortedRows
 from ...step import RunContext
-from .cluster import find_clusters
-from .compare import Comparer, compare_stage
-from .search import Search
+from .cluster import find_clusters, group_size
+from .compare import Compared, Comparer, compare
+from .members import COPY_STAGES, Clusters, Copy, copy_vectors
+from .search import Search, finished
 
 _STAGE, _STEP, _REASON = "semantic-settle", "semantic", "similar meaning"
 # When one record's search is resumed, those of the next records in its cluster are advanced with it.
@@ -29,49 +33,97 @@ _LINKS_AHEAD = 1 << 17
 _MEMBERS_AHEAD = 2048
 
 
+@dataclass(frozen=True, order=True)
+class Pass:
+    """It tells apart the passes over a corpus, whose shards must not be mixed. Later runs find one by it."""
+
+    records: int
+    first_new: int
+    clusters_key: str
+
+
+@dataclass(frozen=True)
+class Settled(Decided):
+    part_of: Pass
+
+
 def find_similar(search: Search, context: RunContext) -> Decisions:
     """Run all the stages that follow `embed`, on the records that no earlier run has judged."""
-    corpus = search.corpus
-
-    def cached(sources: int) -> Decisions | None:
-        found = context.cached(corpus.decision_stage(_STAGE, search.key(sources), lambda job, writer: None))
-        return Decisions(_STEP, _REASON, found) if found else None
-
-    if whole := cached(len(corpus.sources)):
-        return whole
-    # New records would move the centroids, which could change what was published. So old decisions stand.
-    manifest = context.output.manifest
-    published = {entry.uri for entry in manifest.sources} if manifest else set()
-    known = sum(source.uri in published for source in corpus.sources)
-    if known and (settled := cached(known)):
-        search = replace(search, settled=settled, first_new=int(corpus.bounds[known]))
-
-    listed = find_clusters(search, context)
-    stage = corpus.decision_stage(
-        _STAGE,
-        search.key(),
-        functools.partial(_settle, search, listed),
-        len(corpus),
-        batch_bytes=search.batch_bytes,
-        needs=lambda spans: compare_stage(search, listed),
-    )
-    return Decisions(_STEP, _REASON, context.run(stage))
+    records, stored = len(search.corpus), {value.part_of for value in context.stored(_STAGE, Settled)}
+    keys = prefix_keys(search.corpus, [records, *(earlier.records for earlier in stored)])
+    search = replace(search, corpus_key=keys[records])
+    for earlier in sorted((earlier for earlier in stored if earlier.records in keys), reverse=True):
+        stage = _stage(search, keys[earlier.records], earlier, 0, lambda job: [])
+        if results := finished(replace(stage, keep_after_publish=False), context):
+            if earlier.records == records:
+                return Decisions(_STEP, _REASON, context.run(stage))
+            # New records would move the centroids, which could change what was published. So these stand.
+            search = replace(search, settled=Decisions(_STEP, _REASON, results), first_new=earlier.records)
+            break
+    return Decisions(_STEP, _REASON, _judge_new(search, context))
 
 
-def _settle(search: Search, listed: SpanResult[int], job: Job, writer: DecisionWriter) -> None:
-    def duplicates() -> Iterator[np.ndarray]:
-        if search.settled:
-            yield from search.settled.all_removals.batches(0, search.first_new, job.batch_bytes // 4)
-        settler = _ClusterSettler(Comparer(search, listed, job), len(search.corpus), job)
-        runs = [Column(LINK, [Rows(part.uri("links"), *run)]) for part in job.inputs for run in part.value]
-        yield from map(settler.settle, in_input_order(runs, job.batch_bytes // 2))
+def _judge_new(search: Search, context: RunContext) -> Sequence[SpanResult[Settled]]:
+    clusters = find_clusters(search, context)
+    compared = list(compare(search, clusters, context))
+    links = SortedRows.of(LINK, compared, lambda value: value.links)
+    links = for_readers(links, "semantic-merge", search.batch_bytes // 2, context)
+    copy = _copy_for_open_searches(search, clusters, compared, context)
+    this = Pass(len(search.corpus), search.first_new, clusters.key)
+    work = functools.partial(_settle, search, replace(clusters, assigned=()), copy, links, this)
+    results = context.run(_stage(search, search.corpus_key, this, links.size, work))
+    context.discard(COPY_STAGES)
+    return results
 
-    store(duplicates(), len(search.corpus), job, writer)
+
+def _stage(
+    search: Search, corpus_key: str, which: Pass, size: int, work: Callable[[Job], list[Settled]]
+) -> Stage[Settled]:
+    key = cache_key(search.key(corpus_key, which.first_new), which.clusters_key)
+    records = range(which.first_new, which.records)
+    return sequential_stage(_STAGE, key, records, size, work, Settled, search.batch_bytes)
+
+
+def _copy_for_open_searches(
+    search: Search, clusters: Clusters, compared: Sequence[SpanResult[Compared]], context: RunContext
+) -> Copy:
+    """Copy the clusters in which most searches are likely to be resumed, as many as one group would hold.
+
+    Only the speed depends on this choice, since any other vector can be fetched from the corpus.
+    """
+    searches = Counter[tuple[int, int]]()
+    for result in compared:
+        for cluster, size, count in result.value.open_searches:
+            searches[cluster, size] += count
+    chosen, members, room = [], 0, group_size(search)
+    for (cluster, size), _ in searches.most_common():
+        if members + size <= room:
+            chosen.append(cluster)
+            members += size
+    return copy_vectors(search, clusters, sorted(chosen), members, max(1, len(chosen)), context)
+
+
+def _settle(
+    search: Search, clusters: Clusters, copy: Copy, links: SortedRows, this: Pass, job: Job
+) -> list[Settled]:
+    records = range(this.first_new, this.records)
+    own, rule = share_of(job, records), KeepFirst(records, job.earlier)
+    settler = _ClusterSettler(Comparer(search, clusters, copy, job), rule, job)
+    with search.corpus.decision_writer(job) as writer:
+        if search.settled and not job.earlier:  # So a run needs the files of the last pass only.
+            for removals in search.settled.all_removals.batches(0, this.first_new, job.batch_bytes // 4):
+                writer.remove_all(removals)
+                job.progress(0)
+        for batch in links.batches(own.start, own.stop, job.batch_bytes // 2):
+            writer.remove_all(settler.settle(batch))
+            job.progress(batch.nbytes)
+        rule.save(job)
+        return [Settled(**vars(writer.finish()), part_of=this)]
 
 
 class _ClusterSettler:
-    def __init__(self, comparer: Comparer, records: int, job: Job) -> None:
-        self._comparer, self._rule, self._job = comparer, KeepFirst(records), job
+    def __init__(self, comparer: Comparer, rule: KeepFirst, job: Job) -> None:
+        self._comparer, self._rule, self._job = comparer, rule, job
 
     def settle(self, links: np.ndarray) -> np.ndarray:
         """Apply the rule. Wherever it stops at an unfinished search, resume that search and go on."""
@@ -94,11 +146,15 @@ class _ClusterSettler:
         unfinished = np.where(kinds == UNSEARCHED, clusters, np.int32(-1))
         waiting = self._searches_to_resume(records, others, unfinished, links_to_kept)
         cluster, to_be_removed = int(clusters[waiting[0]]), records[links_to_kept]
+        members.hold(cluster, *members.clusters[["start", "stop"]][cluster].tolist())
 
         # Search past the records that are settled, or the search would stop again at each kept record.
         start, last = members.place(cluster, int(others[waiting].min()) + 1), int(records[waiting[-1]])
-        stop = min(members.place(cluster, last), members.place(cluster, record) + _MEMBERS_AHEAD)
+        own, end = members.place(cluster, record), members.place(cluster, last)
+        stop = min(end, own + _MEMBERS_AHEAD)
+        members.hold(cluster, own, end + 1)
         similar = self._comparer.earliest(
+            cluster,
             records[waiting],
             range(start, stop),
             1,
@@ -132,4 +188,4 @@ class _ClusterSettler:
         which = np.searchsorted(twins, records[links_to_kept]).clip(max=len(chosen) - 1)
         known = twins[which] == records[links_to_kept]
         np.minimum.at(twins, which[known], others[links_to_kept[known]])
-        return chosen[others[chosen] + 1 < twins][: min(_SEARCHED_TOGETHER, self._comparer.at_once)]
+        return chosen[others[chosen] + 1 < twins][: min(_SEARCHED_TOGETHER, self._comparer.members.at_once)]

@@ -69,14 +69,17 @@ class Semantic(CorpusStep):
                 raise InputError(f"The semantic step needs {package}, which is not installed. {INSTALL}")
         cpu_only = sys.platform != "linux" or importlib.metadata.version("torch").endswith("+cpu")
         torch = _CPU_TORCH if cpu_only else _CUDA_TORCH
+        # Beside the vectors, there is one group's copy in the order of clusters, and that copy merged.
+        disk = _VECTOR_BYTES * (1 if self.clusters == 1 else 3)
         if self.embedding_field:
-            return Needs(torch, disk_per_record=_VECTOR_BYTES)
-        return Needs(torch + _TRANSFORMERS + self._model.size, _EMBEDDING_EFFORT, _VECTOR_BYTES)
+            return Needs(torch, disk_per_record=disk)
+        return Needs(torch + _TRANSFORMERS + self._model.size, _EMBEDDING_EFFORT, disk)
 
     def check_gpu(self, device: str) -> dict[str, bool]:
-        from .gpu_checks import kmeans_agrees, tiles_agree
+        from .gpu_checks import kmeans_agrees, model_agrees, tiles_agree
 
-        return {"similarity": tiles_agree(device), "k-means": kmeans_agrees(device)}
+        kernels = {"similarity": tiles_agree(device), "k-means": kmeans_agrees(device)}
+        return kernels if self.embedding_field else kernels | {"embedding": model_agrees(self._model, device)}
 
     def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
         from .ready import ready_column
@@ -90,11 +93,11 @@ class Semantic(CorpusStep):
         from .settle import find_similar
 
         if self.embedding_field:
-            vectors, keys = corpus.column(VECTORS), corpus.source_keys()
+            vectors, embedding = corpus.column(VECTORS), None
         else:
-            vectors, keys = embed(corpus, self._model, self.windows, self.part, context)
+            vectors, embedding = embed(corpus, self._model, self.windows, self.part, context)
         array_bytes = context.budget.array_bytes
-        search = Search(corpus, vectors, keys, self.threshold, self.clusters, self.overlap, array_bytes)
+        search = Search(corpus, vectors, embedding, self.threshold, self.clusters, self.overlap, array_bytes)
         return find_similar(search, context)
 
     @cached_property
