@@ -5,20 +5,24 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from ..infra.output.manifest import Manifest
-from ..infra.shards import SpanResult, T
+from ..infra.packed import Packed
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import survey_stage, surveyed
 from ..tasks.read.warnings import scan_warnings
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.schema import output_schema
-from ..tasks.scan.stage import Scan, scan_stage
+from ..tasks.scan.stage import Scan
 from ..tasks.step import CorpusStep, RecordStep
 from ..tasks.write.stage import write_stage
 from . import checks
+from .disk import warn_of_small_disks
 from .engine.executor import Executor
 from .engine.loop import ShardLoop
+from .plan import keep_known_order
 from .publish import publish
+from .recognising import first_warnings, introduce, recognise_sources
 from .run import Run
+from .scanning import scan_sources
 
 
 def run_stages(run: Run, executor: Executor) -> Manifest:
@@ -26,10 +30,7 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     loop.cache.sweep()
     corpus_steps = [step for step in run.plan.steps if isinstance(step, CorpusStep)]
 
-    sources = [surveyed(result) for result in _undamaged(run, loop.run(survey_stage(run.plan.sources)))]
-    checks.announce(run, sources)
-
-    corpus, schema = _scan(run, loop, sources, corpus_steps)
+    corpus, schema = _scan(run, loop, _survey(run, loop), corpus_steps)
     checks.limit_rejections(corpus, run.recipe.read.max_rejected)
     checks.require_fields(run, loop, corpus)
 
@@ -42,6 +43,32 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     before = before if before and before.recipe.get("shard_size") == run.recipe.shard_size else None
     written = loop.run(write_stage(corpus, run.plan.output_format, schema, before))
     return publish(run, loop, corpus, written, [step.after_write(written, loop) for step in corpus_steps])
+
+
+def _recognise(run: Run, loop: ShardLoop) -> Sequence[Source]:
+    listed = len(run.plan.files)
+    sources = recognise_sources(run.plan, loop.run)
+    if len(run.plan.files) < listed:
+        keep_known_order(run.plan, run.output)  # A published source may have become something else.
+        run.ledger.set_sources(run.plan.files)
+    introduce(run.plan, sources, run.budget, run.observer)
+    for warning in first_warnings(run.plan, sources, loop.run):
+        loop.warn(warning)
+    return sources
+
+
+def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
+    """The sources that are not damaged. The others are noted in the plan."""
+    sources: Packed[Source] = Packed()
+    warn_of_small_disks(run, recognised := _recognise(run, loop))
+    for result in loop.run(survey_stage(recognised, loop.budget)):
+        if result.damage:
+            run.plan.damaged[result.span.extent.label] = result.damage
+        else:
+            sources.append(surveyed(result))
+    checks.announce(run, sources)
+    warn_of_small_disks(run, sources)
+    return sources
 
 
 def _scan(
@@ -57,17 +84,12 @@ def _scan(
         run.plan.output_format == "parquet",
         run.recipe.task_timeout,
     )
-    scanned = _undamaged(run, loop.run(scan_stage(sources, scan, run.plan.record_steps_data)))
+    sources, scanned, damaged = scan_sources(loop, sources, scan, run.plan.record_steps_data, run.plan.effort)
+    run.plan.damaged |= damaged
     for warning in scan_warnings(scanned):
         loop.warn(warning)
     checks.warn_of_late_prose(run, scanned)
-    sources = [source for source in sources if source.uri not in run.plan.damaged]
     corpus = Corpus(sources, scanned, {column.name: column.dtype for column in scan.columns})
-    schema = output_schema([r.value for r in scanned], scan.steps, loop.warn) if scan.with_schema else None
-    return corpus, schema
-
-
-def _undamaged(run: Run, results: Sequence[SpanResult[T]]) -> list[SpanResult[T]]:
-    """Leave out every source of which some part proved damaged, and note it in the plan."""
-    run.plan.damaged |= {result.span.extent.label: result.damage for result in results if result.damage}
-    return [result for result in results if result.span.extent.label not in run.plan.damaged]
+    if not scan.with_schema:
+        return corpus, None
+    return corpus, output_schema(Packed(result.value for result in scanned), scan.steps, loop.warn)

@@ -1,18 +1,22 @@
 """The last stage, in the driver: describe the result in a manifest, and put it in place."""
 
+import itertools
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..infra.output import manifest as entries
-from ..infra.output.manifest import Counts, Manifest
+from ..infra.output.manifest import Counts, Manifest, SourceEntry
+from ..infra.packed import Packed
 from ..infra.shards import SpanResult
 from ..tasks.scan.corpus import Corpus
 from ..tasks.step import ExtraFiles, RecordStep, Step
 from ..tasks.write.parts import Written
 from .checks import mention_column_types
 from .engine.loop import ShardLoop
+from .plan import Plan
+from .report.sources import SourceSummary
 from .report.writing import gather_statistics, write_report
 from .run import Run
 
@@ -24,26 +28,17 @@ def publish(
     written: Sequence[SpanResult[Written]],
     extras: Sequence[ExtraFiles],
 ) -> Manifest:
-    total = Counter[str]()
-    by_source: dict[str, Counter[str]] = defaultdict(Counter)
-    for result in written:
-        total.update(result.value.fates)
-        by_source[result.span.extent.payload.uri].update(result.value.fates)
+    sources: Packed[SourceEntry] = Packed()
+    total, summary = Counter[str](), SourceSummary()
+    for entry, fates in _source_entries(run.plan, corpus, written):
+        sources.append(entry)
+        summary.add(entry, fates)
+        total.update(fates)
     if (counts := _counts(total)).read != len(corpus):
         raise AssertionError(f"{len(corpus)} records were read, but {counts.read} are accounted for")
-    built: dict[str, str] = {}
-    files: dict[str, Any] = {folder: [] for folder in entries.FOLDERS}
-    for part in (*written, *(result for extra in extras for result in extra.results)):
-        for name, file in part.files.items():
-            if (path := file.published) and path not in built:
-                built[path] = part.uri(name)
-                entry = entries.FileEntry(
-                    path=path, records=file.records, size=file.size, checksum=file.checksum
-                )
-                files[path.partition("/")[0]].append(entry)
+    built, files = _file_entries(itertools.chain(written, *(extra.results for extra in extras)))
 
     statistics, plan = gather_statistics(run, loop, corpus, counts.kept), run.plan
-    fields = {source.uri: str(source.fields) for source in corpus.sources if source.fields}
     manifest = Manifest(
         recipe=run.recipe.model_dump(mode="json"),
         output_format=plan.output_format,
@@ -55,30 +50,60 @@ def publish(
             worker_deaths=loop.deaths,
             seconds=round(time.monotonic() - run.started, 1),
         ),
-        sources=[
-            entries.SourceEntry(
-                uri=file.uri,
-                size=file.size,
-                fingerprint=file.fingerprint,
-                format=plan.formats[file.uri].name if file.uri in plan.formats else None,
-                text=fields.get(file.uri),
-                counts=_counts(by_source[file.uri]),
-                damaged=plan.damaged.get(file.uri),
-            )
-            for file in plan.files
-        ],
-        skipped=[entries.SkippedEntry(uri=uri, reason=reason) for uri, reason in plan.skipped.items()],
+        sources=sources,
+        skipped=Packed(entries.SkippedEntry(uri=item.uri, reason=item.reason) for item in plan.skipped),
         **files,
     )
     for name, value in (item for extra in extras for item in extra.manifest.items()):
         setattr(manifest, name, value)  # Unlike the constructor, this refuses a name that the manifest lacks.
-    write_report(run, manifest, by_source, statistics)
+    write_report(run, manifest, summary, statistics)
     run.output.publish(manifest, built)
     loop.cache.prune()
     mention_column_types(run, manifest, corpus.sources)
     for uri, cause in plan.damaged.items():
         run.observer.warn(f"left out {uri}, which is damaged: {cause}")
     return manifest
+
+
+def _source_entries(
+    plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]]
+) -> Iterator[tuple[SourceEntry, Counter[str]]]:
+    """An entry for each file of the plan, with what became of its records. All three are in one order."""
+    sound = enumerate(corpus.sources)
+    results = itertools.groupby(written, lambda result: corpus.source_index(result.span))
+    for file, format in zip(plan.files, plan.format_names, strict=True):
+        fates, fields = Counter[str](), None
+        if file.uri not in plan.damaged:
+            n, source = next(sound)
+            fields = source.fields
+            if corpus.bounds[n] < corpus.bounds[n + 1]:
+                for result in next(results)[1]:
+                    fates.update(result.value.fates)
+        entry = SourceEntry(
+            uri=file.uri,
+            size=file.size,
+            fingerprint=file.fingerprint,
+            format=format,
+            text=str(fields) if fields else None,
+            counts=_counts(fates),
+            damaged=plan.damaged.get(file.uri),
+        )
+        yield entry, fates
+
+
+def _file_entries(results: Iterable[SpanResult[Any]]) -> tuple[dict[str, str], dict[str, Any]]:
+    """Where each file to be published was built, and the entries of each folder."""
+    built: dict[str, str] = {}
+    files: dict[str, Any] = {folder: [] for folder in entries.FOLDERS}
+    for part in results:
+        for name, file in part.files.items():
+            if (path := file.published) and path not in built:
+                built[path] = part.uri(name)
+                entry = entries.FileEntry(
+                    path=path, records=file.records, size=file.size, checksum=file.checksum
+                )
+                files[path.partition("/")[0]].append(entry)
+    return built, files
 
 
 def _step_entry(step: Step, removed: int, corpus: Corpus) -> entries.StepEntry:

@@ -10,7 +10,6 @@ from ..infra.budget import Budget
 from ..infra.cluster.gpus import with_gpus
 from ..infra.errors import ShardwiseError
 from ..infra.output.folder import Output
-from ..infra.sizes import counted, format_size
 from ..infra.state import database
 from ..infra.state.ledger import Ledger
 from .observer import Observer
@@ -41,38 +40,13 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         if not recipe.scheduler and (required or recipe.gpu_steps()):
             budget = with_gpus(budget, required, recipe.workers, plan.work, observer.warn)
         stack.enter_context(output.claim())
-        keep_known_order(plan, output, recipe.forget_missing)
-        _introduce(plan, budget, observer)
-        for warning in plan.warnings():
-            observer.warn(warning)
+        keep_known_order(plan, output)
 
         engine = stack.enter_context(database.connect(output, recipe.state_db, mend=True))
         ledger = Ledger(engine, database.owner(output, recipe.state_db), output.work, budget)
         stack.enter_context(_recorded(ledger))
         ledger.set_sources(plan.files)
         yield Run(recipe, plan, output, budget, ledger, observer, started)
-
-
-def _introduce(plan: Plan, budget: Budget, observer: Observer) -> None:
-    size = format_size(sum(file.size for file in plan.files))
-    gpus = f", {len(budget.gpus)} with a GPU and more memory" if budget.gpus else ""
-    observer.note(
-        f"{counted(len(plan.files), 'source')}, {size}; {format_size(budget.memory)} of memory, "
-        f"{counted(budget.workers, 'worker')} of {format_size(budget.worker_memory)}{gpus}"
-    )
-    for uri, reason in list(plan.skipped.items())[:10]:
-        observer.note(f"skipped {uri}: {reason}")
-    if len(plan.skipped) > 10:
-        observer.note(f"skipped {len(plan.skipped) - 10:,} more, which the manifest lists")
-    titled = [
-        (uri, found.csv.lines_above)
-        for uri, found in plan.formats.items()
-        if found.csv and found.csv.lines_above
-    ]
-    for uri, lines in titled[:10]:
-        observer.note(f"skipped {counted(lines, 'line')} at the top of {uri} (read.header_line)")
-    if len(titled) > 10:
-        observer.note(f"skipped lines at the top of {len(titled) - 10:,} more files")
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import math
 import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from ..infra.errors import DamagedSource, InputError
 from ..infra.formats.options import ReadOptions
 from ..infra.output.folder import REPORT, Output
 from ..infra.output.manifest import Manifest
+from ..infra.shards import Job, ShardResult, Span, SpanResult, Stage, T, span_result
 from ..infra.sizes import MB
 from ..infra.state.history import History
+from ..tasks.read.sources import Source
 from ..tasks.read.trial_sample import Sample, draw
 from ..tasks.read.warnings import describe
 from ..tasks.step import RecordStep
@@ -24,6 +27,7 @@ from .observer import Observer
 from .pipeline import run_stages
 from .plan import Plan, make_plan
 from .recipe.model import Recipe
+from .recognising import first_warnings, recognise_sources
 from .run import open_run
 
 _SIZE = 8 * MB
@@ -49,11 +53,12 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
     given = recipe.workers if recipe.scheduler else None  # A given cluster's workers use no memory here.
     workers, size = given or plan.budget(recipe.workers).workers, size or _SIZE // plan.effort
-    for warning in plan.warnings():
+    sources = recognise_sources(plan, _run_here)
+    for warning in first_warnings(plan, sources, _run_here):
         observer.warn(warning)
     warm_up()
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
-        samples, stride = _draw(plan, recipe, Path(name), size)
+        samples, stride = _draw(sources, recipe, Path(name), size)
         for warning in describe({sample.uri: sample.doubts for sample in samples}):
             observer.warn(warning)
         if not (weights := {str(sample.file): sample.weight * stride for sample in samples if sample.file}):
@@ -96,9 +101,16 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
         )
 
 
-def _draw(plan: Plan, recipe: Recipe, folder: Path, size: int) -> tuple[list[Sample], float]:
+def _run_here(stage: Stage[T]) -> Iterator[SpanResult[T]]:
+    """For a stage that writes no file. There is no output folder to cache its results in."""
+    for extent in stage.extents:
+        job = Job([span := Span(extent, 0, extent.length)], stage.batch_bytes, "")
+        result = ShardResult.of(job, stage.work(job))
+        yield span_result(span, result, result.facts[0], stage.value_type)
+
+
+def _draw(readable: Sequence[Source], recipe: Recipe, folder: Path, size: int) -> tuple[list[Sample], float]:
     """Return the samples, and how many sources each stands for."""
-    readable = plan.sources
     sources = readable[:: math.ceil(len(readable) / _MOST_SOURCES) or 1]
     total, samples = sum(source.file.size for source in sources) or 1, []
     for n, source in enumerate(sources):

@@ -53,7 +53,12 @@ def floor(workers: int, resident: int = 0) -> int:
 
 
 def plan_budget(
-    memory: int | None, workers: int | None, shard_size: int | None, input_size: int, resident: int = 0
+    memory: int | None,
+    workers: int | None,
+    shard_size: int | None,
+    input_size: int,
+    resident: int = 0,
+    files: int = 0,
 ) -> Budget:
     total = memory or int(0.75 * free_memory())
     if total < (least := floor(workers or 1, resident)):
@@ -107,3 +112,11 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
             group = Path(path.lstrip("/"))
             for folder in (group, *group.parents):
                 yield root / "sys/fs/cgroup" / controllers / folder
+
+
+def most_files_listed(memory: int | None) -> int:
+    return 10**9
+
+
+def too_many_files(memory: int | None) -> InputError:
+    return InputError("too many")

@@ -4,7 +4,10 @@ import itertools
 import pickle
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+if TYPE_CHECKING:
+    import numpy as np
 
 T = TypeVar("T")
 
@@ -68,7 +71,7 @@ class Packed(LazyList[T]):
             self._blocks.append(_pack(self._rest))
             self._rest = []
 
-    def take(self, indices: Sequence[int]) -> Iterator[T]:
+    def take(self, indices: "Sequence[int] | np.ndarray") -> Iterator[T]:
         """The items at these places, which may be in any order. A sixteenth of them is held at a time."""
         at_once = max(self._per_block, len(indices) // _MOST_PASSES + 1)
         for start in range(0, len(indices), at_once):

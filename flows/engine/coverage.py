@@ -8,16 +8,15 @@ from dataclasses import replace
 from typing import Generic
 
 import numpy as np
-import xxhash
 
+from ...infra.key_index import DIGEST, MISSING, KeyIndex, digest
 from ...infra.shards import Shard, ShardResult, Span, Stage, T
 from ...infra.state.ledger import Finished
 from .spans import SPAN, Results, Spans
 
 # This bounds a task's message and its row in the state database.
 _MOST_SPANS = 2000
-# The key is hashed.
-_EXTENT = np.dtype([("key", "S16"), ("length", "<i8"), ("size", "<i8"), ("in_one_piece", "?")])
+_EXTENT = np.dtype([("key", DIGEST), ("length", "<i8"), ("size", "<i8"), ("in_one_piece", "?")])
 
 Row = tuple[int, int, int]  # As in `SPAN`.
 
@@ -27,12 +26,11 @@ class Coverage(Generic[T]):
 
     def __init__(self, stage: Stage[T]) -> None:
         self._stage = stage
-        described = ((_hashed(e.key), e.length, e.size, e.in_one_piece) for e in stage.extents)
+        described = ((digest(e.key), e.length, e.size, e.in_one_piece) for e in stage.extents)
         extents = np.fromiter(described, _EXTENT, len(stage.extents))
         self._lengths, self._sizes = extents["length"].copy(), extents["size"].copy()
         self._in_one_piece = extents["in_one_piece"].copy()
-        self._by_key = np.argsort(extents["key"], kind="stable").astype(np.int32)
-        self._keys = extents["key"][self._by_key]
+        self._index = KeyIndex(extents["key"])
         self._rank = np.cumsum(self._lengths > 0, dtype=np.int32)  # Empty extents separate no others.
         self._covered = _Covered(self._lengths)
         self._rejected: list[Row] = []  # Records that an earlier run rejected, which get another chance.
@@ -42,12 +40,12 @@ class Coverage(Generic[T]):
         """Take those parts of an earlier shard that this stage wants and does not have yet."""
         rows, facts = self._rows(shard.spans), shard.result.facts
         if shard.try_again:
-            self._rejected += rows[rows["extent"] >= 0].tolist()
+            self._rejected += rows[rows["extent"] != MISSING].tolist()
             return
         wanted = [
             n
             for n, row in enumerate(rows.tolist())
-            if row[0] >= 0 and "value" in facts[n] and not self._covered.overlaps(row)
+            if row[0] != MISSING and "value" in facts[n] and not self._covered.overlaps(row)
         ]
         if self._stage.reuse_whole_shard_only and not (
             len(wanted) == len(rows)
@@ -125,12 +123,9 @@ class Coverage(Generic[T]):
         return self._rows([(span.extent.key, span.start, span.stop) for span in spans])
 
     def _rows(self, spans: Sequence[tuple[str, int, int]]) -> np.ndarray:
-        """The extent is -1 where this stage has none with the span's key."""
-        rows = np.array([(-1, start, stop) for _, start, stop in spans], SPAN)
-        if len(self._keys):
-            keys = np.array([_hashed(key) for key, _, _ in spans], self._keys.dtype)
-            places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-            rows["extent"] = np.where(self._keys[places] == keys, self._by_key[places], -1)
+        """The extent is MISSING where this stage has none with the span's key."""
+        rows = np.array([(0, start, stop) for _, start, stop in spans], SPAN)
+        rows["extent"] = self._index.find(key for key, _, _ in spans)
         return rows
 
 
@@ -170,7 +165,3 @@ class _Covered:
 def _each(rows: np.ndarray) -> Iterator[Row]:
     for start in range(0, len(rows), _MOST_SPANS):
         yield from rows[start : start + _MOST_SPANS].tolist()
-
-
-def _hashed(key: str) -> bytes:
-    return xxhash.xxh3_128_digest(key.encode(errors="surrogatepass"))

@@ -1,8 +1,6 @@
 """Writing report.html: one page with no script and nothing to fetch, whose size is bounded."""
 
 import itertools
-from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 import jinja2
@@ -53,11 +51,9 @@ def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> S
 def write_report(
     run: Run,
     manifest: Manifest,
-    sources: SourceSummary | Mapping[str, Counter[str]],
+    sources: SourceSummary,
     stats: Statistics | None,
 ) -> None:
-    if isinstance(sources, Mapping):
-        sources = SourceSummary((entry, sources[entry.uri]) for entry in manifest.sources)
     warnings = list(sources.warnings())
     for step, entry in zip(run.plan.steps, manifest.steps, strict=True):
         warnings += step.warnings(entry.tally)

@@ -2,13 +2,16 @@
 
 import contextlib
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.formats import streams
 from ...infra.formats.tables.files import open_table
+from ...infra.key_index import KeyIndex
+from ...infra.shards import Extent, Job, SpanResult, Stage, cache_key
 from .sources import Source
 
 _PARTITION = re.compile(r"/(([^\W\d][\w-]*)=[^/]*)(?=/)")
@@ -25,7 +28,9 @@ _SIDE = re.compile(
 )
 
 
-def partition_warnings(sources: Sequence[Source], inputs: Sequence[str]) -> list[str]:
+def partition_warnings(
+    sources: Iterable[Source], inputs: Sequence[str], run: Callable[[Stage[bool]], Iterable[SpanResult[bool]]]
+) -> list[str]:
     """Tools such as Spark take a column out of the files, and spell its values in folders like `lang=en`."""
     first: dict[str, Source] = {}
     # The user knows of a folder that every input names, as in a run for one partition.
@@ -34,13 +39,19 @@ def partition_warnings(sources: Sequence[Source], inputs: Sequence[str]) -> list
         for folder, column in _PARTITION.findall(source.uri):
             if source.file.size and (folder, column) not in named:
                 first.setdefault(column, source)
-    if not (lost := [column for column, source in first.items() if not _has_column(source, column)]):
+    extents = [Extent(cache_key(s.key, column), s.uri, 1, 1, (s, column)) for column, s in first.items()]
+    found = run(Stage("partitions", extents, _have_columns, bool, keep_after_publish=True))
+    if not (lost := [result.span.extent.payload[1] for result in found if not result.value]):
         return []
     return [
         f"The values of {', '.join(lost)} are only in the names of folders, as in {first[lost[0]].uri}. They "
         "are not added to the records, so no step sees them and the output lacks them. To keep them, write "
         "them into the files, or make one run for each folder."
     ]
+
+
+def _have_columns(job: Job) -> list[bool]:
+    return [_has_column(*span.extent.payload) for span in job.spans]
 
 
 def _has_column(source: Source, name: str) -> bool:
@@ -55,15 +66,16 @@ def _has_column(source: Source, name: str) -> bool:
     return False
 
 
-def parallel_warnings(lines: Mapping[str, int]) -> list[str]:
-    """`lines` has the line count of each source that is read as one text for each line."""
-    families: dict[tuple[str, int], list[str]] = defaultdict(list)
-    for uri, count in lines.items():
-        if count > 1:
-            families[_SIDE.sub("*", uri), count].append(uri)
-    for (_, count), uris in families.items():
+def parallel_warnings(lines: Sequence[tuple[str, int]]) -> list[str]:
+    """`lines` has the name and line count of each source that is read as one text for each line."""
+    families = KeyIndex.of(_family(*source) for source in lines).find(_family(*source) for source in lines)
+    # Each source now has the position of its family's first member. Find the second members too.
+    later = np.flatnonzero(families != np.arange(len(lines)))
+    firsts, seconds = np.unique(families[later], return_index=True)
+    for first, second in zip(firsts.tolist(), later[seconds].tolist(), strict=True):
+        uris, count = (lines[first][0], lines[second][0]), lines[first][1]
         # The `split` command names its equal parts aa, ab and so on.
-        if len(uris) > 1 and "aa" not in _side_endings(uris[0]) ^ _side_endings(uris[1]):
+        if "aa" not in _side_endings(uris[0]) ^ _side_endings(uris[1]):
             return [
                 f"{uris[0]} and {uris[1]} both have {count:,} lines, and look like the sides of a parallel "
                 "corpus. Each line is read as a record of its own, so a line can be removed from one side "
@@ -71,6 +83,11 @@ def parallel_warnings(lines: Mapping[str, int]) -> list[str]:
                 "column for each side, and name both with --text-field."
             ]
     return []
+
+
+def _family(uri: str, lines: int) -> str:
+    """The sides of a parallel corpus share this."""
+    return f"{lines} {_SIDE.sub('*', uri) if lines > 1 else uri}"
 
 
 def _side_endings(uri: str) -> set[str]:

@@ -1,15 +1,19 @@
 """What the user must be told about how sources are read."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...infra.formats import staging
 from ...infra.formats.doubts import WARNINGS, Doubts
+from ...infra.packed import Packed
 from ...infra.shards import SpanResult
 from ...infra.sizes import counted
 from ..scan.results import Scanned
 from .paths import parallel_warnings
 from .sources import Source
+
+_MOST_DETAILS = 50
 
 
 def source_warnings(sources: Sequence[Source], section: str = "read") -> list[str]:
@@ -20,34 +24,42 @@ def source_warnings(sources: Sequence[Source], section: str = "read") -> list[st
     return describe({s.uri: staging.find_doubts(s.uri, s.format, s.options) for s in sources}, section)
 
 
-def scan_warnings(scanned: Sequence[SpanResult[Scanned]]) -> list[str]:
+def scan_warnings(scanned: Iterable[SpanResult[Scanned]]) -> list[str]:
     """What shows only once the sources are read whole. The doubts of `Source.format` are left out."""
-    doubts: dict[str, Doubts] = defaultdict(dict)
-    lines = Counter[str]()
-    for result in scanned:
-        source: Source = result.span.extent.payload
-        known = dict(source.format.doubts)
-        for kind, detail in result.value.doubts.items():
-            if kind not in known:
-                doubts[source.uri][kind] = detail
+    doubted: Packed[tuple[str, Doubts]] = Packed()
+    line_counts: Packed[tuple[str, int]] = Packed()
+    for uri, results in itertools.groupby(scanned, lambda result: result.span.extent.payload.uri):
+        doubts: Doubts = {}
+        lines = 0
+        for result in results:
+            source: Source = result.span.extent.payload
+            known = dict(source.format.doubts)
+            doubts |= {kind: detail for kind, detail in result.value.doubts.items() if kind not in known}
+            lines += result.value.lines
+        if doubts:
+            doubted.append((uri, doubts))
         options = source.options
         if source.format.name == "text" and options.text_unit == "line" and not options.text_separator:
-            lines[source.uri] += result.value.lines
-    return describe(doubts) + parallel_warnings(lines)
+            line_counts.append((uri, lines))
+    return describe(doubted) + parallel_warnings(line_counts)
 
 
-def describe(doubts: Mapping[str, Doubts], section: str = "read") -> list[str]:
-    """One warning for each kind of doubt, however many sources have it. `doubts` is keyed by source."""
-    details: dict[str, dict[str, str]] = defaultdict(dict)
-    for uri, found in doubts.items():
+def describe(doubts: Mapping[str, Doubts] | Iterable[tuple[str, Doubts]], section: str = "read") -> list[str]:
+    """One warning for each kind of doubt, however many sources have it. `doubts` pairs them with sources."""
+    first: dict[str, tuple[str, str]] = {}
+    sources = Counter[str]()
+    details: dict[str, dict[str, None]] = defaultdict(dict)
+    for uri, found in doubts.items() if isinstance(doubts, Mapping) else doubts:
         for kind, detail in found.items():
-            details[kind][uri] = detail
+            first.setdefault(kind, (uri, detail))
+            sources[kind] += 1
+            if len(details[kind]) < _MOST_DETAILS:
+                details[kind][detail] = None
     warnings = []
     for kind, template in WARNINGS.items():
-        if by_source := details.get(kind):
-            file, detail = next(iter(by_source.items()))
-            distinct = ", ".join(dict.fromkeys(by_source.values()))
-            others = f" and {counted(len(by_source) - 1, 'other file')}" if len(by_source) > 1 else ""
+        if kind in first:
+            (file, detail), distinct = first[kind], ", ".join(details[kind])
+            others = f" and {counted(sources[kind] - 1, 'other file')}" if sources[kind] > 1 else ""
             warnings.append(
                 template.format(file=file, others=others, detail=detail, details=distinct, read=section)
             )

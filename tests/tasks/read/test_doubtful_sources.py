@@ -530,7 +530,7 @@ def test_the_sides_of_a_parallel_corpus_get_a_warning(tmp_path, run):
     ],
 )
 def test_only_names_that_differ_by_language_are_sides(names, warns):
-    assert len(parallel_warnings({f"/data/{name}": 1000 for name in names.split()})) == warns
+    assert len(parallel_warnings([(f"/data/{name}", 1000) for name in names.split()])) == warns
 
 
 @pytest.mark.parametrize("in_files", [False, True])

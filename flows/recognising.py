@@ -1,0 +1,84 @@
+"""Turning a plan's files into sources, whose formats workers recognise, and saying what was found."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..infra.budget import Budget
+from ..infra.errors import InputError
+from ..infra.formats.detect import Format, NotData
+from ..infra.packed import Packed
+from ..infra.shards import SpanResult, Stage
+from ..infra.sizes import counted, format_size
+from ..infra.storage import FileInfo
+from ..infra.storage.listing import Skipped
+from ..tasks.read.paths import partition_warnings
+from ..tasks.read.recognise import recognise_stage
+from ..tasks.read.sources import Source
+from ..tasks.read.warnings import describe
+from .observer import Observer
+from .plan import Plan
+
+RunStage = Callable[[Stage[Any]], Iterable[SpanResult[Any]]]
+
+_NAMED = 10
+
+
+def recognise_sources(plan: Plan, run: RunStage) -> Sequence[Source]:
+    """Complete the plan, and return the sources that are not damaged."""
+    options, wanted = plan.recipe.read, tuple(plan.recipe.text_field)
+    files: Packed[FileInfo] = Packed()
+    names: Packed[str | None] = Packed()
+    sources: Packed[Source] = Packed()
+    filled = set[str]()  # Empty files do not count, since jobs leave them beside their data as markers.
+    shared = functools.lru_cache(maxsize=256)(_itself)
+    for result in run(recognise_stage(plan.files, options, wanted)):
+        file, format = result.span.extent.payload, None
+        if result.damage:
+            plan.damaged[file.uri] = result.damage
+        elif format := result.value.format:
+            sources.append(Source(file, shared(format), options, wanted))
+            filled.update([format.name] if file.size else [])
+        elif file.uri in plan.named:
+            raise NotData(file.uri, result.value.not_data)
+        else:
+            plan.skipped.append(Skipped(file.uri, result.value.not_data))
+            continue
+        files.append(file)
+        names.append(format.name if format else None)
+    if not files:
+        example = "".join(f" {item.uri} was skipped: {item.reason}." for item in plan.skipped[:3])
+        raise InputError(f"The inputs hold no data files.{example}")
+    plan.files, plan.format_names = files, names
+    plan.output_format = plan.recipe.output_format or ("parquet" if filled == {"parquet"} else "jsonl")
+    return sources
+
+
+def first_warnings(plan: Plan, sources: Sequence[Source], run: RunStage) -> list[str]:
+    """What the sources' names and first bytes give cause for."""
+    doubts = describe((source.uri, dict(source.format.doubts)) for source in sources)
+    return [*plan.listing_warnings, *doubts, *partition_warnings(sources, plan.recipe.inputs, run)]
+
+
+def introduce(plan: Plan, sources: Sequence[Source], budget: Budget, observer: Observer) -> None:
+    size = format_size(sum(file.size for file in plan.files))
+    gpus = f", {len(budget.gpus)} with a GPU and more memory" if budget.gpus else ""
+    observer.note(
+        f"{counted(len(plan.files), 'source')}, {size}; {format_size(budget.memory)} of memory, "
+        f"{counted(budget.workers, 'worker')} of {format_size(budget.worker_memory)}{gpus}"
+    )
+    for item in plan.skipped[:_NAMED]:
+        observer.note(f"skipped {item.uri}: {item.reason}")
+    if len(plan.skipped) > _NAMED:
+        observer.note(f"skipped {len(plan.skipped) - _NAMED:,} more, which the manifest lists")
+    titled = ((s.uri, s.format.csv.lines_above) for s in sources if s.format.csv and s.format.csv.lines_above)
+    for uri, lines in itertools.islice(titled, _NAMED):
+        observer.note(f"skipped {counted(lines, 'line')} at the top of {uri} (read.header_line)")
+    if more := sum(1 for _ in titled):
+        observer.note(f"skipped lines at the top of {more:,} more files")
+
+
+def _itself(format: Format) -> Format:
+    """Behind a cache, this makes equal formats one object, which is then packed only once."""
+    return format
