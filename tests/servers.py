@@ -108,6 +108,31 @@ def seaweed(folder):
         yield ports[0]
 
 
+@contextlib.contextmanager
+def s3(folder):
+    """Yields a proxy in front of a server with the bucket `tests`. This process and its children use it."""
+    from shardwise.infra.storage import s3
+
+    with seaweed(folder) as port, pytest.MonkeyPatch.context() as patch:
+        proxy = Proxy(port)
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": proxy.url,
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        s3.S3.clear_instance_cache()
+        s3.connect().call_s3("create_bucket", Bucket="tests")
+        yield proxy
+        proxy.shutdown()
+
+
 class Proxy(http.server.ThreadingHTTPServer):
     """`fault(method, path)` may give a status to answer with, or how to break the connection.
 
@@ -124,7 +149,7 @@ class Proxy(http.server.ThreadingHTTPServer):
     def reset(self):
         self.fault = lambda method, path: None
         self.requests = []
-        self.bytes_sent = 0
+        self.bytes_sent = self.bytes_received = 0
 
     def fail(self, faults, matching=lambda method, path: True):
         """Spend `faults` on the next matching requests. Returns those not yet spent."""
@@ -143,6 +168,7 @@ class _Forward(http.server.BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
+        self.server.bytes_received += len(body)
         fault = self.server.fault(self.command, self.path)
         self.close_connection = fault is not None
         if isinstance(fault, int):
