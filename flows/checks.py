@@ -1,7 +1,6 @@
 """What the pipeline looks at between stages, to warn or to stop."""
 
 import shlex
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -14,12 +13,11 @@ from ..infra.formats.tables import values as columns
 from ..infra.options import unknown
 from ..infra.output.manifest import Manifest
 from ..infra.shards import SpanResult
-from ..infra.sizes import format_size
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import field_names
 from ..tasks.records.other_fields import is_in_turns
 from ..tasks.scan.corpus import Corpus
-from ..tasks.scan.results import RECORD, Scanned
+from ..tasks.scan.results import Scanned
 from .engine.loop import ShardLoop
 from .run import Run
 
@@ -29,28 +27,11 @@ _COLUMNS_NAMED = 10
 
 
 def announce(run: Run, sources: Sequence[Source]) -> None:
-    """Say which fields were taken as the text and which were not, and whether the disk looks too small."""
+    """Say which fields were taken as the text and which were not."""
     choices = Counter(str(source.fields) for source in sources if source.fields)
     for fields, count in choices.most_common(10):
         run.observer.note(f"text: {fields}" + (f" (in {count:,} of the sources)" if len(choices) > 1 else ""))
     _warn_of_prose(run, ((source.fields.names, source.fields.unread) for source in sources if source.fields))
-
-    manifest = run.output.manifest
-    published = {(entry.uri, entry.fingerprint) for entry in manifest.sources} if manifest else ()
-    per_record = RECORD.itemsize + sum(needs.disk_per_record for needs in run.plan.needs)
-    per_byte = 1 + sum(needs.disk_per_byte for needs in run.plan.needs)
-    needed = sum(
-        source.size * (per_byte + per_record / source.record_size)
-        for source in sources
-        if source.record_size and (source.uri, source.file.fingerprint) not in published
-    )
-    if storage.is_local(run.output.work) and storage.is_folder(run.output.work):
-        free = shutil.disk_usage(run.output.work).free
-        if needed > free:
-            run.observer.warn(
-                f"this run may need {format_size(needed)} of disk under {run.output.work}, "
-                f"where {format_size(free)} is free; see --work-dir"
-            )
 
 
 def warn_of_late_prose(run: Run, scanned: Sequence[SpanResult[Scanned]]) -> None:

@@ -8,6 +8,7 @@ from shardwise.infra.formats.detect import detect
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.rejection import from_line
 from shardwise.infra.formats.staging import stage
+from shardwise.infra.formats.streams import zstd
 
 
 class WriteOnly(io.RawIOBase):
@@ -37,7 +38,7 @@ def staged(path, **options):
     assert not sink.closed
     assert sum(consumed) == path.stat().st_size
     assert min(consumed, default=0) >= 0
-    return bytes(sink.data)
+    return bytes(sink.data) if format_of(path, **options).tabular else zstd.decompress(sink.data)
 
 
 def parsed(data):

@@ -9,7 +9,7 @@ from ...infra.attempts import TOO_LARGE, Death
 from ...infra.budget import Budget
 from ...infra.errors import ShardwiseError
 from ...infra.shards import Shard, Span, SpanResult, Stage
-from ...infra.sizes import KB, format_size
+from ...infra.sizes import KB, format_at_least, format_size
 
 _DEATHS_TO_REJECT = {"memory": 2, "timeout": 2, "crash": 3}
 _DEATHS_WITH_SMALLER_BATCHES = 5
@@ -17,6 +17,7 @@ _DEATHS_WITH_SMALLER_BATCHES = 5
 _FAILURES_FOR_DEATH = {"memory": 0, "timeout": 3, "crash": 1}
 _FAILURES_FOR_REJECTION = 6
 _MOST_FAILURES = 24
+_MOST_POSTPONED = 4
 _LARGE_RECORD = 64 * KB
 _MOST_HALVINGS_AHEAD = 8
 _EASY_SHARDS_TO_GROW = 4
@@ -34,6 +35,8 @@ class Backlog:
     all later shards are halved in advance, and they grow back after some shards have had memory to spare.
     Failures add up until a shard succeeds. Too many stop the run, since then no record is to blame.
     The deaths of a record that an earlier run rejected are expected, and do not count.
+    The stage may postpone a shard that died. If only that keeps happening, all that is left is postponed,
+    so that the next run of the stage can find out whether the records are to blame.
     """
 
     def __init__(
@@ -49,7 +52,7 @@ class Backlog:
         self._urgent: deque[Shard] = deque()  # These go first. Most are halves of a shard that died.
         self._deaths: Counter[int] = Counter()  # For each shard that cannot be halved.
         self._too_large: Shard | None = None
-        self._halvings_ahead = self._easy_shards = self._failures = 0
+        self._halvings_ahead = self._easy_shards = self._failures = self._postponed = 0
         self._last_cause = ""
         self.succeeded = False
         self.reject_reasons: dict[int, str] = {}  # By shard.
@@ -80,6 +83,7 @@ class Backlog:
                 self.unconfirmed_rejections.append(shard.id)
             return
         self.succeeded, self._failures, self.unconfirmed_rejections = True, 0, []
+        self._postponed = 0
         resident = self._budget.resident
         was_easy = peak_memory - resident < (self._budget.worker_memory - resident) * 0.6
         self._easy_shards = self._easy_shards + 1 if was_easy else 0
@@ -88,6 +92,9 @@ class Backlog:
 
     def died(self, shard: Shard, death: Death) -> None:
         self._last_cause = death.cause
+        if len(shard.spans) == 1 and self._stage.postpone and self._stage.postpone(shard.spans[0]):
+            self._postpone(shard, death)
+            return
         if not shard.was_rejected:
             self._count_failures(_FAILURES_FOR_DEATH[death.kind])
         if not self._deaths[shard.id] and (halves := self._split(shard)):
@@ -102,14 +109,10 @@ class Backlog:
         self._deaths[shard.id] += 1
         if not self._stage.may_reject_record or shard.id in self.reject_reasons:
             if self._deaths[shard.id] > _DEATHS_WITH_SMALLER_BATCHES and death.kind == "memory":
-                raise ShardwiseError(
-                    f"{self._stage.name} needs more than the {format_size(self._budget.worker_memory)} that "
-                    f"a worker has, for {shard}: {death.cause}. Run again with fewer --workers, or with "
-                    f"--memory {format_size(2 * self._budget.memory)} or more."
-                )
-            shard.halvings += death.kind == "memory"
+                raise self._needs_more_memory(shard, death)
         elif self._deaths[shard.id] >= _DEATHS_TO_REJECT[death.kind]:
             self._reject(shard, death)
+        shard.halvings += death.kind != "crash"
         self._urgent.append(shard)
 
     def workers_keep_dying(self) -> WorkersKeepDying:
@@ -118,6 +121,25 @@ class Backlog:
             f"{self._last_cause}. Check any function of your own, --memory and --task-timeout; "
             "`shardwise status` lists the deaths."
         )
+
+    def _needs_more_memory(self, shard: Shard, death: Death) -> ShardwiseError:
+        """A larger budget alone would be spent on more workers, so the advice names their number."""
+        budget = self._budget
+        fewer = f"--workers {budget.workers // 2}, or with " if budget.workers > 1 else ""
+        return ShardwiseError(
+            f"{self._stage.name} needs more than the {format_size(budget.worker_memory)} that a worker has, "
+            f"for {shard}: {death.cause}. Run again with {fewer}--workers {budget.workers} and "
+            f"--memory {format_at_least(2 * budget.memory)} or more."
+        )
+
+    def _postpone(self, shard: Shard, death: Death) -> None:
+        self._on_split(shard, [])
+        if death.kind != "crash":
+            self._note_too_large(shard)
+        self._postponed += 1
+        if self._postponed > _MOST_POSTPONED + self._budget.workers:
+            while self:
+                self._on_split((self._urgent or self._waiting).pop(), [])
 
     def _reject(self, shard: Shard, death: Death) -> None:
         memory = death.kind == "memory"

@@ -12,7 +12,7 @@ from .json import layout as json_layout
 from .json.layout import JsonLayout
 from .options import FormatName, ReadOptions
 from .registry import FORMATS
-from .tables.files import has_small_row_groups, table_format
+from .tables.files import table_format
 from .text import csv_layout
 from .text.csv_layout import CsvLayout
 from .text.encoding import contradiction, find_encoding, to_utf8
@@ -54,17 +54,22 @@ class Format:
     """All that reading a source depends on, besides the options."""
 
     name: FormatName
-    direct: bool = False  # it can be read by range in place, with no staging
+    direct: bool = False  # the file itself can be read by range
     compression: tuple[str, ...] = ()  # the outermost layer first
     encoding: str = "utf-8"
     lone_cr: bool = False  # lines end in CR alone
     json: JsonLayout | None = None
     csv: CsvLayout | None = None
-    doubts: tuple[Doubt, ...] = ()  # those that its first bytes raise; staging may find more
+    doubts: tuple[Doubt, ...] = ()  # those that its first bytes raise; reading it may find more
 
     @property
     def tabular(self) -> bool:
         return FORMATS[self.name].is_table
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether its records come as JSON Lines that can only be made from the start of the file onward."""
+        return not (self.direct or self.tabular)
 
 
 def detect(file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = ()) -> Format:
@@ -83,9 +88,7 @@ def detect(file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = ()
     claimed = options.format or _claimed_by_name(uri)
     if table := table_format(head):
         # An Arrow file is always staged, since pyarrow tells the size of a batch only by loading it.
-        return Format(
-            table, table == "parquet" and not compression and has_small_row_groups(uri), compression
-        )
+        return Format(table, table == "parquet" and not compression, compression)
     for reason, magic in _UNSUPPORTED.items():
         if re.match(magic, head, re.DOTALL):
             if _claimed_by_name(uri):

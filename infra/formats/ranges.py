@@ -7,5 +7,6 @@ from .tables.reader import TableReader
 Reader = LineReader | TableReader  # They have the same methods, which `LineReader` describes.
 
 
-def reader(uri: str, tabular: bool, options: ReadOptions) -> Reader:
-    return TableReader(uri) if tabular else LineReader(uri, options)
+def reader(uri: str, tabular: bool, options: ReadOptions, is_copy: bool = False) -> Reader:
+    """`is_copy` says that the file was written by `staging.stage`."""
+    return TableReader(uri) if tabular else LineReader(uri, options, framed=is_copy)

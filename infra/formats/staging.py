@@ -1,14 +1,16 @@
-"""Staging: copying a source that is not seekable into a file that can be read by range."""
+"""Any source as a stream of JSON Lines, and staging: copying it into pieces that can be read by range."""
 
 import contextlib
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import IO
 
 from ..errors import ShardwiseError
 from ..storage import Progress, no_progress
 from .detect import Format
 from .doubts import Doubt, Doubts
+from .frames import FRAME_BYTES, write_frames
 from .options import ReadOptions
 from .registry import FORMATS
 from .streams import BLOCK, read_blocks
@@ -16,14 +18,26 @@ from .tables.rechunk import rechunk
 from .text.encoding import contradiction, to_utf8, with_lf
 
 
-def stage(uri: str, format: Format, options: ReadOptions, sink: IO[bytes], progress: Progress) -> Doubts:
-    """Write a table as an Arrow file, and anything else as JSON Lines. The sink is left open."""
+@dataclass(frozen=True)
+class Copy:
+    size: int  # In bytes, unpacked.
+    doubts: Doubts
+
+
+def stage(
+    uri: str, format: Format, options: ReadOptions, sink: IO[bytes], progress: Progress, shrink: int = 1
+) -> Copy:
+    """Write a table as an Arrow file, and anything else as JSON Lines in frames. The sink is left open.
+
+    The pieces are `shrink` times smaller than usual.
+    """
     doubts: Doubts = {}
     if format.tabular:
-        rechunk(uri, format.name == "parquet", format.compression, sink, progress)
+        size = rechunk(uri, format.name == "parquet", format.compression, sink, progress, shrink)
     else:
-        sink.writelines(staged_lines(uri, format, options, progress, doubts))
-    return doubts
+        lines = staged_lines(uri, format, options, progress, doubts)
+        size = write_frames(lines, sink, max(1, FRAME_BYTES // shrink))
+    return Copy(size, doubts)
 
 
 def find_doubts(uri: str, format: Format, options: ReadOptions) -> Doubts:

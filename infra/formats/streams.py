@@ -22,6 +22,7 @@ else:
     from backports import zstd
 
 BLOCK = 1 << 20
+_FED_AT_ONCE = 1 << 18
 
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
@@ -45,12 +46,20 @@ def read_blocks(
     uri: str, compression: Sequence[str], progress: Progress = no_progress, size: int = BLOCK
 ) -> Iterator[bytes]:
     """Blocks of at most `size` bytes. `compression` lists the layers, the outermost first."""
-    blocks = storage.read_blocks(uri, progress, size)
+    blocks = _stored(uri, min(size, _FED_AT_ONCE) if compression else size, progress, size)
     for layer in compression:
         blocks = _decompress(uri, layer, blocks, size)
     for block in blocks:
         progress(0)  # shows that the task is alive, since one stored block can take long to expand
         yield block
+
+
+def _stored(uri: str, step: int, progress: Progress, size: int) -> Iterator[bytes]:
+    """Reads are long, but what they bring is handed on in steps, so that `progress` is nearly exact."""
+    for block in storage.read_blocks(uri, no_progress, size):
+        for start in range(0, len(block), step):
+            progress(len(piece := block[start : start + step]))
+            yield piece
 
 
 def read_head(uri: str, compression: Sequence[str], size: int) -> bytes:

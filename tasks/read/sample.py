@@ -8,6 +8,7 @@ from typing import IO
 
 from ...infra.formats import ranges, staging
 from ...infra.formats.doubts import Doubts
+from ...infra.storage import no_progress
 from .sources import Source
 
 
@@ -30,18 +31,18 @@ def peek(source: Source, limit: int | None = None) -> Iterator[Peek]:
         return
     doubts: Doubts = {}
     with tempfile.NamedTemporaryFile() as copy:
-        if tabular or limit is None:
-            doubts = staging.stage(source.uri, source.format, source.options, copy, lambda size: None)
+        if is_whole := tabular or limit is None:
+            doubts = staging.stage(source.uri, source.format, source.options, copy, no_progress).doubts
         else:
-            share = _copy_first_lines(source, limit, copy, doubts)
+            share = _copy_first_lines(source, limit or 0, copy, doubts)
         copy.flush()
-        yield Peek(ranges.reader(copy.name, tabular, source.options), share, doubts)
+        yield Peek(ranges.reader(copy.name, tabular, source.options, is_whole), share, doubts)
 
 
 def _copy_first_lines(source: Source, limit: int, copy: IO[bytes], doubts: Doubts) -> float:
     """Stop at the first line end after `limit` stored bytes, and return the share that was copied."""
     reads: list[int] = []
-    for block in staging.staged_lines(source.uri, source.format, source.options, reads.append, doubts):
+    for block in source.lines(reads.append, doubts):
         # The latest read does not count, because next to nothing of it has been copied yet.
         reads[:] = filter(None, reads)
         if (copied := sum(reads[:-1])) >= limit and (end := block.find(b"\n") + 1):

@@ -1,9 +1,10 @@
-"""Sources as workers see them, and the `unpack` stage for those that are not seekable."""
+"""Sources as workers see them, and the `unpack` stage for those that cannot be read in place."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
-from functools import cached_property
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ...infra import storage
@@ -11,12 +12,27 @@ from ...infra.errors import DamagedSource, ShardwiseError
 from ...infra.formats import ranges, staging
 from ...infra.formats.detect import Format
 from ...infra.formats.doubts import Doubts
+from ...infra.formats.json.line_stream import Stream, StreamReader
+from ...infra.formats.json.lines import LineReader
 from ...infra.formats.options import ReadOptions
+from ...infra.formats.staging import Copy
+from ...infra.packed import Packed
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, T, cache_key
+from ...infra.sizes import MB
+from ...infra.storage import Progress, no_progress
 from ..records.texts import TextFields, find_fields
 
 # Raise this when any stage would compute or store something else for the same input, to void users' caches.
-ALGORITHM = 3
+ALGORITHM = 4
+
+# The length of a stream that the survey did not read to its end. A position in it is a share of the stream.
+UNKNOWN_LENGTH = 1 << 50
+# Unless the user sets a shard size, this is how many unpacked bytes are read as a stream by one shard.
+LARGEST_STREAM = 512 * MB
+
+_BATCH_BYTES = 2 << 20
+_FEW_SHARDS = 4
+_QUICK_TO_DECODE = 8 * MB
 
 
 @dataclass(frozen=True)
@@ -26,10 +42,12 @@ class Source:
     options: ReadOptions
     wanted_fields: tuple[str, ...] = ()  # The user's choice of text fields.
     # The survey finds the rest.
-    length: int = 0  # In bytes or rows.
-    size: int = 0  # In bytes, unpacked.
+    length: int = 0  # In bytes or rows, or UNKNOWN_LENGTH.
+    size: int = 0  # In bytes, unpacked. With an unknown length, it is an estimate until the scan.
     record_size: float = 0
     fields: TextFields | None = None  # None if its first records were too large or broken to show the text.
+    stretch: int = 0  # The most bytes that are decoded to reach a record: a whole stream, or a row group.
+    staged: bool = False  # This run reads it through a copy, though it could be read in place.
 
     @property
     def uri(self) -> str:
@@ -37,8 +55,23 @@ class Source:
 
     @cached_property
     def key(self) -> str:
-        options = self.options.model_dump(mode="json", exclude={"max_rejected", "skip_damaged"})
-        return cache_key(ALGORITHM, self.uri, self.file.fingerprint, astuple(self.format), options)
+        return cache_key(_reading_key(self.format, self.options), self.uri, self.file.fingerprint)
+
+    @property
+    def is_copied(self) -> bool:
+        """An Arrow file and a compressed table always are."""
+        return self.staged or (self.format.tabular and not self.format.direct)
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.format.is_stream and not self.staged
+
+    def lines(self, progress: Progress, doubts: Doubts | None = None) -> Iterator[bytes]:
+        return staging.staged_lines(self.uri, self.format, self.options, progress, doubts)
+
+    def options_up_to(self, largest_record: int) -> ReadOptions:
+        size = min(largest_record, self.options.max_record_size)
+        return self.options.model_copy(update={"max_record_size": size})
 
     def text_fields(self, record: dict[str, Any]) -> TextFields:
         return self.fields or find_fields("no text", [record], self.wanted_fields)
@@ -49,36 +82,94 @@ class Source:
         try:
             yield
         finally:
-            now = storage.info(self.uri)
-            if now is None or now.fingerprint != self.file.fingerprint:
-                raise ShardwiseError(
-                    f"{self.uri} was {'changed' if now else 'removed'} during the run. "
-                    "Run again once nothing is writing to it."
-                )
+            require_unchanged(self.file)
+
+
+def require_unchanged(file: storage.FileInfo) -> None:
+    now = storage.info(file.uri)
+    if now is None or now.fingerprint != file.fingerprint:
+        raise ShardwiseError(
+            f"{file.uri} was {'changed' if now else 'removed'} during the run. "
+            "Run again once nothing is writing to it."
+        )
+
+
+def options_key(options: ReadOptions) -> str:
+    """Of the options that decide what is read."""
+    return cache_key(options.model_dump(mode="json", exclude={"max_rejected", "skip_damaged"}))
+
+
+@lru_cache(maxsize=256)  # Most sources of a run are read alike.
+def _reading_key(format: Format, options: ReadOptions) -> str:
+    return cache_key(ALGORITHM, astuple(format), options_key(options))
 
 
 class Readers:
-    """Opens a source itself, or its copy among the results of `unpack`."""
+    """Opens a source: through its copy if `unpack` made one, and else as it is, by range or as a stream.
 
-    def __init__(self, copies: Sequence[SpanResult[Any]]) -> None:
-        self._copies = {copy.span.extent.key: copy for copy in copies}
+    It keeps the last reader, so a stream or a row group that is read in many calls is decoded only once.
+    """
+
+    def __init__(self, copies: Sequence[SpanResult[Copy]], progress: Progress = no_progress) -> None:
+        self._copies, self._progress = copies, progress
+        self._last: tuple[str, ranges.Reader] | None = None
+        self._streamed_doubts: Doubts = {}
+
+    @classmethod
+    def of(cls, job: Job) -> "Readers":
+        if "readers" not in job.memo:
+            job.memo["readers"] = cls(job.inputs, job.progress)
+        return job.memo["readers"]
+
+    def is_seekable(self, source: Source) -> bool:
+        return source.format.direct or self._copy(source) is not None
+
+    def can_read(self, source: Source) -> bool:
+        return source.format.is_stream or self.is_seekable(source)
 
     def locate(self, source: Source) -> str:
-        if source.format.direct:
+        """The file that holds its records."""
+        if (copy := self._copy(source)) is None:
             return source.uri
-        if (copy := self._copies[source.key]).damage:
+        if copy.damage:
             raise DamagedSource(source.uri, copy.damage)
         return copy.uri(source.key)
 
     def doubts(self, source: Source) -> Doubts:
-        """Those that came up while the source was copied."""
-        return {} if source.format.direct else dict(self._copies[source.key].value or {})
+        """Those that came up while the source was copied, or else in its stream, which must be open."""
+        if copy := self._copy(source):
+            return dict(copy.value.doubts)
+        return dict(self._streamed_doubts) if source.format.is_stream else {}
 
     def open(self, source: Source, largest_record: int | None = None) -> ranges.Reader:
-        options = source.options
-        if largest_record and largest_record < options.max_record_size:
-            options = options.model_copy(update={"max_record_size": largest_record})
-        return ranges.reader(self.locate(source), source.format.tabular, options)
+        if self._last is None or self._last[0] != source.uri:
+            self._last = None  # Its memory is freed first.
+            self._last = source.uri, self._new_reader(source)
+        reader = self._last[1]
+        if isinstance(reader, LineReader) and largest_record:
+            return replace(reader, options=source.options_up_to(largest_record))
+        return reader
+
+    def _new_reader(self, source: Source) -> ranges.Reader:
+        if self.is_seekable(source):
+            uri = self.locate(source)
+            return ranges.reader(uri, source.format.tabular, source.options, uri != source.uri)
+        if source.format.tabular:
+            raise AssertionError(f"{source.uri} can only be read through a copy")
+        self._streamed_doubts, progress = {}, self._progress
+        # The callers count unpacked bytes. This only shows that a task which seeks far is not hung.
+        lines = partial(source.lines, lambda size: progress(0), self._streamed_doubts)
+        return StreamReader(source.uri, source.options, stream=Stream(lines))
+
+    def _copy(self, source: Source) -> SpanResult[Copy] | None:
+        if not self._copies or (source.format.direct and not source.staged):
+            return None
+        index = self._places.get(source.key)
+        return None if index is None else self._copies[index]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {copy.span.extent.key: n for n, copy in enumerate(self._copies)}
 
 
 def for_each_source(job: Job, work: Callable[[Source, Span], T]) -> list[T | DamagedSource]:
@@ -97,21 +188,36 @@ def for_each_source(job: Job, work: Callable[[Source, Span], T]) -> list[T | Dam
     return values
 
 
-def unpack_stage(sources: Iterable[Source]) -> Stage[Any]:
-    """Copy the sources that are not seekable to plain JSON Lines or Arrow. The copies go after publishing."""
-    packed = {source.key: source for source in sources if not source.format.direct}
-    extents = [Extent(key, s.uri, 1, s.file.size, s) for key, s in packed.items()]
-    return Stage("unpack", extents, _unpack, dict)
+def copy_size(source: Source, unpacked: int) -> int:
+    """About how much disk a copy takes. It is compressed about as well as a compressed source is."""
+    return source.file.size if source.format.compression else min(source.file.size, unpacked // 2)
 
 
-def unpack_spans(spans: Sequence[Span]) -> Stage[Any]:
-    """The `needs` of a stage whose extents have sources as their payloads."""
-    return unpack_stage(span.extent.payload for span in spans)
+def unpack_stage(sources: Iterable[Source]) -> Stage[Copy]:
+    """Copy the sources that must be copied to compressed pieces. The copies go after publishing."""
+    extents = Packed(Extent(s.key, s.uri, 1, s.file.size, s) for s in sources if s.is_copied)
+    return Stage("unpack", extents, _unpack, Copy, _BATCH_BYTES)
 
 
-def _unpack(job: Job) -> list[Doubts | DamagedSource]:
-    def unpack(source: Source, span: Span) -> Doubts:
+def unpack_spans(spans: Sequence[Span], largest_shard: int | None = None) -> Stage[Copy]:
+    """The `needs` of a stage whose extents have sources as their payloads.
+
+    A stage that cuts streams gives its `largest_shard`. Each shard decodes a stream from its start, so one
+    that would be cut into more than a few is copied.
+    """
+    sources: Iterable[Source] = (
+        next(same).extent.payload for _, same in itertools.groupby(spans, lambda span: span.extent.key)
+    )
+    if largest_shard:
+        most = max(_FEW_SHARDS * largest_shard, _QUICK_TO_DECODE)
+        sources = (replace(s, staged=True) if s.format.is_stream and s.size > most else s for s in sources)
+    return unpack_stage(sources)
+
+
+def _unpack(job: Job) -> list[Copy | DamagedSource]:
+    def unpack(source: Source, span: Span) -> Copy:
+        shrink = max(1, _BATCH_BYTES // job.batch_bytes)
         with job.create(source.key) as sink:
-            return staging.stage(source.uri, source.format, source.options, sink, job.progress)  # type: ignore[arg-type]
+            return staging.stage(source.uri, source.format, source.options, sink, job.progress, shrink)  # type: ignore[arg-type]
 
     return for_each_source(job, unpack)

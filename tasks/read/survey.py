@@ -1,29 +1,36 @@
 """The `survey` stage: how long each source is, and which of its fields hold the text."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...infra.budget import Budget
 from ...infra.errors import DamagedSource, InputError
-from ...infra.formats.batch import Batch
+from ...infra.formats.json.line_stream import Stream, StreamReader
 from ...infra.formats.ranges import Reader
-from ...infra.formats.tables.files import open_table
+from ...infra.formats.tables.reader import TableReader
+from ...infra.packed import Packed
 from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
 from ..records.text_names import NoText, field_kinds
 from ..records.texts import TextFields, find_fields
-from .sources import Readers, Source, for_each_source, unpack_spans
+from . import parquet
+from .head import read_head
+from .sources import UNKNOWN_LENGTH, Readers, Source, for_each_source, unpack_spans
 
 _SAMPLE_RECORDS = 1000
 _SAMPLE_BYTES = 4 * MB
 # A larger record is left out of the sample, since only the scan can reject one that kills its worker.
 _LARGEST_SAMPLED = 4 * MB
-# This is fixed, so that the choice of fields cannot depend on the budget.
+_SMALLEST_SAMPLE = 1 << 18
 _BATCH_BYTES = 1 << 18
 _MOST_SAMPLES = 50
 # Fields beside the text are also looked for at this many later places, since files are often joined.
+# In a stream, those places lie within its head.
 _LATER_PLACES = 4
 _LATER_BYTES = 1 << 16
 _LARGEST_TABLE_SEARCHED = 32 * MB  # A table is decoded from the start of a row group, however far that is.
@@ -37,10 +44,11 @@ class Survey:
     size: int
     record_size: float
     fields: TextFields | None
+    stretch: int
 
 
-def survey_stage(sources: Sequence[Source]) -> Stage[Survey]:
-    extents = [
+def survey_stage(sources: Sequence[Source], budget: Budget) -> Stage[Survey]:
+    extents = Packed(
         Extent(
             cache_key(source.key, source.wanted_fields, _is_read_through(source)),
             source.uri,
@@ -49,8 +57,9 @@ def survey_stage(sources: Sequence[Source]) -> Stage[Survey]:
             source,
         )
         for source in sources
-    ]
-    return Stage("survey", extents, _survey, Survey, needs=unpack_spans, keep_after_publish=True)
+    )
+    work = functools.partial(_survey, budget)
+    return Stage("survey", extents, work, Survey, _BATCH_BYTES, needs=unpack_spans, keep_after_publish=True)
 
 
 def surveyed(result: SpanResult[Survey]) -> Source:
@@ -65,8 +74,8 @@ def sampling_stage(
     value_type: type[T],
 ) -> Stage[T]:
     """Another stage that looks at the `first_samples` of each source."""
-    extents = [Extent(cache_key(s.key, settings), s.uri, 1, min(s.file.size, MB), s) for s in sources]
-    return Stage(name, extents, work, value_type, needs=unpack_spans, keep_after_publish=True)
+    extents = Packed(Extent(cache_key(s.key, settings), s.uri, 1, min(s.file.size, MB), s) for s in sources)
+    return Stage(name, extents, work, value_type, _BATCH_BYTES, needs=unpack_spans, keep_after_publish=True)
 
 
 def field_names(sources: Sequence[Source], run: Callable[[Stage[Any]], list[SpanResult[Any]]]) -> list[str]:
@@ -83,8 +92,8 @@ def _field_names(job: Job) -> list[list[str] | DamagedSource]:
 
 
 def first_samples(source: Source, job: Job) -> Iterator[Records]:
-    batches = Readers(job.inputs).open(source, _LARGEST_SAMPLED).read(0, source.length, _BATCH_BYTES)
-    return (sample for sample, _ in itertools.islice(_samples(batches, job), _MOST_SAMPLES))
+    samples = _samples(source, Readers.of(job).open(source, _LARGEST_SAMPLED), source.length, job)
+    return (sample for sample, _ in itertools.islice(samples, _MOST_SAMPLES))
 
 
 def _is_read_through(source: Source) -> bool:
@@ -92,29 +101,54 @@ def _is_read_through(source: Source) -> bool:
     return source.options.skip_damaged and source.format.tabular and source.format.direct
 
 
-def _survey(job: Job) -> list[Survey | DamagedSource]:
-    readers = Readers(job.inputs)
-
+def _survey(budget: Budget, job: Job) -> list[Survey | DamagedSource]:
     def survey(source: Source, span: Span) -> Survey:
-        if _is_read_through(source):
-            with open_table(source.uri) as table:
-                filled = [group for group, rows in enumerate(table.group_rows) if rows]
-                for group in filled:
-                    for _ in table.batches(group, None, job.batch_bytes):
-                        job.progress(0)
-        reader = readers.open(source, _LARGEST_SAMPLED)
-        length, size = reader.extent()
-        samples = _samples(reader.read(0, length, _BATCH_BYTES), job)
-        sample, record_size = next(samples)
-        fields = _find_fields(source, sample, (later for later, _ in samples)) if sample else None
-        if fields and (len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES):
-            if not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED):
-                sample += _later_records(reader, length, size)
-            fields = fields.with_other_fields(sample).with_sampled_fields(sample)
+        found = _survey_stream(source, job) if source.format.is_stream else _survey_file(source, budget, job)
         job.progress(span.size)
-        return Survey(length, size, record_size, fields)
+        return found
 
     return for_each_source(job, survey)
+
+
+def _survey_file(source: Source, budget: Budget, job: Job) -> Survey:
+    is_parquet = source.format.tabular and source.format.direct
+    reader, stretch = Readers.of(job).open(source, _LARGEST_SAMPLED), 0
+    if is_parquet and isinstance(reader, TableReader):
+        stretch = parquet.examine(reader, budget)
+        if _is_read_through(source):
+            parquet.read_through(reader, job)
+    length, size = reader.extent()
+    is_searched = not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED)
+    later = _later_records(reader, length, size) if is_searched else iter(())
+    return Survey(length, size, *_sample(source, reader, length, size, later, job), stretch)
+
+
+def _survey_stream(source: Source, job: Job) -> Survey:
+    """Only its start is read, unless that holds no text."""
+    head = read_head(source, job.progress)
+    held, options = len(head.lines), source.options_up_to(_LARGEST_SAMPLED)
+    reader = StreamReader(source.uri, options, stream=Stream(lambda: head.all_lines(job.progress)))
+    later = _later_records(replace(reader, stream=Stream(lambda: iter([head.lines]))), held, held)
+    length = held if head.is_whole else UNKNOWN_LENGTH
+    try:
+        return Survey(length, head.size, *_sample(source, reader, length, head.size, later, job), head.size)
+    except InputError:
+        if source.options.skip_damaged:  # Only the checksum at its end shows that it is garbled.
+            deque(source.lines(lambda size: job.progress(0)), maxlen=0)
+        raise
+
+
+def _sample(
+    source: Source, reader: Reader, length: int, size: int, later: Iterator[dict[str, Any]], job: Job
+) -> tuple[float, TextFields | None]:
+    """The mean size of the first records, and the fields that hold their text."""
+    samples = _samples(source, reader, length, job)
+    sample, record_size = next(samples)
+    fields = _find_fields(source, sample, (further for further, _ in samples)) if sample else None
+    if fields and (len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES):
+        sample += later
+        fields = fields.with_other_fields(sample).with_sampled_fields(sample)
+    return record_size, fields
 
 
 def _later_records(reader: Reader, length: int, size: int) -> Iterator[dict[str, Any]]:
@@ -126,18 +160,39 @@ def _later_records(reader: Reader, length: int, size: int) -> Iterator[dict[str,
         yield from (record for batch in batches for record in batch.records if isinstance(record, dict))
 
 
-def _samples(batches: Iterable[Batch], job: Job) -> Iterator[tuple[Records, float]]:
-    """Successive samples, at least one, each with the mean size of its records."""
+def _samples(source: Source, reader: Reader, length: int, job: Job) -> Iterator[tuple[Records, float]]:
+    """Successive samples, at least one, each with the mean size of its records.
+
+    They are measured record by record, so that the choice of fields cannot depend on the size of batches.
+    """
     sample: Records = []
     records = read = 0
-    for batch in batches:
-        sample += [record for record in batch.records if isinstance(record, dict)]
-        records, read = records + len(batch.records), read + batch.size
+    for batch in reader.read(0, length, min(job.batch_bytes, _BATCH_BYTES)):
         job.progress(0)
-        if len(sample) >= _SAMPLE_RECORDS or read >= _SAMPLE_BYTES:
-            yield sample, read / max(records, 1)
-            sample, records, read = [], 0, 0
+        sizes = (
+            map(_size_of, batch.records)
+            if source.format.tabular
+            else (batch.stops - batch.starts + 1).tolist()
+        )
+        for record, size in zip(batch.records, sizes, strict=True):
+            if isinstance(record, dict):
+                sample.append(record)
+            records, read = records + 1, read + size
+            if read >= (_SMALLEST_SAMPLE if len(sample) >= _SAMPLE_RECORDS else _SAMPLE_BYTES):
+                yield sample, read / records
+                sample, records, read = [], 0, 0
     yield sample, read / max(records, 1)
+
+
+def _size_of(value: Any) -> int:
+    """About how many bytes a value of a table takes."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return 4 + (
+            8 * len(value) if value and isinstance(value[0], int | float) else sum(map(_size_of, value))
+        )
+    return 4 + len(value) if isinstance(value, str | bytes) else 8
 
 
 def _find_fields(source: Source, first: Records, further: Iterator[Records]) -> TextFields:

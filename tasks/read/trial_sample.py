@@ -16,7 +16,7 @@ from ...infra.formats.doubts import Doubts
 from ...infra.formats.ranges import Reader
 from ...infra.sizes import MB
 from .sample import peek
-from .sources import Source
+from .sources import LARGEST_STREAM, Source, copy_size
 
 _LARGEST_RECORD = 4 * MB
 _MIN_RECORDS = 8
@@ -33,16 +33,13 @@ class Sample:
     weight: float  # how many of the source's records each of these stands for
     from_head: bool  # only the start of the source was looked at
     unpacked: int  # bytes of the copy that a run makes, if it needs one
-    unpacking: float  # seconds that making this copy takes
+    unpacking: float  # seconds that a run takes to decode the source, unless it is seekable
     doubts: Doubts  # those that came up beyond the source's first bytes
 
 
 def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
     """About `size` bytes from evenly spaced places, or from the first `reach` stored bytes of a stream."""
-    largest = min(source.options.max_record_size, _LARGEST_RECORD)
-    source = replace(source, options=source.options.model_copy(update={"max_record_size": largest}))
-    if source.format.name == "parquet" and not source.format.compression:
-        source = replace(source, format=replace(source.format, direct=True))
+    source = replace(source, options=source.options_up_to(_LARGEST_RECORD))
     started, tabular = time.process_time(), source.format.tabular
     with peek(source, reach) as opened:
         reader, seconds = opened.reader, (time.process_time() - started) / opened.share
@@ -61,7 +58,11 @@ def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
         file = Path(f"{stem}.{'parquet' if tabular else 'jsonl'}") if len(starts) else None
         if file:
             _store(file, reader.fetch(starts, stops, MB), tabular)
-    unpacked, unpacking = (0, 0.0) if source.format.direct else (int(total / opened.share), seconds)
+    whole = int(total / opened.share)
+    is_copied = source.is_copied or (source.format.is_stream and whole > LARGEST_STREAM)
+    unpacked = copy_size(source, whole) if is_copied else 0
+    # A source is decoded once for its copy, or else by the scan and again by `write`.
+    unpacking = 0.0 if source.format.direct else seconds * (1 if is_copied else 2)
     weight = length / (covered or 1) / opened.share
     doubts = {
         kind: detail for kind, detail in opened.doubts.items() if kind not in dict(source.format.doubts)

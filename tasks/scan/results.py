@@ -58,6 +58,7 @@ class Scanned:
     steps: dict[str, StepCounts]
     records: int = 0
     lines: int = 0  # Blank ones included.
+    size: int = 0  # The bytes that it read, unpacked.
     rejected: int = 0
     first_rejected: tuple[int, str] | None = None  # Its line and the reason.
     doubts: dict[str, str] = field(default_factory=dict)  # About the reading of its source, by their kind.

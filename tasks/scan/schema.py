@@ -28,7 +28,9 @@ class SchemaCollector:
     """The scan's part, for one span. `table` is the file that it reads, unless that holds JSON Lines."""
 
     def __init__(self, table: str | None, steps: Sequence[Step]) -> None:
-        self._table, self._inferred = table, InferredSchema()
+        # A table is opened now, before the scan opens it, so that a large footer is not held twice.
+        self._table = InferredSchema.of_table(table) if table else None
+        self._inferred = InferredSchema()
         self._watches_table = bool(table) and edits_any_field(steps)
         self._fits: dict[str, bool] = {}  # For each changed column, whether its new values fit its type.
         if table and self._watches_table:
@@ -49,7 +51,7 @@ class SchemaCollector:
             self._fits[name] = self._fits.get(name, True) and to_array(values, column) is not None
 
     def store_in(self, scanned: Scanned) -> None:
-        scanned.schema = (InferredSchema.of_table(self._table) if self._table else self._inferred).dump()
+        scanned.schema = (self._table or self._inferred).dump()
         if self._watches_table:
             scanned.edited_schema, scanned.fits = self._inferred.dump(), self._fits
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,16 +12,19 @@ import numpy as np
 
 from ...infra.errors import DamagedSource, InputError
 from ...infra.formats.batch import Batch, Lifted
+from ...infra.formats.field_names import meaning_of
 from ...infra.formats.json.lines import LineReader
 from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
-from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, cache_key
+from ...infra.formats.staging import Copy
+from ...infra.packed import Packed
+from ...infra.shards import POSTPONED, Extent, Job, Json, Span, SpanResult, Stage, cache_key
 from ..kernels.text.lifting import lift
-from ..read.sources import Readers, Source, for_each_source, unpack_spans
+from ..read.sources import UNKNOWN_LENGTH, Readers, Source, for_each_source, unpack_spans
 from ..records.edits import dump_edits
 from ..records.encoded import Encoded
 from ..records.fields import columns_of
 from ..records.record import Record, Removal
-from ..records.texts import record_id
+from ..records.texts import TextFields, record_id
 from ..step import ScanColumn, Step, edits_any_field, redacted
 from .record_steps import StepRunner
 from .results import RECORD, Fate, Scanned
@@ -38,14 +41,25 @@ class Scan:
     id_field: str
     with_schema: bool  # Parquet output needs one schema for all records.
     timeout: float
+    longest_stream: int = (
+        UNKNOWN_LENGTH  # A stream that proves longer is postponed, so that it can be staged.
+    )
 
     def __call__(self, job: Job) -> list[Scanned | DamagedSource]:
         with contextlib.ExitStack() as stack:
             return for_each_source(job, _Scanner(self, job, stack).scan)
 
 
-def scan_stage(sources: Sequence[Source], scan: Scan, record_steps_data: Json) -> Stage[Scanned]:
-    """The key leaves out the options of corpus steps, so that a new threshold scans nothing again."""
+def scan_stage(
+    sources: Sequence[Source],
+    scan: Scan,
+    record_steps_data: Json,
+    postpone: Callable[[Span], bool] | None = None,
+) -> Stage[Scanned]:
+    """The key leaves out the options of corpus steps, so that a new threshold scans nothing again.
+
+    Nor does it say whether a source is streamed or staged, since both give the same records and places.
+    """
     settings = cache_key(
         record_steps_data,
         [[step.name, step.reads(), list(step.adds())] for step in scan.steps],
@@ -53,24 +67,39 @@ def scan_stage(sources: Sequence[Source], scan: Scan, record_steps_data: Json) -
         scan.id_field,
         scan.with_schema,
     )
-    keys = (
-        cache_key(s.key, s.wanted_fields, s.fields.cache_data if s.fields else None, settings)
-        for s in sources
-    )
+
+    def extent(s: Source) -> Extent:
+        key = cache_key(s.key, s.wanted_fields, s.fields.cache_data if s.fields else None, settings)
+        return Extent(key, s.uri, s.length, s.size, s, in_one_piece=s.is_streamed)
+
     return Stage(
         "scan",
-        [Extent(key, s.uri, s.length, s.size, s) for key, s in zip(keys, sources, strict=True)],
+        Packed(map(extent, sources)),
         scan,
         Scanned,
         needs=unpack_spans,
         cut=_between_records,
         keep_after_publish=True,
         may_reject_record=True,
+        postpone=postpone,
     )
 
 
-def _between_records(span: Span, copies: Sequence[SpanResult[None]]) -> int | None:
-    return Readers(copies).open(span.extent.payload).midpoint(span.start, span.stop)
+def _between_records(span: Span, copies: Sequence[SpanResult[Copy]]) -> int | None:
+    source: Source = span.extent.payload
+    if source.format.tabular:
+        return (span.start + span.stop) // 2 if span.stop - span.start > 1 else None
+    if source.is_streamed:
+        return None
+    reader = Readers(copies).open(source)
+    length = reader.extent()[0] if source.length == UNKNOWN_LENGTH else source.length
+    cut = reader.midpoint(*_range(span, length))
+    return None if cut is None else -(-cut * source.length // length)  # `_range` turns it into `cut` again.
+
+
+def _range(span: Span, length: int) -> tuple[int, int]:
+    """The bytes or rows that a span stands for, in a source that has `length` of them."""
+    return span.start * length // span.extent.length, span.stop * length // span.extent.length
 
 
 class _Rows:
@@ -94,7 +123,7 @@ class _Rows:
 
 class _Scanner:
     def __init__(self, scan: Scan, job: Job, stack: contextlib.ExitStack) -> None:
-        self._scan, self._job, self._readers = scan, job, Readers(job.inputs)
+        self._scan, self._job, self._readers = scan, job, Readers.of(job)
         names = ["records", "ids", "notes", *(column.name for column in scan.columns)]
         self._sinks = {name: stack.enter_context(job.create(name)) for name in names}
         # No step is loaded to reject a record that kills workers, since loading may be what kills them.
@@ -107,7 +136,6 @@ class _Scanner:
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
         scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
-        scanned.doubts = self._readers.doubts(source)
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, scan.steps) if scan.with_schema else None
         for batch in self._batches(source, span):
@@ -119,8 +147,11 @@ class _Scanner:
                     self._scan_parsed(source, batch, part, scanned, schema)
             if source.fields:
                 scanned.late_prose = source.fields.add_late_prose(scanned.late_prose, batch.records)
-            scanned.lines = batch.seen
+            scanned.lines, scanned.size = batch.seen, scanned.size + batch.size
             job.progress(batch.size)
+            if source.is_streamed and scanned.size > scan.longest_stream:
+                return POSTPONED
+        scanned.doubts = self._readers.doubts(source) | scanned.doubts
         scanned.records = self._rows_written - scanned.first_row
         if schema:
             schema.store_in(scanned)
@@ -128,8 +159,13 @@ class _Scanner:
 
     def _batches(self, source: Source, span: Span) -> Iterator[Batch]:
         scan, job, reader = self._scan, self._job, self._readers.open(source)
+        start, stop = span.start, span.stop
+        if source.is_streamed and stop == source.length:
+            stop = UNKNOWN_LENGTH  # Some doubts are raised only once the end has been seen.
+        elif source.length == UNKNOWN_LENGTH:
+            start, stop = _range(span, reader.extent()[0])
         if job.reject_reason:
-            return reader.read_unparsed(span.start, span.stop, job.reject_reason)
+            return reader.read_unparsed(start, stop, job.reject_reason)
         # Where the text is only to be hashed, it need not pass through a Python string.
         field = source.fields.only if source.fields else None
         only_hashed = not (scan.steps or scan.with_schema or any(c.from_records for c in scan.columns))
@@ -138,9 +174,12 @@ class _Scanner:
         wanted = None
         if source.fields and not edits_any_field(scan.steps):
             paths = [scan.id_field, *(path for step in scan.steps for path in (*step.reads(), *step.adds()))]
-            wanted = [*source.fields.columns, *(column for path in paths for column in columns_of(path))]
+            wanted = [
+                *_text_columns(source.fields, scan),
+                *(column for path in paths for column in columns_of(path)),
+            ]
             wanted += source.fields.empty
-        return reader.read(span.start, span.stop, job.batch_bytes, wanted)
+        return reader.read(start, stop, job.batch_bytes, wanted)
 
     def _scan_lifted(self, batch: Batch, lifted: Lifted, part: slice) -> None:
         parsed: list[Any] = batch.records[part]
@@ -224,6 +263,16 @@ class _Scanner:
         rows[f"{file}_start"][which] = self._sinks[file].size + np.cumsum(sizes) - sizes
         rows[f"{file}_size"][which] = sizes
         self._sinks[file].write(b"".join(values))
+
+
+def _text_columns(fields: TextFields, scan: Scan) -> Sequence[str]:
+    """Pictures and sounds beside an example matter only to the steps that compare examples.
+
+    Beside a single string they are always read, since they are what makes it an example.
+    """
+    if scan.columns or (len(fields.names) == 1 and meaning_of(fields.names[0]) != "chat"):
+        return fields.columns
+    return [name for name in fields.columns if name in fields.columns_with_words or name in fields.names]
 
 
 def _as_record(source: Source, fields: dict[str, Any] | Rejection, index: int) -> Record | Rejection:

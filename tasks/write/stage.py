@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ...infra.output import audit
 from ...infra.output.folder import start_of
 from ...infra.output.manifest import Manifest
 from ...infra.output.writers import Chunk, as_lines
+from ...infra.packed import Packed
 from ...infra.shards import Extent, Job, Span, Stage, cache_key
 from ...infra.storage.arrays import groups
 from ..read.sources import Readers, Source, unpack_spans
@@ -32,9 +33,8 @@ def write_stage(
     corpus: Corpus, format: OutputFormat, schema: pa.Schema | None, published: Manifest | None
 ) -> Stage[Written]:
     settings = cache_key(format, None if schema is None else schema.serialize().hex().decode())
-    extents = corpus.record_extents(
-        [cache_key(key, n, settings) for n, key in enumerate(corpus.source_keys())]
-    )
+    keys = (cache_key(key, n, settings) for n, key in enumerate(corpus.source_keys()))
+    extents = Packed(replace(e, in_one_piece=e.payload.is_streamed) for e in corpus.record_extents(keys))
     return Stage(
         "write",
         extents,
@@ -73,7 +73,7 @@ class _Write:
     schema: pa.Schema | None
 
     def __call__(self, job: Job) -> list[Written]:
-        corpus, readers = self.corpus, Readers(job.inputs)
+        corpus, readers = self.corpus, Readers.of(job)
         position = {source.uri: n for n, source in enumerate(corpus.sources)}
         sources = [position[span.extent.payload.uri] for span in job.spans]
         counts = {n: Counter[str]() for n in sources}

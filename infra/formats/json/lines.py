@@ -1,9 +1,10 @@
-"""Uncompressed UTF-8 JSON Lines, read by byte range. A range owns the lines that start in it."""
+"""UTF-8 JSON Lines, read by byte range. A range owns the lines that start in it."""
 
 import codecs
+import contextlib
 import io
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from ... import storage
 from ...errors import ShardwiseError
 from ..batch import Batch, Lifted, Places
+from ..frames import open_frames
 from ..options import ReadOptions
 from ..rejection import BROKEN_JSON, INVALID_UTF8, Rejection, excerpt, from_line, too_large
 from ..text.encoding import with_last_line_ended
@@ -21,18 +23,18 @@ from . import turn_lists
 _BOM = codecs.BOM_UTF8
 _SPACE = b" \t\r\n"
 _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
-_STEP = 1 << 20  # the most that is held while looking for the end of a line
-_HEAD = 1 << 12  # enough of a line for an excerpt, or for all of a staged rejection
+STEP = 1 << 20  # the most that is held while looking for the end of a line
+HEAD = 1 << 12  # enough of a line for an excerpt, or for all of a staged rejection
 _OVERSHOOT = 1 << 12  # read past a batch in the hope that its last line ends there
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     start: int
     stop: int  # equal to `start` for a blank line
     end: int  # where the next line begins
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """Whole lines, with the records' offsets in `data`. A line that is too long has only its start there."""
 
     offset: int
@@ -43,7 +45,7 @@ class _Block(NamedTuple):
 
 
 def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadOptions) -> Iterator[bytes]:
-    """Lines are staged unparsed, because the range reader checks each one, as it does in a plain file."""
+    """Lines are passed on unparsed, because the range reader checks each one, as it does in a plain file."""
     return with_last_line_ended(blocks)
 
 
@@ -53,7 +55,7 @@ def _pieces(file: BinaryIO, position: int) -> Iterator[bytes]:
     size = 256
     while piece := file.read(size):
         yield piece
-        size = min(4 * size, _STEP)
+        size = min(4 * size, STEP)
 
 
 def _line_start(file: BinaryIO, start: int, stop: int) -> int:
@@ -69,12 +71,18 @@ def _line_start(file: BinaryIO, start: int, stop: int) -> int:
     return stop
 
 
-def _line_at(file: BinaryIO, position: int) -> _Line:
+def _line_at(file: BinaryIO, position: int) -> Line:
     """Find the bounds of the line that begins at `position`, without holding it."""
     file.seek(position)
-    start = stop = end = position + len(_BOM) if file.read(len(_BOM)) == _BOM else position
+    start = position + len(_BOM) if file.read(len(_BOM)) == _BOM else position
+    return bounds_of_line(_pieces(file, start), start)
+
+
+def bounds_of_line(pieces: Iterable[bytes], start: int) -> Line:
+    """`pieces` are the bytes from `start` on, which is behind any byte-order mark."""
+    stop = end = start
     blank = True
-    for piece in _pieces(file, start):
+    for piece in pieces:
         part, newline, _ = piece.partition(b"\n")
         if length := len(part.rstrip(b"\r")):
             stop = end + length
@@ -82,7 +90,7 @@ def _line_at(file: BinaryIO, position: int) -> _Line:
         end += len(part) + len(newline)
         if newline:
             break
-    return _Line(start, start if blank else stop, end)
+    return Line(start, start if blank else stop, end)
 
 
 def _first_record(file: BinaryIO, start: int, stop: int) -> int | None:
@@ -102,7 +110,7 @@ def _first_record(file: BinaryIO, start: int, stop: int) -> int | None:
     return None
 
 
-def _split(data: bytes, size: int) -> tuple[Places, Places]:
+def split_lines(data: bytes, size: int) -> tuple[Places, Places]:
     """The bounds of the lines in the first `size` bytes, which end with a line feed."""
     codes = np.frombuffer(data, np.uint8, size)
     ends = np.flatnonzero(codes == _LF)
@@ -115,18 +123,18 @@ def _split(data: bytes, size: int) -> tuple[Places, Places]:
     return starts, stops
 
 
-def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> _Block:
+def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> Block:
     """Lines that start within `wanted` bytes of `position`: at least one, and nearly always all."""
     file.seek(position)
     data = file.read(wanted + _OVERSHOOT)
     if size := data.find(b"\n", wanted - 1) + 1 or data.rfind(b"\n") + 1:
-        return _Block(position, size, data, *_split(data, size))
+        return Block(position, size, data, *split_lines(data, size))
     del data
     line = _line_at(file, position)
     length = line.stop - line.start
     file.seek(line.start)
-    data = file.read(length if length <= longest else min(length, _HEAD))
-    return _Block(line.start, line.end - position, data, np.array([0]), np.array([length]))
+    data = file.read(length if length <= longest else min(length, HEAD))
+    return Block(line.start, line.end - position, data, np.array([0]), np.array([length]))
 
 
 @dataclass(frozen=True)
@@ -136,10 +144,11 @@ class LineReader:
     # A fast path that cuts the texts out of a block of lines before parsing. They come as `Batch.lifted`.
     lift: Callable[[bytes, Places, Places], Lifted | None] | None = None
     reject_all: str | None = None  # if set, no record is parsed, and each is rejected for this reason
+    framed: bool = False  # the file is a staged copy, as `frames` writes it
 
     def extent(self) -> tuple[int, int]:
         """The length in units (bytes or rows), and about how many bytes that is in memory."""
-        with storage.open_read(self.uri) as file:
+        with self._open() as file:
             size = file.seek(0, io.SEEK_END)
         return size, size
 
@@ -149,16 +158,11 @@ class LineReader:
         """The records that the range owns, in one batch or more. Fields beyond `fields` may be left out."""
         longest = self.options.max_record_size if self.reject_all is None else 0
         seen = 0
-        with storage.open_read(self.uri) as file:
-            stop = min(stop, file.seek(0, io.SEEK_END))
-            position = _line_start(file, start, stop)
-            if position >= stop:
-                nothing = np.empty(0, np.int64)
-                yield Batch([], nothing, nothing, nothing, 0, 0)
+        with self._open() as file:
+            position, stop = self._bounds(file, start, stop)
             while position < stop:
-                block = _read_block(file, position, min(batch_bytes, stop - position), longest)
-                if not block.size:
-                    raise self._shrunk()
+                if not (block := self._block(file, position, min(batch_bytes, stop - position), longest)):
+                    break
                 filled = np.flatnonzero(block.stops > block.starts)
                 starts, stops = block.starts[filled], block.stops[filled]
                 records, lifted = self._records(block.data, starts, stops)
@@ -168,6 +172,9 @@ class LineReader:
                 del block  # a long line need not stay in memory twice while the caller works on it
                 yield Batch(records, starts + offset, stops + offset, numbers, seen, size, lifted)
                 del records, lifted  # nor need two batches be held while the next is parsed
+        if not seen:
+            nothing = np.empty(0, np.int64)
+            yield Batch([], nothing, nothing, nothing, 0, 0)
 
     def read_unparsed(self, start: int, stop: int, reason: str) -> Iterator[Batch]:
         """Like `read`, but every record is rejected for `reason`, and none is held in memory whole."""
@@ -175,7 +182,7 @@ class LineReader:
 
     def midpoint(self, start: int, stop: int) -> int | None:
         """A cut near the middle that leaves a record on each side; None when there are fewer than two."""
-        with storage.open_read(self.uri) as file:
+        with self._open() as file:
             if (first := _first_record(file, start, stop)) is None:
                 return None
             middle = max((first + stop) // 2, first + 1)
@@ -191,12 +198,26 @@ class LineReader:
 
     def fetch(self, starts: Places, stops: Places, batch_bytes: int) -> Iterator[bytes]:
         """The records at these ascending places, unchanged: whole lines, or rows with every column."""
-        with storage.open_read(self.uri) as file:
+        with self._open() as file:
             first = 0
             while first < len(starts):
                 last = max(first + 1, int(np.searchsorted(stops, starts[first] + batch_bytes, "right")))
                 yield self._copy(file, starts[first:last], stops[first:last])
                 first = last
+
+    def _open(self) -> contextlib.AbstractContextManager[BinaryIO]:
+        return open_frames(self.uri) if self.framed else storage.open_read(self.uri)
+
+    def _bounds(self, file: BinaryIO, start: int, stop: int) -> tuple[int, int]:
+        """Where the first line of the range begins, and where the range ends."""
+        stop = min(stop, file.seek(0, io.SEEK_END))
+        return _line_start(file, start, stop), stop
+
+    def _block(self, file: BinaryIO, position: int, wanted: int, longest: int) -> Block | None:
+        """The next lines, or None at the end of a source whose length is not known."""
+        if not (block := _read_block(file, position, wanted, longest)).size:
+            raise self._shrunk()
+        return block
 
     def _shrunk(self) -> ShardwiseError:
         return ShardwiseError(f"{self.uri} got shorter during the run. Run again once it is complete.")
@@ -251,6 +272,6 @@ class LineReader:
             deep = (n for n, record in enumerate(records) if json_codec.nested_deeper([record], deepest))
             reasons.update(dict.fromkeys(deep, too_deep))
         for index, reason in reasons.items():
-            head = bytes(view[starts[index] : stops[index]][:_HEAD])
+            head = bytes(view[starts[index] : stops[index]][:HEAD])
             records[index] = from_line(head) or Rejection(reason, excerpt(head))
         return records

@@ -1,8 +1,8 @@
 """Parquet and Arrow IPC files behind one interface: a schema, and rows that come in groups."""
 
 import contextlib
-import functools
-from collections.abc import Collection, Iterator, Sequence
+import json
+from collections.abc import Collection, Iterable, Iterator
 from typing import IO, BinaryIO, Literal
 
 import pyarrow as pa
@@ -14,11 +14,12 @@ from ...sizes import MB
 from ..streams import is_corruption
 from .values import holds_others
 
-MAX_GROUP_BYTES = 64 * MB  # the largest row group that a stage is asked to hold
+SMALL_GROUP = 64 * MB  # a row group that a worker could hold whole
 ARROW_FILE = b"ARROW1\0\0"
 
 _UNKNOWN_VALUE = 4096  # writers leave statistics out for values about this long
 _BUFFER = 1 << 20
+_SMALLEST_BATCH = 1 << 16  # a minimum keeps it quick to reach a row deep in its group
 _SAMPLE_ROWS = 32
 _MAX_ROWS = 1 << 16
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
@@ -42,14 +43,6 @@ def reporting_damage(uri: str) -> Iterator[None]:
         if not is_corruption(error):
             raise
         raise DamagedSource(uri, f"it is cut short or corrupt ({str(error).strip().rstrip('.')})") from None
-
-
-def has_small_row_groups(uri: str) -> bool:
-    """Whether a Parquet file can be read by range as it is, judged from its footer."""
-    with storage.open_read(uri) as source, reporting_damage(uri):
-        metadata = pq.read_metadata(source)
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        return all(decoded_size(group) <= MAX_GROUP_BYTES for group in groups)
 
 
 def decoded_size(group: pq.RowGroupMetaData) -> int:
@@ -98,9 +91,14 @@ class Parquet:
         return sum(map(self._stored_size, filled)) * measured // max(1, stored)
 
     def batches(self, group: int, names: list[str] | None, batch_bytes: int) -> Iterator[pa.RecordBatch]:
-        # A minimum batch size keeps it quick to reach a row deep in the group.
-        rows = self.group_rows[group] * max(batch_bytes, _BUFFER) // max(1, self._group_size(group, names))
-        return self._read(group, names, min(max(rows, 1), _MAX_ROWS))
+        batch_bytes = max(batch_bytes, _SMALLEST_BATCH)
+        rows = self.group_rows[group] * batch_bytes // max(1, self._group_size(group, names))
+        # In a large group, a run of rows far above the average could fill a worker, so few are read at once.
+        is_small = decoded_size(self._metadata.row_group(group)) <= SMALL_GROUP
+        return self._read(group, names, min(max(rows, 1), _MAX_ROWS if is_small else batch_bytes >> 10))
+
+    def groups(self) -> Iterator[pq.RowGroupMetaData]:
+        return map(self._metadata.row_group, range(self._metadata.num_row_groups))
 
     def _read(self, group: int, names: list[str] | None, rows: int) -> Iterator[pa.RecordBatch]:
         return self._file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False)
@@ -130,37 +128,42 @@ class Parquet:
 
 
 class Arrow:
-    """A staged copy, so its batches are small and not compressed."""
+    """A staged copy, as `write_arrow` makes it."""
 
-    def __init__(self, file: BinaryIO, info: storage.FileInfo) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._info = info
-        self.schema = pa.ipc.open_file(file).schema
-        self.group_rows = _batch_rows(info)
+        reader = pa.ipc.open_file(file)
+        self.schema = reader.schema
+        notes = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1).custom_metadata
+        self.group_rows: list[int] = json.loads(notes["rows"])
+        self._size = int(notes["size"])
 
     def size(self) -> int:
-        return self._info.size
+        return self._size
 
     def batches(self, group: int, names: list[str] | None, batch_bytes: int) -> Iterator[pa.RecordBatch]:
         indices = [index for index, name in enumerate(self.schema.names) if name in (names or ())]
-        batch = _open_arrow(self._file, indices).get_batch(group)
+        options = pa.ipc.IpcReadOptions(included_fields=indices, use_threads=False)
+        batch = pa.ipc.open_file(self._file, options=options).get_batch(group)
         # Unlike Parquet, Arrow trusts the file's offsets, so a wrong one would crash the process.
         batch.validate(full=True)
         yield batch
 
 
-def _open_arrow(source: BinaryIO | pa.NativeFile, indices: list[int]) -> pa.ipc.RecordBatchFileReader:
-    return pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=indices, use_threads=False))
+def write_arrow(sink: IO[bytes], empty: pa.RecordBatch, batches: Iterable[pa.RecordBatch]) -> int:
+    """Write compressed batches, and return their size in memory.
 
-
-@functools.lru_cache(maxsize=16)
-def _batch_rows(info: storage.FileInfo) -> Sequence[int]:
-    """The footer does not say how long each batch is. Mapping the file finds out from their headers alone."""
-    with pa.memory_map(info.uri) if storage.is_local(info.uri) else storage.open_read(info.uri) as source:
-        kinds = pa.ipc.open_file(source).schema.types
-        narrow = [index for index, kind in enumerate(kinds) if pa.types.is_primitive(kind)]
-        reader = _open_arrow(source, narrow[:1] or [0][: len(kinds)])
-        return [reader.get_batch(group).num_rows for group in range(reader.num_record_batches)]
+    The footer does not say how long each batch is, so the `empty` one comes last, with a note that does.
+    """
+    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 3), use_threads=False)
+    writer, rows, size = pa.ipc.new_file(sink, empty.schema, options=options), [], 0
+    for batch in batches:
+        writer.write_batch(batch)
+        rows.append(batch.num_rows)
+        size += size_of(batch)
+    writer.write_batch(empty, custom_metadata={"rows": json.dumps(rows), "size": str(size)})
+    writer.close()
+    return size
 
 
 def present(schema: pa.Schema, fields: Collection[str] | None) -> list[str] | None:
@@ -177,5 +180,8 @@ def present(schema: pa.Schema, fields: Collection[str] | None) -> list[str] | No
 def open_table(uri: str) -> Iterator[Parquet | Arrow]:
     """Whatever shows the file to be corrupt while it is open is raised as DamagedSource."""
     with storage.open_read(uri) as file, reporting_damage(uri):
-        is_arrow = table_format(file.read(8)) == "arrow"
-        yield Arrow(file, info) if is_arrow and (info := storage.info(uri)) else Parquet(file)
+        yield table_in(file)
+
+
+def table_in(file: BinaryIO) -> Parquet | Arrow:
+    return Arrow(file) if table_format(file.read(8)) == "arrow" else Parquet(file)

@@ -1,28 +1,52 @@
 """Parquet and Arrow IPC files, read by row range."""
 
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ... import storage
 from ...errors import ShardwiseError
 from ..batch import Batch, Places
 from ..rejection import Rejection
 from . import values
-from .files import open_table, present, size_of
+from .files import Arrow, Parquet, present, reporting_damage, size_of, table_in
 
 _UNPARSED_ROWS = 4096
 
 
-@dataclass(frozen=True)
+@dataclass
+class _Place:
+    """How far a row group has been decoded."""
+
+    group: int
+    names: list[str] | None
+    batches: Iterator[pa.RecordBatch]
+    row: int  # The first row of `batch`, counted from the start of the file.
+    batch: pa.RecordBatch | None
+
+
 class TableReader:
-    uri: str
+    """It keeps its file open. Each `read` or `fetch` goes on decoding from where the last one stopped."""
+
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        self._place: _Place | None = None
+
+    @cached_property
+    def table(self) -> Parquet | Arrow:
+        file = storage.open_read(self.uri)
+        weakref.finalize(self, file.close)
+        with reporting_damage(self.uri):
+            return table_in(file)
 
     def extent(self) -> tuple[int, int]:
-        with open_table(self.uri) as table:
-            return sum(table.group_rows), table.size()
+        with reporting_damage(self.uri):
+            return self._rows(), self.table.size()
 
     def read(
         self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None
@@ -62,26 +86,32 @@ class TableReader:
             raise ShardwiseError(f"{self.uri} lost rows during the run. Run again once it is complete.")
 
     def _rows(self) -> int:
-        with open_table(self.uri) as table:
-            return sum(table.group_rows)
+        return sum(self.table.group_rows)
 
     def _pieces(
         self, bounds: Callable[[int, int], tuple[int, int]], batch_bytes: int, fields: Collection[str] | None
     ) -> Iterator[tuple[int, pa.RecordBatch, int]]:
         """Runs of rows, each with its first row's number and its size. `bounds` narrows a group's rows."""
-        with open_table(self.uri) as table:
-            names = present(table.schema, fields)
+        with reporting_damage(self.uri):
+            names = present(self.table.schema, fields)
             end = 0
-            for group, rows in enumerate(table.group_rows):
-                row, end = end, end + rows
-                start, stop = bounds(row, end)
+            for group, rows in enumerate(self.table.group_rows):
+                first, end = end, end + rows
+                start, stop = bounds(first, end)
                 if start >= stop:
                     continue
-                for batch in table.batches(group, names, batch_bytes):
-                    if len(part := batch[max(0, start - row) : stop - row]):
-                        yield from _cut(max(row, start), part, size_of(part), batch_bytes)
-                    if (row := row + batch.num_rows) >= stop:
+                # The place is taken while it is in use, so that no other call moves it, or finds it broken.
+                place, self._place = self._place, None
+                if not (place and (place.group, place.names) == (group, names) and place.row <= start):
+                    batches = self.table.batches(group, names, batch_bytes)
+                    place = _Place(group, names, batches, first, next(batches, None))
+                while place.batch is not None:
+                    if len(part := place.batch[max(0, start - place.row) : stop - place.row]):
+                        yield from _cut(max(place.row, start), part, size_of(part), batch_bytes)
+                    if (following := place.row + place.batch.num_rows) >= stop:
+                        self._place = place
                         break
+                    place.row, place.batch = following, next(place.batches, None)
 
 
 def _cut(row: int, batch: pa.RecordBatch, size: int, limit: int) -> Iterator[tuple[int, pa.RecordBatch, int]]:

@@ -1,4 +1,4 @@
-"""Staging a Parquet or Arrow source as an Arrow file of small batches, however large its own are."""
+"""Staging a table as an Arrow file of small compressed batches, however large its own are."""
 
 import contextlib
 import mmap
@@ -14,7 +14,7 @@ from ...sizes import MB
 from ...storage import Progress
 from ..streams import BLOCK, read_blocks
 from . import dictionaries
-from .files import ARROW_FILE, decoded_size, open_parquet, reporting_damage
+from .files import ARROW_FILE, decoded_size, open_parquet, reporting_damage, write_arrow
 
 _BATCH = 4 * MB
 _MAX_ROWS_PER_READ = 128  # few, because some rows can be far larger than the average
@@ -26,7 +26,15 @@ _MAX_PIECES = 16
 _Pieces = Iterator[tuple[pa.RecordBatch, float]]
 
 
-def rechunk(uri: str, parquet: bool, compression: Sequence[str], sink: IO[bytes], progress: Progress) -> None:
+def rechunk(
+    uri: str,
+    parquet: bool,
+    compression: Sequence[str],
+    sink: IO[bytes],
+    progress: Progress,
+    shrink: int = 1,
+) -> int:
+    """Returns the size of the rows in memory. All batches are `shrink` times smaller than usual."""
     with contextlib.ExitStack() as stack:
         file: IO[bytes]
         if compression or not (parquet or storage.is_local(uri)):
@@ -39,24 +47,32 @@ def rechunk(uri: str, parquet: bool, compression: Sequence[str], sink: IO[bytes]
             file = stack.enter_context(storage.open_read(uri))
             size = file.seek(0, 2)
         read = _parquet_pieces if parquet else _arrow_pieces
-        empty = _with_all_categories(uri, _decoded(read(uri, file)), progress)
-        writer = pa.ipc.new_file(sink, empty.schema)
-        held = [empty]  # concatenating with it gives every batch the same dictionaries
-        held_bytes = reported = 0
-        for piece, share in _decoded(read(uri, file)):
-            held.append(piece)
-            held_bytes += piece.nbytes
-            if held_bytes >= _BATCH:
-                writer.write_batch(pa.concat_batches(held))
-                held, held_bytes = [empty], 0
-            elif len(held) > _MAX_PIECES:
-                held = [pa.concat_batches(held)]
-            progress(int(share * size) - reported)
-            reported = int(share * size)
-        if any(map(len, held)):
-            writer.write_batch(pa.concat_batches(held))
-        writer.close()
-        progress(size - reported)
+        empty = _with_all_categories(uri, _decoded(read(uri, file, shrink)), progress)
+        pieces = _reported(_decoded(read(uri, file, shrink)), size, progress)
+        return write_arrow(sink, empty, _joined(pieces, empty, _BATCH // shrink))
+
+
+def _reported(pieces: _Pieces, size: int, progress: Progress) -> Iterator[pa.RecordBatch]:
+    reported = 0
+    for piece, share in pieces:
+        yield piece
+        progress(int(share * size) - reported)
+        reported = int(share * size)
+    progress(size - reported)
+
+
+def _joined(pieces: Iterator[pa.RecordBatch], empty: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
+    held, held_bytes = [empty], 0  # concatenating with it gives every batch the same dictionaries
+    for piece in pieces:
+        held.append(piece)
+        held_bytes += piece.nbytes
+        if held_bytes >= size:
+            yield pa.concat_batches(held)
+            held, held_bytes = [empty], 0
+        elif len(held) > _MAX_PIECES:
+            held = [pa.concat_batches(held)]
+    if any(map(len, held)):
+        yield pa.concat_batches(held)
 
 
 def _decoded(pieces: _Pieces) -> _Pieces:
@@ -94,24 +110,24 @@ def _empty(schema: pa.Schema) -> pa.RecordBatch:
     return pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
-def _rows_per_read(rows: int, size: int) -> int:
-    return max(1, min(_MAX_ROWS_PER_READ, rows * MB // max(size, 1)))
+def _rows_per_read(rows: int, size: int, shrink: int) -> int:
+    return max(1, min(_MAX_ROWS_PER_READ, rows * MB // max(size, 1)) // shrink)
 
 
-def _parquet_pieces(uri: str, file: IO[bytes]) -> _Pieces:
+def _parquet_pieces(uri: str, file: IO[bytes], shrink: int) -> _Pieces:
     with reporting_damage(uri):
         source = open_parquet(file, BLOCK // 4)
         yield _empty(source.schema_arrow), 0
         done, total = 0, source.metadata.num_rows
         for index in range(source.num_row_groups):
             group = source.metadata.row_group(index)
-            rows = _rows_per_read(group.num_rows, decoded_size(group))
+            rows = _rows_per_read(group.num_rows, decoded_size(group), shrink)
             for batch in source.iter_batches(rows, row_groups=[index], use_threads=False):
                 done += batch.num_rows
                 yield batch, done / total
 
 
-def _arrow_pieces(uri: str, file: IO[bytes]) -> _Pieces:
+def _arrow_pieces(uri: str, file: IO[bytes], shrink: int) -> _Pieces:
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     source = pa.BufferReader(pa.py_buffer(mapping))
     with reporting_damage(uri):
@@ -124,7 +140,7 @@ def _arrow_pieces(uri: str, file: IO[bytes]) -> _Pieces:
         done = 0
         for batch in batches:
             size = batch.get_total_buffer_size()
-            rows = _rows_per_read(batch.num_rows, size)
+            rows = _rows_per_read(batch.num_rows, size, shrink)
             for start in range(0, batch.num_rows, rows):
                 piece = batch.slice(start, rows)
                 piece.validate(full=True)  # Arrow trusts the file's offsets, so a wrong one would crash

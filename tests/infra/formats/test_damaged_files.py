@@ -116,10 +116,10 @@ def read(path):
     try:
         format = format_of(path)
         with (copy := path.with_name("staged")).open("wb") as sink:
-            doubts = stage(str(path), format, ReadOptions(), sink, no_progress)
+            doubts = stage(str(path), format, ReadOptions(), sink, no_progress).doubts
     except ShardwiseError as error:
         return Reading([], [str(error)])
-    batches = LineReader(str(copy), ReadOptions()).read(0, 1 << 30, 1 << 20)
+    batches = LineReader(str(copy), ReadOptions(), framed=True).read(0, 1 << 30, 1 << 20)
     records = [record for batch in batches for record in batch.records]
     reasons = [record.reason for record in records if isinstance(record, Rejection)]
     messages = [*doubts, *filter(None, map(OF_REJECTION.get, reasons))]

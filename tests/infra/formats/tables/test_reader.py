@@ -12,9 +12,10 @@ from shardwise.infra.errors import DamagedSource
 from shardwise.infra.formats import ranges
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.rejection import Rejection
+from shardwise.infra.formats.tables.files import write_arrow
 from shardwise.infra.formats.tables.values import OTHERS_MARK
 
-KINDS = ["parquet", "arrow", "compressed arrow"]
+KINDS = ["parquet", "arrow"]
 
 
 @pytest.fixture
@@ -24,9 +25,9 @@ def saved(tmp_path):
         if kind == "parquet":
             pq.write_table(table, path, row_group_size=group)
         else:
-            options = pa.ipc.IpcWriteOptions(compression=None if kind == "arrow" else "zstd")
-            with pa.ipc.new_file(path, table.schema, options=options) as file:
-                file.write_table(table, max_chunksize=group)
+            with open(path, "wb") as sink:
+                empty = pa.record_batch([column.chunk(0)[:0] for column in table.columns], table.schema)
+                write_arrow(sink, empty, table.to_batches(max_chunksize=group))
         return ranges.reader(path, True, ReadOptions())
 
     return save

@@ -88,12 +88,11 @@ def test_slices_of_views_do_not_repeat_their_parent(tmp_path):
     assert len(staged(path)) < 1.1 * path.stat().st_size
 
 
-def test_only_small_groups_are_direct(tmp_path, monkeypatch):
+def test_parquet_is_read_in_place_unless_it_is_inside_an_archive(tmp_path):
     path = save(tmp_path / "a.jsonl", PLAIN, "parquet")
     found = format_of(path)
     assert (found.name, found.tabular, found.direct) == ("parquet", True, True)
-    monkeypatch.setattr(files, "MAX_GROUP_BYTES", 10_000)
-    assert not format_of(path).direct
+    assert not format_of(saved(path, gzip.compress(path.read_bytes()))).direct
 
 
 def test_every_arrow_source_is_staged(tmp_path):
@@ -106,9 +105,9 @@ def test_every_arrow_source_is_staged(tmp_path):
 
 
 @pytest.mark.parametrize("length", [1000, 10_000])
-def test_a_row_group_of_duplicates_counts_at_its_decoded_size(tmp_path, monkeypatch, length):
-    monkeypatch.setattr(files, "MAX_GROUP_BYTES", 100_000)
-    assert not format_of(save(tmp_path / "a", pa.table({"text": ["x" * length] * 300}), "parquet")).direct
+def test_a_row_group_of_duplicates_counts_at_its_decoded_size(tmp_path, length):
+    path = save(tmp_path / "a", pa.table({"text": ["x" * length] * 300}), "parquet")
+    assert files.decoded_size(pq.read_metadata(path).row_group(0)) >= 300_000
 
 
 @pytest.mark.parametrize("kind", ["parquet", "file", "stream"])

@@ -1,0 +1,145 @@
+"""Running the scan, and deciding which sources it reads in place and which through a copy.
+
+A source is read in place unless one shard would have to decode too much of it. A stream that was taken for
+smaller than it is, or whose worker dies, is postponed. It is then staged, and the scan runs again.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..infra.formats.tables.files import SMALL_GROUP
+from ..infra.packed import Packed
+from ..infra.shards import Json, Span, SpanResult, Stage
+from ..infra.sizes import MB
+from ..tasks.read.sources import LARGEST_STREAM, UNKNOWN_LENGTH, Source, unpack_stage
+from ..tasks.scan.results import Scanned
+from ..tasks.scan.stage import Scan, scan_stage
+from .engine.loop import ShardLoop
+
+# Row groups up to this size, such as those of the Hugging Face Hub, are read in place at any shard size.
+_ORDINARY_GROUP = 256 * MB
+_SMALLEST_STAGED = 16 * MB
+_OVERRUN = 2  # How many times longer than its limit a stream may prove before the scan gives it up.
+_DEEP_IN_A_GROUP = 16
+
+Results = Sequence[SpanResult[Scanned]]
+
+
+def scan_sources(
+    loop: ShardLoop, sources: Sequence[Source], scan: Scan, record_steps_data: Json, effort: int
+) -> tuple[Sequence[Source], Results, dict[str, str]]:
+    """The sound sources with their true sizes, their results, and the cause for each that proved damaged.
+
+    `effort` is how many times longer than a bare scan the steps take.
+    """
+    return _Scanning(loop, sources, scan, record_steps_data).run(effort)
+
+
+def is_too_large(source: Source, limit: int) -> bool:
+    """Whether it must be staged, if one shard may decode `limit` bytes."""
+    return source.stretch > (max(limit, _ORDINARY_GROUP) if source.format.tabular else limit)
+
+
+class _Scanning:
+    def __init__(self, loop: ShardLoop, sources: Sequence[Source], scan: Scan, steps_data: Json) -> None:
+        self._loop, self._sources, self._steps_data = loop, sources, steps_data
+        self._limit = loop.budget.shard_size or LARGEST_STREAM
+        self._scan = replace(scan, longest_stream=_OVERRUN * self._limit)
+        self._sizes: dict[str, int] = {}  # Of the sources that were staged.
+        self._postponed: set[str] = set()
+        self._damaged: dict[str, str] = {}
+        self._counted: set[str] = set()  # The folders of the results whose bytes are accounted for.
+
+    def run(self, effort: int) -> tuple[Sequence[Source], Results, dict[str, str]]:
+        self._postponed = self._to_stage_first(effort)
+        while True:
+            self._stage_postponed()
+            results = self._loop.run(self._stage())
+            self._review(results)
+            if not self._postponed:
+                break
+        if self._damaged:
+            results = Packed(r for r in results if r.span.extent.label not in self._damaged)
+        return Packed(self._measured(results)), results, self._damaged
+
+    def _stage(self) -> Stage[Scanned]:
+        sources = Packed(self._current()) if self._sizes or self._damaged else self._sources
+        return scan_stage(sources, self._scan, self._steps_data, self._postpone)
+
+    def _current(self) -> Iterator[Source]:
+        for source in self._sources:
+            if source.uri not in self._damaged:
+                size = self._sizes.get(source.uri)
+                yield source if size is None else replace(source, staged=True, size=size)
+
+    def _to_stage_first(self, effort: int) -> set[str]:
+        """Of the sources that are not scanned yet: the large ones, and streams that were begun in pieces."""
+        least = min(self._limit, max(self._limit // effort, _SMALLEST_STAGED))
+
+        def is_in_question(source: Source) -> bool:
+            return source.length == UNKNOWN_LENGTH or is_too_large(source, least)
+
+        if not any(map(is_in_question, self._sources)):
+            return set()
+        done, left = Counter[str](), sum(source.size for source in self._sources)
+        for result in self._loop.cached(self._stage()):
+            span, left = result.span, left - result.span.size
+            self._counted.add(result.folder)
+            if is_in_question(span.extent.payload):
+                done[span.extent.label] += span.stop - span.start
+        # With slow steps, a stream far above a worker's share would leave the other workers idle for long.
+        limit = min(self._limit, max(least, 2 * left // self._loop.budget.workers))
+        return {
+            source.uri
+            for source in self._sources
+            if done[source.uri] < source.length
+            and (is_too_large(source, limit) or (source.length == UNKNOWN_LENGTH and done[source.uri]))
+        }
+
+    def _stage_postponed(self) -> None:
+        if not self._postponed:
+            return
+        chosen = (replace(source, staged=True) for source in self._sources if source.uri in self._postponed)
+        for copy in self._loop.run(unpack_stage(chosen)):
+            if copy.damage:
+                self._damaged[copy.span.extent.label] = copy.damage
+            else:
+                self._sizes[copy.span.extent.label] = copy.value.size
+        self._postponed = set()
+
+    def _postpone(self, span: Span) -> bool:
+        """A row group can be halved in place, but a row that kills its decoder would take all later ones."""
+        source: Source = span.extent.payload
+        is_deep = source.stretch > max(SMALL_GROUP, _DEEP_IN_A_GROUP * span.size)
+        if source.is_streamed or (is_deep and not source.is_copied):
+            self._postponed.add(source.uri)
+            return True
+        return False
+
+    def _review(self, results: Results) -> None:
+        """Note what was damaged or postponed, and count the bytes that were read instead of the estimates."""
+        folders = set()
+        for result in results:
+            span, uri = result.span, result.span.extent.label
+            if result.damage:
+                self._damaged[uri] = result.damage
+            elif result.value is None:
+                self._postponed.add(uri)
+            if span.extent.length == UNKNOWN_LENGTH and result.folder not in self._counted:
+                self._loop.bytes_done["scan"] += (result.value.size if result.value else 0) - span.size
+                folders.add(result.folder)
+        self._counted |= folders
+        self._postponed -= self._damaged.keys()
+
+    def _measured(self, results: Results) -> Iterator[Source]:
+        """Later stages go by the true size, also where an earlier run did the scan."""
+        estimated = (result for result in results if result.span.extent.length == UNKNOWN_LENGTH)
+        of_each = itertools.groupby(estimated, lambda result: result.span.extent.label)
+        for source in self._current():
+            size = source.size
+            if source.length == UNKNOWN_LENGTH:
+                size = sum(result.value.size for result in next(of_each)[1])
+            found = replace(source, size=size, stretch=size if source.format.is_stream else source.stretch)
+            yield replace(found, staged=True) if is_too_large(found, self._limit) else found

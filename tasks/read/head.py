@@ -1,0 +1,51 @@
+"""The start of a stream, which is all that the survey reads of it, and the size that it suggests."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...infra.formats.json.line_stream import Stream
+from ...infra.formats.streams import BLOCK
+from ...infra.sizes import MB
+from ...infra.storage import Progress
+from .sources import LARGEST_STREAM, Source
+
+HEAD_BYTES = 8 * MB
+_FAIR_SHARE = 1 / 8
+
+
+@dataclass(frozen=True)
+class Head:
+    source: Source
+    lines: bytes  # Whole ones.
+    is_whole: bool
+    size: int  # Of the stream, unpacked. It is an estimate, unless the stream was read to its end.
+
+    def all_lines(self, progress: Progress) -> Iterator[bytes]:
+        """The whole stream. Its file is opened again only if more than the head is asked for."""
+        yield self.lines
+        if not self.is_whole:
+            rest = Stream(lambda: self.source.lines(lambda size: progress(0)))
+            rest.seek(len(self.lines))
+            yield from iter(functools.partial(rest.read, BLOCK), b"")
+
+
+def read_head(source: Source, progress: Progress) -> Head:
+    stored = 0
+
+    def count(size: int) -> None:
+        nonlocal stored
+        stored += size
+        progress(0)
+
+    stream = Stream(lambda: source.lines(count))
+    if len(data := stream.read(HEAD_BYTES)) < HEAD_BYTES:
+        return Head(source, data, True, len(data))
+    while not _is_fair(stored / source.file.size, stream.position) and stream.read(BLOCK):
+        pass
+    return Head(source, data[: data.rfind(b"\n") + 1], False, stream.position * source.file.size // stored)
+
+
+def _is_fair(share: float, unpacked: int) -> bool:
+    """A start that compresses unusually well must not make an ordinary source look too large to stream."""
+    return unpacked <= share * LARGEST_STREAM or share >= _FAIR_SHARE or unpacked > LARGEST_STREAM
