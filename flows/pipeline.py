@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from ..infra.output.manifest import Manifest
-from ..infra.packed import Packed
+from ..infra.packed import Mapped, Packed
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import survey_stage, surveyed
 from ..tasks.read.warnings import scan_warnings
@@ -41,7 +41,7 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     # Published files keep their boundaries, unless the user now asks for another shard size.
     before = run.output.manifest
     before = before if before and before.recipe.get("shard_size") == run.recipe.shard_size else None
-    written = loop.run(write_stage(corpus, run.plan.output_format, schema, before))
+    written = loop.run(write_stage(corpus, run.plan.output_format, schema, before, loop))
     return publish(run, loop, corpus, written, [step.after_write(written, loop) for step in corpus_steps])
 
 
@@ -92,4 +92,4 @@ def _scan(
     corpus = Corpus(sources, scanned, {column.name: column.dtype for column in scan.columns})
     if not scan.with_schema:
         return corpus, None
-    return corpus, output_schema(Packed(result.value for result in scanned), scan.steps, loop.warn)
+    return corpus, output_schema(Mapped(lambda result: result.value, scanned), scan.steps, loop.warn)

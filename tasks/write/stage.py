@@ -21,27 +21,42 @@ from ...infra.shards import Extent, Job, Span, Stage, cache_key
 from ...infra.storage.arrays import groups
 from ..read.sources import Readers, Source, unpack_spans
 from ..scan.corpus import Corpus
-from ..scan.decisions import NO_TWIN, Decisions
+from ..scan.decisions import Decisions
 from ..scan.results import Fate
+from ..step import RunContext
 from .parts import Parts, Written
+from .twins import Twins, name_twins
 
 # About what a record costs in this stage's tables, beside its own bytes.
 _BYTES_PER_RECORD = 100
+_BATCH_BYTES = 4 << 20
 
 
 def write_stage(
-    corpus: Corpus, format: OutputFormat, schema: pa.Schema | None, published: Manifest | None
+    corpus: Corpus,
+    format: OutputFormat,
+    schema: pa.Schema | None,
+    published: Manifest | None,
+    context: RunContext,
 ) -> Stage[Written]:
     settings = cache_key(format, None if schema is None else schema.serialize().hex().decode())
     keys = (cache_key(key, n, settings) for n, key in enumerate(corpus.source_keys()))
     extents = Packed(replace(e, in_one_piece=e.payload.is_streamed) for e in corpus.record_extents(keys))
+
+    def with_named_twins(gaps: Sequence[Span]) -> _Write:
+        start, end = (int(corpus.bounds[corpus.source_index(gap)]) for gap in (gaps[0], gaps[-1]))
+        records, size = range(start + gaps[0].start, end + gaps[-1].stop), sum(gap.size for gap in gaps)
+        batches = size // context.budget.shard_bytes(size) + len(records) * _BYTES_PER_RECORD // _BATCH_BYTES
+        return _Write(corpus, format, schema, name_twins(corpus, records, batches, context))
+
     return Stage(
         "write",
         extents,
-        _Write(corpus, format, schema),
+        _Write(corpus, format, schema, Twins(corpus)),
         Written,
-        batch_bytes=4 << 20,
+        batch_bytes=_BATCH_BYTES,
         needs=unpack_spans,
+        prepare=with_named_twins,
         preferred_shards=list(_published_shards(corpus, extents, published)) if published else (),
         keep_after_publish=True,
         reuse_whole_shard_only=True,
@@ -71,6 +86,7 @@ class _Write:
     corpus: Corpus
     format: OutputFormat
     schema: pa.Schema | None
+    twins: Twins
 
     def __call__(self, job: Job) -> list[Written]:
         corpus, readers = self.corpus, Readers.of(job)
@@ -142,9 +158,7 @@ class _Write:
             job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)
 
     def _evidence(self, decisions: Decisions, found: np.ndarray, places: pa.Table) -> pa.Table:
-        twins, which = np.unique(found["twin"].clip(min=0), return_inverse=True)
-        twin_places = self.corpus.identify(twins, self.corpus.rows.take(twins))
-        twin_places = twin_places.take(pa.array(which, mask=found["twin"] == NO_TWIN))
+        twin_places = self.twins.places(found)
         step = [pa.repeat(text, len(found)) for text in (decisions.step, decisions.reason)]
         scores = pa.array(found["score"].astype(np.float64), mask=np.isnan(found["score"]))
         return pa.Table.from_arrays(
