@@ -5,13 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ..infra import storage
 from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.tables import values as columns
 from ..infra.options import unknown
-from ..infra.output.manifest import Manifest
 from ..infra.shards import SpanResult
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import field_names
@@ -36,9 +33,11 @@ def announce(run: Run, sources: Sequence[Source]) -> None:
 
 def warn_of_late_prose(run: Run, scanned: Sequence[SpanResult[Scanned]]) -> None:
     """Name the fields with prose that first appear where the survey did not look, unless they were named."""
-    spans = [(result.span.extent.payload.fields, result.value.late_prose) for result in scanned]
-    named = {(fields.names, path) for fields, _ in spans if fields for path in fields.unread}
-    late = {(fields.names, path) for fields, paths in spans for path in paths}
+    named, late = set[tuple[tuple[str, ...], str]](), set[tuple[tuple[str, ...], str]]()
+    for result in scanned:
+        if fields := result.span.extent.payload.fields:
+            named.update((fields.names, path) for path in fields.unread)
+            late.update((fields.names, path) for path in result.value.late_prose)
     _warn_of_prose(run, ((names, [path]) for names, path in sorted(late - named)))
 
 
@@ -83,11 +82,8 @@ def require_fields(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
                 )
 
 
-def mention_column_types(run: Run, manifest: Manifest, sources: Sequence[Source]) -> None:
-    if manifest.output_format != "parquet" or not manifest.data:
-        return
-    with storage.open_read(storage.join(run.output.uri, manifest.data[0].path)) as file:
-        schema = pq.read_schema(file)
+def mention_column_types(run: Run, schema: pa.Schema, sources: Sequence[Source]) -> None:
+    """`schema` is that of the published Parquet files."""
     if names := [field.name for field in schema if columns.is_json(field)]:
         run.observer.warn(
             "Parquet has no plain type for the values of these columns, which hold JSON text: "

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from ..infra.output.manifest import Manifest
 from ..infra.packed import Mapped, Packed
+from ..tasks.read.paths import partition_warnings
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import survey_stage, surveyed
 from ..tasks.read.warnings import scan_warnings
@@ -42,7 +43,10 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     before = run.output.manifest
     before = before if before and before.recipe.get("shard_size") == run.recipe.shard_size else None
     written = loop.run(write_stage(corpus, run.plan.output_format, schema, before, loop))
-    return publish(run, loop, corpus, written, [step.after_write(written, loop) for step in corpus_steps])
+    manifest = publish(run, loop, corpus, written, [step.after_write(written, loop) for step in corpus_steps])
+    if schema is not None and manifest.data:
+        checks.mention_column_types(run, schema, corpus.sources)
+    return manifest
 
 
 def _recognise(run: Run, loop: ShardLoop) -> Sequence[Source]:
@@ -52,7 +56,7 @@ def _recognise(run: Run, loop: ShardLoop) -> Sequence[Source]:
         keep_known_order(run.plan, run.output)  # A published source may have become something else.
         run.ledger.set_sources(run.plan.files)
     introduce(run.plan, sources, run.budget, run.observer)
-    for warning in first_warnings(run.plan, sources, loop.run):
+    for warning in first_warnings(run.plan, sources):
         loop.warn(warning)
     return sources
 
@@ -66,6 +70,8 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
             run.plan.damaged[result.span.extent.label] = result.damage
         else:
             sources.append(surveyed(result))
+    for warning in partition_warnings(sources, run.recipe.inputs, loop.run):
+        loop.warn(warning)
     checks.announce(run, sources)
     warn_of_small_disks(run, sources)
     return sources

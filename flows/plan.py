@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..infra import storage
-from ..infra.budget import Budget, most_files_listed, plan_budget, too_many_files
+from ..infra.budget import Budget, FileList, most_files_listed, plan_budget, too_many_files
 from ..infra.errors import InputError
 from ..infra.formats.options import OutputFormat
 from ..infra.key_index import MISSING, KeyIndex
@@ -51,7 +51,9 @@ class Plan:
 
     def budget(self, workers: int | None) -> Budget:
         recipe, resident = self.recipe, sum(needs.memory for needs in self.needs)
-        files = len(self.files) + len(self.skipped)
+        files = FileList(
+            len(self.files) + len(self.skipped), self.files.packed_bytes + self.skipped.packed_bytes
+        )
         return plan_budget(recipe.memory, workers, recipe.shard_size, self.work, resident, files)
 
 

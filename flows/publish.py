@@ -13,7 +13,6 @@ from ..infra.shards import SpanResult
 from ..tasks.scan.corpus import Corpus
 from ..tasks.step import ExtraFiles, RecordStep, Step
 from ..tasks.write.parts import Written
-from .checks import mention_column_types
 from .engine.loop import ShardLoop
 from .plan import Plan
 from .report.sources import SourceSummary
@@ -59,7 +58,6 @@ def publish(
     write_report(run, manifest, summary, statistics)
     run.output.publish(manifest, built)
     loop.cache.prune()
-    mention_column_types(run, manifest, corpus.sources)
     for uri, cause in plan.damaged.items():
         run.observer.warn(f"left out {uri}, which is damaged: {cause}")
     return manifest

@@ -1,38 +1,33 @@
 """Turning a plan's files into sources, whose formats workers recognise, and saying what was found."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..infra.budget import Budget
 from ..infra.errors import InputError
-from ..infra.formats.detect import Format, NotData
-from ..infra.packed import Packed
+from ..infra.formats.detect import NotData
+from ..infra.packed import Packed, shared
 from ..infra.shards import SpanResult, Stage
 from ..infra.sizes import counted, format_size
 from ..infra.storage import FileInfo
 from ..infra.storage.listing import Skipped
-from ..tasks.read.paths import partition_warnings
 from ..tasks.read.recognise import recognise_stage
 from ..tasks.read.sources import Source
 from ..tasks.read.warnings import describe
 from .observer import Observer
 from .plan import Plan
 
-RunStage = Callable[[Stage[Any]], Iterable[SpanResult[Any]]]
-
 _NAMED = 10
 
 
-def recognise_sources(plan: Plan, run: RunStage) -> Sequence[Source]:
+def recognise_sources(plan: Plan, run: Callable[[Stage[Any]], Iterable[SpanResult[Any]]]) -> Sequence[Source]:
     """Complete the plan, and return the sources that are not damaged."""
     options, wanted = plan.recipe.read, tuple(plan.recipe.text_field)
     files: Packed[FileInfo] = Packed()
     names: Packed[str | None] = Packed()
     sources: Packed[Source] = Packed()
     filled = set[str]()  # Empty files do not count, since jobs leave them beside their data as markers.
-    shared = functools.lru_cache(maxsize=256)(_itself)
     for result in run(recognise_stage(plan.files, options, wanted)):
         file, format = result.span.extent.payload, None
         if result.damage:
@@ -55,10 +50,10 @@ def recognise_sources(plan: Plan, run: RunStage) -> Sequence[Source]:
     return sources
 
 
-def first_warnings(plan: Plan, sources: Sequence[Source], run: RunStage) -> list[str]:
+def first_warnings(plan: Plan, sources: Sequence[Source]) -> list[str]:
     """What the sources' names and first bytes give cause for."""
     doubts = describe((source.uri, dict(source.format.doubts)) for source in sources)
-    return [*plan.listing_warnings, *doubts, *partition_warnings(sources, plan.recipe.inputs, run)]
+    return [*plan.listing_warnings, *doubts]
 
 
 def introduce(plan: Plan, sources: Sequence[Source], budget: Budget, observer: Observer) -> None:
@@ -77,8 +72,3 @@ def introduce(plan: Plan, sources: Sequence[Source], budget: Budget, observer: O
         observer.note(f"skipped {counted(lines, 'line')} at the top of {uri} (read.header_line)")
     if more := sum(1 for _ in titled):
         observer.note(f"skipped lines at the top of {more:,} more files")
-
-
-def _itself(format: Format) -> Format:
-    """Behind a cache, this makes equal formats one object, which is then packed only once."""
-    return format

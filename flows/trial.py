@@ -17,6 +17,7 @@ from ..infra.output.manifest import Manifest
 from ..infra.shards import Job, ShardResult, Span, SpanResult, Stage, T, span_result
 from ..infra.sizes import MB
 from ..infra.state.history import History
+from ..tasks.read.paths import partition_warnings
 from ..tasks.read.sources import Source
 from ..tasks.read.trial_sample import Sample, draw
 from ..tasks.read.warnings import describe
@@ -54,7 +55,7 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
     given = recipe.workers if recipe.scheduler else None  # A given cluster's workers use no memory here.
     workers, size = given or plan.budget(recipe.workers).workers, size or _SIZE // plan.effort
     sources = recognise_sources(plan, _run_here)
-    for warning in first_warnings(plan, sources, _run_here):
+    for warning in first_warnings(plan, sources) + partition_warnings(sources, recipe.inputs, _run_here):
         observer.warn(warning)
     warm_up()
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:

@@ -20,6 +20,16 @@ _IDLE_WORKER = 270 * MB
 _SMALLEST_WORKER = 350 * MB
 _PREFERRED_WORKER = 600 * MB
 
+# The driver keeps some arrays and a few packed copies of the list of files. A worker keeps half as much.
+_BYTES_PER_FILE = 190
+_COPIES_OF_THE_LIST = 4
+# `_OVERHEAD` has this much room for that. Beyond it, workers may shrink a little before the floor rises.
+_ROOM_FOR_FILES = 45 * MB
+_SQUEEZE = 25 * MB
+# Listing comes before any other process starts, so it can use nearly all of the budget.
+_LISTING_PROCESS = 250 * MB
+_LISTING_BYTES_PER_FILE = 500
+
 # A Prefect task costs a quarter of a CPU second, which would dominate the time of a smaller shard.
 _SMALLEST_SHARD = 16 * MB
 _LARGEST_SHARD = 512 * MB
@@ -33,6 +43,7 @@ class Budget:
     shard_size: int | None = None  # set by the user
     resident: int = 0  # what the steps' libraries and models take of each worker's memory
     gpus: tuple[str, ...] = ()  # each GPU goes to one worker, which also gets more memory
+    driver: int = 0  # what the list of files takes in the driver, beyond the usual overhead
 
     @property
     def array_bytes(self) -> int:
@@ -48,8 +59,28 @@ class Budget:
         return min(largest, max(_SMALLEST_SHARD, math.ceil(total / (rounds * self.workers))))
 
 
-def floor(workers: int, resident: int = 0) -> int:
-    return _OVERHEAD + workers * (_SMALLEST_WORKER + resident + _OVERSHOOT)
+@dataclass(frozen=True)
+class FileList:
+    """The input files, as far as memory is concerned."""
+
+    count: int = 0
+    packed_bytes: int = 0
+
+    @property
+    def in_driver(self) -> int:
+        size = self.count * _BYTES_PER_FILE + self.packed_bytes * _COPIES_OF_THE_LIST
+        return max(0, size - _ROOM_FOR_FILES)
+
+    @property
+    def in_worker(self) -> int:
+        return max(0, self.in_driver - _SQUEEZE) // 2
+
+
+_NO_FILES = FileList()
+
+
+def floor(workers: int, resident: int = 0, driver: int = 0) -> int:
+    return _OVERHEAD + max(0, driver - _SQUEEZE) + workers * (_SMALLEST_WORKER + resident + _OVERSHOOT)
 
 
 def plan_budget(
@@ -58,20 +89,42 @@ def plan_budget(
     shard_size: int | None,
     input_size: int,
     resident: int = 0,
-    files: int = 0,
+    files: FileList = _NO_FILES,
 ) -> Budget:
-    total = memory or int(0.75 * free_memory())
-    if total < (least := floor(workers or 1, resident)):
-        which = "The memory budget" if memory else "The default memory budget, 75% of what is free,"
-        problem = f"{which} is {format_at_most(total)}, below the floor of {format_at_least(least)}"
+    total, driver = _total(memory), files.in_driver
+    resident += files.in_worker
+    if total < (least := floor(workers or 1, resident, driver)):
+        problem = f"{_name(memory)} is {format_at_most(total)}, below the floor of {format_at_least(least)}"
+        many = f" with {files.count:,} files" if files.in_worker else ""
         if workers and workers > 1:
-            raise InputError(f"{problem} for {workers} workers. Raise --memory or lower --workers.")
-        raise InputError(f"{problem} for a run. Raise --memory.")
+            raise InputError(f"{problem} for {workers} workers{many}. Raise --memory or lower --workers.")
+        raise InputError(f"{problem} for a run{many}. Raise --memory.")
+    shared = total - _OVERHEAD - driver
     if workers is None:
-        affordable = (total - _OVERHEAD) // (_PREFERRED_WORKER + resident + _OVERSHOOT)
+        affordable = shared // (_PREFERRED_WORKER + resident + _OVERSHOOT)
         useful = math.ceil(input_size / (shard_size or _SMALLEST_SHARD))
         workers = max(1, min(usable_cores(), affordable, useful))
-    return Budget(total, workers, (total - _OVERHEAD) // workers - _OVERSHOOT, shard_size, resident)
+    return Budget(total, workers, shared // workers - _OVERSHOOT, shard_size, resident, driver=driver)
+
+
+def most_files_listed(memory: int | None) -> int:
+    """Far fewer fit a run, but listing them all lets the refusal name the memory that they need."""
+    return (max(_total(memory), floor(1)) - _LISTING_PROCESS) // _LISTING_BYTES_PER_FILE
+
+
+def too_many_files(memory: int | None) -> InputError:
+    return InputError(
+        f"{_name(memory)} is {format_at_most(_total(memory))}, too little even to list the inputs, which "
+        f"have over {most_files_listed(memory):,} files. Raise --memory by about 1GB for each million files."
+    )
+
+
+def _total(memory: int | None) -> int:
+    return memory or int(0.75 * free_memory())
+
+
+def _name(memory: int | None) -> str:
+    return "The memory budget" if memory else "The default memory budget, 75% of what is free,"
 
 
 def free_memory(root: Path = Path("/")) -> int:
@@ -112,11 +165,3 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
             group = Path(path.lstrip("/"))
             for folder in (group, *group.parents):
                 yield root / "sys/fs/cgroup" / controllers / folder
-
-
-def most_files_listed(memory: int | None) -> int:
-    return 10**9
-
-
-def too_many_files(memory: int | None) -> InputError:
-    return InputError("too many")

@@ -1,10 +1,11 @@
 """A read-only list that takes a few dozen bytes an item, for whatever there is one of for each source."""
 
+import functools
 import itertools
 import pickle
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 if TYPE_CHECKING:
     import numpy as np
@@ -79,6 +80,10 @@ class Packed(LazyList[T]):
             found = {index: self._item(index) for index in sorted(wanted)}
             yield from map(found.__getitem__, wanted)
 
+    @property
+    def packed_bytes(self) -> int:
+        return sum(map(len, self._blocks))
+
     def __len__(self) -> int:
         return len(self._blocks) * self._per_block + len(self._rest)
 
@@ -95,3 +100,29 @@ class Packed(LazyList[T]):
         if (unpacked := self._unpacked)[0] != block:
             unpacked = self._unpacked = block, _unpack(self._blocks[block])
         return unpacked[1][place]
+
+
+class Mapped(LazyList[T]):
+    """Like `map`, but a sequence. It stores nothing, and calls the function whenever an item is read."""
+
+    def __init__(self, function: Callable[..., T], *arguments: Sequence[Any]) -> None:
+        self._function, self._arguments = function, arguments
+
+    def __len__(self) -> int:
+        return len(self._arguments[0])
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._function, *self._arguments)
+
+    def _item(self, index: int) -> T:
+        return self._function(*(values[index] for values in self._arguments))
+
+
+def shared(value: T) -> T:
+    """An equal value that was passed lately, or else this one. A block pickles one object only once."""
+    return cast(T, _first_of_equal(cast(Hashable, value)))
+
+
+@functools.lru_cache(maxsize=256)
+def _first_of_equal(value: Hashable) -> Hashable:
+    return value

@@ -16,6 +16,8 @@ from .errors import DamagedSource
 T = TypeVar("T")
 Json = str | int | float | bool | Sequence["Json"] | Mapping[str, "Json"] | None
 
+_ONLY_SHARES = 1 << 50  # A position in an extent this long is no byte or record, but a share of the whole.
+
 POSTPONED: Any = object()  # What work returns for a span that it leaves for a later run of the stage.
 
 
@@ -48,8 +50,12 @@ class Span:
         return -(-self.extent.size * (self.stop - self.start) // self.extent.length)
 
     def __str__(self) -> str:
-        whole = (self.start, self.stop) == (0, self.extent.length)
-        return self.extent.label + ("" if whole else f" [{self.start}:{self.stop}]")
+        label, length = self.extent.label, self.extent.length
+        if (self.start, self.stop) == (0, length):
+            return label
+        if length >= _ONLY_SHARES:
+            return f"{label} [{self.start / length:.1%}:{self.stop / length:.1%}]"
+        return f"{label} [{self.start}:{self.stop}]"
 
 
 @dataclass

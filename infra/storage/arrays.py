@@ -103,27 +103,3 @@ class Column:
             else:
                 high = middle
         return low + int(np.count_nonzero(self.read(low, high)[field] < value))
-
-    def between(self, field: str, least: int, beyond: int) -> np.ndarray:
-        return self.read(self.search(field, least), self.search(field, beyond))
-
-
-def merge(columns: Sequence[Column], field: str, batch_bytes: int) -> Iterator[list[np.ndarray]]:
-    """Yield the next rows of each column, all sorted by `field`. Rows with equal `field` share a batch."""
-    buffered = [column.read(0, 0) for column in columns]
-    taken = [0] * len(columns)
-    while True:
-        for n, column in enumerate(columns):
-            share = max(1, batch_bytes // (column.dtype.itemsize * len(columns)))
-            while taken[n] < len(column) and (
-                len(buffered[n]) <= share // 2 or buffered[n][field][0] == buffered[n][field][-1]
-            ):
-                buffered[n] = np.concatenate([buffered[n], column.read(taken[n], taken[n] + share)])
-                taken[n] += share
-        unfinished = [buffered[n][field][-1] for n, column in enumerate(columns) if taken[n] < len(column)]
-        if not unfinished:
-            yield buffered
-            return
-        cuts = [np.searchsorted(rows[field], min(unfinished)) for rows in buffered]
-        yield [rows[:cut] for rows, cut in zip(buffered, cuts, strict=True)]
-        buffered = [rows[cut:] for rows, cut in zip(buffered, cuts, strict=True)]

@@ -1,17 +1,17 @@
 """The `recognise` stage: the format of each input file, so that the driver need not open any."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...infra.errors import DamagedSource
 from ...infra.formats.detect import Format, NotData, detect
 from ...infra.formats.options import ReadOptions
-from ...infra.packed import Packed
+from ...infra.packed import Mapped, Packed
 from ...infra.shards import Extent, Job, Stage, cache_key
 from ...infra.sizes import KB
 from ...infra.storage import FileInfo
-from .sources import ALGORITHM, Source
+from .sources import ALGORITHM, options_key, require_unchanged
 
 _USUALLY_READ = 64 * KB
 
@@ -23,16 +23,12 @@ class Recognised:
 
 
 def recognise_stage(
-    files: Iterable[FileInfo], options: ReadOptions, text_fields: tuple[str, ...]
+    files: Sequence[FileInfo], options: ReadOptions, text_fields: tuple[str, ...]
 ) -> Stage[Recognised]:
-    settings = cache_key(
-        ALGORITHM, options.model_dump(mode="json", exclude={"max_rejected", "skip_damaged"}), text_fields
-    )
-    extents = Packed(
-        Extent(
-            cache_key(settings, file.uri, file.fingerprint), file.uri, 1, min(file.size, _USUALLY_READ), file
-        )
-        for file in files
+    settings = cache_key(ALGORITHM, options_key(options), text_fields)
+    keys = Packed(cache_key(settings, file.uri, file.fingerprint) for file in files)
+    extents = Mapped(
+        lambda key, file: Extent(key, file.uri, 1, min(file.size, _USUALLY_READ), file), keys, files
     )
     work = functools.partial(_recognise, options, text_fields)
     return Stage("recognise", extents, work, Recognised, keep_after_publish=True)
@@ -46,15 +42,13 @@ def _recognise(
         file: FileInfo = span.extent.payload
         try:
             values.append(Recognised(detect(file, options, text_fields)))
-        except Exception as error:
-            # Only a failure is worth this request. A source that was recognised is checked by the survey.
-            with Source(file, Format("jsonl"), options).unchanged():
-                pass
-            if isinstance(error, NotData):
-                values.append(Recognised(not_data=error.reason))
-            elif isinstance(error, DamagedSource) and options.skip_damaged:
-                values.append(error)
-            else:
+        except NotData as error:
+            values.append(Recognised(not_data=error.reason))
+        except DamagedSource as error:
+            if not options.skip_damaged:
                 raise
+            values.append(error)
+        finally:
+            require_unchanged(file)
         job.progress(span.size)
     return values

@@ -13,7 +13,7 @@ from ...infra.errors import DamagedSource, InputError
 from ...infra.formats.json.line_stream import Stream, StreamReader
 from ...infra.formats.ranges import Reader
 from ...infra.formats.tables.reader import TableReader
-from ...infra.packed import Packed
+from ...infra.packed import Mapped, Packed, shared
 from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
 from ..records.text_names import NoText, field_kinds
@@ -48,22 +48,18 @@ class Survey:
 
 
 def survey_stage(sources: Sequence[Source], budget: Budget) -> Stage[Survey]:
-    extents = Packed(
-        Extent(
-            cache_key(source.key, source.wanted_fields, _is_read_through(source)),
-            source.uri,
-            1,
-            source.file.size if _is_read_through(source) else min(source.file.size, _SAMPLE_BYTES),
-            source,
-        )
-        for source in sources
-    )
+    def extent(key: str, source: Source) -> Extent:
+        size = source.file.size if _is_read_through(source) else min(source.file.size, _SAMPLE_BYTES)
+        return Extent(key, source.uri, 1, size, source)
+
+    keys = Packed(cache_key(s.key, s.wanted_fields, _is_read_through(s)) for s in sources)
+    extents = Mapped(extent, keys, sources)
     work = functools.partial(_survey, budget)
     return Stage("survey", extents, work, Survey, _BATCH_BYTES, needs=unpack_spans, keep_after_publish=True)
 
 
 def surveyed(result: SpanResult[Survey]) -> Source:
-    return replace(result.span.extent.payload, **vars(result.value))
+    return replace(result.span.extent.payload, **vars(result.value) | {"fields": shared(result.value.fields)})
 
 
 def sampling_stage(
@@ -117,7 +113,7 @@ def _survey_file(source: Source, budget: Budget, job: Job) -> Survey:
         stretch = parquet.examine(reader, budget)
         if _is_read_through(source):
             parquet.read_through(reader, job)
-    length, size = reader.extent()
+    length, size = reader.extent() if source.format.tabular else (source.file.size, source.file.size)
     is_searched = not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED)
     later = _later_records(reader, length, size) if is_searched else iter(())
     return Survey(length, size, *_sample(source, reader, length, size, later, job), stretch)

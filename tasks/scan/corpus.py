@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ...infra.formats.rejection import Rejection
 from ...infra.formats.tables import values as columns
 from ...infra.formats.tables.files import present
 from ...infra.output.writers import Chunk
-from ...infra.packed import LazyList, Packed
+from ...infra.packed import Mapped
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ...infra.storage.arrays import Column, Rows, gather, groups
 from ..read.sources import Readers, Source, unpack_stage
@@ -74,9 +74,14 @@ class Corpus:
     def key(self) -> str:
         return self.source_keys().of_all()
 
-    def record_extents(self, keys: Iterable[str]) -> Sequence[Extent]:
+    def record_extents(self, keys: Sequence[str]) -> Sequence[Extent]:
         """For a stage that covers the records of each source."""
-        return _RecordExtents(Packed(keys), self.sources, self.bounds)
+
+        def extent(n: int, key: str, source: Source) -> Extent:
+            records = self.bounds.item(n + 1) - self.bounds.item(n)
+            return _RecordExtent(key, f"{source.uri}, records", records, source.size, source, source=n)
+
+        return Mapped(extent, range(len(self.sources)), keys, self.sources)
 
     def source_index(self, span: Span) -> int:
         """The number of the source that a span of `record_extents` lies in."""
@@ -95,7 +100,10 @@ class Corpus:
         """One task that decides on all records. Unless it `needs` something else, it can read them."""
         extent = Extent(key, "all records", 1, size or int(self.sizes.sum()))
         work = functools.partial(self._decide, decide, adds)
-        options.setdefault("needs", lambda spans: unpack_stage(self.sources))
+        # One pass in input order needs no copy of a stream.
+        options.setdefault(
+            "needs", lambda spans: unpack_stage(replace(s, staged=False) for s in self.sources)
+        )
         return Stage(name, [extent], work, Decided, keep_after_publish=True, **options)
 
     def decision_writer(self, job: Job, adds: Collection[str] = ()) -> DecisionWriter:
@@ -193,19 +201,6 @@ class Corpus:
 @dataclass(frozen=True)
 class _RecordExtent(Extent):
     source: int = 0
-
-
-class _RecordExtents(LazyList[Extent]):
-    def __init__(self, keys: Sequence[str], sources: Sequence[Source], bounds: np.ndarray) -> None:
-        self._keys, self._sources, self._bounds = keys, sources, bounds
-
-    def __len__(self) -> int:
-        return len(self._sources)
-
-    def _item(self, index: int) -> Extent:
-        source, records = self._sources[index], self._bounds.item(index + 1) - self._bounds.item(index)
-        label = f"{source.uri}, records"
-        return _RecordExtent(self._keys[index], label, records, source.size, source, source=index)
 
 
 def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from ...infra.formats.field_names import meaning_of
 from ...infra.formats.json.lines import LineReader
 from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
 from ...infra.formats.staging import Copy
-from ...infra.packed import Packed
+from ...infra.packed import Mapped, Packed
 from ...infra.shards import POSTPONED, Extent, Job, Json, Span, SpanResult, Stage, cache_key
 from ..kernels.text.lifting import lift
 from ..read.sources import UNKNOWN_LENGTH, Readers, Source, for_each_source, unpack_spans
@@ -68,13 +68,16 @@ def scan_stage(
         scan.with_schema,
     )
 
-    def extent(s: Source) -> Extent:
-        key = cache_key(s.key, s.wanted_fields, s.fields.cache_data if s.fields else None, settings)
+    def extent(key: str, s: Source) -> Extent:
         return Extent(key, s.uri, s.length, s.size, s, in_one_piece=s.is_streamed)
 
+    keys = Packed(
+        cache_key(s.key, s.wanted_fields, s.fields.cache_data if s.fields else None, settings)
+        for s in sources
+    )
     return Stage(
         "scan",
-        Packed(map(extent, sources)),
+        Mapped(extent, keys, sources),
         scan,
         Scanned,
         needs=unpack_spans,

@@ -16,7 +16,7 @@ from ...infra.output import audit
 from ...infra.output.folder import start_of
 from ...infra.output.manifest import Manifest
 from ...infra.output.writers import Chunk, as_lines
-from ...infra.packed import Packed
+from ...infra.packed import Mapped
 from ...infra.shards import Extent, Job, Span, Stage, cache_key
 from ...infra.storage.arrays import groups
 from ..read.sources import Readers, Source, unpack_spans
@@ -40,8 +40,8 @@ def write_stage(
     context: RunContext,
 ) -> Stage[Written]:
     settings = cache_key(format, None if schema is None else schema.serialize().hex().decode())
-    keys = (cache_key(key, n, settings) for n, key in enumerate(corpus.source_keys()))
-    extents = Packed(replace(e, in_one_piece=e.payload.is_streamed) for e in corpus.record_extents(keys))
+    keys = corpus.source_keys().derived(settings, [np.arange(len(corpus.sources), dtype="<i4")])
+    extents = Mapped(lambda e: replace(e, in_one_piece=e.payload.is_streamed), corpus.record_extents(keys))
 
     def with_named_twins(gaps: Sequence[Span]) -> _Write:
         start, end = (int(corpus.bounds[corpus.source_index(gap)]) for gap in (gaps[0], gaps[-1]))
@@ -57,26 +57,22 @@ def write_stage(
         batch_bytes=_BATCH_BYTES,
         needs=unpack_spans,
         prepare=with_named_twins,
-        preferred_shards=list(_published_shards(corpus, extents, published)) if published else (),
+        preferred_shards=_published_shards(extents, published) if published else (),
         keep_after_publish=True,
         reuse_whole_shard_only=True,
     )
 
 
-def _published_shards(corpus: Corpus, extents: Sequence[Extent], manifest: Manifest) -> Iterator[list[Span]]:
+def _published_shards(extents: Sequence[Extent], manifest: Manifest) -> Iterator[list[Span]]:
     """The shards that made the published files. Using them again keeps those files if the cache is lost."""
-    before = [(s.uri, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged]
-    now = [
-        (s.uri, s.file.fingerprint, extent.length) for s, extent in zip(corpus.sources, extents, strict=True)
-    ]
-    same = next(
-        (n for n, pair in enumerate(itertools.zip_longest(before, now)) if pair[0] != pair[1]), len(now)
-    )
+    before = ((s.uri, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged)
+    now = ((extent.payload.uri, extent.payload.file.fingerprint, extent.length) for extent in extents)
+    same = next((n for n, (a, b) in enumerate(itertools.zip_longest(before, now)) if a != b), len(extents))
     starts = sorted({at for entry in manifest.files() if (at := start_of(entry.path))[0] < same})
     for (first, start), (last, stop) in itertools.pairwise([*starts, (same, 0)]):
         ranges = (
-            (extents[n], start if n == first else 0, stop if n == last else extents[n].length)
-            for n in range(first, last + 1 if stop else last)
+            (extent, start if n == first else 0, stop if n == last else extent.length)
+            for n, extent in enumerate(extents[first : last + 1 if stop else last], first)
         )
         yield [Span(extent, a, b) for extent, a, b in ranges if a < b]
 
@@ -90,8 +86,7 @@ class _Write:
 
     def __call__(self, job: Job) -> list[Written]:
         corpus, readers = self.corpus, Readers.of(job)
-        position = {source.uri: n for n, source in enumerate(corpus.sources)}
-        sources = [position[span.extent.payload.uri] for span in job.spans]
+        sources = list(map(corpus.source_index, job.spans))
         counts = {n: Counter[str]() for n in sources}
         # The spans adjoin, so small sources share the work on the tables.
         first = int(corpus.bounds[sources[0]]) + job.spans[0].start
@@ -105,8 +100,8 @@ class _Write:
                 for n, part in groups(corpus.source_of(records)):
                     counts[n].update(fates[part].tolist())
                     kept = part.start + np.flatnonzero(fates[part] == "kept")
-                    with (source := corpus.sources[n]).unchanged():
-                        if len(kept):
+                    if len(kept):
+                        with (source := corpus.sources[n]).unchanged():
                             self._copy(source, readers.open(source), records[kept], rows[kept], parts, job)
                     job.progress(0)
         return [Written(counts[n]) for n in sources]

@@ -30,25 +30,9 @@ def test_a_column_reads_like_the_array(tmp_path, monkeypatch, seed):
     rows = sorted_rows(rng, int(rng.choice([1, 50, 20_000])))
     column = stored(tmp_path, rows, rng)
     start, stop = sorted(rng.integers(0, len(rows) + 5, 2).tolist())
-    least, beyond = sorted(rng.integers(0, 320, 2).tolist())
+    least = int(rng.integers(0, 320))
     some = np.flatnonzero(rng.random(len(rows)) < rng.choice([0.001, 0.5]))
 
     assert np.array_equal(column.read(start, stop), rows[start:stop])
     assert np.array_equal(column.take(some), rows[some])
-    assert np.array_equal(
-        column.between("key", least, beyond), rows[(rows["key"] >= least) & (rows["key"] < beyond)]
-    )
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_merging_gives_every_row_once_and_never_parts_a_key(tmp_path, seed):
-    rng = np.random.default_rng(seed)
-    arrays = [sorted_rows(rng, count) for count in rng.choice([0, 3, 700], 4)]
-    sources = [stored(tmp_path / str(n), rows, rng) for n, rows in enumerate(arrays)]
-
-    batches = list(columns.merge(sources, "key", int(rng.choice([1, 2000]))))
-
-    for n, rows in enumerate(arrays):
-        assert np.array_equal(np.concatenate([batch[n] for batch in batches]), rows)
-    keys = np.concatenate([np.unique(np.concatenate(batch)["key"]) for batch in batches])
-    assert (np.diff(keys) > 0).all()
+    assert column.search("key", least) == np.count_nonzero(rows["key"] < least)
