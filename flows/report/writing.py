@@ -48,12 +48,7 @@ def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> S
     return statistics
 
 
-def write_report(
-    run: Run,
-    manifest: Manifest,
-    sources: SourceSummary,
-    stats: Statistics | None,
-) -> None:
+def write_report(run: Run, manifest: Manifest, sources: SourceSummary, stats: Statistics | None) -> None:
     warnings = list(sources.warnings())
     for step, entry in zip(run.plan.steps, manifest.steps, strict=True):
         warnings += step.warnings(entry.tally)

@@ -1,56 +1,71 @@
-"""How much of the compressed sources the report may read to quote their records."""
+"""How much of the compressed sources the report may decode to quote their records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...infra.sizes import GB, KB, MB
-from ..read.sources import Source
+from ..read.sources import Readers
 from ..scan.corpus import Corpus
 
 _ALWAYS_READ = 128 * MB  # Of the new sources, so that a small run can quote whatever it likes.
 # Beyond that, a run may read this much and a share of its new sources, up to a limit.
 _LEAST, _SHARE, _MOST = 16 * MB, 0.1, 8 * GB
-_SHALLOW = 256 * KB  # Records that are less deep than this count as free when examples are chosen.
+_NEXT_TO_NOTHING = 256 * KB
+_SMALL_ROW_GROUP = 4 * MB
+
+# `size` is 0 where no record costs anything, and `most` is the highest cost of one record.
+_SOURCE = np.dtype(
+    [("known", "?"), ("readable", "?"), ("is_stream", "?"), ("size", "f8"), ("most", "f8"), ("granted", "f8")]
+)
 
 
 class Allowance:
-    """A source that is not seekable must be streamed from its start to the last record that is quoted.
+    """A stream must be decoded from its start to the last record that is quoted, and so must a row group.
 
     So a record costs the unpacked bytes before it, less those that were granted for its source already.
     """
 
-    def __init__(self, corpus: Corpus, first_new: int, is_seekable: Callable[[Source], bool]) -> None:
-        self._corpus, self._is_seekable = corpus, is_seekable
-        self._sizes = np.full(len(corpus.sources), -1)  # Each is looked up when needed, and is 0 if seekable.
-        self._granted = np.zeros(len(corpus.sources))
+    def __init__(self, corpus: Corpus, first_new: int, readers: Readers) -> None:
+        self._corpus, self._readers = corpus, readers
+        self._sources = np.zeros(len(corpus.sources), _SOURCE)  # A row is filled in when it is first needed.
         new = np.arange(np.searchsorted(corpus.bounds, first_new), len(corpus.sources))
-        sizes = self._sizes_of(new)
-        self._granted[new] = np.clip(_ALWAYS_READ - (np.cumsum(sizes) - sizes), 0, sizes)
+        sizes = self._look_up(new)["size"]
+        self._sources["granted"][new] = np.clip(_ALWAYS_READ - (np.cumsum(sizes) - sizes), 0, sizes)
         self._left = min(_LEAST + _SHARE * float(sizes.sum()), _MOST)
 
     def cost_class(self, records: np.ndarray) -> np.ndarray:
         """0 for a record that costs next to nothing, and one more for each doubling of the cost."""
-        return np.log2(1 + self._costs(records)[1] // _SHALLOW).round()
+        return np.log2(1 + self._costs(records, measure=False) // _NEXT_TO_NOTHING).round()
 
-    def grant(self, records: Sequence[int]) -> bool:
+    def grant(self, wanted: Sequence[int]) -> bool:
         """Allow all of these records or none. To leave some for others, they get half of what is left."""
-        deepest: dict[int, float] = {}
-        for source, cost in zip(*(part.tolist() for part in self._costs(np.array(records))), strict=True):
-            deepest[source] = max(cost, deepest.get(source, 0))
-        if (total := sum(deepest.values())) > self._left / 2:
+        costs = self._costs(records := np.unique(wanted), measure=True)
+        sources, which = np.unique(self._corpus.source_of(records), return_inverse=True)
+        np.maximum.at(by_source := np.zeros(len(sources)), which, costs)
+        if by_source.sum() > self._left / 2:
             return False
-        self._granted[list(deepest)] += list(deepest.values())
-        self._left -= total
+        self._sources["granted"][sources] += by_source
+        self._left -= by_source.sum()
         return True
 
-    def _costs(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bounds, sources = self._corpus.bounds, self._corpus.source_of(records)
-        share = (records + 1 - bounds[sources]) / (bounds[sources + 1] - bounds[sources])
-        return sources, np.maximum(share * self._sizes_of(sources) - self._granted[sources], 0)
+    def _costs(self, records: np.ndarray, measure: bool) -> np.ndarray:
+        """Without `measure`, which takes a read, a source's records are assumed to be of one size."""
+        bounds, numbers = self._corpus.bounds, self._corpus.source_of(records)
+        sources = self._look_up(numbers)
+        depths = sources["size"] * (records + 1 - bounds[numbers]) / (bounds[numbers + 1] - bounds[numbers])
+        if measure and (streamed := sources["is_stream"]).any():
+            depths[streamed] = self._corpus.rows.take(records[streamed])["stop"]
+        return np.where(sources["readable"], np.clip(depths - sources["granted"], 0, sources["most"]), _MOST)
 
-    def _sizes_of(self, sources: np.ndarray) -> np.ndarray:
-        for n in np.unique(sources[self._sizes[sources] < 0]).tolist():
-            source = self._corpus.sources[n]
-            self._sizes[n] = 0 if self._is_seekable(source) else source.size
-        return self._sizes[sources]
+    def _look_up(self, numbers: np.ndarray) -> np.ndarray:
+        for n in np.unique(numbers[~self._sources["known"][numbers]]).tolist():
+            source, readers = self._corpus.sources[n], self._readers
+            if not readers.can_read(source):
+                self._sources[n] = (True, False, False, 0, 0, 0)
+            elif not readers.is_seekable(source):
+                self._sources[n] = (True, True, True, source.size, np.inf, 0)
+            else:
+                slow = source.format.direct and source.stretch > _SMALL_ROW_GROUP
+                self._sources[n] = (True, True, False, source.size if slow else 0, source.stretch, 0)
+        return self._sources[numbers]

@@ -11,11 +11,9 @@ import numpy as np
 
 from ...infra.errors import InputError
 from ...infra.formats.json import codec as json_codec
-from ...infra.formats.lookup import record_at
 from ...infra.shards import Job
 from ...infra.sizes import MB
 from ...infra.storage.arrays import groups
-from ..read.sources import Source
 from ..records.texts import Text, TextFields, find_fields
 from ..scan.corpus import Corpus
 from ..scan.results import Fate
@@ -59,13 +57,13 @@ def text_to_show(record: dict[str, Any], fields: TextFields | Sequence[str], ste
     return found.body if isinstance(found, Text) else redacted(steps, json_codec.encode(record))
 
 
+def has_rewritten_texts(corpus: Corpus) -> bool:
+    return any(REWRITTEN in counts.tally for counts in corpus.step_counts.values())
+
+
 class ExcerptReader:
     def __init__(self, corpus: Corpus, job: Job, steps: Sequence[Step]) -> None:
         self._corpus, self._job, self._steps = corpus, job, steps
-        self._copied = {copy.span.extent.key for copy in job.inputs}
-
-    def is_seekable(self, source: Source) -> bool:
-        return source.format.direct or source.key in self._copied
 
     def read(self, records: np.ndarray, with_text: np.ndarray) -> dict[int, Excerpt]:
         """Return an excerpt for each of these ascending records, keyed by its index in the corpus."""
@@ -84,22 +82,16 @@ class ExcerptReader:
             excerpt.score, excerpt.text = note.get("score"), note.get("excerpt")
         small = np.maximum(rows["stop"] - rows["start"], rows["characters"]) <= _MAX_RECORD_BYTES
         shown = with_text & small & (rows["fate"] != Fate.REJECTED)
-        if any(REWRITTEN in counts.tally for counts in corpus.step_counts.values()):
-            # Edits are applied only to records that the scan kept, and not to a source that is streamed.
-            shown &= (rows["fate"] == Fate.KEPT) & np.array(
-                [self.is_seekable(corpus.sources[n]) for n in corpus.source_of(records).tolist()]
-            )
+        if has_rewritten_texts(corpus):
+            shown &= rows["fate"] == Fate.KEPT  # Edits are applied only to records that the scan kept.
         wanted = np.flatnonzero(shown)
         for n, part in groups(corpus.source_of(records[wanted])):
             source, places = corpus.sources[n], wanted[part]
             fetched = (record.fields for batch in corpus.read(self._job, records[places]) for record in batch)
-            for excerpt in (excerpts[place] for place in places):
-                if (
-                    record := next(fetched)
-                    if self.is_seekable(source)
-                    else record_at(source.file, source.options, excerpt.record, source.wanted_fields)
-                ):
-                    excerpt.text = text_to_show(record, source.fields or (), self._steps)[:_MAX_TEXT_CHARS]
+            for place, record in zip(places.tolist(), fetched, strict=True):
+                excerpts[place].text = text_to_show(record, source.fields or (), self._steps)[
+                    :_MAX_TEXT_CHARS
+                ]
                 self._job.progress(0)
         return dict(zip(records.tolist(), excerpts, strict=True))
 

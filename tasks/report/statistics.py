@@ -17,12 +17,13 @@ import numpy as np
 
 from ...infra import storage
 from ...infra.shards import Extent, Job, SpanResult, Stage, cache_key
+from ..read.sources import Readers
 from ..scan.corpus import Corpus
 from ..scan.prefixes import prefix_keys
 from ..scan.results import RECORD
 from ..step import RunContext, Step
 from .allowance import Allowance
-from .excerpts import Excerpt, ExcerptReader, differences
+from .excerpts import Excerpt, ExcerptReader, differences, has_rewritten_texts
 from .totals import Candidate, Cause, Totals
 
 FILE = "statistics.json"
@@ -60,6 +61,7 @@ class _Carried(msgspec.Struct):
     totals: Totals = msgspec.field(default_factory=Totals)
     excerpts: dict[int, Excerpt] = {}
     pairs: dict[int, Pair] = {}
+    rewritten: bool = False
 
 
 def load(result: SpanResult[Any], name: str, kind: type[Stored]) -> Stored | None:
@@ -106,11 +108,15 @@ class ReportTask:
     def gather(self, job: Job, carried: _Carried | None = None) -> Statistics:
         """This brings `carried` up to date."""
         carried = carried or _Carried()
-        reader = ExcerptReader(self.corpus, replace(job, inputs=self.unpacked), self.steps)
-        allowance = Allowance(self.corpus, carried.totals.records, reader.is_seekable)
+        if (
+            has_rewritten_texts(self.corpus) and not carried.rewritten
+        ):  # Fewer texts may be shown from now on.
+            carried.excerpts, carried.rewritten = {}, True
+        job = replace(job, inputs=self.unpacked)
+        allowance = Allowance(self.corpus, carried.totals.records, Readers.of(job))
         by_similarity = {step.name for step in self.steps if step.finds_duplicates == "similar"}
         carried.totals.catch_up(self.corpus, job, by_similarity, allowance.cost_class)
-        return _Selection(self.corpus, carried, allowance).quote(reader)
+        return _Selection(self.corpus, carried, allowance).quote(ExcerptReader(self.corpus, job, self.steps))
 
 
 class _Selection:

@@ -1,5 +1,6 @@
 """A night adds its records to the last run's statistics."""
 
+import gzip
 import json
 import random
 from collections import Counter
@@ -13,7 +14,7 @@ from reports import Report, Warnings
 
 from shardwise.flows.report.sources import SourceSummary
 from shardwise.infra.output.manifest import Counts, SourceEntry
-from shardwise.tasks.report import copies, excerpts, totals
+from shardwise.tasks.report import allowance, copies, excerpts, totals
 
 STEPS = {"quality": {"rules": [], "min_characters": 3}, "exact": {}, "fuzzy": {}}
 
@@ -87,6 +88,53 @@ def test_statistics_that_no_longer_hold_are_not_taken_over(tmp_path, added, chan
         curate(tmp_path / "in", tmp_path / out, steps=steps)
     assert added == [43, 66, 66]
     assert statistics(tmp_path / "out") == statistics(tmp_path / "fresh")
+
+
+@pytest.fixture
+def deepest(monkeypatch):
+    """The furthest byte of each source at which the report has read a text."""
+    found, read = Counter(), excerpts.ExcerptReader.read
+
+    def note(self, records, with_text):
+        wanted = records[with_text]
+        for source, row in zip(self._corpus.source_of(wanted), self._corpus.rows.take(wanted), strict=True):
+            found[source] = max(found[source], int(row["stop"]))
+        return read(self, records, with_text)
+
+    monkeypatch.setattr(excerpts.ExcerptReader, "read", note)
+    for name, size in ("_ALWAYS_READ", 0), ("_LEAST", 20_000), ("_SHARE", 0), ("_NEXT_TO_NOTHING", 1000):
+        monkeypatch.setattr(allowance, name, size)
+    return found
+
+
+def write_gzip(path, texts):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.compress("".join(json.dumps({"text": text}) + "\n" for text in texts).encode()))
+
+
+def test_compressed_sources_are_quoted_near_their_start(tmp_path, deepest):
+    early = [text for n in range(5) for text in (article(n), f"{article(n)} again")]
+    late = [article(5), f"{article(5)} and a few more words than the others"]
+    write_gzip(tmp_path / "in/0.jsonl.gz", ["x", *early, *(article(n) for n in range(10, 99)), *late])
+    write_gzip(tmp_path / "in/1.jsonl.gz", ["y", "z", article(100, 9000), *["x"] * 100])
+    curate(tmp_path / "in", tmp_path / "out", observer=Warnings(), steps=STEPS)
+    report = Report(tmp_path / "out")
+    assert 0 < deepest.total() <= 20_000
+    assert report.within("ins") == ["again"] * 5
+    assert report.text.count("Not read") == report.text.count("0.jsonl.gz:101Not read") == 1
+    lowest = min(row["score"] for row in corpora.removed(tmp_path / "out") if row["step"] == "fuzzy")
+    assert f"score of all is {lowest:.3f}" in report.text
+
+
+def test_a_night_keeps_old_quotations_and_does_not_go_deep_into_old_sources(tmp_path, deepest):
+    write_gzip(tmp_path / "in/0.jsonl.gz", ["popular", "popular", article(1, 9000), "deep"])
+    curate(tmp_path / "in", tmp_path / "out", steps=STEPS)
+    deepest.clear()
+    write_gzip(tmp_path / "in/1.jsonl.gz", ["popular", "deep"])
+    curate(tmp_path / "in", tmp_path / "out", observer=Warnings(), steps=STEPS)
+    assert list(deepest) == [1]
+    assert "2 removed as its copies 0.jsonl.gz:1popular" in Report(tmp_path / "out").text
+    assert "1 removed as its copies 0.jsonl.gz:4Not read" in Report(tmp_path / "out").text
 
 
 def test_reasons_beyond_those_that_are_told_apart_are_still_counted(tmp_path, monkeypatch):

@@ -94,7 +94,7 @@ def test_a_twin_in_last_nights_packed_source_is_shown_without_unpacking_it(tmp_p
     for night, text in enumerate([article(1), near_copy(article(1), "changed")]):
         (folder / f"{night}.jsonl.gz").write_bytes(gzip.compress(json.dumps({"text": text}).encode()))
         curate(folder, tmp_path / "out", pool := InlinePool())
-        assert [len(attempt.spans) for attempt in pool.ran("unpack")] == [1]
+        assert not pool.ran("unpack")
         assert len(pool.ran("report")) == night  # with nothing removed, it is not worth a task
     assert Report(tmp_path / "out").within("del") == [article(1).split()[50]]
 
