@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from .. import storage
 from ..errors import InputError, ShardwiseError
 from . import manifest as manifests
+from .disks import copy_to_disk, is_full, naming_full_disk
 from .manifest import FOLDERS, FileEntry, Manifest
 
 REPORT = "report.html"
@@ -44,22 +45,23 @@ def published_name(source: int, record: int, checksum: str, suffix: str) -> str:
 
 class Output:
     def __init__(self, location: str, work_dir: str | None = None) -> None:
-        self.uri = storage.absolute(location)
+        self.uri = storage.writable(location, "output")
         self._own = storage.join(self.uri, _OWN)
         self._manifest = storage.join(self.uri, manifests.NAME)
         self._next = storage.join(self._own, "next-manifest.json")
         self._moves = storage.join(self._own, "next-moves.json")
         self._next_report = storage.join(self._own, f"next-{REPORT}")
+        self._incoming = storage.join(self._own, "incoming")
         self._lease = storage.join(self._own, "lease")
         name = f"shardwise-{name_hash(self.uri)}"
         # A given work folder may be shared with other outputs and programs, so use a subfolder of it.
-        self.work = storage.join(storage.absolute(work_dir), name) if work_dir else f"{self._own}/work"
+        self.work = (
+            storage.join(storage.writable(work_dir, "work folder"), name) if work_dir else f"{self._own}/work"
+        )
         cache = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         self.local = self._own if storage.is_local(self.uri) else os.path.join(cache, name)
         self.manifest: Manifest | None = None
-        self._published_at = 0.0
         self._untouched: set[str] = set()
-        self._trusted_work: dict[str, int] = {}
         self.confirm_claim: Callable[[], None] = lambda: None
 
     def exists(self) -> bool:
@@ -96,8 +98,8 @@ class Output:
                 with _writing_to(self.uri):
                     lease = stack.enter_context(Lease(self._lease, self.uri, _name_of(lock)))
                 self.confirm_claim = lease.confirm
-            self._finish_publishing()
             self._load()
+            self._finish_publishing()
             yield
 
     def in_use(self) -> bool:
@@ -115,13 +117,6 @@ class Output:
         """Whether a file is in the manifest and has not been written to since."""
         return path in self._untouched
 
-    def trust_work(self) -> None:
-        """Accept cached work that is unchanged since the last publish, without checking its content."""
-        self._trusted_work = storage.unchanged_since(self.work, self._published_at)
-
-    def is_trusted(self, uri: str, size: int) -> bool:
-        return self._trusted_work.get(uri) == size
-
     def is_reported(self, manifest: Manifest) -> bool:
         """Whether a report is published, with a manifest that differs from this one only in `run`."""
         return (
@@ -136,38 +131,79 @@ class Output:
         if page is None:
             storage.remove(self._next_report)
         else:
-            storage.write_bytes(self._next_report, page.encode())
+            with naming_full_disk(self.uri):
+                storage.write_bytes(self._next_report, page.encode())
 
     def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
         """Move new files in and delete outdated ones. `built` maps published paths to work files."""
-        if storage.is_local(self.uri):
-            for folder in FOLDERS:
-                os.makedirs(storage.join(self.uri, folder), exist_ok=True)
-        # Store relative paths where possible, so that a copy of the folder never moves the original's files.
-        moves = {path: origin.removeprefix(f"{self._own}/") for path, origin in built.items()}
+        self._load(self.manifest)  # Files may have been touched during the run.
+        new = [entry for entry in manifest.files() if not self.is_untouched(entry.path)]
         self.confirm_claim()
-        storage.write_bytes(self._next, manifest.to_bytes())
-        storage.write_bytes(self._moves, json.dumps(moves).encode())
-        self._finish_publishing()
-        if self.manifest != manifest:
+        # All that takes space comes first, so that a full disk leaves the published files as they are.
+        with naming_full_disk(self.uri, sum(entry.size for entry in new)):
+            try:
+                copies = self._copy_near({entry.path: built[entry.path] for entry in new})
+                # Relative paths are stored, so that a copy of the folder never moves the original's files.
+                moves = {
+                    path: origin.removeprefix(f"{self._own}/") for path, origin in {**built, **copies}.items()
+                }
+                self.confirm_claim()
+                storage.write_blocks(self._next, manifest.blocks())
+                storage.write_bytes(self._moves, json.dumps(moves).encode())
+            except OSError:
+                if storage.is_local(self.uri):
+                    self._forget_plan()
+                raise
+        self._finish_publishing(manifest)
+        if self.manifest is not manifest:
             raise ShardwiseError(f"Finished files vanished from {self.work} before publishing. Run again.")
+        for path in copies:
+            storage.remove(built[path])
 
-    def _finish_publishing(self) -> None:
+    def _copy_near(self, new: Mapping[str, str]) -> dict[str, str]:
+        """Copy files from another disk to where a rename can publish them. Returns the copies by path."""
+        if not storage.is_local(self.uri):
+            return {}
+        for folder in FOLDERS:
+            os.makedirs(storage.join(self.uri, folder), exist_ok=True)
+        if self.work.startswith(f"{self._own}/"):
+            return {}
+        os.makedirs(self._incoming, exist_ok=True)
+        copies = {path: storage.join(self._incoming, str(n)) for n, path in enumerate(new)}
+        return {
+            path: copy
+            for path, copy in copies.items()
+            if storage.info(new[path]) and copy_to_disk(new[path], copy)
+        }
+
+    def _finish_publishing(self, manifest: Manifest | None = None) -> None:
         """Carry out the moves that `publish` wrote down, in this run or in one that was killed.
 
         Every step is safe to repeat. The old manifest's files stay in place until it has been replaced.
         """
         if storage.info(self._moves) is None:
+            if storage.is_local(self.uri):
+                storage.remove_folder(self._incoming)  # A run may have been killed while it copied.
             return
-        self._load()
-        with contextlib.suppress(InputError, ValueError):  # If the plan is damaged, the run makes a new one.
-            if manifest := manifests.read_manifest(self._next):
-                self._move_in(manifest, json.loads(storage.read_bytes(self._moves)))
-        self._load()
+        with naming_full_disk(self.uri):
+            try:
+                with contextlib.suppress(InputError, ValueError):  # A run replaces a plan that is damaged.
+                    if manifest := manifest or manifests.read_manifest(self._next):
+                        self._move_in(manifest, json.loads(storage.read_bytes(self._moves)))
+            except OSError as error:
+                if is_full(error):  # A plan that was kept would fail every later run, even a smaller one.
+                    self._retire()
+                    self._forget_plan()
+                raise
         self.confirm_claim()
         self._retire()
+        self._forget_plan()
+
+    def _forget_plan(self) -> None:
         storage.remove(self._moves)
         storage.remove(self._next)
+        if storage.is_local(self.uri):
+            storage.remove_folder(self._incoming)
 
     def _move_in(self, manifest: Manifest, built: Mapping[str, str]) -> None:
         # List the work folder once. Otherwise each run would ask S3 about every file published before.
@@ -175,7 +211,7 @@ class Output:
 
         def move_in(entry: FileEntry) -> bool:
             origin, target = built[entry.path], storage.join(self.uri, entry.path)
-            if origin.startswith("work/"):
+            if origin.startswith(("work/", "incoming/")):
                 origin = storage.join(self._own, origin)
             if self.is_untouched(entry.path):
                 if origin in waiting:
@@ -192,12 +228,17 @@ class Output:
             self.confirm_claim()
             if storage.info(self._next_report):
                 storage.move(self._next_report, storage.join(self.uri, REPORT))
-            storage.write_bytes(self._manifest, manifest.to_bytes(), scratch=self._own)
+            if storage.is_local(self.uri):
+                os.utime(self._next)  # A file that is newer than the manifest counts as touched.
+                storage.move(self._next, self._manifest)
+            else:
+                storage.write_blocks(self._manifest, manifest.blocks())
+            self._load(manifest)
 
-    def _load(self) -> None:
-        self.manifest = manifests.read_manifest(self._manifest)
+    def _load(self, known: Manifest | None = None) -> None:
+        """A manifest that is `known` is not read again, which takes seconds with many sources."""
+        self.manifest = known or manifests.read_manifest(self._manifest)
         if self.manifest and (file := storage.info(self._manifest)):
-            self._published_at = file.modified
             sizes: dict[str, int] = {}
             for folder in FOLDERS:
                 sizes |= storage.unchanged_since(storage.join(self.uri, folder), file.modified)
