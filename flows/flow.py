@@ -14,6 +14,7 @@ from ..infra.cluster.pool import Pool
 from ..infra.cluster.prefect_api import call_flow
 from ..infra.cluster.runner import Runner
 from ..infra.cluster.services import Services
+from ..infra.cluster.ui_updates import UiUpdates
 from ..infra.output.manifest import Manifest
 from ..infra.sizes import counted, format_size
 from ..tasks.step import check_gpu
@@ -37,16 +38,20 @@ def run_flow(run: Run, services: Services) -> Manifest:
 
 def _curate(output: str) -> Manifest:
     run, services = _current.get()
-    with contextlib.closing(
-        Pool(run.recipe.task_timeout, services.check, _gpu_workers(run, services))
-    ) as pool:
+    with (
+        contextlib.closing(UiUpdates()) as ui,
+        contextlib.closing(
+            Pool(run.recipe.task_timeout, services.check, _gpu_workers(run, services), ui)
+        ) as pool,
+    ):
         run = _on_given_cluster(run) if run.recipe.scheduler else run
         stages = functools.partial(run_stages, executor=pool)
-        return reported(run, stages) if services.has_ui else stages(run)
+        return reported(run, stages, ui) if services.has_ui else stages(run)
 
 
 def _gpu_workers(run: Run, services: Services) -> GpuWorkers:
-    required, steps = run.recipe.device == "cuda", run.recipe.gpu_steps()
+    required, names = run.recipe.device == "cuda", {step.name for step in run.recipe.gpu_steps()}
+    steps = [step for step in run.plan.steps if step.name in names]  # These have found their models.
     wanted = (required or steps) and (run.budget.gpus or run.recipe.scheduler) and not services.gpu_failure
     workers = GpuWorkers(functools.partial(check_gpu, steps) if wanted else None, required, run.observer.warn)
     if services.gpu_failure:

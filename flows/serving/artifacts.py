@@ -1,6 +1,7 @@
 """What a run leaves on its page in the Prefect UI, and the event that tells automations of its end."""
 
 import re
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +11,7 @@ from uuid import UUID
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 from prefect.events import emit_event
 
-from ...infra.cluster.prefect_api import updating_ui
+from ...infra.cluster.ui_updates import UiUpdates
 from ...infra.output.folder import name_hash
 from ...infra.output.manifest import Manifest
 from ...infra.sizes import format_size
@@ -24,24 +25,23 @@ _SECONDS_BETWEEN_UPDATES = 2
 _MOST_ROWS = 500
 
 
-def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
+def reported(run: Run, stages: Callable[[Run], Manifest], ui: UiUpdates) -> Manifest:
     """Run the stages inside a flow run, and show there how they went."""
     # Prefect shows artifacts with the same key as versions of one, so each output has its own key.
     name = re.sub("[^a-z0-9]+", "-", run.output.uri.rpartition("/")[2].lower())[:40].strip("-")
     key = f"{name or 'output'}-{name_hash(run.output.uri)[:6]}"
-    progress = _Progress(run.observer, f"{key}-progress")
+    progress = _Progress(run.observer, f"{key}-progress", ui)
     before = {entry.path for entry in run.output.manifest.data} if run.output.manifest else set()
     try:
         manifest = stages(replace(run, observer=progress))
     finally:
-        with updating_ui():
-            if rows := run.ledger.history().trouble_table():
-                more = f"; `shardwise status` lists all {len(rows):,}" if len(rows) > _MOST_ROWS else ""
-                title = f"Splits and deaths{more}"
-                create_table_artifact(rows[:_MOST_ROWS], f"{key}-splits-and-deaths", title)
+        if rows := run.ledger.history().trouble_table():
+            more = f"; `shardwise status` lists all {len(rows):,}" if len(rows) > _MOST_ROWS else ""
+            title = f"Splits and deaths{more}"
+            ui.send(lambda: create_table_artifact(rows[:_MOST_ROWS], f"{key}-splits-and-deaths", title))
     progress.show(100, f"Published; scanned {format_size(manifest.run.bytes_scanned)}")
-    with updating_ui():
-        create_table_artifact(funnel(manifest), f"{key}-counts", "Records by step")
+    counts = funnel(manifest)
+    ui.send(lambda: create_table_artifact(counts, f"{key}-counts", "Records by step"))
     after, uri = {entry.path for entry in manifest.data}, printable(run.output.uri)
     emit_event(
         EVENT,
@@ -59,8 +59,9 @@ def reported(run: Run, stages: Callable[[Run], Manifest]) -> Manifest:
 class _Progress(Observer):
     """Shows the current stage as a bar on the run's page, and passes everything on to `inner`."""
 
-    def __init__(self, inner: Observer, key: str) -> None:
-        self._inner, self._key = inner, key
+    def __init__(self, inner: Observer, key: str, ui: UiUpdates) -> None:
+        self._inner, self._key, self._ui = inner, key, ui
+        self._sending: threading.Thread | None = None
         self._bar: UUID | None = None
         self._shown = -float("inf")
 
@@ -72,14 +73,21 @@ class _Progress(Observer):
 
     def progress(self, stage: StageProgress) -> None:
         self._inner.progress(stage)
-        if stage.state == "running" and time.monotonic() - self._shown >= _SECONDS_BETWEEN_UPDATES:
+        is_busy = self._sending is not None and self._sending.is_alive()
+        if (
+            stage.state == "running"
+            and not is_busy
+            and time.monotonic() - self._shown >= _SECONDS_BETWEEN_UPDATES
+        ):
             share = min(1, stage.done / (stage.size or 1))
             self.show(100 * share, f"{stage.name}: {format_size(stage.done)} of {format_size(stage.size)}")
 
     def show(self, percent: float, description: str) -> None:
-        with updating_ui():
+        def update() -> None:
             if self._bar:
                 update_progress_artifact(self._bar, percent, description)
             else:
                 self._bar = cast(UUID, create_progress_artifact(percent, self._key, description))
+
+        self._sending = self._ui.send(update, after=self._sending)
         self._shown = time.monotonic()

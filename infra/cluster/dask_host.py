@@ -7,6 +7,7 @@ stay out of the caller's process, and workers never import the caller's main scr
 import asyncio
 import logging
 import multiprocessing.forkserver
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ _SETTINGS = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.tick.limit": "1h",
 }
+# Where RMM is installed, one of Dask's default metrics asks it about the device, which initialises CUDA.
+_CPU_OPTIONS: dict[str, Any] = {"metrics": {}}
 _GPU_OPTIONS: dict[str, Any] = {
     "data": {},  # Nothing may spill from a device into the host's memory budget.
     "rmm_pool_size": "256MiB",  # It starts small and grows, as batches are sized by the memory outside it.
@@ -68,7 +71,7 @@ async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) 
             cluster = await LocalCUDACluster(
                 CUDA_VISIBLE_DEVICES=gpus, memory_limit=memory_limit + GPU_RESIDENT, **_GPU_OPTIONS, **options
             )
-            nanny_options.update(nthreads=1, memory_limit=memory_limit)
+            nanny_options.update(nthreads=1, memory_limit=memory_limit, **_CPU_OPTIONS)
             address, without_gpu = cluster.scheduler_address, workers - len(gpus)
             cpu_workers = [ReportingNanny(address, **nanny_options) for _ in range(without_gpu)]
             # The cluster's own workers are awaited too, since it does not report one that fails to start.
@@ -77,7 +80,7 @@ async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) 
             tell_driver(folder, "failure", describe_error(error))
             raise
     else:
-        cluster = await LocalCluster(n_workers=0, memory_limit=memory_limit, **options)
+        cluster = await LocalCluster(n_workers=0, memory_limit=memory_limit, **_CPU_OPTIONS, **options)
         cluster.scale(workers)
         await cluster
     tell_driver(folder, "ready", cluster.scheduler_address)
@@ -85,6 +88,9 @@ async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) 
 
 
 def main(folder: Path, workers: str, memory_limit: str, gpus: str, preload: str) -> None:
+    if not gpus:  # Dask would watch the GPUs, from the moment that it is imported.
+        os.environ["DASK_DISTRIBUTED__DIAGNOSTICS__NVML"] = "False"
+
     # Workers fork from a process that has imported and compiled everything, so they restart in a moment.
     multiprocessing.forkserver.set_forkserver_preload([preload])
     multiprocessing.forkserver.ensure_running()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from ..errors import InputError, ShardwiseError
+from .clock import AwakeClock
 from .dask_internals import explain_death, started_by_dask_cuda, submit_pickled
 from .gpus import describe_error
 
@@ -30,7 +30,8 @@ class GpuWorkers:
 
     If the probe raises, crashes or hangs, that worker and its replacements do CPU work only. A stage that
     prefers a GPU waits for one that is being probed or restarted, and otherwise falls back to the CPU.
-    If GPUs are `required`, every stage runs on them, and a failure stops the run.
+    A worker whose task meets a CUDA error is replaced and probed again, and its second error counts as a
+    failed probe. If GPUs are `required`, every stage runs on them, and a failure stops the run.
     """
 
     def __init__(self, probe: Callable[[], None] | None, required: bool, warn: Callable[[str], None]) -> None:
@@ -39,7 +40,10 @@ class GpuWorkers:
         self._pending: dict[str, _Probe] = {}
         self._passed_nannies: set[str] = set()
         self._failed_nannies: set[str] = set()
+        self._faulted_nannies: set[str] = set()
+        self._nannies: dict[str, str] = {}  # By the address of each worker that has passed.
         self._no_gpu_since: float | None = None
+        self._clock = AwakeClock()
 
     def assign(
         self, client: Client, workers: Mapping[str, Any], prefers_gpu: bool, replace: Callable[[str], None]
@@ -61,8 +65,8 @@ class GpuWorkers:
         if on_gpu or self._pending or len(on_cpu) < max(len(workers), 1):
             return on_gpu
         if self._passed_nannies:  # A working GPU has left, so its worker is probably restarting.
-            self._no_gpu_since = self._no_gpu_since or time.monotonic()
-            if time.monotonic() - self._no_gpu_since < _RESTART_SECONDS:
+            self._no_gpu_since = self._no_gpu_since or self._clock.now()
+            if self._clock.now() - self._no_gpu_since < _RESTART_SECONDS:
                 return {}
             self._passed_nannies.clear()
             self.give_up("GPU workers have left and not come back")
@@ -72,6 +76,16 @@ class GpuWorkers:
                 "or use --device cpu."
             )
         return on_cpu
+
+    def faulted(self, worker: str, cause: str) -> None:
+        """A task on this worker met a CUDA error. The caller replaces the worker, if it has a nanny."""
+        nanny = self._nannies.pop(worker)
+        self._devices[worker] = "cpu"
+        if nanny == worker or nanny in self._faulted_nannies:
+            self._fail(nanny, f"GPU worker {worker} keeps failing: {cause}")
+        else:
+            self._faulted_nannies.add(nanny)
+            self._warn(f"GPU worker {worker} is replaced, and its shard runs again, after {cause}")
 
     def give_up(self, cause: str) -> None:
         if self._required:
@@ -86,10 +100,10 @@ class GpuWorkers:
         else:
             # It is a task rather than a worker plug-in, so that a probe that kills its worker is reported.
             call = functools.partial(_run_probe, self._probe, bool(details["resources"].get("GPU")))
-            self._pending[worker] = _Probe(submit_pickled(client, worker, call), nanny, time.monotonic())
+            self._pending[worker] = _Probe(submit_pickled(client, worker, call), nanny, self._clock.now())
 
     def _poll_probe(self, client: Client, worker: str, present: bool, replace: Callable[[str], None]) -> None:
-        probe, now = self._pending[worker], time.monotonic()
+        probe, now = self._pending[worker], self._clock.now()
         device = fault = None
         if probe.future.status == "finished" and present:
             with contextlib.suppress(TimeoutError):  # The worker just died, and its replacement is probed.
@@ -112,10 +126,14 @@ class GpuWorkers:
             self._devices[worker] = device
         if device == "cuda":
             self._passed_nannies.add(probe.nanny)
+            self._nannies[worker] = probe.nanny
         if fault:
-            self._passed_nannies.discard(probe.nanny)
-            self._failed_nannies.add(probe.nanny)
-            self.give_up(f"GPU worker {worker} failed its probe: {fault}")
+            self._fail(probe.nanny, f"GPU worker {worker} failed its probe: {fault}")
+
+    def _fail(self, nanny: str, cause: str) -> None:
+        self._passed_nannies.discard(nanny)
+        self._failed_nannies.add(nanny)
+        self.give_up(cause)
 
 
 def _run_probe(probe: Any, has_gpu_resource: bool) -> tuple[str, str | None]:

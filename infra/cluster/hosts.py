@@ -53,10 +53,12 @@ def _find_fault(version: str, api: str, uris: Sequence[str]) -> str | None:
             cause = None if storage.info(uri) else "it is not there"
         except OSError as error:
             cause = error.strerror
+        except InputError as error:  # It lacks the package for that address.
+            return f"cannot read {uri}. {error}".rstrip(".")
         if cause:
             return (
-                f"cannot see {uri}: {cause}. Inputs, output and work folder must be on S3, with its keys "
-                "set on every host, or on a disk that all hosts mount at the same path"
+                f"cannot see {uri}: {cause}. Inputs, output and work folder must be on a server, with its "
+                "keys set on every host, or on a disk that all hosts mount at the same path"
             )
     try:
         httpx.get(f"{api.rstrip('/')}/health", timeout=30, verify=False)  # Any answer will do.

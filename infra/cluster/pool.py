@@ -5,10 +5,9 @@ import contextlib
 import functools
 import pickle
 import threading
-import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from distributed import Future, KilledWorker
@@ -18,10 +17,12 @@ from prefect.task_engine import run_task_sync
 from ..attempts import AttemptResult, Death, ShardAttempt
 from ..errors import ShardwiseError
 from . import prefect_api
+from .clock import AwakeClock
 from .dask_internals import count_deaths, explain_death, kill_worker, list_workers, submit_pickled
 from .gpu_workers import GpuWorkers
 from .runner import flow_client
-from .task import PROGRESS_METRIC, OutOfMemory, TaskReport, run_shard
+from .task import PROGRESS_METRIC, DeviceFault, OutOfMemory, TaskReport, run_shard
+from .ui_updates import UiUpdates
 
 _POLL_SECONDS = 0.25
 _WAIT_FOR_A_WORKER = 120
@@ -32,10 +33,10 @@ class _Running:
     attempt: ShardAttempt
     future: Future
     task_run_id: uuid.UUID
+    last_progress: float
     updates: int = 0
     bytes_done: int = 0
     peak_memory: int | None = None
-    last_progress: float = field(default_factory=time.monotonic)
     missing_since: float | None = None
 
 
@@ -43,10 +44,15 @@ class Pool:
     """The `Executor` that runs shards on the Dask workers of the current flow.
 
     Dask blames a worker's death on every task queued there, started or not, so a task only ever goes to an
-    idle worker. A worker is replaced when its task hangs or runs out of memory, or when it retains too much.
+    idle worker. A worker is replaced when its task hangs, runs out of memory or meets a fault of its GPU, and
+    when it retains too much.
     """
 
-    def __init__(self, task_timeout: float, check: Callable[[], None], gpu_workers: GpuWorkers) -> None:
+    def __init__(
+        self, task_timeout: float, check: Callable[[], None], gpu_workers: GpuWorkers, ui: UiUpdates
+    ) -> None:
+        self._ui = ui
+        self._clock = AwakeClock()
         self._client = flow_client()
         self._timeout = task_timeout
         self._check_services = check  # It raises when the Prefect server or the cluster has stopped.
@@ -54,7 +60,7 @@ class Pool:
         self._running: dict[str, _Running] = {}
         self._replaced: set[str] = set()
         self._workers: dict[str, Any] = {}
-        self._last_had_workers = time.monotonic()
+        self._last_had_workers = self._clock.now()
         self._task_ended = threading.Event()
 
     @property
@@ -79,7 +85,7 @@ class Pool:
         )
         future = submit_pickled(self._client, worker, call)
         future.add_done_callback(lambda _: self._task_ended.set())
-        self._running[worker] = _Running(attempt, future, run_id)
+        self._running[worker] = _Running(attempt, future, run_id, self._clock.now())
 
     def wait(self) -> list[AttemptResult]:
         self._task_ended.wait(_POLL_SECONDS)
@@ -98,7 +104,7 @@ class Pool:
             for worker, task in self._running.items():
                 task.future.cancel()
                 self._replace(worker)
-                prefect_api.mark_crashed(run_shard, task.task_run_id, task.attempt.name, "the run stopped")
+                self._mark_crashed(task, "the run stopped")
             self._flush([worker for worker in self._workers if worker not in self._running])
 
     def _refresh(self) -> None:
@@ -110,7 +116,7 @@ class Pool:
             raise ShardwiseError(f"Lost the Dask scheduler ({error}). Run again to resume.") from None
         self._replaced &= workers.keys()
         self._workers = {address: workers[address] for address in workers.keys() - self._replaced}
-        now = time.monotonic()
+        now = self._clock.now()
         if any(worker["status"] == "running" for worker in self._workers.values()):
             self._last_had_workers = now
         elif now - self._last_had_workers > _WAIT_FOR_A_WORKER:
@@ -129,7 +135,7 @@ class Pool:
                 task.updates, task.bytes_done, task.last_progress = seen["updates"], seen["bytes"], now
 
     def _result_if_ended(self, worker: str, task: _Running) -> AttemptResult | None:
-        now = time.monotonic()
+        now = self._clock.now()
         if task.future.status == "finished":
             with contextlib.suppress(TimeoutError):  # The worker just died, and the result with it.
                 return self._collect(worker, task, task.future.result(timeout=2))
@@ -155,9 +161,16 @@ class Pool:
 
     def _collect(self, worker: str, task: _Running, state: Any) -> AttemptResult:
         outcome = state.result(raise_on_failure=False)
-        if isinstance(outcome, OutOfMemory) or (isinstance(outcome, TaskReport) and outcome.needs_restart):
+        retains = isinstance(outcome, TaskReport) and outcome.needs_restart
+        if retains or isinstance(outcome, OutOfMemory | DeviceFault):
             self._flush([worker])
             self._replace(worker)
+        if isinstance(outcome, DeviceFault):
+            try:
+                self._gpu_workers.faulted(worker, str(outcome))
+            except ShardwiseError as error:
+                return AttemptResult(task.attempt, error)
+            return AttemptResult(task.attempt, None)  # Its records are not to blame, so it is not split.
         if isinstance(outcome, TaskReport):
             return AttemptResult(task.attempt, outcome.result, outcome.peak_memory)
         if isinstance(outcome, OutOfMemory):
@@ -167,8 +180,11 @@ class Pool:
         return AttemptResult(task.attempt, error, task.peak_memory)
 
     def _died(self, task: _Running, death: Death) -> AttemptResult:
-        prefect_api.mark_crashed(run_shard, task.task_run_id, task.attempt.name, death.cause)
+        self._mark_crashed(task, death.cause)
         return AttemptResult(task.attempt, death, death.peak_memory)
+
+    def _mark_crashed(self, task: _Running, cause: str) -> None:
+        self._ui.send(lambda: prefect_api.mark_crashed(run_shard, task.task_run_id, task.attempt.name, cause))
 
     def _flush(self, workers: list[str]) -> None:
         if workers:

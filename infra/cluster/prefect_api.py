@@ -1,7 +1,6 @@
 """The few calls that a run makes to Prefect outside its flow and tasks."""
 
 import contextlib
-import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 from uuid import UUID
@@ -18,8 +17,6 @@ from ..errors import ShardwiseError
 from .prefect_internals import continue_run_as, flush_events
 
 T = TypeVar("T")
-
-logger = logging.getLogger(__name__)
 
 
 def settings(values: Mapping[str, str]) -> contextlib.AbstractContextManager[Any]:
@@ -45,27 +42,17 @@ def flush() -> None:
     APILogHandler().flush()
 
 
-@contextlib.contextmanager
-def updating_ui() -> Iterator[None]:
-    """A run must not fail because its page in the UI could not be updated."""
-    try:
-        yield
-    except (PrefectException, httpx.HTTPError) as error:
-        logger.info("Could not update the run's page: %s", error)
-
-
 def mark_crashed(task: Task[..., Any], task_run_id: UUID, name: str, cause: str) -> None:
     """A dead worker cannot report its task, which would stay Running in the UI for ever."""
     context: Any = FlowRunContext.get()
     state: Any = Crashed(message=cause)
     client = context.client
-    with updating_ui():
-        try:
-            client.set_task_run_state(task_run_id, state, force=True)
-        except (ObjectNotFound, httpx.HTTPStatusError):  # The worker died before the start was recorded.
-            with contextlib.suppress(PrefectException, httpx.HTTPStatusError):  # It may be recorded by now.
-                client.create_task_run(task, context.flow_run.id, str(task_run_id), id=task_run_id, name=name)
-            client.set_task_run_state(task_run_id, state, force=True)
+    try:
+        client.set_task_run_state(task_run_id, state, force=True)
+    except (ObjectNotFound, httpx.HTTPStatusError):  # The worker died before the start was recorded.
+        with contextlib.suppress(PrefectException, httpx.HTTPStatusError):  # It may be recorded by now.
+            client.create_task_run(task, context.flow_run.id, str(task_run_id), id=task_run_id, name=name)
+        client.set_task_run_state(task_run_id, state, force=True)
 
 
 def call_flow(flow: Flow[..., T], *arguments: Any) -> T:

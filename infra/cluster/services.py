@@ -103,15 +103,24 @@ def no_proxy(*hosts: str) -> dict[str, str]:
 
 
 def configured_api() -> bool:
-    """Whether the user has named a Prefect server. Prefect is slow to import, so it is asked last."""
+    """Whether Prefect's settings name a server. It is slow to import, so it is asked only if they can."""
     if os.environ.get("PREFECT_API_URL"):
         return True
-    profiles = os.environ.get("PREFECT_PROFILES_PATH") or prefect_home() / "profiles.toml"
-    if "prefect" not in sys.modules and not any(map(os.path.exists, [profiles, "prefect.toml", ".env"])):
+    if "prefect" not in sys.modules and not _may_have_settings():
         return False
     from prefect.settings import get_current_settings
 
     return bool(get_current_settings().api.url)
+
+
+def _may_have_settings() -> bool:
+    """Whether any of the places that Prefect reads its settings from exists."""
+    project = Path("pyproject.toml")
+    return (
+        any(name.upper().startswith(("PREFECT_API", "PREFECT_PROFILE")) for name in os.environ)
+        or any(map(os.path.exists, [prefect_home() / "profiles.toml", "prefect.toml", ".env"]))
+        or (project.is_file() and b"prefect" in project.read_bytes())
+    )
 
 
 def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, dict[str, str]]:

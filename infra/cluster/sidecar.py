@@ -18,6 +18,7 @@ from typing import Literal
 
 from ..collector import collect_less_often
 from ..errors import ShardwiseError
+from .clock import AwakeClock
 
 _START_TIMEOUT = 600  # A first start compiles kernels, on a machine that may be busy.
 
@@ -42,10 +43,11 @@ class Sidecar:
 
     def wait(self) -> str:
         """Wait until the sidecar says that it is ready, and return its message."""
-        deadline = time.monotonic() + _START_TIMEOUT
+        clock = AwakeClock()
+        deadline = clock.now() + _START_TIMEOUT
         while not (self.folder / "ready").exists():
             self.check()
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 raise ShardwiseError(f"The {self.name} did not start. Run again with --verbose to see why.")
             time.sleep(0.05)
         return (self.folder / "ready").read_text()

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import pickle
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,19 @@ from ..attempts import Death, ShardAttempt, TaskError
 from ..errors import ShardwiseError
 from ..shards import ShardResult
 from .dask_internals import add_to_heartbeats
-from .gpus import free_pools
+from .gpus import describe_error, free_pools
 
 PROGRESS_METRIC = "shardwise"
+
+_DEVICE_ERROR = re.compile(r"\bcu(da|blas|dnn|solver|sparse|fft)|nvrtc|AcceleratorError", re.IGNORECASE)
 
 
 class OutOfMemory(ShardwiseError):
     """An allocation failed, but the worker is still alive. It carries the cause and the peak memory."""
+
+
+class DeviceFault(ShardwiseError):
+    """CUDA reported an error. Most spoil every later call of that process, so a retry needs another."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ def _run_shard(name: str, pickled: bytes, memory_limit: int | None) -> TaskRepor
         result = attempt.run(progress)
     except BaseException as error:  # This includes sys.exit() in a user's function.
         failure = attempt.explain(error)
+        if attempt.device == "cuda" and isinstance(failure, TaskError):
+            failure = DeviceFault(cause) if _DEVICE_ERROR.search(cause := describe_error(error)) else failure
     else:
         needs_restart = _retains((idle + memory_limit) // 2) if memory_limit else False
         return TaskReport(result, _peak_memory(), needs_restart)

@@ -1,0 +1,56 @@
+"""Which Prefect server a run uses, and what its plain workers leave alone."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from distributed import Client
+
+from shardwise.infra.budget import Budget
+from shardwise.infra.cluster.services import start_services
+
+ASK = """
+import sys
+from shardwise.infra.cluster.services import configured_api
+print(configured_api(), "prefect" in sys.modules)
+"""
+SPY = """
+def __getattr__(name):
+    if name in ("mr", "nvmlInit"):
+        open(__file__ + ".touched", "w").close()
+    raise AttributeError(name)
+"""
+
+
+@pytest.mark.parametrize(
+    ("project", "answer"),
+    [('[tool.prefect]\napi.url = "http://127.0.0.1:9/api"', "True True"), ("[tool.ruff]", "False False")],
+)
+def test_a_server_in_pyproject_is_found_and_prefect_is_imported_only_if_need_be(tmp_path, project, answer):
+    (tmp_path / "pyproject.toml").write_text(project)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    environment["PREFECT_HOME"] = str(tmp_path)
+    printed = subprocess.check_output([sys.executable, "-c", ASK], cwd=tmp_path, env=environment, text=True)
+    assert printed.strip() == answer
+
+
+def test_plain_workers_ask_neither_rmm_nor_nvml(monkeypatch, prefect_url, tmp_path):
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    for module in ("rmm", "pynvml"):
+        (tmp_path / f"{module}.py").write_text(SPY)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+
+    async def beat(dask_worker):
+        await dask_worker.heartbeat()
+        return "rmm" in sys.modules
+
+    with (
+        temporary_settings({PREFECT_API_URL: prefect_url}),
+        start_services(Budget(10**10, 1, 10**9), None, "distributed", verbose=False) as services,
+        Client(services.scheduler, set_as_default=False) as client,
+    ):
+        assert list(client.run(beat).values()) == [True]
+    assert not list(tmp_path.glob("*.touched"))
