@@ -18,24 +18,29 @@ Warn = Callable[[str], None]
 _MAY_HOLD_ITEMS = re.compile(
     r"\.(xlsx?|ods|zip|7z|rar|tar|tgz|lz4|xml|pkl|pickle|db|sqlite3?)(\.\w+)?\Z", re.I
 )
+# What the listing says of splits is meant for inputs.
+_MERGED = re.compile(r"which are merged into one output\..*")
+_SEARCHED = "and the items of all are searched for. To protect only one, give only its files or its folder."
 _READ_OPTION = re.compile(rf"(?<![\w./-])read\.(?:{'|'.join(ReadOptions.model_fields)})\b")
 
 
 class Listing(NamedTuple):
     sources: tuple[Source, ...]
-    warnings: list[str]  # About the files that are left out.
+    warnings: list[str]  # About the files that are left out, and the folders that hold the others.
 
 
-def list_benchmarks(locations: Sequence[str], options: ReadOptions) -> Listing:
+def list_benchmarks(locations: Sequence[str], options: ReadOptions, fields: Sequence[str] = ()) -> Listing:
     sources: list[Source] = []
     warnings: list[str] = []
     not_data: list[NotData] = []
     for location in locations:
         before = len(sources)
         try:
-            for listed in list_inputs([location], exclude=[]).files:
+            listing = list_inputs([location], exclude=[])
+            warnings += (_MERGED.sub(_SEARCHED, text) for text in listing.warnings)
+            for listed in listing.files:
                 try:
-                    sources.append(Source(listed.info, detect(listed.info, options), options))
+                    sources.append(Source(listed.info, detect(listed.info, options, fields), options))
                 except NotData as error:
                     if listed.named:
                         raise

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 UNCHECKED = "items too short or too generic to check"
 
 _VERSION = 3  # Raise this when the same benchmarks would remove other records, or give other warnings.
-# Every worker holds the index, and building it takes this many times the text.
+# Every worker holds the index. Building it takes this many times the text, or this much for each word.
 _GROWTH = 18
+_BYTES_PER_WORD = 105
 _LARGEST = 512 * MB
 _INFLATION = 3  # A compressed file or a table is assumed to hold this many times its size.
 _QUICK_TO_OPEN = 32 * MB
@@ -60,7 +61,10 @@ class Decontaminate(RecordStep):
     _unchecked_list: str = PrivateAttr("")
 
     def needs(self) -> Needs:
-        return Needs(memory=_GROWTH * self._unpacked_size())
+        from .sizing import estimate_words
+
+        words = sum(estimate_words(source, _LARGEST) for source in self._sources)
+        return Needs(memory=max(_GROWTH * self._unpacked_size(), _BYTES_PER_WORD * words))
 
     def cache_data(self) -> Json:
         from .items import read_items
@@ -109,7 +113,7 @@ class Decontaminate(RecordStep):
     def _listing(self) -> "Listing":
         from .files import list_benchmarks
 
-        return list_benchmarks(self.against, self.read)
+        return list_benchmarks(self.against, self.read, self.field)
 
     @property
     def _sources(self) -> tuple["Source", ...]:

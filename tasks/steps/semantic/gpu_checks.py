@@ -1,9 +1,13 @@
-"""Whether a GPU gives the CPU's results with the vector kernels, on small inputs."""
+"""Whether a GPU gives the CPU's results with the vector kernels and the embedding model, on small inputs."""
 
 import numpy as np
 
 from ...kernels.vectors.kmeans import kmeans
 from ...kernels.vectors.tiles import Tiling, earliest_similar
+from .model import Model
+
+# Texts of unequal length, so that padding and the attention mask are used too.
+_TEXTS = ["The tide came in.", "Write to the harbour master about the 3 boats that left before dawn. " * 12]
 
 
 def tiles_agree(device: str) -> bool:
@@ -24,6 +28,16 @@ def kmeans_agrees(device: str) -> bool:
     vectors = 0.8 * np.resize(axes[:20], (280, 300)) + 0.6 * axes[20:]
     found, expected = (kmeans(lambda: [vectors], vectors[:20], Tiling.of(where)) for where in (device, "cpu"))
     return found.shape == expected.shape and np.allclose(found, expected, rtol=0, atol=1e-5)
+
+
+def model_agrees(model: Model, device: str) -> bool:
+    """A model uses kernels that the others do not, which a card or its driver may lack."""
+    from .encoder import Encoder, encoder_of
+
+    # The CPU's copy of the model is gone before the device's is loaded, which the worker then keeps.
+    expected = Encoder(model, "cpu").encode(_TEXTS, 2, 1, lambda size: None)
+    found = encoder_of(model, device).encode(_TEXTS, 2, 1, lambda size: None)
+    return found.shape == expected.shape and bool(np.all(np.linalg.norm(found - expected, axis=1) < 0.01))
 
 
 def _axes(count: int) -> np.ndarray:

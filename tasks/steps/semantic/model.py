@@ -1,5 +1,7 @@
 """Finding an embedding model before any work starts, without importing torch."""
 
+import json
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,8 @@ INSTALL = "In Shardwise's folder, run: pip install '.[semantic]'"
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = ["*.safetensors", "*.bin"]  # The second kind is fetched only if the first is missing.
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
+_LONGEST_PICKLE = 1 << 20
+_LONGEST_HEADER = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Model:
     name: str
     folder: str
     revision: str  # The hub's commit, or a fingerprint of the user's folder.
-    size: int  # The bytes of its weights.
+    size: int  # The memory that loading its weights takes, in bytes.
 
 
 def find_model(name: str) -> Model:
@@ -38,7 +42,7 @@ def find_model(name: str) -> Model:
             f"semantic.model: {name} has neither modules.json nor config.json, "
             "so it is not a model that sentence-transformers can load."
         )
-    return Model(name, str(folder), revision, _weights_size(folder))
+    return Model(name, str(folder), revision, sum(map(_memory_of, _weight_files(folder))))
 
 
 def _download(name: str) -> tuple[str, Path]:
@@ -59,7 +63,7 @@ def _download(name: str) -> tuple[str, Path]:
                 found = snapshot_download(
                     repository, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES, tqdm_class=Bar
                 )
-                if _weights_size(Path(found)):
+                if _weight_files(Path(found)):
                     break
             return repository, Path(found)
         except Exception as error:  # The hub's client raises the errors of whichever HTTP library it uses.
@@ -70,9 +74,23 @@ def _download(name: str) -> tuple[str, Path]:
     )
 
 
-def _weights_size(folder: Path) -> int:
-    sizes = (sum(file.stat().st_size for file in folder.rglob(weights)) for weights in _WEIGHTS)
-    return next(filter(None, sizes), 0)
+def _weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (list(folder.rglob(weights)) for weights in _WEIGHTS)), [])
+
+
+def _memory_of(weights: Path) -> int:
+    """Every parameter becomes a float32. Weights of another type stay in memory until all are converted."""
+    stored = weights.stat().st_size
+    with open(weights, "rb") as file:
+        if weights.suffix == ".bin":  # It begins with a pickle, which names the types of its tensors.
+            head = file.read(_LONGEST_PICKLE)
+            return 3 * stored if b"HalfStorage" in head or b"BFloat16Storage" in head else stored
+        try:
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)))
+            tensors = [tensor for name, tensor in header.items() if name != "__metadata__"]
+            return stored + sum(4 * math.prod(t["shape"]) for t in tensors if t["dtype"] != "F32")
+        except (ValueError, KeyError, TypeError, AttributeError):  # Loading the model reports the damage.
+            return stored
 
 
 def _fingerprints(folder: Path) -> list[tuple[str, int, int]]:

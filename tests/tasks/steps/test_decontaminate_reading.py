@@ -129,3 +129,18 @@ def test_prose_of_a_benchmark_that_is_not_searched_for_is_named(tmp_path):
     assert f"the prose in stem of {benchmark} is not searched for" in warning
     assert "name it with decontaminate.field." in warning
     assert run(tmp_path, [GASES], against=benchmark, field="stem") == ([], [])
+
+
+def test_the_listings_warnings_are_passed_on_in_every_run(tmp_path):
+    for split, question in [("train", GASES), ("test", PLANET)]:
+        corpora.write_jsonl(tmp_path / f"bench/{split}.jsonl", [{"question": question}])
+    for _ in range(2):
+        kept, (warning,) = run(tmp_path, [PLANET, GASES], against=tmp_path / "bench")
+        assert kept == []
+        assert "holds the splits test and train, and the items of all are searched for" in warning
+
+
+def test_the_named_field_decides_whether_an_object_is_an_item_or_wraps_them(tmp_path):
+    item = {"riddle": PLANET, "notes": [{"text": GASES}, {"text": FRENCH}]}
+    (file := tmp_path / "bench.json").write_text(json.dumps(item, indent=1))
+    assert run(tmp_path, [PLANET, GASES], against=file, field="riddle")[0] == ["r1"]

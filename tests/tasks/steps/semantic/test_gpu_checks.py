@@ -17,7 +17,7 @@ def use(monkeypatch, kind):
 
 def test_half_precision_tiles_pass(monkeypatch):
     use(monkeypatch, Tiling)
-    check_gpu([Semantic()])
+    check_gpu([Semantic(embedding_field="vector")])
 
 
 def test_a_device_that_rechecks_in_less_than_float32_fails(monkeypatch):
@@ -28,7 +28,7 @@ def test_a_device_that_rechecks_in_less_than_float32_fails(monkeypatch):
 
     use(monkeypatch, Rounding)
     with pytest.raises(ShardwiseError, match="similarity kernel disagrees"):
-        check_gpu([Semantic()])
+        check_gpu([Semantic(embedding_field="vector")])
 
 
 def test_a_device_that_ranks_wrongly_fails(monkeypatch):
@@ -42,4 +42,4 @@ def test_a_device_that_ranks_wrongly_fails(monkeypatch):
         ),
     )
     with pytest.raises(ShardwiseError, match="k-means kernel disagrees"):
-        check_gpu([Semantic()])
+        check_gpu([Semantic(embedding_field="vector")])
