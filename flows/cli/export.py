@@ -16,13 +16,15 @@ from ...infra.output.token_files import Flavour
 
 # fairseq keeps ids 0 to 3 for <s>, <pad>, </s> and <unk>.
 _FAIRSEQ_SHIFT, _FAIRSEQ_EOS = 4, 2
+# Neither format takes more than this.
+_INDEX_HEADER, _INDEX_BYTES_PER_DOCUMENT = 64, 20
 
 
 def export_tokens(location: str, destination: str, to: str) -> str:
     """Return a message for the user. Existing files are replaced only once the new ones are complete."""
     if to not in get_args(Flavour):
         raise InputError(f"--to: {unknown('format', to, get_args(Flavour))}")
-    output, prefix = storage.absolute(location), storage.absolute(destination)
+    output, prefix = storage.absolute(location), storage.writable(destination, "destination")
     manifest, folder = published_manifest(output), prefix.rpartition("/")[0]
     if manifest.tokenizer is None:
         raise InputError(f"{output} has no tokens. Run again with the tokenize step.")
@@ -48,14 +50,22 @@ def export_tokens(location: str, destination: str, to: str) -> str:
 
 
 def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavour, uris: list[str]) -> None:
-    dtype = tokenizer.dtype
+    dtype = (
+        tokenizer.dtype
+        if to == "megatron"
+        else token_files.id_type(tokenizer.vocab_size + _FAIRSEQ_SHIFT, to)
+    )
+    ids_stored = (
+        sum(entry.size for entry in manifest.beside_data("bin"))
+        // np.dtype(token_files.stored(tokenizer.dtype)).itemsize
+    )
+    size = ids_stored * np.dtype(token_files.stored(dtype)).itemsize
     blocks = (block for entry in manifest.beside_data("bin") for block in _read_verified(output, entry))
-    with storage.Sink(uris[0], durable=True) as sink:
+    with storage.Sink(uris[0], durable=True, expected_size=size) as sink:
         if to == "megatron":
             for block in blocks:
                 sink.write(block)
         else:
-            dtype = token_files.id_type(tokenizer.vocab_size + _FAIRSEQ_SHIFT, to)
             shifted = (np.arange(tokenizer.vocab_size) + _FAIRSEQ_SHIFT).astype(token_files.stored(dtype))
             shifted[tokenizer.eos_id] = _FAIRSEQ_EOS
             counts = np.zeros(tokenizer.vocab_size, np.int64)
@@ -75,7 +85,8 @@ def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavo
     for entry in manifest.beside_data("idx"):
         for _ in _read_verified(output, entry):
             pass  # reading to the end verifies the checksum
-    with storage.Sink(uris[1], durable=True) as sink:
+    size = _INDEX_HEADER + _INDEX_BYTES_PER_DOCUMENT * manifest.counts.kept
+    with storage.Sink(uris[1], durable=True, expected_size=size) as sink:
         token_files.write_index(sink, dtype, manifest.counts.kept, lengths, to)
 
 

@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainSerializer
+from pydantic import AfterValidator, Field, PlainSerializer
 
 from ...infra.formats.options import OutputFormat, ReadOptions
 from ...infra.options import ONE_OR_MANY, Location, Options
 from ...infra.sizes import Size
+from ...infra.storage.addresses import refuse_secrets
 from ...tasks.step import Step
 from ...tasks.steps import Steps
 
@@ -16,7 +17,14 @@ def _hide_password(url: str) -> str:
     return re.sub(r"(?i)(?<=password=)[^&]*", "***", re.sub(r"(://[^:/@]*:).*@", r"\1***@", url))
 
 
-Locations = Annotated[list[Location], ONE_OR_MANY]
+def _without_secrets(location: str) -> str:
+    """A recipe is stored in the manifest, and a served one on the Prefect server."""
+    refuse_secrets(location)
+    return location
+
+
+Address = Annotated[Location, AfterValidator(_without_secrets)]
+Locations = Annotated[list[Address], ONE_OR_MANY]
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_hide_password)]
 
 
@@ -30,8 +38,11 @@ class Allow(Options):
 class Recipe(Options):
     """What to read, what to do to it, and where to put it."""
 
-    inputs: Locations = Field(min_length=1, description="Files, folders or globs; local or s3://.")
-    output: Location = Field(description="The output folder.")
+    inputs: Locations = Field(
+        min_length=1,
+        description="Files, folders or globs: local, or addresses such as s3://, hf:// and https://.",
+    )
+    output: Address = Field(description="The output folder.")
     steps: Steps = Field(Steps.model_validate("exact,fuzzy"), description="The steps and their options.")
     text_field: Annotated[list[str], ONE_OR_MANY] = Field(
         [], description="The fields that hold the text, as dotted paths. Default: detected."
@@ -54,7 +65,7 @@ class Recipe(Options):
     state_db: Url | None = Field(
         None, repr=False, description="A database URL. Default: SQLite in the output."
     )
-    work_dir: Location | None = Field(None, description="Where cached work goes. Default: in the output.")
+    work_dir: Address | None = Field(None, description="Where cached work goes. Default: in the output.")
     forget_missing: bool = Field(False, description="Drop known sources that are no longer among the inputs.")
     allow: Allow = Field(Allow(), description="Where the callers of a served recipe may read and write.")
 

@@ -11,8 +11,9 @@ from ...infra import storage
 from ...infra.budget import plan_budget
 from ...infra.errors import InputError
 from ...infra.output.folder import Output
-from ...infra.sizes import format_size, parse_size
+from ...infra.sizes import format_at_most, format_size, parse_size
 from ...infra.storage.listing import list_inputs
+from ...infra.storage.web import redirects_within
 from ...tasks.steps import Steps
 from ..recipe.loading import validated
 from ..recipe.model import Recipe
@@ -55,7 +56,8 @@ def with_parameters(served: Recipe, parameters: Mapping[str, Any]) -> Recipe:
     others = [location for location in recipe.inputs if storage.absolute(location) not in own]
     roots = [*own, *map(storage.absolute, served.allow.inputs)]
     output = Output(recipe.output, recipe.work_dir)
-    list_inputs(others, [output.uri, output.work], roots)
+    with redirects_within(roots):
+        list_inputs(others, [output.uri, output.work], roots)
     _confine_memory(recipe, served)
     return recipe
 
@@ -76,7 +78,7 @@ def _merged(settings: BaseModel, changes: Any, prefix: str) -> dict[str, Any]:
 
 
 def _confine_output(recipe: Recipe, served: Recipe) -> None:
-    uri = storage.absolute(recipe.output)
+    uri = storage.writable(recipe.output, "output")
     if uri == storage.absolute(served.output):
         return
     roots = [root for root in map(storage.absolute, served.allow.outputs) if storage.is_within(uri, root)]
@@ -96,4 +98,4 @@ def _confine_memory(recipe: Recipe, served: Recipe) -> None:
         return
     most, wanted = (given.memory or plan_budget(None, 1, None, 0).memory for given in (served, recipe))
     if wanted > most:
-        raise InputError(f"memory cannot be raised by a caller above the recipe's {format_size(most)}.")
+        raise InputError(f"memory cannot be raised by a caller above the recipe's {format_at_most(most)}.")

@@ -6,6 +6,7 @@ from vocabularies import numbered, read_pair, save, sequences, steps
 
 from shardwise.flows import InputError, ShardwiseError
 from shardwise.flows.cli.export import export_tokens
+from shardwise.infra import storage
 from shardwise.infra.output import token_files
 
 
@@ -62,3 +63,20 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             export_tokens(*map(str, arguments))
+
+
+@pytest.mark.parametrize(("words", "to"), [(50, "megatron"), (65_533, "fairseq")])
+def test_each_file_is_begun_with_its_size_so_that_s3_gets_large_enough_parts(
+    tmp_path, monkeypatch, words, to
+):
+    out, sizes = tokenized(tmp_path, words), []
+
+    class Sink(storage.Sink):
+        def __init__(self, uri, durable, expected_size):
+            super().__init__(uri, durable)
+            sizes.append(expected_size)
+
+    monkeypatch.setattr(storage, "Sink", Sink)
+    export_tokens(str(out), str(tmp_path / "train"), to)
+    assert sizes[0] == (tmp_path / "train.bin").stat().st_size
+    assert sizes[1] >= (tmp_path / "train.idx").stat().st_size
