@@ -7,7 +7,7 @@ begins with its old members, each of which meets all the new ones. So however it
 import bisect
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,6 @@ from ...step import RunContext
 from .members import COPY_STAGES, Clusters, Copy, Group, Members, copy_vectors
 from .search import Search, finished
 
-STAGE = "semantic-compare"
 # A record with this many links in a cluster gets no more. If none is to a kept record, `settle` searches on.
 MOST_LINKS = 16
 _FETCH = 1000  # Fetching a vector takes as long as this many comparisons.
@@ -51,20 +50,34 @@ def _work_before(old: Any, new: Any, member: Any) -> Any:
 def compare(search: Search, clusters: Clusters, context: RunContext) -> Iterator[SpanResult[Compared]]:
     """One group's vectors are copied at a time, so that a copy takes about the space of all vectors."""
     for group in clusters.listed.value:
-        key = cache_key(search.work_key, clusters.key, group.first, group.stop)
-        extent = Extent(key, "comparisons", group.work, group.work // _COMPARISONS_PER_BYTE)
-        work = functools.partial(_compare, search, replace(clusters, assigned=()), group)
-        stage = Stage(
-            STAGE, [extent], functools.partial(work, Copy()), Compared, search.batch_bytes, prefers_gpu=True
-        )
-        if not (results := finished(stage, context)):
-            tasks = max(1, -(-extent.size // context.budget.shard_bytes(extent.size)))
-            copy = copy_vectors(
-                search, clusters, range(group.first, group.stop), group.members, tasks, context
-            )
-            results = context.run(replace(stage, work=functools.partial(work, copy)))
-            context.discard(COPY_STAGES)
-        yield from results
+        yield from _compare_group(search, clusters, group, context)
+
+
+def _compare_group(
+    search: Search, clusters: Clusters, group: Group, context: RunContext
+) -> Sequence[SpanResult[Compared]]:
+    key = cache_key(search.work_key, clusters.key, group.first, group.stop)
+    extent = Extent(key, "comparisons", group.work, group.work // _COMPARISONS_PER_BYTE)
+    # A shard that read less than a batch from the copy would read little from each of its runs.
+    batch = search.rows_in(search.batch_bytes) * _FETCH // _COMPARISONS_PER_BYTE
+    smallest = batch if clusters.count > 1 else 0
+    work = functools.partial(_compare, search, replace(clusters, assigned=()), group)
+    stage = Stage(
+        "semantic-compare",
+        [extent],
+        functools.partial(work, Copy()),
+        Compared,
+        search.batch_bytes,
+        smallest_shard=smallest,
+        prefers_gpu=True,
+    )
+    if results := finished(stage, context):
+        return results
+    tasks = max(1, -(-extent.size // max(smallest, context.budget.shard_bytes(extent.size))))
+    copy = copy_vectors(search, clusters, range(group.first, group.stop), group.members, tasks, context)
+    results = context.run(replace(stage, work=functools.partial(work, copy)))
+    context.discard(COPY_STAGES)
+    return results
 
 
 def _compare(search: Search, clusters: Clusters, group: Group, copy: Copy, job: Job) -> list[Compared]:

@@ -37,15 +37,16 @@ def embed(corpus: Corpus, model: Model, windows: int, part: Part, context: RunCo
     """The vectors of all records, and what they depend on beside the corpus."""
     embedding: list[Json] = [_VERSION, model.revision, windows, part]
     keys = Packed(cache_key(key, *embedding) for key in corpus.source_keys())
+    # A megabyte takes a minute on a CPU and a moment on a GPU. On either, a dead worker loses little.
+    largest = min(max(int(corpus.sizes.sum()) // 256, MB), 64 * MB)
     stage = Stage(
         "semantic-embed",
         corpus.record_extents(keys),
         functools.partial(_embed, corpus, model, windows, part),
         Embedded,
         _BATCH_BYTES,
-        # A megabyte takes a minute on a CPU and a moment on a GPU. On either, a dead worker loses little.
-        largest_shard=min(max(sum(source.size for source in corpus.sources) // 256, MB), 64 * MB),
-        needs=unpack_spans,
+        largest_shard=largest,
+        needs=functools.partial(unpack_spans, largest_shard=largest),
         keep_after_publish=True,
         prefers_gpu=True,
     )
@@ -80,11 +81,10 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, job: Job) -> 
     encoder, values = encoder_of(model, job.device), []
     share, row = job.batch_bytes / _BATCH_BYTES, row_type(encoder.width)
     at_once = max(1, int(_RECORDS_AT_ONCE * share))
-    firsts = {source.uri: int(corpus.bounds[n]) for n, source in enumerate(corpus.sources)}
     with job.create(VECTORS) as sink:
         for span in job.spans:
             values.append(value := Embedded(sink.size // row.itemsize, encoder.width))
-            first = firsts[span.extent.payload.uri]
+            first = int(corpus.bounds[corpus.source_index(span)])
             for start in range(first + span.start, first + span.stop, at_once):
                 stop = min(start + at_once, first + span.stop)
                 vectors = np.zeros(stop - start, row)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import struct
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from ....infra.errors import DamagedSource, InputError
 from ....infra.formats.json import codec as json_codec
 from ....infra.formats.rejection import Rejection, excerpt
+from ....infra.packed import Packed
 from ....infra.shards import Job, Span
 from ...read.sources import Source, for_each_source
 from ...read.survey import field_names, first_samples, sampling_stage
@@ -67,7 +69,8 @@ def _numbers(record: dict[str, Any], field: str) -> list[Any] | None:
 
 def _find_width(field: str, sources: Sequence[Source], context: RunContext) -> int:
     """The first source that has vectors sets their length."""
-    for group in (sources[:1], sources[1:]):
+    for start, stop in (0, 1), (1, None):
+        group = Packed(itertools.islice(sources, start, stop))
         stage = sampling_stage("semantic-width", group, field, functools.partial(_widths, field), int)
         if width := next(filter(None, (result.value for result in context.run(stage))), None):
             return width
