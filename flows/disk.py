@@ -34,7 +34,7 @@ def warn_of_small_disks(run: Run, sources: Sequence[Source]) -> None:
     disks: dict[int, list[Use]] = defaultdict(list)
     for use in _uses(run, _unpublished(run, sources)):
         if use.size and storage.is_local(use.folder):
-            disks[os.stat(_nearest_folder(use.folder)).st_dev].append(use)
+            disks[_disk_of(use.folder)].append(use)
     for uses in disks.values():
         needed, free = sum(use.size for use in uses), shutil.disk_usage(_nearest_folder(uses[0].folder)).free
         if needed > free:
@@ -72,7 +72,7 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
     yield Use(work, working, "working files", "--work-dir")
     # The output is built in the work folder. On the same disk, publishing only renames it.
     yield Use(work, output, "the output", "--output-format" if is_plain else "--work-dir")
-    if not (storage.is_local(work) and storage.is_local(out) and _is_same_disk(work, out)):
+    if not (storage.is_local(work) and storage.is_local(out) and _disk_of(work) == _disk_of(out)):
         yield Use(out, output, "the output", "--output-format" if is_plain else "--output")
     if not run.recipe.scheduler:
         yield Use(tempfile.gettempdir(), sum(passing), "unpacking tables", "TMPDIR")
@@ -86,8 +86,8 @@ def _unpublished(run: Run, sources: Sequence[Source]) -> Iterable[Source]:
     return (sources[n] for n in np.flatnonzero(places == MISSING).tolist())
 
 
-def _is_same_disk(first: str, second: str) -> bool:
-    return os.stat(_nearest_folder(first)).st_dev == os.stat(_nearest_folder(second)).st_dev
+def _disk_of(folder: str) -> int:
+    return os.stat(_nearest_folder(folder)).st_dev
 
 
 def _nearest_folder(path: str) -> str:

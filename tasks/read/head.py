@@ -11,7 +11,9 @@ from ...infra.storage import Progress
 from .sources import LARGEST_STREAM, Source
 
 HEAD_BYTES = 8 * MB
-_FAIR_SHARE = 1 / 8
+# A decoder reads up to half a megabyte ahead, so a ratio needs some megabytes of stored bytes to be near.
+_LEAST_STORED = 2 * MB
+_FAR_ENOUGH = 64 * MB
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,17 @@ def read_head(source: Source, progress: Progress) -> Head:
     stream = Stream(lambda: source.lines(count))
     if len(data := stream.read(HEAD_BYTES)) < HEAD_BYTES:
         return Head(source, data, True, len(data))
-    while not _is_fair(stored / source.file.size, stream.position) and stream.read(BLOCK):
+    while not _is_enough(stored, stream.position, source.file.size) and stream.read(BLOCK):
         pass
     return Head(source, data[: data.rfind(b"\n") + 1], False, stream.position * source.file.size // stored)
 
 
-def _is_fair(share: float, unpacked: int) -> bool:
-    """A start that compresses unusually well must not make an ordinary source look too large to stream."""
-    return unpacked <= share * LARGEST_STREAM or share >= _FAIR_SHARE or unpacked > LARGEST_STREAM
+def _is_enough(stored: int, unpacked: int, size: int) -> bool:
+    """Whether what was read of a file of this `size` is enough to estimate the rest from.
+
+    A start that compresses unusually well must not get an ordinary source staged. So one that looks too large
+    to stream is read on, until it looks ordinary or is too large even if the rest is not compressed at all.
+    """
+    if stored < _LEAST_STORED and unpacked < _FAR_ENOUGH:
+        return False
+    return unpacked * size <= stored * LARGEST_STREAM or unpacked + size - stored > LARGEST_STREAM
