@@ -1,7 +1,8 @@
-"""Kill workers and the driver in every stage, resume with other settings, and compare with a calm run."""
+"""Kill workers and the driver in every stage of several nights, and compare with one calm, fresh run."""
 
 import argparse
 import contextlib
+import itertools
 import json
 import random
 import signal
@@ -13,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 from usage import SHARDWISE, data_checksum, environment
 
@@ -20,45 +22,62 @@ _DRIVER_SHARE = 0.3
 
 
 class Chaos:
-    def __init__(self, corpus: Path, folder: Path, seed: int, env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, corpus: Path, folder: Path, seed: int, env: dict[str, str] | None = None, nights: int = 0
+    ) -> None:
+        """With `nights`, the corpus comes as compressed files, of which each night adds some."""
         self.kills: Counter[tuple[str, str]] = Counter()
-        self._corpus, self._folder, self._env = corpus, folder, env or environment()
+        self._size, self._folder, self._env = corpus.stat().st_size, folder, env or environment()
         self._chance = random.Random(seed)
-        calm = folder / "calm"
-        self._finish(self._start(calm))
+        self._inputs = _nightly_inputs(corpus, folder / "in", nights) if nights else [[corpus]]
+        self._finish(self._start(calm := folder / "calm", self._inputs[-1]))
         self._expected = _outcome(calm)
-        self.stages = [
-            *dict.fromkeys(row[0] for row in _query(calm, "SELECT stage FROM shards ORDER BY id")),
-            "publish",
-        ]
+        self.stages = ["publish"]
+        self._learn_stages(calm)
+        if nights:  # A stream is staged after its worker has died in the scan, if not before.
+            self.stages = [stage for stage in self.stages if stage != "unpack"]
+            self.stages.insert(self.stages.index("scan") + 1, "unpack")
 
     def round(self, name: str, plan: list[tuple[str, str]] | None = None) -> None:
-        """One output, from empty to published, with a kill of "worker" or "driver" in each stage given."""
+        """One output, from empty to its last night, with a kill of "worker" or "driver" in each stage."""
         out = self._folder / name
-        if plan is None:
-            plan = [
-                (stage, "driver" if self._chance.random() < _DRIVER_SHARE else "worker")
-                for stage in self.stages
-            ]
-        run = self._start(out)
-        for stage, victim in plan:
-            if not (workers := self._reach(run, out, stage)):
-                break
-            if victim == "driver" or stage == "publish":
-                self._kill_driver(run)
-                self.kills[stage, "driver"] += 1
-                run = self._start(out)
-            elif self._kill_worker(run, self._chance.choice(workers)):
-                self.kills[stage, "worker"] += 1
-        self._finish(run)
+        for inputs in self._inputs:
+            self._night(out, inputs, plan or [(stage, self._victim()) for stage in self.stages])
+            self._learn_stages(out)
         subprocess.run([SHARDWISE, "verify", out], check=True, stdout=subprocess.DEVNULL)
         if _outcome(out) != self._expected:
             raise AssertionError(f"{out} differs from the calm run")
 
-    def _start(self, out: Path) -> psutil.Popen:
-        size = self._corpus.stat().st_size // self._chance.choice([1, 2, 3])
+    def _victim(self) -> str:
+        return "driver" if self._chance.random() < _DRIVER_SHARE else "worker"
+
+    def _night(self, out: Path, inputs: list[Path], plan: list[tuple[str, str]]) -> None:
+        run = self._start(out, inputs)
+        for wanted, victim in plan:
+            if not (busy := self._reach(run, out, wanted)):
+                break
+            stage, worker = self._chance.choice(busy)
+            if victim == "driver" or stage == "publish":
+                self._kill_driver(run)
+                self.kills[stage, "driver"] += 1
+                run = self._start(out, inputs)
+            elif self._kill_worker(run, worker):
+                self.kills[stage, "worker"] += 1
+        self._finish(run)
+
+    def _learn_stages(self, out: Path) -> None:
+        """Some stages run only on later nights. Each goes after the one that it was first seen to follow."""
+        place = 0
+        for (stage,) in _query(out, "SELECT stage FROM shards ORDER BY id"):
+            if stage not in self.stages:
+                self.stages.insert(place, stage)
+            place = self.stages.index(stage) + 1
+
+    def _start(self, out: Path, inputs: list[Path]) -> psutil.Popen:
+        # The largest compressed file is a stream at the first of these sizes, and is staged at the others.
+        size = self._size // self._chance.choice([1, 2, 3])
         flags = ["--workers", self._chance.choice([1, 2]), "--memory", self._chance.choice(["2GB", "3GB"])]
-        command = [SHARDWISE, "run", self._corpus, "-o", out, "--shard-size", size, *flags]
+        command = [SHARDWISE, "run", *inputs, "-o", out, "--shard-size", size, *flags]
         with open(self._folder / "log", "wb") as log:
             return psutil.Popen(list(map(str, command)), env=self._env, stdout=log, stderr=log)
 
@@ -66,8 +85,8 @@ class Chaos:
         if run.wait(timeout=1800):
             raise AssertionError((self._folder / "log").read_text())
 
-    def _reach(self, run: psutil.Popen, out: Path, stage: str) -> list[str]:
-        """Wait until this run is in `stage` or past it. Returns its busy workers; none if it has ended."""
+    def _reach(self, run: psutil.Popen, out: Path, stage: str) -> list[tuple[str, ...]]:
+        """Wait until the run is in or past `stage`, or ends. Returns each busy worker's stage and address."""
         onward = self.stages[self.stages.index(stage) :]
         busy = (
             "SELECT stage, worker FROM shards JOIN attempts ON shard_id = shards.id "
@@ -76,10 +95,8 @@ class Chaos:
         while run.poll() is None:
             if (out / ".shardwise/next-manifest.json").exists():
                 time.sleep(self._chance.random() * 0.02)
-                return ["none"]
-            if stage != "publish" and (
-                workers := [worker for now, worker in _query(out, busy) if now in onward]
-            ):
+                return [("publish", "")]
+            if stage != "publish" and (workers := [row for row in _query(out, busy) if row[0] in onward]):
                 time.sleep(self._chance.random() * 0.05)
                 return workers
             time.sleep(0.002 if stage == "publish" else 0.02)
@@ -108,6 +125,20 @@ class Chaos:
             time.sleep(0.05)
 
 
+def _nightly_inputs(corpus: Path, folder: Path, nights: int) -> list[list[Path]]:
+    """The files of the first run and of each night so far. The first file has 60% of the lines."""
+    folder.mkdir()
+    lines = corpus.read_bytes().splitlines(keepends=True)
+    first, small = len(lines) * 3 // 5, 1 + 2 * nights
+    cuts = [0, *(first + (len(lines) - first) * n // small for n in range(small + 1))]
+    files = []
+    for n, (start, stop) in enumerate(itertools.pairwise(cuts)):
+        files.append(folder / f"{n:03}.jsonl.{'gz' if n % 2 else 'zst'}")
+        with pa.output_stream(str(files[-1])) as sink:  # It compresses as the name says.
+            sink.write(b"".join(lines[start:stop]))
+    return [files[: 2 + 2 * night] for night in range(nights + 1)]
+
+
 def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -132,13 +163,17 @@ def _outcome(out: Path) -> object:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
+    parser.add_argument("corpus", type=Path, help="JSON Lines; 16 MB makes a stream that outlasts the survey")
+    parser.add_argument("--nights", type=int, default=2, help="with 0, the corpus is read as it is")
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # or runs would ignore it in a background job
     with tempfile.TemporaryDirectory() as folder:
-        chaos, rounds = Chaos(arguments.corpus.absolute(), Path(folder), arguments.seed), 0
+        chaos, rounds = (
+            Chaos(arguments.corpus.absolute(), Path(folder), arguments.seed, nights=arguments.nights),
+            0,
+        )
         while chaos.kills.total() < arguments.kills:
             rounds += 1
             chaos.round(f"round-{rounds}")

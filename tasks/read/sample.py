@@ -42,10 +42,13 @@ def peek(source: Source, limit: int | None = None) -> Iterator[Peek]:
 def _copy_first_lines(source: Source, limit: int, copy: IO[bytes], doubts: Doubts) -> float:
     """Stop at the first line end after `limit` stored bytes, and return the share that was copied."""
     reads: list[int] = []
+    copied = latest = 0
     for block in source.lines(reads.append, doubts):
-        # The latest read does not count, because next to nothing of it has been copied yet.
-        reads[:] = filter(None, reads)
-        if (copied := sum(reads[:-1])) >= limit and (end := block.find(b"\n") + 1):
+        # What was read for this block does not count, because next to nothing of it has been copied yet.
+        if any(reads):
+            copied, latest = copied + latest, sum(reads)
+        reads.clear()
+        if copied >= limit and (end := block.find(b"\n") + 1):
             copy.write(block[:end])
             return copied / source.file.size
         copy.write(block)

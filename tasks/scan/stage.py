@@ -80,6 +80,7 @@ def scan_stage(
         Mapped(extent, keys, sources),
         scan,
         Scanned,
+        large_values=scan.with_schema,
         needs=unpack_spans,
         cut=_between_records,
         keep_after_publish=True,
@@ -138,6 +139,8 @@ class _Scanner:
 
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
+        if source.is_streamed and span.stop - span.start < source.length == UNKNOWN_LENGTH:
+            return POSTPONED  # Only a copy can tell which bytes a share of the stream stands for.
         scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, scan.steps) if scan.with_schema else None

@@ -7,15 +7,17 @@ import random
 from collections import Counter
 
 import inline
+import numpy as np
 import pytest
 from corpora import article, kept_ids, mixed_texts, rejected, result
 
-from shardwise.flows import ShardwiseError, scanning
+from shardwise.flows import ShardwiseError, pipeline, scanning
 from shardwise.flows.observer import Observer
 from shardwise.infra import storage
 from shardwise.infra.attempts import Death
 from shardwise.infra.formats import streams
 from shardwise.infra.formats.streams import zstd
+from shardwise.infra.shards import Job
 from shardwise.tasks.read import head
 from shardwise.tasks.scan import stage as scan_stage
 from shardwise.tasks.write import stage as write_stage
@@ -103,6 +105,17 @@ def test_an_ordinary_stream_is_read_once_by_the_scan_and_once_by_write(tmp_path,
     assert result(tmp_path / "out")[0] == result(tmp_path / "plain")[0]
 
 
+def test_a_step_that_reads_in_many_calls_decodes_a_stream_once(tmp_path, monkeypatch, watched):
+    corpora, write = [], pipeline.write_stage
+    monkeypatch.setattr(pipeline, "write_stage", lambda c, *rest: corpora.append(c) or write(c, *rest))
+    texts = mixed_texts(600)
+    inline.curate([packed(tmp_path / "a.jsonl.gz", lines(texts))], tmp_path / "out", steps=[])
+    watched.opened.clear()
+    job, calls = Job([], 1000, ""), np.arange(0, 600, 2).reshape(30, 10)
+    found = [record.text for wanted in calls for batch in corpora[0].read(job, wanted) for record in batch]
+    assert (found, watched.opened.total()) == (texts[::2], 1)
+
+
 def odd_source(name):
     """Each has rejected records, and gives cause for a warning only near its end."""
     texts = mixed_texts(500)
@@ -146,6 +159,17 @@ def test_a_poison_record_in_a_stream_is_found_and_only_its_source_is_staged(tmp_
     assert [(row["source"][-10:], row["record"]) for row in rejected(out)] == [("b.jsonl.gz", place + 1)]
     assert kept_ids(out) == ["a0", *(f"r{n}" for n in range(600) if n != place)]
     assert staged(pool) == ["b.jsonl.gz"]
+
+
+def test_a_record_that_crashed_its_worker_is_tried_again_in_its_stream(tmp_path):
+    def crash_at_the_start(attempt):
+        is_scan = attempt.name.startswith("scan") and not attempt.reject_reason
+        return CRASH if is_scan and attempt.spans[0].start == 0 else None
+
+    source, out = packed(tmp_path / "a.jsonl.gz", data := lines(map(article, range(600)))), tmp_path / "out"
+    assert inline.curate([source], out, inline.InlinePool(crash_at_the_start), steps=[]).counts.rejected == 1
+    assert inline.curate([source], out, steps=[], memory="3GB").run.bytes_scanned == data.index(b"\n") + 1
+    assert result(out) == (data, [], [])
 
 
 def test_a_poison_record_in_each_of_many_streams_does_not_stop_the_run(tmp_path, poison):
