@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ...infra.shards import Extent, Job, Stage
+from ...infra.shards import Extent, Job
 from ..kernels.dedup.matching import band_keys
 from ..sort.pieces import Piece
 from ..sort.runs import SortedRows, SortingWriter
@@ -20,7 +20,7 @@ def sorted_keys(match: Match, context: RunContext) -> SortedRows:
     """An ENTRY for each band of each record that takes part."""
     extent = Extent(match.key, "records", len(match.records), len(match.records) * _record_bytes(match))
     work = functools.partial(_band, match)
-    stage = Stage(f"{match.name}-band", [extent], work, list[Piece], match.batch_bytes)
+    stage = match.stage("band", [extent], work, list[Piece])
     keys = SortedRows.of(ENTRY, context.run(stage))
     return match.merged(keys, keys.size, context)
 

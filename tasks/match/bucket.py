@@ -47,7 +47,7 @@ def bucket_stage(match: Match, keys: SortedRows, index: SortedRows) -> Stage[Buc
     size = keys.size + lookup_bytes(index, len(keys))
     extents = [Extent(match.key, "keys", KEY_RANGES, size)] if len(keys) else []
     work = functools.partial(_bucket, match.records.start, keys, index)
-    return Stage(f"{match.name}-bucket", extents, work, Bucketed, match.batch_bytes)
+    return match.stage("bucket", extents, work, Bucketed)
 
 
 def _bucket(first_new: int, keys: SortedRows, index: SortedRows, job: Job) -> list[Bucketed]:

@@ -22,8 +22,7 @@ def find_duplicates(step: MatchStep, corpus: Corpus, context: RunContext) -> Dec
     decisions, index = history.decisions, history.index
 
     def match_of(records: range) -> Match:
-        batch_bytes = context.budget.array_bytes // 4
-        return Match(step.name, corpus, step.banding(), records, history.key(records), batch_bytes)
+        return Match(step.name, corpus, step.banding(), records, history.key(records), context.budget)
 
     if new := range(history.settled, len(corpus)):
         if small := history.layers_to_join():

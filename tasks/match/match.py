@@ -1,8 +1,11 @@
 """What all the stages of one matching step need to know."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...infra.shards import Span
+from ...infra.budget import Budget
+from ...infra.shards import Extent, Job, Span, Stage, T
+from ...infra.sizes import MB
 from ...infra.storage.arrays import Column
 from ..scan.corpus import Corpus
 from ..sort.merging import for_readers
@@ -14,6 +17,7 @@ from .step import Banding
 # the first SLOTS members that were kept. SLOTS is the larger, so a growing bucket changes no past decision.
 SMALL = 8
 SLOTS = 64
+_SMALLEST_SHARD = 128 * MB  # Less than this takes no longer than starting a task does.
 # A stage over keys covers this many values of their leading bits.
 KEY_RANGES = 1 << 30
 _KEYS_IN_RANGE = (1 << 64) // KEY_RANGES
@@ -31,13 +35,26 @@ class Match:
     banding: Banding
     records: range  # The records to be judged. Earlier runs have settled all before them.
     key: str
-    batch_bytes: int  # A task holds up to a dozen arrays of this size.
+    budget: Budget
 
     @property
     def signatures(self) -> Column:
         return self.corpus.column(self.name)
 
+    @property
+    def batch_bytes(self) -> int:
+        """A task holds up to two dozen arrays of this size."""
+        return self.budget.array_bytes // 4
+
+    def stage(
+        self, name: str, extents: Sequence[Extent], work: Callable[[Job], list[T]], value_type: type[T]
+    ) -> Stage[T]:
+        smallest = 0 if self.budget.shard_size else _SMALLEST_SHARD
+        return Stage(
+            f"{self.name}-{name}", extents, work, value_type, self.batch_bytes, smallest_shard=smallest
+        )
+
     def merged(self, rows: SortedRows, work: int, context: RunContext) -> SortedRows:
         """Prepare rows for a stage that reads them in batches, and has `work` bytes of work in all."""
-        tasks = max(1, -(-work // context.budget.shard_bytes(work)))
+        tasks = max(1, -(-work // self.budget.shard_bytes(work)))
         return for_readers(rows, f"{self.name}-merge", min(self.batch_bytes, rows.size // tasks), context)

@@ -15,10 +15,10 @@ PartOption = Annotated[Part, Field(description="What to compare of an example: a
 
 
 def warn_of_plain_text(step: str, part: Part, sources: Sequence["Source"], context: "RunContext") -> None:
-    plain = [source.uri for source in sources if source.fields and source.fields.is_one_text]
-    if plain and part != "all":
-        others = f" and {len(plain) - 1:,} more" if len(plain) > 1 else ""
+    plain = (source.uri for source in sources if source.fields and source.fields.is_one_text)
+    if part != "all" and (first := next(plain, None)):
+        others = f" and {more:,} more" if (more := sum(1 for _ in plain)) else ""
         context.warn(
-            f"{step}.part is {part}, but the records of {plain[0]}{others} are plain text, which is compared "
+            f"{step}.part is {part}, but the records of {first}{others} are plain text, which is compared "
             "whole. If they have fields for a prompt and a response, name those with --text-field."
         )

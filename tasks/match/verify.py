@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...infra.shards import Extent, Job, Stage
+from ...infra.shards import Extent, Job
 from ...infra.storage.arrays import runs
 from ..kernels.dedup.matching import agreeing
 from ..sort.pieces import Piece
@@ -39,14 +39,14 @@ def similar_links(match: Match, candidates: SortedRows, context: RunContext) -> 
     size = candidates.size + signatures * match.signatures.dtype.itemsize
     extent = Extent(match.key, "earlier records", match.records.stop, size)
     work = functools.partial(_pair, match, match.merged(candidates, size, context))
-    paired = context.run(Stage(f"{match.name}-pair", [extent], work, Paired, match.batch_bytes))
+    paired = context.run(match.stage("pair", [extent], work, Paired))
     links = SortedRows.of(LINK, paired, lambda value: value.links)
     if not len(distant := SortedRows.of(_distant_row(match), paired, lambda value: value.distant)):
         return links
     # Which candidates are distant depends on the shards of `pair`, so their files are part of the key.
     extent = Extent(distant.content_key(), "later records", len(match.records), distant.size)
     work = functools.partial(_verify, match, match.merged(distant, distant.size, context))
-    verified = context.run(Stage(f"{match.name}-verify", [extent], work, list[Piece], match.batch_bytes))
+    verified = context.run(match.stage("verify", [extent], work, list[Piece]))
     return links + SortedRows.of(LINK, verified)
 
 
