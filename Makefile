@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install install-dev demo test test-tokenizers-1 lint bench
+.PHONY: install install-dev demo test test-tokenizers-1 test-optional pin-cuda lint bench
 
 install: .venv/installed
 install-dev: .venv/installed-dev
@@ -30,6 +30,19 @@ test: install-dev
 test-tokenizers-1: install-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/tokenizers-1 'tokenizers==1.0.*'
 	PYTHONPATH=$(CURDIR)/build/tokenizers-1 $(BIN)/pytest tests/tasks/steps/tokenize tests/flows/cli/test_export.py
+
+# The packages that users install for gs://, az:// and Slurm stay out of the environment, which runs without them.
+test-optional: install-dev
+	$(INSTALL) --ignore-installed --upgrade --target build/optional gcsfs adlfs dask-jobqueue
+	PYTHONPATH=$(CURDIR)/build/optional $(BIN)/pytest tests/infra/storage/test_stores.py tests/end_to_end/test_slurm.py
+
+# The versions in the CUDA image. This needs uv.
+pin-cuda:
+	for cuda in cuda12 cuda13; do \
+		uv pip compile pyproject.toml --extra $$cuda --extra postgres --only-binary :all: --quiet \
+			--python-version 3.11 --python-platform x86_64-manylinux_2_36 --no-annotate \
+			--custom-compile-command 'make pin-cuda' --output-file docker/constraints-$$cuda.txt || exit; \
+	done
 
 # The folders import each other relatively, so mypy must see them inside a package named shardwise.
 lint: install-dev

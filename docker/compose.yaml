@@ -3,7 +3,7 @@ name: shardwise
 
 x-shardwise: &shardwise
   image: shardwise
-  build: {context: .., dockerfile: docker/cpu.Dockerfile}
+  pull_policy: never  # The service `prefect` builds it. It must not come from a registry.
   init: true
   restart: unless-stopped
 
@@ -42,6 +42,7 @@ services:
 
   prefect:
     <<: *shardwise
+    build: {context: .., dockerfile: docker/cpu.Dockerfile}
     command: prefect server start --host 0.0.0.0 --port 4200
     environment:
       PREFECT_SERVER_API_AUTH_STRING: team:${PREFECT_PASSWORD:?set it in docker/.env}

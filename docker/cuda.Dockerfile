@@ -2,11 +2,13 @@
 # Run it with --gpus all. The wheels bring CUDA's libraries, and the host brings the driver.
 FROM python:3.11-slim-bookworm
 
-# For a driver that lacks CUDA 13: --build-arg EXTRAS=cuda12,semantic,postgres
+# For a card older than Turing, or a driver that lacks CUDA 13: --build-arg EXTRAS=cuda12,semantic,postgres
 ARG EXTRAS=cuda13,semantic,postgres
-# Without constraints.txt, since RAPIDS pins its own Dask, Numba and Arrow.
+# RAPIDS pins its own Dask, Numba and Arrow, so each CUDA has its own constraints. `make pin-cuda` writes them.
 RUN --mount=type=bind,target=/src,rw \
-    pip install --no-cache-dir --only-binary :all: "/src[${EXTRAS}]" \
+    case "${EXTRAS}" in *cuda12*) pins=cuda12 ;; *) pins=cuda13 ;; esac \
+    && pip install --no-cache-dir --only-binary :all: \
+        --constraint "/src/docker/constraints-${pins}.txt" "/src[${EXTRAS}]" \
     && useradd --create-home --uid 1000 shardwise \
     && install --directory --owner shardwise /data
 

@@ -21,7 +21,7 @@ _SCHEDULER_RESIDENT = 300 * MB
 
 _PACKAGES = ("dask_cuda", "dask_cudf", "cupy", "torch", "pynvml")
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # WSL has the second.
-_INSTALL = "Install Shardwise with its cuda12 or cuda13 extra, for the CUDA version that nvidia-smi shows"
+_INSTALL = "Install Shardwise with its cuda13 extra, or with cuda12 for a V100 or if nvidia-smi shows CUDA 12"
 
 
 def with_gpus(
@@ -31,7 +31,7 @@ def with_gpus(
     visible = gpus = _usable(required, warn)[:workers]
 
     def remaining(count: int) -> int:
-        return budget.memory - _SCHEDULER_RESIDENT - count * GPU_RESIDENT
+        return budget.memory - budget.driver - _SCHEDULER_RESIDENT - count * GPU_RESIDENT
 
     def shortfall(count: int) -> int:
         return floor(count if required else workers or count, budget.resident) - remaining(count)
@@ -54,7 +54,7 @@ def with_gpus(
         return plan_budget(remaining(len(gpus)), count, budget.shard_size, input_size, budget.resident)
 
     count = len(gpus) if required else workers or max(len(gpus), plan(None).workers)
-    return replace(plan(count), memory=budget.memory, gpus=gpus)
+    return replace(plan(count), memory=budget.memory, driver=budget.driver, gpus=gpus)
 
 
 def _usable(required: bool, warn: Callable[[str], None]) -> tuple[str, ...]:
