@@ -183,7 +183,7 @@ class Azure(Server):
     """The account `vell`, with one container, `tides`."""
 
     def answer(self, path, query, request):
-        found = re.fullmatch(r"vell/tides/?(.*)", path)
+        found = re.fullmatch(r"vell/tides(?:/|$)(.*)", path)
         if found and query.get("comp") == "list":
             files, folders = self.children(query.get("prefix", ""))
             blobs = [

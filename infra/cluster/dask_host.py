@@ -48,9 +48,10 @@ _GPU_OPTIONS: dict[str, Any] = {
 
 async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) -> None:
     """Run a cluster of `workers` workers. One for each of `gpus` has that GPU, and the others have none."""
+    import dask.config
     from distributed import LocalCluster
 
-    from .dask_internals import ReportingNanny
+    from .dask_internals import NO_MESSAGE_LOG, ReportingNanny
 
     nanny_options: dict[str, Any] = {
         "host": "127.0.0.1",
@@ -71,6 +72,7 @@ async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) 
             cluster = await LocalCUDACluster(
                 CUDA_VISIBLE_DEVICES=gpus, memory_limit=memory_limit + GPU_RESIDENT, **_GPU_OPTIONS, **options
             )
+            dask.config.set(NO_MESSAGE_LOG)
             nanny_options.update(nthreads=1, memory_limit=memory_limit, **_CPU_OPTIONS)
             address, without_gpu = cluster.scheduler_address, workers - len(gpus)
             cpu_workers = [ReportingNanny(address, **nanny_options) for _ in range(without_gpu)]
@@ -81,6 +83,7 @@ async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) 
             raise
     else:
         cluster = await LocalCluster(n_workers=0, memory_limit=memory_limit, **_CPU_OPTIONS, **options)
+        dask.config.set(NO_MESSAGE_LOG)
         cluster.scale(workers)
         await cluster
     tell_driver(folder, "ready", cluster.scheduler_address)

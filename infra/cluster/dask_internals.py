@@ -18,6 +18,9 @@ from ..attempts import Death
 
 _EXIT_EVENT = "shardwise-worker-exit"
 _MEMORY_KILL_EVENT = "worker-restart-memory"  # Dask's nanny logs this when it enforces the memory limit.
+# Each connection would keep its last 1,000 messages, which are whole tasks. A scheduler sizes its store of
+# events by the same setting, so it must be made before this applies.
+NO_MESSAGE_LOG = {"distributed.admin.low-level-log-length": 0}
 
 
 class ReportingNanny(Nanny):

@@ -168,8 +168,8 @@ class Pool:
         if isinstance(outcome, DeviceFault):
             try:
                 self._gpu_workers.faulted(worker, str(outcome))
-            except ShardwiseError as error:
-                return AttemptResult(task.attempt, error)
+            except ShardwiseError as refusal:
+                return AttemptResult(task.attempt, refusal)
             return AttemptResult(task.attempt, None)  # Its records are not to blame, so it is not split.
         if isinstance(outcome, TaskReport):
             return AttemptResult(task.attempt, outcome.result, outcome.peak_memory)

@@ -3,11 +3,13 @@
 import functools
 from typing import Any
 
+import dask.config
 from prefect.context import FlowRunContext
 from prefect_dask import DaskTaskRunner
 from prefect_dask.client import PrefectDaskClient
 
 from ..errors import ShardwiseError
+from .dask_internals import NO_MESSAGE_LOG
 
 
 class Runner(DaskTaskRunner):
@@ -16,7 +18,8 @@ class Runner(DaskTaskRunner):
     @functools.cached_property
     def client(self) -> PrefectDaskClient:
         try:
-            return PrefectDaskClient(self.address, set_as_default=False)
+            with dask.config.set(NO_MESSAGE_LOG):
+                return PrefectDaskClient(self.address, set_as_default=False)
         except (OSError, ValueError) as error:
             raise ShardwiseError(f"Cannot reach the Dask scheduler at {self.address}: {error}") from None
 

@@ -118,7 +118,9 @@ def _may_have_settings() -> bool:
     project = Path("pyproject.toml")
     return (
         any(name.upper().startswith(("PREFECT_API", "PREFECT_PROFILE")) for name in os.environ)
-        or any(map(os.path.exists, [prefect_home() / "profiles.toml", "prefect.toml", ".env"]))
+        or any(
+            file.exists() for file in (prefect_home() / "profiles.toml", Path("prefect.toml"), Path(".env"))
+        )
         or (project.is_file() and b"prefect" in project.read_bytes())
     )
 

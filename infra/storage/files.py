@@ -5,6 +5,7 @@ Local disks and S3 can be written to. Any other address is only read, by `web` o
 
 import contextlib
 import errno
+import functools
 import hashlib
 import io
 import os
@@ -13,7 +14,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ParamSpec, TypeVar
 
 import fsspec
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
@@ -21,6 +22,9 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_
 from ..sizes import MB
 from .addresses import is_local, is_s3, is_web, join, writable
 from .file_info import FileInfo
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _WRITE_BEHIND = 16 << 20  # bytes after which a durable file is passed on to the disk
 _SLOW_WITHOUT_RANGES = 64 * MB
@@ -37,13 +41,25 @@ def is_transient(error: BaseException) -> bool:
     return isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) in _TRANSIENT
 
 
-# For network file systems. S3 requests are retried one by one, in `s3`.
-retry_transient = retry(
-    retry=retry_if_exception(is_transient),
-    wait=wait_random_exponential(0.2, max=10),
-    stop=stop_after_attempt(6),
-    reraise=True,
-)
+def retry_transient(function: Callable[P, T]) -> Callable[P, T]:
+    """For network file systems. Requests to a server are retried one by one, where they are made."""
+    patiently = retry(
+        retry=retry_if_exception(is_transient),
+        wait=wait_random_exponential(0.2, max=10),
+        stop=stop_after_attempt(5),
+        reraise=True,
+    )(function)
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return function(*arguments, **options)  # Tenacity costs more than a look at a local file.
+        except OSError as error:
+            if not is_transient(error):
+                raise
+        return patiently(*arguments, **options)
+
+    return call
 
 
 def filesystem(uri: str) -> fsspec.AbstractFileSystem:

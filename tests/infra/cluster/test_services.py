@@ -35,7 +35,7 @@ def test_a_server_in_pyproject_is_found_and_prefect_is_imported_only_if_need_be(
     assert printed.strip() == answer
 
 
-def test_plain_workers_ask_neither_rmm_nor_nvml(monkeypatch, prefect_url, tmp_path):
+def test_plain_workers_ask_neither_rmm_nor_nvml_and_no_old_tasks_are_kept(monkeypatch, prefect_url, tmp_path):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     for module in ("rmm", "pynvml"):
@@ -47,10 +47,14 @@ def test_plain_workers_ask_neither_rmm_nor_nvml(monkeypatch, prefect_url, tmp_pa
         await dask_worker.heartbeat()
         return "rmm" in sys.modules
 
+    def messages_kept(dask_scheduler):
+        return sum(stream.recent_message_log.maxlen for stream in dask_scheduler.stream_comms.values())
+
     with (
         temporary_settings({PREFECT_API_URL: prefect_url}),
         start_services(Budget(10**10, 1, 10**9), None, "distributed", verbose=False) as services,
         Client(services.scheduler, set_as_default=False) as client,
     ):
         assert list(client.run(beat).values()) == [True]
+        assert client.run_on_scheduler(messages_kept) == 0
     assert not list(tmp_path.glob("*.touched"))

@@ -46,7 +46,7 @@ def listed(*inputs):
 
 def test_a_folder_gives_what_it_gives_locally(store, sample, tmp_path):
     store.files, expected = sample
-    inline.curate([f"{store.root}/in"], tmp_path / "out", shard_size="10KB")
+    inline.curate([f"{store.root}/in"], tmp_path / "out", shard_size="25KB")
     assert placeless(tmp_path / "out", f"{store.root}/in") == expected
     assert inline.curate([f"{store.root}/in/"], tmp_path / "out").run.bytes_scanned == 0
 

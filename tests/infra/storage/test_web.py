@@ -33,8 +33,10 @@ def server(monkeypatch):
         yield server
 
 
-class Warnings(Observer, list):
-    warn = list.append
+def watching(warnings):
+    observer = Observer()
+    observer.warn = warnings.append
+    return observer
 
 
 def listed(*inputs):
@@ -48,7 +50,7 @@ def test_a_folder_gives_what_it_gives_locally(server, sample, tmp_path, ranges, 
     server.files, expected = sample
     server.ranges, server.lengths, server.version = ranges, lengths, VERSIONS[version] or server.version
     inline.curate(
-        [f"{server.url}/in/"], tmp_path / "out", observer=(warnings := Warnings()), shard_size="10KB"
+        [f"{server.url}/in/"], tmp_path / "out", observer=watching(warnings := []), shard_size="25KB"
     )
     assert placeless(tmp_path / "out", f"{server.url}/in") == expected
     assert not [text for text in warnings if "server" in text]
@@ -83,7 +85,7 @@ def test_every_run_says_when_it_cannot_tell_or_cannot_seek(server, tmp_path, mon
     server.files = {f"in/{name}.jsonl": b'{"text": "%b"}\n' % name.encode() for name in "ab"}
     server.ranges, server.version = False, VERSIONS["nothing"]
     for _ in range(2):
-        inline.curate([f"{server.url}/in"], tmp_path / "out", observer=(warnings := Warnings()), steps={})
+        inline.curate([f"{server.url}/in"], tmp_path / "out", observer=watching(warnings := []), steps={})
         changes, ranges = warnings
         assert f"cannot tell whether the content of {server.url}/in/a.jsonl and 1 more changes" in changes
         assert "ignores requests for ranges" in ranges
