@@ -22,6 +22,7 @@ from .recipe.model import Recipe
 # A guess at which sources are compressed and how much they grow, good enough to choose a number of workers.
 _COMPRESSED = re.compile(r"\.(gz|gzip|bgz|zstd?|bz2|bzip2|xz|parquet|pq|arrow|feather)$", re.IGNORECASE)
 _INFLATION = 4
+_COPIED = re.compile(r"\.(arrow|feather|ipc)$|\.(arrow|parquet)\.(gz|zstd?|bz2|xz)$", re.IGNORECASE)
 
 
 @dataclass
@@ -52,7 +53,9 @@ class Plan:
     def budget(self, workers: int | None) -> Budget:
         recipe, resident = self.recipe, sum(needs.memory for needs in self.needs)
         files = FileList(
-            len(self.files) + len(self.skipped), self.files.packed_bytes + self.skipped.packed_bytes
+            len(self.files) + len(self.skipped),
+            self.files.packed_bytes + self.skipped.packed_bytes,
+            sum(1 for file in self.files if _COPIED.search(file.uri)),
         )
         return plan_budget(recipe.memory, workers, recipe.shard_size, self.work, resident, files)
 

@@ -4,7 +4,6 @@ Nothing here depends on Prefect or Dask, so every executor shares it.
 """
 
 import errno
-import functools
 import hashlib
 import logging
 import pickle
@@ -30,6 +29,7 @@ _OUT_OF_MEMORY = (
 
 # The reason of a record that was rejected for running out of memory begins with this.
 TOO_LARGE = "too large for the memory budget"
+_LARGEST_MESSAGE = 8 << 10
 
 logger = logging.getLogger(__name__)
 
@@ -46,32 +46,35 @@ class Death:
 
 
 @dataclass(frozen=True)
-class StagePayload:
-    """A stage's function and its inputs. They grow with the corpus, so they are sent as a file."""
+class Parcel:
+    """A value that is sent to workers as a file, because it grows with the corpus."""
 
     uri: str
     checksum: str
+    size: int
 
     @classmethod
-    def write(cls, folder: str, work: Work, inputs: Sequence[SpanResult[Any]]) -> "StagePayload":
-        with storage.Sink(storage.join(folder, "payload")) as sink:
-            pickle.dump((work, inputs), sink)
-        return cls(sink.uri, sink.checksum)
+    def write(cls, uri: str, value: object) -> "Parcel":
+        with storage.Sink(uri) as sink:
+            pickle.dump(value, sink)
+        return cls(sink.uri, sink.checksum, sink.size)
+
+    def read(self) -> Any:
+        try:
+            content = storage.read_bytes(self.uri)
+        except FileNotFoundError:
+            raise ShardwiseError(
+                f"A worker cannot see {self.uri}. The output and work folders must be on storage that "
+                "all workers share, and must not be deleted during a run."
+            ) from None
+        # Being able to write to the work folder must not be enough to run code on a worker.
+        if f"sha256:{hashlib.sha256(content).hexdigest()}" != self.checksum:
+            raise ShardwiseError(f"{self.uri} was changed during the run. Run again.")
+        return pickle.loads(content)
 
 
-@functools.lru_cache(maxsize=1)
-def _read(payload: StagePayload) -> tuple[Work, Sequence[SpanResult[Any]]]:
-    try:
-        content = storage.read_bytes(payload.uri)
-    except FileNotFoundError:
-        raise ShardwiseError(
-            f"A worker cannot see {payload.uri}. The output and work folders must be on storage that "
-            "all workers share, and must not be deleted during a run."
-        ) from None
-    # Being able to write to the work folder must not be enough to run code on a worker.
-    if f"sha256:{hashlib.sha256(content).hexdigest()}" != payload.checksum:
-        raise ShardwiseError(f"{payload.uri} was changed during the run. Run again.")
-    return pickle.loads(content)
+# A worker keeps only the current stage's, and lets go of it before it reads the next.
+_payloads: dict[Parcel, tuple[Work, Sequence[SpanResult[Any]]]] = {}
 
 
 @dataclass(eq=False)
@@ -79,7 +82,7 @@ class ShardAttempt:
     """Everything that a worker needs to run a shard once."""
 
     name: str
-    payload: StagePayload
+    payload: Parcel  # The stage's function and its inputs.
     spans: Sequence[Span]
     batch_bytes: int
     folder: str
@@ -87,13 +90,24 @@ class ShardAttempt:
     resident: int = 0  # The memory that a worker is expected to retain, such as a model's.
     device: str = "cpu"
     earlier: Sequence[SpanResult[Any]] = ()
+    bulk: Parcel | None = None  # If it is set, `spans` and `earlier` travel in this file instead.
+
+    def send_bulk_as_file(self, uri: str) -> None:
+        """Dask keeps its last thousand messages, so they must be small."""
+        if len(pickle.dumps(bulk := (self.spans, self.earlier))) > _LARGEST_MESSAGE:
+            self.bulk = Parcel.write(uri, bulk)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"spans": (), "earlier": ()} if self.bulk else {})
 
     def run(self, progress: Callable[[int], None]) -> ShardResult:
-        work, inputs = _read(self.payload)
-        job = Job(
-            self.spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device
-        )
-        job.earlier = self.earlier
+        if (payload := _payloads.get(self.payload)) is None:
+            _payloads.clear()
+            payload = _payloads[self.payload] = self.payload.read()
+        work, inputs = payload
+        spans, earlier = self.bulk.read() if self.bulk else (self.spans, self.earlier)
+        job = Job(spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device)
+        job.earlier = earlier
         return ShardResult.of(job, work(job))
 
     def explain(self, error: BaseException) -> ShardwiseError | Death:

@@ -21,13 +21,15 @@ _SMALLEST_WORKER = 350 * MB
 _PREFERRED_WORKER = 600 * MB
 
 # The driver keeps some arrays and a few packed copies of the list of files. A worker keeps half as much.
-_BYTES_PER_FILE = 190
+_BYTES_PER_FILE = 240
+_BYTES_PER_COPY = 1000  # For a source that is copied to the work folder.
 _COPIES_OF_THE_LIST = 4
 # `_OVERHEAD` has this much room for that. Beyond it, workers may shrink a little before the floor rises.
-_ROOM_FOR_FILES = 45 * MB
-_SQUEEZE = 25 * MB
-# Listing comes before any other process starts, so it can use nearly all of the budget.
-_LISTING_PROCESS = 250 * MB
+_ROOM_FOR_FILES = 55 * MB
+_SQUEEZE = 35 * MB
+# Listing comes before the other processes start, and `curate` unpacks its manifest after they have ended.
+_DRIVER_ALONE = 250 * MB
+_MANIFEST_BYTES_PER_FILE = 1900
 _LISTING_BYTES_PER_FILE = 500
 
 # A Prefect task costs a quarter of a CPU second, which would dominate the time of a smaller shard.
@@ -65,11 +67,12 @@ class FileList:
 
     count: int = 0
     packed_bytes: int = 0
+    copied: int = 0  # How many of them cannot be read in place.
 
     @property
     def in_driver(self) -> int:
         size = self.count * _BYTES_PER_FILE + self.packed_bytes * _COPIES_OF_THE_LIST
-        return max(0, size - _ROOM_FOR_FILES)
+        return max(0, size + self.copied * _BYTES_PER_COPY - _ROOM_FOR_FILES)
 
     @property
     def in_worker(self) -> int:
@@ -93,7 +96,8 @@ def plan_budget(
 ) -> Budget:
     total, driver = _total(memory), files.in_driver
     resident += files.in_worker
-    if total < (least := floor(workers or 1, resident, driver)):
+    least = max(floor(workers or 1, resident, driver), _DRIVER_ALONE + files.count * _MANIFEST_BYTES_PER_FILE)
+    if total < least:
         problem = f"{_name(memory)} is {format_at_most(total)}, below the floor of {format_at_least(least)}"
         many = f" with {files.count:,} files" if files.in_worker else ""
         if workers and workers > 1:
@@ -109,13 +113,13 @@ def plan_budget(
 
 def most_files_listed(memory: int | None) -> int:
     """Far fewer fit a run, but listing them all lets the refusal name the memory that they need."""
-    return (max(_total(memory), floor(1)) - _LISTING_PROCESS) // _LISTING_BYTES_PER_FILE
+    return (max(_total(memory), floor(1)) - _DRIVER_ALONE) // _LISTING_BYTES_PER_FILE
 
 
 def too_many_files(memory: int | None) -> InputError:
     return InputError(
         f"{_name(memory)} is {format_at_most(_total(memory))}, too little even to list the inputs, which "
-        f"have over {most_files_listed(memory):,} files. Raise --memory by about 1GB for each million files."
+        f"have over {most_files_listed(memory):,} files. Raise --memory by about 2GB for each million files."
     )
 
 

@@ -3,9 +3,14 @@
 import functools
 import itertools
 import pickle
-import zlib
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 if TYPE_CHECKING:
     import numpy as np
@@ -17,11 +22,11 @@ _MOST_PASSES = 16
 
 
 def _pack(items: object) -> bytes:
-    return zlib.compress(pickle.dumps(items, pickle.HIGHEST_PROTOCOL), 1)
+    return zstd.compress(pickle.dumps(items, pickle.HIGHEST_PROTOCOL), 1)
 
 
 def _unpack(block: bytes) -> Any:
-    return pickle.loads(zlib.decompress(block))
+    return pickle.loads(zstd.decompress(block))
 
 
 class LazyList(Sequence[T]):

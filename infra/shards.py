@@ -154,6 +154,7 @@ class Stage(Generic[T]):
     batch_bytes: int = 2 << 20
     largest_shard: int | None = None  # For work that holds its whole shard in memory.
     smallest_shard: int = 0  # For work that small shards would make wasteful. It overrides --shard-size.
+    large_values: bool = False  # A span's value may be many kilobytes, so a shard gets fewer spans.
     # Gives the stage to run first, for the spans that are not cached. Its results become `Job.inputs`.
     needs: Callable[[Sequence[Span]], "Stage[Any]"] | None = None
     # Gives the function to use in place of `work`, for the spans that are not cached. It may run stages.

@@ -16,6 +16,7 @@ from .spans import SPAN, Results, Spans
 
 # This bounds a task's message and its row in the state database.
 _MOST_SPANS = 2000
+_MOST_LARGE_VALUES = 250
 _EXTENT = np.dtype([("key", DIGEST), ("length", "<i8"), ("size", "<i8"), ("in_one_piece", "?")])
 
 Row = tuple[int, int, int]  # As in `SPAN`.
@@ -86,12 +87,12 @@ class Coverage(Generic[T]):
 
     def _groups(self, gaps: Iterable[Row], shard_bytes: int) -> Iterator[list[Row]]:
         group: list[Row] = []
-        size = 0
+        size, most = 0, _MOST_LARGE_VALUES if self._stage.large_values else _MOST_SPANS
         for part in (part for gap in gaps for part in self._parts(gap, shard_bytes)):
             if group and not (
                 group[-1][0] != part[0]
                 and size + self._size(part) <= shard_bytes
-                and len(group) < _MOST_SPANS
+                and len(group) < most
                 and (not self._stage.reuse_whole_shard_only or self._adjoin(group[-1], part))
             ):
                 yield group

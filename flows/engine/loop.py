@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from ...infra import storage
-from ...infra.attempts import AttemptResult, Death, ShardAttempt, StagePayload, TaskError
+from ...infra.attempts import AttemptResult, Death, Parcel, ShardAttempt, TaskError
 from ...infra.budget import Budget
 from ...infra.errors import ShardwiseError
 from ...infra.output.folder import Output
@@ -73,7 +73,8 @@ class _StageRun(Generic[T]):
         )
         self._loop, self._stage, self._coverage = loop, stage, coverage
         self._had_cached = bool(coverage.results)
-        self._payload = StagePayload.write(self._new_folder(), stage.work, inputs)
+        self._parcels = self._new_folder()
+        self._payload = Parcel.write(storage.join(self._parcels, "payload"), (stage.work, inputs))
         self._backlog = Backlog(stage, shards, inputs, loop.budget, self._record_split)
         self._running: dict[str, tuple[Shard, int]] = {}  # Each shard and its attempt's id, by folder.
         # Its `done` counts only finished shards.
@@ -108,11 +109,13 @@ class _StageRun(Generic[T]):
             max(1, self._stage.batch_bytes >> shard.halvings),
             self._new_folder(),
             self._backlog.reject_reasons.get(shard.id),
-            self._loop.budget.resident,
+            self._loop.budget.resident + self._payload.size,
             device,
             self._before(shard) if self._stage.in_order else (),
         )
-        self._running[attempt.folder] = shard, self._loop.ledger.begin_attempt(shard, worker)
+        attempt_id = self._loop.ledger.begin_attempt(shard, worker)
+        attempt.send_bulk_as_file(storage.join(self._parcels, f"attempt-{attempt_id}"))
+        self._running[attempt.folder] = shard, attempt_id
         self._loop.executor.submit(worker, attempt)
 
     def _before(self, shard: Shard) -> list[SpanResult[T]]:

@@ -18,7 +18,8 @@ from .history import History, read_history
 from .tables import attempts, runs, shards, sources
 
 _RUNS_REMEMBERED = 20
-_SHARDS_AT_ONCE = 8  # The row of a shard with thousands of spans is most of a megabyte.
+_BYTES_AT_ONCE = 1 << 20  # Of stored results. That of a shard with thousands of spans is about this large.
+_ROW_BYTES = 2000  # Counted for each row besides, since SQLite takes only 999 ids in one query.
 _SOURCES_AT_ONCE = 2000
 
 
@@ -41,6 +42,20 @@ def _sizes(budget: Budget) -> dict[str, int]:
 
 def _update(table: sa.Table, row: int, **values: object) -> sa.Update:
     return table.update().where(table.c.id == row).values(**values)
+
+
+def _in_batches(sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    """Group the ids of rows, which come with their sizes."""
+    ids: list[int] = []
+    total = 0
+    for id, size in sizes:
+        if ids and total + size > _BYTES_AT_ONCE:
+            yield ids
+            ids, total = [], 0
+        ids.append(id)
+        total += size + _ROW_BYTES
+    if ids:
+        yield ids
 
 
 class Ledger:
@@ -112,19 +127,23 @@ class Ledger:
 
     def finished(self, stage: str) -> Iterator[Finished]:
         """The results that have not been forgotten, the oldest first."""
-        listed = sa.select(shards.c.id).where(self._has_result, shards.c.stage == stage).order_by(shards.c.id)
-        texts = (sa.cast(column, sa.Text).label(column.name) for column in shards.c["spans", "result"])
-        query = sa.select(*shards.c["id", "run_id", "folder", "given_up"], *texts, runs.c.memory)
+        spans, result = (
+            sa.cast(column, sa.Text).label(column.name) for column in shards.c["spans", "result"]
+        )
+        listed = sa.select(shards.c.id, sa.func.length(result)).where(
+            self._has_result, shards.c.stage == stage
+        )
+        query = sa.select(*shards.c["id", "run_id", "folder", "given_up"], spans, result, runs.c.memory)
         query = query.add_columns(runs.c.worker_memory).join_from(shards, runs).order_by(shards.c.id)
         with self._engine.connect() as db:
-            ids = db.scalars(listed).all()
-        for first in range(0, len(ids), _SHARDS_AT_ONCE):
+            sizes = db.execute(listed.order_by(shards.c.id)).tuples().all()
+        for ids in _in_batches(sizes):
             with self._engine.connect() as db:
-                rows = db.execute(query.where(shards.c.id.in_(ids[first : first + _SHARDS_AT_ONCE]))).all()
+                rows = db.execute(query.where(shards.c.id.in_(ids))).all()
             for row in rows:
                 stored = json.loads(row.result) | {"folder": storage.join(self._work, row.folder)}
-                result = msgspec.convert(stored, ShardResult)
-                yield Finished(row.id, json.loads(row.spans), result, self._deserves_another_try(row))
+                done = msgspec.convert(stored, ShardResult)
+                yield Finished(row.id, json.loads(row.spans), done, self._deserves_another_try(row))
 
     def _deserves_another_try(self, row: Any) -> bool:
         """A timeout or a crash may have been the machine's fault. Running out of memory would repeat."""

@@ -74,7 +74,9 @@ def sampling_stage(
     return Stage(name, extents, work, value_type, _BATCH_BYTES, needs=unpack_spans, keep_after_publish=True)
 
 
-def field_names(sources: Sequence[Source], run: Callable[[Stage[Any]], list[SpanResult[Any]]]) -> list[str]:
+def field_names(
+    sources: Sequence[Source], run: Callable[[Stage[Any]], Sequence[SpanResult[Any]]]
+) -> list[str]:
     """The dotted paths in the first records of the first sources, for an error message."""
     results = run(sampling_stage("field-names", sources[:20], None, _field_names, list))
     return list(dict.fromkeys(name for result in results for name in result.value or ()))

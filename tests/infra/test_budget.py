@@ -1,8 +1,11 @@
+import random
+import re
+
 import pytest
 
 from shardwise.infra import budget
 from shardwise.infra.errors import InputError
-from shardwise.infra.sizes import MB
+from shardwise.infra.sizes import MB, format_at_least, format_at_most, parse_size
 
 GB = 1000 * MB
 
@@ -64,3 +67,42 @@ def test_the_floor_itself_is_enough():
     assert budget.plan_budget(budget.floor(1), None, None, GB).workers == 1
     with pytest.raises(InputError, match="below the floor"):
         budget.plan_budget(budget.floor(1) - 1, None, None, GB)
+
+
+def floor_named(*arguments, **options):
+    with pytest.raises(InputError, match="below the floor") as raised:
+        budget.plan_budget(*arguments, **options)
+    given, named = re.search(r"is (\S+), below the floor of (\S+)", str(raised.value)).groups()
+    assert parse_size(given) < parse_size(named)
+    return parse_size(named)
+
+
+@pytest.mark.parametrize("resident", [90_400_000, 90_000_000, 1, 9_400 * MB])
+@pytest.mark.parametrize("workers", [None, 3])
+def test_the_floor_that_is_named_is_accepted(resident, workers):
+    named = floor_named(budget.floor(workers or 1, resident) - 1, workers, None, GB, resident)
+    assert budget.plan_budget(named, workers, None, GB, resident).memory == named
+
+
+def test_sizes_are_rounded_the_way_that_their_advice_needs():
+    rng = random.Random(0)
+    for size in (rng.randrange(10 ** rng.randrange(1, 15)) for _ in range(2000)):
+        assert size * 0.9 <= parse_size(format_at_most(size)) <= size
+        assert size <= parse_size(format_at_least(size)) <= size * 1.1
+    assert {format_at_least(1090 * MB), format_at_most(1090 * MB)} == {"1.09GB"}
+
+
+def test_files_take_their_memory_from_the_workers_and_then_raise_the_floor():
+    def files(count):
+        return budget.FileList(count, 35 * count)
+
+    usual = budget.plan_budget(GB, None, None, GB)
+    assert budget.plan_budget(GB, None, None, GB, files=files(23_000)) == usual
+    squeezed = budget.plan_budget(GB, None, None, GB, files=files(200_000))
+    assert 0 < squeezed.driver == usual.worker_memory - squeezed.worker_memory
+
+    named = floor_named(GB, None, None, GB, files=files(3_000_000))
+    planned = budget.plan_budget(named, None, None, GB, files=files(3_000_000))
+    assert named < 6 * GB
+    assert planned.driver > 900 * MB
+    assert planned.worker_memory - planned.resident >= 315 * MB
