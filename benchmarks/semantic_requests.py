@@ -106,8 +106,8 @@ def with_copies(count: int, width: int) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vectors", type=int, default=40_000, help="the smaller number")
-    parser.add_argument("--width", type=int, default=384)
-    parser.add_argument("--shard-size", default="4MB")
+    parser.add_argument("--width", type=int, default=96)
+    parser.add_argument("--shard-size", default="1MB")
     parser.add_argument("--memory", default="2GB")
     parser.add_argument("--local", action="store_true")
     parser.add_argument("--folder", help="where the files go")

@@ -44,11 +44,12 @@ def find_clusters(search: Search, context: RunContext) -> Clusters:
 
     # The later stages are cached by the centroids too, since computing them again may change their last bits.
     key = search.work_key + centroids.files["centroids"].checksum[-16:]
-    member_bytes = search.overlap * MEMBER.itemsize
+    # A shard sorts its members in memory. Counting them eight times keeps that within `array_bytes`.
+    member_bytes = 8 * MEMBER.itemsize
+    record_bytes = max(row_bytes, search.overlap * member_bytes) if centroids.value > 1 else member_bytes
     assign = Stage(
         "semantic-assign",
-        # A shard sorts its members in memory. Counting them eight times keeps that within `array_bytes`.
-        [Extent(key, "records", records, records * max(row_bytes, 8 * member_bytes))],
+        [Extent(key, "records", records, records * record_bytes)],
         partial(_assign, search, centroids),
         list[Piece],
         batch_bytes,
@@ -130,15 +131,14 @@ def _assign(search: Search, result: SpanResult[int], job: Job) -> list[list[Piec
     border = _BORDER * math.sqrt(2 - 2 * search.threshold) + 1e-5
     batches = []
     for records in search.candidates(span.start, span.stop, search.rows_at_once(job)):
-        vectors = search.vectors.take(records)
-        embedded = np.asarray(vectors.any(axis=1))
         if centroids:
+            vectors = search.vectors.take(records)
             clusters, cosines = centroids.nearest(vectors, search.overlap)
-            joins = (cosines >= cosines[:, :1] - border) & embedded[:, None]
+            joins = (cosines >= cosines[:, :1] - border) & vectors.any(axis=1, keepdims=True)
             batches.append((clusters << RECORD_BITS | records[:, None])[joins])
-        else:
-            batches.append(records[embedded])
-        job.progress(vectors.nbytes)
+        else:  # No vector need be read. One of zeros joins too, but is similar to no other.
+            batches.append(records)
+        job.progress(span.size * len(records) // (span.stop - span.start))
     keys = np.concatenate(batches)
     keys.sort()
     return [write_in_order(job, "members", [keys.view(MEMBER)])]

@@ -20,6 +20,8 @@ from ...step import RunContext
 from .search import CLUSTER, MEMBER, RECORD_BITS, Search, records_of
 
 COPY_STAGES = ("semantic-copy", "semantic-copy-merge")
+# A merge of vectors doubles the disk and the bytes, so reads may be this many times shorter than usual first.
+_SHORTER_READS = 4
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def copy_vectors(
     )
     at_once = min(search.rows_in(search.batch_bytes) * dtype.itemsize, size // readers)
     rows = SortedRows.of(dtype, context.run(stage))
-    return Copy(chosen, for_readers(rows, COPY_STAGES[1], at_once, context))
+    return Copy(chosen, for_readers(rows, COPY_STAGES[1], _SHORTER_READS * at_once, context))
 
 
 def _copy(

@@ -110,13 +110,14 @@ def test_a_stopped_run_goes_on_where_it_was(tmp_path, little_memory, stage):
 
 
 def test_a_small_night_moves_no_vector_and_its_shards_share_the_old_ones(tmp_path, little_memory):
-    vectors, out = with_copies(3000, WIDTH), tmp_path / "out"
+    vectors, out = with_copies(3000, 128), tmp_path / "out"
     old = write_parquet(tmp_path / "old.parquet", [vectors[:2900]])
     run([old], out)
     new = write_parquet(tmp_path / "new.parquet", [vectors[2900:]], 2900)
     stages = measure([old, new], out, False, {}, shard_size="16KB").stages
     assert twins_in(out) == brute_force(vectors, 0.95)
     assert "semantic-copy" not in stages
+    assert stages["semantic-assign"].read < vectors.nbytes / 2
     assert stages["semantic-compare"].tasks > 5
     assert stages["semantic-compare"].read < 3 * vectors.nbytes
 
