@@ -28,9 +28,11 @@ class CopyCounts(msgspec.Struct, frozen=True):
         for first, twins in batches():
             rows = _added(rows, twins, first, floor)
             if len(rows) > _MOST_TWINS:
-                most = rows["copies"] + rows["uncounted"]
-                order = np.argsort(-most, kind="stable")
-                rows, floor = rows[np.sort(order[:_MOST_TWINS])], max(floor, int(most[order[_MOST_TWINS]]))
+                most, stays = rows["copies"] + rows["uncounted"], np.zeros(len(rows), bool)
+                stays[np.argsort(-most, kind="stable")[:_MOST_TWINS]] = True
+                # Where most twins have few copies, newcomers would otherwise push out even the leaders.
+                stays[np.argsort(-rows["copies"], kind="stable")[: _MOST_TWINS // 8]] = True
+                rows, floor = rows[stays], int(most[~stays].max(initial=floor))
                 overflowed = True
         if overflowed:  # A twin may have left the table and come back, so those that are in it are recounted.
             rows = _rows_for(rows["twin"], self._rows, first_new, self.floor)

@@ -164,10 +164,19 @@ def test_counts_of_copies_are_true_and_no_common_twin_is_lost(monkeypatch, seed)
         counts = counts.plus(firsts[0], batches.copy)
         truth.update(twin for _, twins in batches for twin in twins.tolist())
         listed = counts.commonest(100)
-        assert len(listed) <= 20
+        assert len(listed) <= 22
         assert all(count == truth[twin] if exact else count <= truth[twin] for twin, count, exact in listed)
         assert night or all(exact for _, _, exact in listed)
         assert {twin for twin, n in truth.items() if n > truth.total() / 20} <= {twin for twin, *_ in listed}
+
+
+def test_the_leader_keeps_its_exact_count_among_many_twins_with_one_copy(monkeypatch):
+    monkeypatch.setattr(copies, "_MOST_TWINS", 20)
+    counts = copies.CopyCounts().plus(0, [(0, np.zeros(3, np.int64))].copy)
+    for first in range(1000, 3000, 100):
+        counts = counts.plus(first, [(first, first - 100 + np.arange(50))].copy)
+    assert counts.floor > 3
+    assert counts.commonest(1) == [(0, 3, True)]
 
 
 def test_of_many_sources_only_those_that_are_shown_are_held():
