@@ -6,6 +6,7 @@ every shard has twins in every earlier one.
 
 import argparse
 import json
+import os
 import random
 import re
 import sys
@@ -54,6 +55,7 @@ if __name__ == "__main__":
     parser.add_argument("--shard-size", default="256KB")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, servers.s3(Path(folder)) as proxy:
+        os.environ["XDG_STATE_HOME"] = folder  # The state of an output on S3 must not outlast the server.
         small, large = (run(proxy, n * given.records, given.words, given.shard_size) for n in (1, 10))
     ratios = [b / a for a, b in zip(small, large, strict=True)]
     print("ten times the records took {:.1f} times the requests and {:.1f} times the bytes".format(*ratios))
