@@ -8,7 +8,7 @@ from ...infra.formats.tables.reader import TableReader
 from ...infra.shards import Job
 from ...infra.sizes import MB, format_at_least, format_at_most, format_size
 
-_BUSY_WORKER = 200 * MB  # What a worker holds beside the file: its libraries, and a batch.
+_BUSY_WORKER = 250 * MB  # What a worker holds beside the file: its libraries, and a batch.
 _MARGIN = 1.5  # The need is an estimate, and the advice must work.
 
 
