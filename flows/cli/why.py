@@ -46,6 +46,7 @@ class _Audit:
     def __init__(self, location: str) -> None:
         self.uri = storage.absolute(location)
         self.manifest = published_manifest(self.uri)
+        self._fingerprints = {source.uri: source.fingerprint for source in self.manifest.sources}
         # Sources still hold what the run masked, so its steps mask it again.
         self._steps = Steps.model_validate(self.manifest.recipe["steps"]).chosen()
 
@@ -53,7 +54,7 @@ class _Audit:
         name, _, number = text.rpartition(":")
         if not (name and number.isdecimal() and len(number) < 19):
             return _Query(text, [], 0)
-        uris = [source.uri for source in self.manifest.sources]
+        uris = self._fingerprints
         whole = storage.absolute(name) if storage.is_local(name) else name
         named = [whole] if whole in uris else [uri for uri in uris if uri.endswith(f"/{name}")]
         return _Query(text, [uri.encode(errors="backslashreplace").decode() for uri in named], int(number))
@@ -91,8 +92,7 @@ class _Audit:
         return self._text(next(itertools.islice(records, row["index"], None)))
 
     def _source_text(self, uri: str, record: int) -> str:
-        file, as_read = storage.info(uri), ((s.uri, s.fingerprint) for s in self.manifest.sources)
-        if file is None or (uri, file.fingerprint) not in as_read:
+        if (file := storage.info(uri)) is None or file.fingerprint != self._fingerprints.get(uri):
             return "(not shown: its source has changed or gone since the run)"
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
         return self._text(record_at(file, options, record, self.manifest.recipe["text_field"]))

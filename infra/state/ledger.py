@@ -102,7 +102,7 @@ class Ledger:
             for shard in new:
                 spans = [[span.extent.key, span.start, span.stop] for span in shard.spans]
                 row = {"label": _storable(str(shard)), "spans": spans, "size": shard.size}
-                shard.id = db.execute(insert, row).inserted_primary_key[0]
+                (shard.id,) = db.execute(insert, row).inserted_primary_key or ()
 
     def begin_attempt(self, shard: Shard, worker: str) -> int:
         insert = attempts.insert().values(shard_id=shard.id, worker=worker, started=time.time())
@@ -136,7 +136,7 @@ class Ledger:
         query = sa.select(*shards.c["id", "run_id", "folder", "given_up"], spans, result, runs.c.memory)
         query = query.add_columns(runs.c.worker_memory).join_from(shards, runs).order_by(shards.c.id)
         with self._engine.connect() as db:
-            sizes = db.execute(listed.order_by(shards.c.id)).tuples().all()
+            sizes = [(id, size) for id, size in db.execute(listed.order_by(shards.c.id))]
         for ids in _in_batches(sizes):
             with self._engine.connect() as db:
                 rows = db.execute(query.where(shards.c.id.in_(ids))).all()

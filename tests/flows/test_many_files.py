@@ -6,6 +6,7 @@ import json
 import pickle
 import re
 import tracemalloc
+from collections import Counter
 
 import buckets
 import inline
@@ -179,12 +180,12 @@ def test_the_requests_of_a_night_on_s3_do_not_grow_with_the_old_files(tmp_path, 
     def night(count):
         inputs, out = f"{bucket}/in-{count}", f"{bucket}/out-{count}"
         write_small_files(tmp_path / f"old-{count}", range(count))
-        inline.curate([buckets.upload(tmp_path / f"old-{count}", inputs)], out, steps="exact")
+        inline.curate([buckets.upload(tmp_path / f"old-{count}", inputs)], out, steps=[])
         storage.write_bytes(f"{inputs}/new.jsonl", b'{"text": "something new"}\n')
         proxy.reset()
-        inline.curate([inputs], out, pool := inline.InlinePool(), steps="exact")
+        inline.curate([inputs], out, pool := inline.InlinePool(), steps=[])
         assert not pool.ran("check")
         assert not [path for _, path in proxy.requests if re.search(r"/in-\d+/\d", path)]
-        return len(proxy.requests)
+        return Counter(method for method, path in proxy.requests if not path.endswith("/lease"))
 
-    assert night(12) <= night(2) + 5  # The lease is renewed by the clock.
+    assert night(8) == night(2)

@@ -1,5 +1,7 @@
 """What the loop does about deaths, which are staged here. tests/end_to_end has real ones."""
 
+import gzip
+
 import inline
 import pytest
 from corpora import article, kept_ids, mixed_texts, rejected, result, write_jsonl
@@ -73,6 +75,20 @@ def test_a_record_rejected_for_anything_but_memory_is_tried_again_by_every_run(t
     assert manifest.run.bytes_scanned < source.stat().st_size // 10
     inline.curate([source], out, idle := inline.InlinePool(), shard_size=200)
     assert not idle.attempts
+
+
+def test_a_record_that_was_rejected_in_a_stream_is_tried_again(tmp_path):
+    source, out = write_jsonl(tmp_path / "in.jsonl.gz", ["poison", "a", "b"]), tmp_path / "out"
+    source.write_bytes(gzip.compress(source.read_bytes()))
+
+    def interfere(attempt):
+        return TIMEOUT if scanning(attempt) and attempt.spans[0].start == 0 else None
+
+    for _ in range(2):
+        inline.curate([source], out, inline.InlinePool(interfere), steps=[])
+        assert kept_ids(out) == ["r1", "r2"]
+    inline.curate([source], out, steps=[])
+    assert kept_ids(out) == ["r0", "r1", "r2"]
 
 
 @pytest.mark.parametrize("death", [CRASH, MEMORY, TIMEOUT], ids=lambda death: death.kind)
