@@ -68,7 +68,8 @@ class Chaos:
     def _learn_stages(self, out: Path) -> None:
         """Some stages run only on later nights. Each goes after the one that it was first seen to follow."""
         place = 0
-        for (stage,) in _query(out, "SELECT stage FROM shards ORDER BY id"):
+        # `check` has no place in the order, since it runs wherever a run resumes.
+        for (stage,) in _query(out, "SELECT stage FROM shards WHERE stage != 'check' ORDER BY id"):
             if stage not in self.stages:
                 self.stages.insert(place, stage)
             place = self.stages.index(stage) + 1
