@@ -14,8 +14,8 @@ from ...infra.shards import Shard, ShardResult, Span, Stage, T
 from ...infra.state.ledger import Finished
 from .spans import SPAN, Results, Spans
 
-# This bounds a task's message and its row in the state database.
-_MOST_SPANS = 2000
+# These bound what a task is sent, and its row in the state database.
+_MOST_SPANS = 2500
 _MOST_LARGE_VALUES = 250
 _EXTENT = np.dtype([("key", DIGEST), ("length", "<i8"), ("size", "<i8"), ("in_one_piece", "?")])
 
