@@ -8,6 +8,7 @@ from semantic_requests import measure, with_copies
 from semantic_vectors import brute_force, near, scattered
 
 from shardwise.flows import ShardwiseError
+from shardwise.infra import storage
 from shardwise.infra.budget import Budget
 from shardwise.infra.storage.arrays import Column
 from shardwise.tasks.steps.semantic import cluster, compare
@@ -130,3 +131,18 @@ def test_a_night_copies_only_the_clusters_that_its_records_join(tmp_path):
     stages = measure([old, new], out, False, options).stages
     assert twins_in(out) == before | {3000 + n: record for n, record in enumerate(kept)}
     assert 0 < stages["semantic-copy"].written < 300 * ROW
+
+
+def test_two_nights_on_s3_end_as_on_a_disk(tmp_path, bucket):
+    vectors, nights, remote = with_copies(800, WIDTH), [], f"{bucket}/out"
+    steps = {"semantic": {"embedding_field": "vector", "clusters": 5}}
+    for first in (0, 400):
+        nights.append(write_parquet(tmp_path / f"{first}.parquet", [vectors[first : first + 400]], first))
+        curate(nights, tmp_path / "local", steps=steps)
+        manifest = curate(nights, remote, pool := InlinePool(), steps=steps)
+        assert pool.ran("semantic-copy")[0].folder.startswith(bucket)
+    (tmp_path / "fetched/removed").mkdir(parents=True)
+    for file in manifest.removed:
+        (tmp_path / "fetched" / file.path).write_bytes(storage.read_bytes(f"{remote}/{file.path}"))
+    assert twins_in(tmp_path / "fetched") == twins_in(tmp_path / "local") != {}
+    assert b"removed as its copies" in storage.read_bytes(f"{remote}/report.html")
