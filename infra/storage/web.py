@@ -9,6 +9,7 @@ import contextvars
 import errno
 import functools
 import html.parser
+import logging
 import os
 import re
 import time
@@ -36,11 +37,16 @@ DATE_SECONDS = 1.1  # After this long, another write gives a file another Last-M
 _BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
 _MOST_REDIRECTS = 10
 _LARGEST_PAGE = 64 << 20
+_DEEPEST = 40
 _LOOKS_AT_ONCE = 8
 
 _answered: set[str] = set()  # This and the next hold hosts.
 _without_ranges: set[str] = set()
 _roots: contextvars.ContextVar[Sequence[str] | None] = contextvars.ContextVar("roots", default=None)
+_sending = contextvars.ContextVar("sending", default=False)
+
+# httpx logs the address of each request, and one that a server redirects to often holds a signature.
+logging.getLogger("httpx").addFilter(lambda record: not _sending.get())
 
 
 @contextlib.contextmanager
@@ -75,8 +81,10 @@ def info(uri: str) -> FileInfo | None:
 def is_folder(uri: str) -> bool:
     try:
         return bool(_children(uri))
-    except (FileNotFoundError, PermissionError):  # Many servers forbid their folders and serve the files.
-        return False
+    except OSError as error:
+        if error.errno == errno.EIO:
+            raise
+        return False  # Many servers refuse their folders in some way, and serve the files.
 
 
 def entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
@@ -87,6 +95,8 @@ def entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
             return uri, found
         raise FileNotFoundError(errno.ENOENT, "its folder's page links to it, but it is not there", uri)
 
+    if folder.count("/") > _DEEPEST:
+        raise OSError(errno.ELOOP, "the server's index pages lead on without end; name the files", folder)
     children = _children(folder)
     with ThreadPoolExecutor(_LOOKS_AT_ONCE) as threads:
         yield from threads.map(functools.partial(describe, contextvars.copy_context()), children)
@@ -214,7 +224,8 @@ def _children(folder: str) -> dict[str, bool]:
         return str(response.url), links.found
 
     page, links = _patiently(folder, read_links)
-    if not (base := _address_of(page)):
+    # Some servers send every unknown address to a page above it.
+    if not (base := _address_of(page)) or (base != folder and is_within(folder, base)):
         return {}
     children: dict[str, bool] = {}
     for link in links:
@@ -247,11 +258,9 @@ def _address_of(url: str) -> str | None:
 
 @contextlib.contextmanager
 def _get(uri: str, byte_range: str = "") -> Iterator[httpx.Response]:
-    client, url = _client(os.getpid()), uri
+    url = uri
     for _ in range(_MOST_REDIRECTS):
-        with client.stream(
-            "GET", url, headers={"Range": f"bytes={byte_range}"} if byte_range else {}
-        ) as response:
+        with contextlib.closing(_send(url, byte_range)) as response:
             _answered.add(_host(uri))
             if not response.next_request:
                 if response.status_code not in (200, 206, 416):
@@ -266,6 +275,15 @@ def _get(uri: str, byte_range: str = "") -> Iterator[httpx.Response]:
                 "outside the recipe's inputs and its allow.inputs."
             )
     raise OSError(errno.EIO, "the server redirects without end", uri)
+
+
+def _send(url: str, byte_range: str) -> httpx.Response:
+    client, token = _client(os.getpid()), _sending.set(True)
+    try:
+        headers = {"Range": f"bytes={byte_range}"} if byte_range else {}
+        return client.send(client.build_request("GET", url, headers=headers), stream=True)
+    finally:
+        _sending.reset(token)
 
 
 @functools.cache
@@ -289,7 +307,7 @@ def _status_error(status: int, uri: str) -> Exception:
         return FileNotFoundError(errno.ENOENT, cause, uri)
     if status in (401, 403):
         return PermissionError(errno.EACCES, f"{cause} (a password belongs in ~/.netrc)", uri)
-    return OSError(errno.EIO, cause, uri)
+    return OSError(errno.EINVAL if status < 500 else errno.EIO, cause, uri)
 
 
 def _patiently(uri: str, attempt: Callable[[], T]) -> T:

@@ -158,13 +158,24 @@ def test_a_page_that_links_to_a_missing_file_is_an_error(server):
         listed(f"{server.url}/in")
 
 
-def test_a_password_in_netrc_and_a_signed_redirect_leave_no_trace(server, tmp_path, monkeypatch):
+def test_a_server_with_a_page_for_every_address_is_not_followed_for_ever(server):
+    server.files, server.redirects = {"in/a.jsonl": b"{}"}, dict.fromkeys(["gone", "gone/"], "/")
+    with pytest.raises(InputError, match="does not exist"):
+        listed(f"{server.url}/gone")
+    server.answer = lambda *request: (200, {"Content-Type": "text/html"}, b'<a href="more/">x</a>')
+    with pytest.raises(InputError, match="without end"):
+        listed(f"{server.url}/in")
+
+
+def test_a_password_in_netrc_and_a_signed_redirect_leave_no_trace(server, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
     (netrc := tmp_path / "netrc").write_text("machine 127.0.0.1 login ann password hunter2")
     monkeypatch.setenv("NETRC", str(netrc))
     monkeypatch.setattr(web, "_client", web.functools.cache(web._client.__wrapped__))
     server.files, server.login = {"blob": b'{"text": "a"}\n{"text": "a"}\n'}, b"ann:hunter2"
     server.redirects["a.jsonl"] = "/blob?signature=hunter2"
     assert inline.curate([f"{server.url}/a.jsonl"], tmp_path / "out", steps="exact").counts.kept == 1
+    assert "hunter2" not in caplog.text
     assert not [
         file for file in (tmp_path / "out").rglob("*.*") if file.is_file() and b"hunter2" in file.read_bytes()
     ]
