@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("--vectors", type=int, default=127_000)
     parser.add_argument("--memory", default="3GB")
     parser.add_argument("--clusters", type=int, help="default: 1, or for planted pairs the step's own choice")
-    parser.add_argument("--folder", help="where the files go; they take 3 KB a vector, or 5 in float32")
+    parser.add_argument("--folder", help="where the files go; they take up to 8 KB a vector")
     arguments = parser.parse_args()
     count, expected = arguments.vectors, dict[int, int]()
     if arguments.case == "planted":
