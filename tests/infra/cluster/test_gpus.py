@@ -104,7 +104,7 @@ def test_auto_mentions_a_gpu_that_only_lacks_the_extra(monkeypatch):
     monkeypatch.setattr(gpus, "_DRIVER_FILES", [__file__])
     budget, (warning,) = plan()
     assert not budget.gpus
-    assert "cuda12 or cuda13 extra" in warning
+    assert "cuda13 extra, or with cuda12 for a V100" in warning
 
 
 def test_auto_leaves_gpus_alone_when_no_step_prefers_one(monkeypatch, tmp_path):
