@@ -102,7 +102,8 @@ class Ledger:
             for shard in new:
                 spans = [[span.extent.key, span.start, span.stop] for span in shard.spans]
                 row = {"label": _storable(str(shard)), "spans": spans, "size": shard.size}
-                (shard.id,) = db.execute(insert, row).inserted_primary_key or ()
+                inserted: Any = db.execute(insert, row)
+                shard.id = inserted.inserted_primary_key[0]
 
     def begin_attempt(self, shard: Shard, worker: str) -> int:
         insert = attempts.insert().values(shard_id=shard.id, worker=worker, started=time.time())
