@@ -5,24 +5,26 @@ from ..scan.decisions import Decisions
 from ..sort.runs import SortedRows
 from ..step import RunContext
 from .band import sorted_keys
+from .banding import Banding
 from .bucket import SlotNumbers, bucket_stage
 from .history import History, Layer, keys_of_index, results_of
 from .index import index_stage
 from .links import CANDIDATE, LINK
 from .match import Match
 from .settle import settle_stage
-from .step import MatchStep
 from .verify import similar_links
 
 _STAGES = "band", "merge", "bucket", "pair", "verify", "settle", "index"
 
 
-def find_duplicates(step: MatchStep, corpus: Corpus, context: RunContext) -> Decisions:
-    history = History(step, corpus, context)
+def find_duplicates(
+    name: str, reason: str, banding: Banding, corpus: Corpus, context: RunContext
+) -> Decisions:
+    history = History(name, banding, corpus, context)
     decisions, index = history.decisions, history.index
 
     def match_of(records: range) -> Match:
-        return Match(step.name, corpus, step.banding(), records, history.key(records), context.budget)
+        return Match(name, corpus, banding, records, history.key(records), context.budget)
 
     if new := range(history.settled, len(corpus)):
         if small := history.layers_to_join():
@@ -34,8 +36,8 @@ def find_duplicates(step: MatchStep, corpus: Corpus, context: RunContext) -> Dec
         settled = history.finished_pass(new) or _settle(match, keys, keys_of_index(index), context)
         decisions = [*decisions, settled]
         index = [*index, Layer(new, context.run(index_stage(match, keys, settled.results)))]
-    context.discard([f"{step.name}-{stage}" for stage in _STAGES], keep=results_of([*decisions, *index]))
-    return Decisions(step.name, step.reason, results_of(decisions))
+    context.discard([f"{name}-{stage}" for stage in _STAGES], keep=results_of([*decisions, *index]))
+    return Decisions(name, reason, results_of(decisions))
 
 
 def _settle(match: Match, keys: SortedRows, index: SortedRows, context: RunContext) -> Layer:

@@ -14,11 +14,11 @@ from ..scan.corpus import Corpus
 from ..scan.prefixes import prefix_keys
 from ..sort.runs import SortedRows
 from ..step import RunContext
+from .banding import Banding
 from .index import Indexed
 from .links import ENTRY
 from .match import KEY_RANGES
 from .settle import Settled
-from .step import MatchStep
 
 _MOST_LAYERS = 8  # Each one is searched for every new key, so layers are joined when there are this many.
 
@@ -42,9 +42,9 @@ def keys_of_index(layers: Iterable[Layer]) -> SortedRows:
 class History:
     """`decisions` and `index` both cover the first `settled` records of the corpus."""
 
-    def __init__(self, step: MatchStep, corpus: Corpus, context: RunContext) -> None:
-        self._context, self._settings = context, [step.name, step.banding()]
-        settle, index = f"{step.name}-settle", f"{step.name}-index"
+    def __init__(self, name: str, banding: Banding, corpus: Corpus, context: RunContext) -> None:
+        self._context, self._settings = context, (name, banding)
+        settle, index = f"{name}-settle", f"{name}-index"
         passes = {range(*value.records) for value in context.stored(settle, Settled)}
         layers = {range(*value.records) for value in context.stored(index, Indexed)}
         self._prefixes = prefix_keys(corpus, [len(corpus), *(records.stop for records in passes | layers)])

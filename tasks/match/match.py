@@ -11,7 +11,7 @@ from ..scan.corpus import Corpus
 from ..sort.merging import for_readers
 from ..sort.runs import SortedRows
 from ..step import RunContext
-from .step import Banding
+from .banding import Banding
 
 # In a bucket of at most SMALL records every pair is verified. In a crowded one, a record is compared with
 # the first SLOTS members that were kept. SLOTS is the larger, so a growing bucket changes no past decision.

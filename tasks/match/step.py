@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
 from ...infra.shards import Json
 from ..step import CorpusStep, Needs, RunContext, ScanColumn
+from .banding import Banding
 from .parts import PartOption, warn_of_plain_text
 
 if TYPE_CHECKING:
@@ -15,14 +16,6 @@ if TYPE_CHECKING:
     from ..records.encoded import Encoded
     from ..scan.corpus import Corpus
     from ..scan.decisions import Decisions
-
-
-class Banding(NamedTuple):
-    """Records are compared when all `rows` lanes (16-bit numbers) of any of their `bands` agree."""
-
-    bands: int
-    rows: int
-    least: int  # A duplicate agrees with its twin in at least this many of all lanes.
 
 
 class MatchStep(CorpusStep):
@@ -62,4 +55,4 @@ class MatchStep(CorpusStep):
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
         from .duplicates import find_duplicates
 
-        return find_duplicates(self, corpus, context)
+        return find_duplicates(self.name, self.reason, self.banding(), corpus, context)

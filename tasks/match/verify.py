@@ -45,8 +45,8 @@ def similar_links(match: Match, candidates: SortedRows, context: RunContext) -> 
         return links
     # Which candidates are distant depends on the shards of `pair`, so their files are part of the key.
     extent = Extent(distant.content_key(), "later records", len(match.records), distant.size)
-    work = functools.partial(_verify, match, match.merged(distant, distant.size, context))
-    verified = context.run(match.stage("verify", [extent], work, list[Piece]))
+    verify = functools.partial(_verify, match, match.merged(distant, distant.size, context))
+    verified = context.run(match.stage("verify", [extent], verify, list[Piece]))
     return links + SortedRows.of(LINK, verified)
 
 

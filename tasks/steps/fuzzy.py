@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from ...infra.shards import Json
-from ..match.step import Banding, MatchStep
+from ..match.banding import Banding
+from ..match.step import MatchStep
 
 if TYPE_CHECKING:
     import numpy as np
