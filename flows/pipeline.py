@@ -65,7 +65,8 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
     """The sources that are not damaged. The others are noted in the plan."""
     sources: Packed[Source] = Packed()
     warn_of_small_disks(run, recognised := _recognise(run, loop))
-    for result in loop.run(survey_stage(recognised, loop.budget)):
+    edits_text = any(isinstance(step, RecordStep) and step.edits() != "nothing" for step in run.plan.steps)
+    for result in loop.run(survey_stage(recognised, loop.budget, edits_text)):
         if result.damage:
             run.plan.damaged[result.span.extent.label] = result.damage
         else:

@@ -1,6 +1,7 @@
-"""The start of a stream, which is all that the survey reads of it, and the size that it suggests."""
+"""What the survey reads of a stream: its start, which suggests its size, and at times some later places."""
 
 import functools
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ HEAD_BYTES = 8 * MB
 # A decoder reads up to half a megabyte ahead, so a ratio needs some megabytes of stored bytes to be near.
 _LEAST_STORED = 2 * MB
 _FAR_ENOUGH = 64 * MB
+_MOST_PLACES = 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,24 @@ def read_head(source: Source, progress: Progress) -> Head:
     while not _is_enough(stored, stream.position, source.file.size) and stream.read(BLOCK):
         pass
     return Head(source, data[: data.rfind(b"\n") + 1], False, stream.position * source.file.size // stored)
+
+
+def spaced_lines(source: Source, size: int, longest_line: int, progress: Progress) -> list[bytes]:
+    """About `size` bytes of lines from each of a few evenly spaced places, and from the end.
+
+    The stream's length shows only at its end, so every other place is dropped whenever there are too many.
+    """
+    stream, spacing = Stream(lambda: source.lines(lambda size: progress(0))), 1
+    places: dict[int, bytes] = {}
+    last: deque[tuple[int, bytes]] = deque(maxlen=2)  # The very last block may be short.
+    for number, block in enumerate(iter(lambda: stream.read_lines(size, longest_line), b"")):
+        last.append((number, block))
+        if number % spacing == 0:
+            places[number] = block
+        if len(places) > _MOST_PLACES:
+            spacing *= 2
+            places = {n: lines for n, lines in places.items() if n % spacing == 0}
+    return list((places | dict(last)).values())
 
 
 def _is_enough(stored: int, unpacked: int, size: int) -> bool:

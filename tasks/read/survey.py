@@ -19,7 +19,7 @@ from ...infra.sizes import MB
 from ..records.text_names import NoText, field_kinds
 from ..records.texts import TextFields, find_fields
 from . import parquet
-from .head import read_head
+from .head import read_head, spaced_lines
 from .sources import UNKNOWN_LENGTH, Readers, Source, for_each_source, unpack_spans
 
 _SAMPLE_RECORDS = 1000
@@ -30,7 +30,7 @@ _SMALLEST_SAMPLE = 1 << 18
 _BATCH_BYTES = 1 << 18
 _MOST_SAMPLES = 50
 # Fields beside the text are also looked for at this many later places, since files are often joined.
-# In a stream, those places lie within its head.
+# In a stream, those places lie within its head, unless it is read through.
 _LATER_PLACES = 4
 _LATER_BYTES = 1 << 16
 _LARGEST_TABLE_SEARCHED = 32 * MB  # A table is decoded from the start of a row group, however far that is.
@@ -47,14 +47,19 @@ class Survey:
     stretch: int
 
 
-def survey_stage(sources: Sequence[Source], budget: Budget) -> Stage[Survey]:
+def survey_stage(sources: Sequence[Source], budget: Budget, edits_text: bool) -> Stage[Survey]:
+    """If a step `edits_text`, streams are read through, since a copy of the text must be edited with it."""
+
+    def reads_all(source: Source) -> bool:
+        return edits_text if source.format.is_stream else _is_read_through(source)
+
     def extent(key: str, source: Source) -> Extent:
-        size = source.file.size if _is_read_through(source) else min(source.file.size, _SAMPLE_BYTES)
+        size = source.file.size if reads_all(source) else min(source.file.size, _SAMPLE_BYTES)
         return Extent(key, source.uri, 1, size, source)
 
-    keys = Packed(cache_key(s.key, s.wanted_fields, _is_read_through(s)) for s in sources)
+    keys = Packed(cache_key(s.key, s.wanted_fields, reads_all(s)) for s in sources)
     extents = Mapped(extent, keys, sources)
-    work = functools.partial(_survey, budget)
+    work = functools.partial(_survey, budget, edits_text)
     return Stage("survey", extents, work, Survey, _BATCH_BYTES, needs=unpack_spans, keep_after_publish=True)
 
 
@@ -99,9 +104,12 @@ def _is_read_through(source: Source) -> bool:
     return source.options.skip_damaged and source.format.tabular and source.format.direct
 
 
-def _survey(budget: Budget, job: Job) -> list[Survey | DamagedSource]:
+def _survey(budget: Budget, edits_text: bool, job: Job) -> list[Survey | DamagedSource]:
     def survey(source: Source, span: Span) -> Survey:
-        found = _survey_stream(source, job) if source.format.is_stream else _survey_file(source, budget, job)
+        if source.format.is_stream:
+            found = _survey_stream(source, edits_text, job)
+        else:
+            found = _survey_file(source, budget, job)
         job.progress(span.size)
         return found
 
@@ -121,12 +129,15 @@ def _survey_file(source: Source, budget: Budget, job: Job) -> Survey:
     return Survey(length, size, *_sample(source, reader, length, size, later, job), stretch)
 
 
-def _survey_stream(source: Source, job: Job) -> Survey:
-    """Only its start is read, unless that holds no text."""
+def _survey_stream(source: Source, read_through: bool, job: Job) -> Survey:
+    """Only its start is read, unless that holds no text or it is to be `read_through`."""
     head = read_head(source, job.progress)
     held, options = len(head.lines), source.options_up_to(_LARGEST_SAMPLED)
     reader = StreamReader(source.uri, options, stream=Stream(lambda: head.all_lines(job.progress)))
-    later = _later_records(replace(reader, stream=Stream(lambda: iter([head.lines]))), held, held)
+    if read_through and not head.is_whole:
+        later = _records_all_over(source, job)
+    else:
+        later = _later_records(_reader_of(head.lines, source), held, held)
     length = held if head.is_whole else UNKNOWN_LENGTH
     try:
         return Survey(length, head.size, *_sample(source, reader, length, head.size, later, job), head.size)
@@ -156,6 +167,17 @@ def _later_records(reader: Reader, length: int, size: int) -> Iterator[dict[str,
         stop = length * place // _LATER_PLACES
         batches = reader.read(max(0, stop - reach), stop, _BATCH_BYTES)
         yield from (record for batch in batches for record in batch.records if isinstance(record, dict))
+
+
+def _records_all_over(stream: Source, job: Job) -> Iterator[dict[str, Any]]:
+    for lines in spaced_lines(stream, _LATER_BYTES, _LARGEST_SAMPLED, job.progress):
+        batches = _reader_of(lines, stream).read(0, len(lines), _BATCH_BYTES)
+        yield from (record for batch in batches for record in batch.records if isinstance(record, dict))
+
+
+def _reader_of(lines: bytes, source: Source) -> StreamReader:
+    options = source.options_up_to(_LARGEST_SAMPLED)
+    return StreamReader(source.uri, options, stream=Stream(lambda: iter([lines])))
 
 
 def _samples(source: Source, reader: Reader, length: int, job: Job) -> Iterator[tuple[Records, float]]:

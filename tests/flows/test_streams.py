@@ -9,7 +9,7 @@ from collections import Counter
 import inline
 import numpy as np
 import pytest
-from corpora import article, kept_ids, mixed_texts, rejected, result
+from corpora import article, kept, kept_ids, mixed_texts, rejected, result
 
 from shardwise.flows import ShardwiseError, pipeline, scanning
 from shardwise.flows.observer import Observer
@@ -148,6 +148,21 @@ def test_streamed_and_staged_give_the_same_records_numbers_and_warnings(tmp_path
         [source], tmp_path / "out-0", pool := inline.InlinePool(), again := Warnings(), steps="exact"
     )
     assert (pool.attempts, again.texts) == ([], outcomes[0][3])
+
+
+@pytest.mark.parametrize("with_copy", [range(5990, 6000), range(2500, 4200)])
+def test_a_copy_of_the_text_that_first_appears_late_in_a_stream_is_masked(tmp_path, with_copy):
+    records = [
+        {"text": f"Write to ann{n}@gmail.com on {article(n, 30)}", "meta": {"n": n}} for n in range(6000)
+    ]
+    for n in with_copy:
+        records[n]["meta"]["raw"] = records[n]["text"]
+    source = packed(tmp_path / "a.jsonl.gz", "\n".join(map(json.dumps, records)).encode())
+    inline.curate([source], out := tmp_path / "out", steps=[])  # Its survey of the start must not be reused.
+    inline.curate([source], out, steps="pii")
+    published = kept(out)
+    assert not [record for record in published if "@gmail.com" in json.dumps(record)]
+    assert [published[n]["meta"]["raw"] for n in with_copy] == [published[n]["text"] for n in with_copy]
 
 
 @pytest.mark.parametrize("place", [0, 333, 599])
