@@ -78,7 +78,7 @@ class _Entry:
 
     @property
     def name(self) -> str:
-        return self.uri.rsplit("/", 1)[-1]
+        return storage.name_of(self.uri)
 
     @property
     def identity(self) -> int:
@@ -276,14 +276,14 @@ class _InputLister:
     def _entries(self, folder: str) -> Sequence[_Entry]:
         """In the order of their paths, in which a folder's name ends with a slash."""
         if storage.is_local(folder):
-            names: list[str] = []
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as found:
-                names = sorted(self._limited(f"{e.name}/" if e.is_dir() else e.name for e in found))
+            names = sorted(self._limited(_local_names(folder)))
             real = os.path.realpath(folder)
             entries: Iterable[_Entry] = (_local_entry(folder, real, name.rstrip("/")) for name in names)
         else:
             remote = (_Entry(uri, info, not info) for uri, info in storage.remote_entries(folder))
             entries = _sorted(self._limited(remote), lambda e: f"{e.name}/" if e.is_folder else e.name)
+            if not entries and storage.is_web(folder):  # It may be empty, or hide its files behind a page.
+                self._skip(_Entry(folder, None, True), "a folder whose page links to no files")
         wanted: Packed[_Entry] = Packed()
         marks = []
         for entry in entries:
@@ -357,8 +357,22 @@ def _split_glob(uri: str) -> tuple[str, list[str]]:
     for count in range(1 if storage.is_local(uri) else 3, len(parts)):
         # The name of an existing folder is taken literally, even when it looks like a pattern.
         if _WILDCARD.search(parts[count]) and not storage.is_folder("/".join(parts[: count + 1])):
-            return "/".join(parts[:count]) or "/", parts[count:]
+            pattern = [storage.name_of("/".join(parts[: n + 1])) for n in range(count, len(parts))]
+            return "/".join(parts[:count]) or "/", pattern
     raise InputError(f"The input {uri} does not exist. Check the path.")
+
+
+def _local_names(folder: str) -> Iterator[str]:
+    """A folder's name ends with a slash. Where there is no folder, as below a glob, there are no names."""
+    try:
+        found = os.scandir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    with found:
+        for entry in found:
+            # Unlike `os.path.isdir`, `is_dir` raises for some broken links.
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            yield f"{entry.name}/" if is_folder else entry.name
 
 
 def _local_entry(folder: str, real_folder: str, name: str) -> _Entry:

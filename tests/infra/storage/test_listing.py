@@ -132,6 +132,15 @@ def test_unusable_inputs_are_named(given, message):
         found(given)
 
 
+def test_a_link_that_leads_through_a_file_does_not_hide_its_folder():
+    make("d/a.jsonl", "d/sub/b.jsonl")
+    os.symlink("b.jsonl/nothing", "d/sub/.link")
+    assert found("d") == ["d/a.jsonl", "d/sub/b.jsonl"]
+    os.rename("d/sub/.link", "d/sub/link")
+    with pytest.raises(InputError, match="link is a link to nothing"):
+        found("d")
+
+
 def test_an_unreadable_folder_is_not_taken_for_an_empty_one(monkeypatch):
     make("d/a.jsonl", "d/locked/b.jsonl")
     scandir = os.scandir
