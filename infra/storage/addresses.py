@@ -47,6 +47,12 @@ def join(base: str, *names: str) -> str:
     return "/".join([base.rstrip("/"), *names])
 
 
+def name_of(uri: str) -> str:
+    """The last part of a location, as it would be called on a disk. Only the web escapes names."""
+    name = uri.rpartition("/")[2]
+    return unquote(name, errors="surrogateescape") if is_web(uri) else name
+
+
 def parent(uri: str) -> str | None:
     """The folder that holds a location. The root, a bucket, a host and a repository on the Hub have none."""
     if is_local(uri):

@@ -44,6 +44,10 @@ def entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
         # A listing can hold the folder itself, as the empty object that marks it.
         if (path := details["name"].strip("/")) != own_name:
             uri = join(folder, path.rpartition("/")[2])
+            if details["type"] == "link":  # A listing describes the link, and not what it leads to.
+                details = _details(uri)
+                if not details:
+                    raise FileNotFoundError(errno.ENOENT, "it is a link to nothing", uri)
             yield uri, None if details["type"] == "directory" else _described(uri, details)
 
 

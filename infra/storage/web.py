@@ -10,6 +10,7 @@ import errno
 import functools
 import html.parser
 import logging
+import netrc
 import os
 import re
 import time
@@ -18,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 import httpx
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
@@ -40,8 +41,15 @@ _LARGEST_PAGE = 64 << 20
 _DEEPEST = 40
 _LOOKS_AT_ONCE = 8
 
-_answered: set[str] = set()  # This and the next hold hosts.
-_without_ranges: set[str] = set()
+# A gzip or zstd answer is read like a compressed file. These cannot be told by their first bytes.
+_UNREADABLE_ENCODINGS = {"br", "deflate", "compress"}
+# A file with such a name is read as plain text, whatever it holds.
+_TEXT_NAME = re.compile(r".*/([^/.]*|[^/]*\.txt(\.\w+)?)", re.IGNORECASE)
+_PAGE_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
+_PAGE_NUMBER = re.compile(r"(^|&)(page|p|offset|start|marker|cursor)=(?![01]?(&|\Z))", re.IGNORECASE)
+
+_answered: set[str] = set()  # The hosts that have answered a request.
+_without_ranges: set[str] = set()  # The hosts that have sent a whole file instead of a range.
 _roots: contextvars.ContextVar[Sequence[str] | None] = contextvars.ContextVar("roots", default=None)
 _sending = contextvars.ContextVar("sending", default=False)
 
@@ -80,7 +88,7 @@ def info(uri: str) -> FileInfo | None:
 
 def is_folder(uri: str) -> bool:
     try:
-        return bool(_children(uri))
+        return bool(_read_index(uri).children)
     except OSError as error:
         if error.errno == errno.EIO:
             raise
@@ -97,7 +105,10 @@ def entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
 
     if folder.count("/") > _DEEPEST:
         raise OSError(errno.ELOOP, "the server's index pages lead on without end; name the files", folder)
-    children = _children(folder)
+    index = _read_index(folder)
+    if index.has_more_pages:
+        raise OSError(errno.EIO, "its index has several pages; name the files", folder)
+    children = index.children
     with ThreadPoolExecutor(_LOOKS_AT_ONCE) as threads:
         yield from threads.map(functools.partial(describe, contextvars.copy_context()), children)
 
@@ -109,7 +120,17 @@ def open_read(uri: str) -> RangedFile:
         version = head.etag or (None if head.is_fresh else head.modified)
         size = _size_of_version(uri, version) if version else sum(map(len, _download(uri)))
     reader = _Reader(uri, ranged=head.size is not None)
-    return RangedFile(uri, size, reader.fetch, reader.close)
+    file = RangedFile(uri, size, reader.fetch, reader.close)
+    # Some servers call every file HTML, so the content decides.
+    if (
+        size
+        and head.is_page
+        and _TEXT_NAME.fullmatch(uri)
+        and _PAGE_START.match(reader.fetch(0, min(size, 512)))
+    ):
+        file.close()
+        raise OSError(errno.EIO, "the server sent a web page, such as a sign-in form, instead of a file", uri)
+    return file
 
 
 @dataclass(frozen=True)
@@ -118,6 +139,7 @@ class _Head:
     etag: str | None
     modified: str | None
     is_fresh: bool  # It was modified within a second of the answer.
+    is_page: bool  # The server calls it HTML.
     is_folder: bool
 
 
@@ -126,27 +148,42 @@ def _look(uri: str) -> _Head | None:
 
     def look() -> _Head:
         with _get(uri, "0-0") as response:
-            headers, status = response.headers, response.status_code
-            if status == 206 and int(headers.get("Content-Length", 1)) == 1:
-                response.read()  # The connection can then be used again.
-        length = headers.get("Content-Length" if status == 200 else "Content-Range", "").rpartition("/")[2]
-        size = 0 if status == 416 else int(length) if length.isdecimal() else None
-        if status == 200 and size != 0 and not _is_page(response):
+            headers = response.headers
+            if headers.get("Content-Length") == "1":
+                list(response.iter_raw())  # The connection can then be used again.
+        size = _size_of_file(response)
+        if (response.status_code == 416 or not _is_range(response)) and size != 0 and not _is_page(response):
             _without_ranges.add(_host(uri))
         modified, now = _seconds(headers.get("Last-Modified")), _seconds(headers.get("Date"))
         has_no_suffix = "." not in uri.rpartition("/")[2]
         return _Head(
             size,
-            headers.get("ETag", "").removeprefix("W/").strip('"') or None,
-            None if modified is None else str(modified),
-            modified is not None and abs((now or time.time()) - modified) <= 1,
-            _is_page(response) and (response.url.path.endswith("/") or (has_no_suffix and is_folder(uri))),
+            etag=headers.get("ETag", "").removeprefix("W/").strip('"') or None,
+            modified=None if modified is None else str(modified),
+            is_fresh=modified is not None and abs((now or time.time()) - modified) <= 1,
+            is_page=_is_page(response),
+            is_folder=_is_page(response)
+            and (response.url.path.endswith("/") or (has_no_suffix and is_folder(uri))),
         )
 
     try:
         return _patiently(uri, look)
     except FileNotFoundError:
         return None
+
+
+def _is_range(response: httpx.Response) -> bool:
+    """Some servers send a range with the status of a whole file."""
+    return response.status_code != 200 or "Content-Range" in response.headers
+
+
+def _size_of_file(response: httpx.Response) -> int | None:
+    """None if the file must be downloaded whole, and its bytes counted."""
+    header = "Content-Range" if _is_range(response) else "Content-Length"
+    length = response.headers.get(header, "").rpartition("/")[2]
+    if response.status_code == 416:  # The file is empty, or the server refuses all ranges.
+        return 0 if length == "0" else None
+    return int(length) if length.isdecimal() else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -181,7 +218,8 @@ class _Reader:
 
     def _fetch_once(self, start: int, stop: int) -> bytes:
         try:
-            is_range = (self._blocks is None or start < self._place) and self._request(start, stop)
+            must_ask = self._blocks is None or start < self._place
+            is_range = must_ask and self._request(start, stop)
             assert self._blocks is not None
             found = bytearray()
             while self._place < stop and (block := self._left or next(self._blocks, b"")):
@@ -202,7 +240,11 @@ class _Reader:
         response = self._response.enter_context(
             _get(self._uri, f"{start}-{stop - 1}" if self._ranged else "")
         )
-        is_range = response.status_code != 200
+        if (encoding := response.headers.get("Content-Encoding", "").lower()) in _UNREADABLE_ENCODINGS:
+            raise OSError(
+                errno.EIO, f"the server compresses it with {encoding}; download it first", self._uri
+            )
+        is_range = _is_range(response)
         if is_range and not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
             raise OSError(errno.EIO, "the server sent another range than was asked for", self._uri)
         # These are the stored bytes even under a Content-Encoding, since ranges and lengths count those.
@@ -211,40 +253,53 @@ class _Reader:
         return is_range
 
 
-def _children(folder: str) -> dict[str, bool]:
-    """What a folder's page links to inside that folder, and for each whether it is a folder itself."""
+@dataclass(frozen=True)
+class _Index:
+    """What a folder's page links to inside that folder."""
 
-    def read_links() -> tuple[str, list[str]]:
+    children: dict[str, bool]  # Each address, and whether it is a folder itself.
+    has_more_pages: bool = False
+
+
+def _read_index(folder: str) -> _Index:
+    def read_links() -> tuple[str, _Links]:
         links = _Links()
         with _get(f"{folder}/") as response:
             for text in response.iter_text() if _is_page(response) else ():
                 if response.num_bytes_downloaded > _LARGEST_PAGE:
                     raise OSError(errno.EIO, "its index page is over 64 MB; name the files", folder)
                 links.feed(text)
-        return str(response.url), links.found
+        links.has_next |= "next" in response.links
+        return str(response.url), links
 
     page, links = _patiently(folder, read_links)
     # Some servers send every unknown address to a page above it.
     if not (base := _address_of(page)) or (base != folder and is_within(folder, base)):
-        return {}
+        return _Index({})
     children: dict[str, bool] = {}
-    for link in links:
+    has_more_pages = links.has_next
+    for link in links.found:
         with contextlib.suppress(ValueError):  # The link is not an address.
-            target = re.split("[?#]", urljoin(page, link.strip()))[0]
-            if (uri := _address_of(target)) and uri != base and is_within(uri, base):
+            target = urlsplit(urljoin(page, link.strip()))
+            if (uri := _address_of(target.geturl())) == base:
+                has_more_pages |= bool(_PAGE_NUMBER.search(target.query))
+            elif uri and is_within(uri, base):
                 name, deeper, _ = uri.removeprefix(f"{base}/").partition("/")
-                children[f"{folder}/{name}"] = bool(deeper) or target.endswith("/")
+                children[f"{folder}/{name}"] = bool(deeper) or target.path.endswith("/")
     children.pop(f"{folder}/", None)
-    return children
+    return _Index(children, has_more_pages)
 
 
 class _Links(html.parser.HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.found: list[str] = []
+        self.has_next = False  # Whether a link is marked as leading to the next page.
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (link := dict(attrs).get("href")):
+        attributes = dict(attrs)
+        self.has_next |= attributes.get("rel") == "next"
+        if tag == "a" and (link := attributes.get("href")):
             self.found.append(link)
 
 
@@ -289,8 +344,14 @@ def _send(url: str, byte_range: str) -> httpx.Response:
 @functools.cache
 def _client(process: int) -> httpx.Client:
     """Each process has its own, since a forked one must not share its parent's connections."""
-    netrc = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
-    auth: Any = httpx.NetRCAuth(netrc) if os.path.exists(netrc) else None
+    logins = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
+    try:
+        auth: Any = httpx.NetRCAuth(logins) if os.path.exists(logins) else None
+    except netrc.NetrcParseError as error:  # Its message quotes a word, which may be part of a password.
+        raise InputError(
+            f"{logins} cannot be understood near line {error.lineno}. "
+            "Write each entry as: machine HOST login NAME password SECRET"
+        ) from None
     limits = httpx.Limits(max_connections=None)
     return httpx.Client(auth=auth, headers={"Accept-Encoding": "identity"}, timeout=60, limits=limits)
 

@@ -2,12 +2,13 @@
 
 import base64
 import sys
+from pathlib import Path
 
 import fsspec
 import inline
 import pytest
 from buckets import placeless
-from corpora import kept
+from corpora import kept, write_jsonl
 from web_servers import Azure, Gcs, Hub, stay_on_loopback
 
 from shardwise.flows import InputError, Recipe
@@ -109,6 +110,30 @@ def test_a_missing_package_is_named_with_its_command(monkeypatch, tmp_path, sche
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, scheme, raising=False)
     with pytest.raises(InputError, match=f"Run: pip install {package}"):
         inline.curate([f"{scheme}://tides/in"], tmp_path / "out")
+
+
+def test_links_are_followed_as_on_a_disk(monkeypatch, tmp_path):
+    class LikeSftp(fsspec.AbstractFileSystem):
+        """Its listing describes a link itself, and `info` what the link leads to."""
+
+        protocol = "linked"
+
+        def ls(self, path, detail):
+            folder = Path("/", self._strip_protocol(path).partition("/")[2])
+            return [{"name": str(file), "type": "link", "size": 1} for file in folder.iterdir()]
+
+        def info(self, path):
+            file = Path("/", self._strip_protocol(path).partition("/")[2])
+            status = file.stat()
+            return {"type": "directory" if file.is_dir() else "file", "size": status.st_size, "mtime": 1}
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "linked", LikeSftp)
+    file, root = write_jsonl(tmp_path / "deep/a.jsonl", ["a"]), f"linked://host{tmp_path}"
+    (found,) = list_inputs([root], []).files
+    assert (found.info.uri, found.info.size) == (f"{root}/deep/a.jsonl", file.stat().st_size)
+    (tmp_path / "b.jsonl").symlink_to("gone")
+    with pytest.raises(InputError, match="a link to nothing"):
+        listed(root)
 
 
 def test_a_packages_error_loses_its_secrets():

@@ -3,6 +3,8 @@
 import gzip
 import itertools
 import random
+import traceback
+import zlib
 from email.utils import formatdate
 
 import inline
@@ -141,6 +143,76 @@ def test_globs_match_names_however_they_are_escaped(server):
     assert listed(f"{server.url}/in/*/é *") == listed(f"{german}?download=true") == [german]
     with pytest.raises(InputError, match="does not exist"):
         listed(f"{server.url}/in/absent.jsonl")
+
+
+def test_globs_go_by_the_names_and_not_by_their_escapes(server):
+    names = ["2024.jsonl", "a b.jsonl", "a+b.jsonl", "é.jsonl"]
+    server.files = {f"in/{name}": b"{}" for name in [*names, "~$open.jsonl"]}
+    for glob, expected in {"*": names, "*20*": names[:1], "a+b*": names[2:3], "[éC].*": names[3:]}.items():
+        assert sorted(map(storage.name_of, listed(f"{server.url}/in/{glob}"))) == expected
+
+
+@pytest.mark.parametrize("quirk", ["refuses ranges", "refuses them silently", "sends ranges as 200"])
+def test_odd_answers_to_a_range_lose_no_record(server, tmp_path, quirk):
+    def answer(name, query, request):
+        status, headers, body = Web.answer(server, name, query, request)
+        if status != 206:
+            return status, headers, body
+        return {
+            "refuses ranges": (416, {"Content-Range": f"bytes */{len(server.files[name])}"}, b""),
+            "refuses them silently": (416, {}, b""),
+            "sends ranges as 200": (200, headers, body),
+        }[quirk]
+
+    server.files, server.answer = {"in/a.txt": b"one\ntwo\n", "in/empty.txt": b""}, answer
+    inline.curate([f"{server.url}/in"], tmp_path / "out", steps={})
+    assert kept(tmp_path / "out") == [{"text": "one"}, {"text": "two"}]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz", "download"])
+def test_a_sign_in_page_is_not_published_as_text(server, tmp_path, name):
+    server.version = lambda content: {"Content-Type": "text/html"}
+    server.files[name] = b"<!DOCTYPE html>\n<p>Please sign in.</p>\n"
+    with pytest.raises(ShardwiseError, match="sent a web page"):
+        inline.curate([f"{server.url}/{name}"], tmp_path / "out", steps={})
+    server.files["b.txt"] = b"<b>A text</b> that the server calls HTML\n"
+    assert inline.curate([f"{server.url}/b.txt"], tmp_path / "other", steps={}).counts.kept == 1
+
+
+def test_an_encoding_that_cannot_be_read_is_not_taken_for_damage(server, tmp_path):
+    server.files["a.jsonl"] = zlib.compress(b'{"text": "a"}\n')
+    server.version = lambda content: {"Content-Encoding": "deflate", "Last-Modified": DATE}
+    with pytest.raises(ShardwiseError, match="compresses it with deflate"):
+        inline.curate([f"{server.url}/a.jsonl"], tmp_path / "out", read={"skip_damaged": True})
+
+
+@pytest.mark.parametrize("link", ["?page=2", "/in/?sort=name&offset=100", '/more" rel="next'])
+def test_an_index_of_several_pages_is_refused(server, link):
+    server.files, server.more_links = {"in/a.jsonl": b"{}"}, ["?page=1", "?offset=0&sort=size"]
+    assert listed(f"{server.url}/in") == [f"{server.url}/in/a.jsonl"]
+    server.more_links = [link]
+    with pytest.raises(InputError, match="several pages"):
+        listed(f"{server.url}/in")
+    assert listed(f"{server.url}/in/a.jsonl")
+
+
+@pytest.mark.parametrize("given", ["in", "in/**/*.jsonl"])
+def test_a_folder_that_hides_its_files_is_listed_as_skipped(server, given):
+    server.files = {"in/a.jsonl": b"{}", "in/sub/b.jsonl": b"{}"}
+    welcome = 200, {"Content-Type": "text/html"}, b"<p>Welcome</p>"
+    server.answer = lambda name, *rest: welcome if name == "in/sub/" else Web.answer(server, name, *rest)
+    assert [item.uri for item in list_inputs([f"{server.url}/{given}"], []).skipped] == [
+        f"{server.url}/in/sub"
+    ]
+
+
+def test_a_faulty_netrc_is_named_and_not_quoted(server, tmp_path, monkeypatch):
+    (netrc := tmp_path / "netrc").write_text("machine 127.0.0.1 login ann password my hunter2")
+    monkeypatch.setenv("NETRC", str(netrc))
+    monkeypatch.setattr(web, "_client", web._client.__wrapped__)
+    with pytest.raises(InputError, match="netrc cannot be understood") as raised:
+        listed(f"{server.url}/a.jsonl")
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 
 @pytest.mark.parametrize(("status", "message"), [(500, "answered 500"), (403, "answered 403.*netrc")])
