@@ -99,6 +99,12 @@ class S3(InterceptedS3):
                     response = await self._unsigned.send_once(method, request | {"RequestPayer": None})
             except (PermissionError, boto.NoCredentialsError) as error:
                 refusals[signed] = error
+            except OSError as error:
+                # Some servers call an unsigned request bad, or hide from it a bucket that is there.
+                status, code = _status_and_code(error)
+                is_hidden = code == "NoSuchBucket" and isinstance(refusals.get(True), PermissionError)
+                if signed or _is_transient(error) or not (status in (400, 401) or is_hidden):
+                    raise
             else:
                 (self._public_buckets.discard if signed else self._public_buckets.add)(bucket)
                 return response

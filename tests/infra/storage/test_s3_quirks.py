@@ -18,6 +18,7 @@ from shardwise.infra.storage import s3
 
 OBJECT = {"ContentLength": 3, "ETag": "e", "LastModified": datetime.datetime.now(datetime.UTC)}
 ANSWERS = OBJECT | {"UploadId": "u", "CopyPartResult": {"ETag": "e"}}
+STATUSES = {"AccessDenied": 403, "InvalidArgument": 400, "NoSuchBucket": 404}
 
 
 class StandIn(list):
@@ -55,7 +56,7 @@ def sent(environment, monkeypatch):
             (operation, request, signed := client.meta.config.signature_version != botocore.UNSIGNED)
         )
         if isinstance(answer := stand_in.answer(operation, request, signed), str):
-            response = {"Error": {"Code": answer}, "ResponseMetadata": {"HTTPStatusCode": 403}}
+            response = {"Error": {"Code": answer}, "ResponseMetadata": {"HTTPStatusCode": STATUSES[answer]}}
             raise botocore.exceptions.ClientError(response, operation)
         return dict(ANSWERS if answer is None else answer)
 
@@ -140,6 +141,13 @@ def test_a_public_bucket_is_read_unsigned_while_ones_own_is_signed(sent, monkeyp
     storage.write_bytes("s3://own/a", b"abc")
     assert storage.info("s3://own/a").size == 3
     assert [signed for _, _, signed in sent] == [True, False, False, True, True]
+
+
+@pytest.mark.parametrize("unsigned", STATUSES)
+def test_a_denied_folder_stays_denied_whatever_an_unsigned_request_is_told(sent, unsigned):
+    sent.answer = lambda _, request, signed: "AccessDenied" if signed else unsigned
+    with pytest.raises(PermissionError, match="denied access"):
+        list(storage.remote_entries("s3://own/in/closed"))
 
 
 def test_the_requester_pays_only_when_told_to(sent, monkeypatch):
