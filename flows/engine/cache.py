@@ -10,12 +10,13 @@ from typing import Any
 import msgspec
 
 from ...infra import storage
-from ...infra.output.folder import Output
+from ...infra.output.folder import Output, name_hash
 from ...infra.shards import Extent, Job, ShardResult, SpanResult, Stage, T
 from ...infra.state.ledger import Ledger
 from .coverage import Coverage
 
 # This file in the work folder is written after publishing, when all work beside it is known to be intact.
+# It holds a hash of the folder's address, since its time says nothing about the files of a copy.
 _CHECKED = "checked"
 
 
@@ -24,6 +25,7 @@ class Cache:
         self, ledger: Ledger, output: Output, run: Callable[[Stage[bool]], Sequence[SpanResult[bool]]]
     ) -> None:
         self._ledger, self._output, self._run = ledger, output, run
+        self._mark = name_hash(output.work).encode()
         self._trusted: set[int] = set()
         self._to_keep: set[int] = set()
 
@@ -66,7 +68,7 @@ class Cache:
         self._ledger.forget(self._ledger.live().keys() - self._to_keep)
         self._ledger.trim_history()
         self.sweep()
-        storage.write_bytes(storage.join(self._output.work, _CHECKED), b"")
+        storage.write_bytes(storage.join(self._output.work, _CHECKED), self._mark)
 
     def sweep(self) -> None:
         """Delete what belongs to no result, such as the files of attempts that were killed."""
@@ -78,7 +80,8 @@ class Cache:
     @cached_property
     def _unchanged(self) -> dict[str, int]:
         """The sizes of the work files that nothing has written to since the last publish."""
-        if (checked := storage.info(storage.join(self._output.work, _CHECKED))) is None:
+        checked = storage.info(storage.join(self._output.work, _CHECKED))
+        if checked is None or storage.read_bytes(checked.uri) != self._mark:
             return {}
         sizes = storage.unchanged_since(self._output.work, checked.modified)
         if not storage.is_local(self._output.work):

@@ -1,5 +1,7 @@
 import gzip
 import os
+import shutil
+import time
 
 import inline
 import pytest
@@ -57,6 +59,20 @@ def test_only_a_cached_file_that_was_written_to_is_checked(tmp_path):
     assert [span.extent.label for attempt in pool.ran("check") for span in attempt.spans] == [str(file)]
     inline.curate(sorted(tmp_path.glob("in/*"), reverse=True), tmp_path / "fresh")
     assert result(out) == result(tmp_path / "fresh")
+
+
+def test_the_work_in_a_copy_of_an_output_is_checked(tmp_path):
+    out, copy, pool = tmp_path / "out", tmp_path / "copy", inline.InlinePool()
+    add_night(tmp_path / "in", 0)
+    inline.curate([tmp_path / "in"], out)
+    shutil.copytree(out, copy)
+    (file,) = copy.glob(".shardwise/work/scan-*/fuzzy")
+    file.write_bytes(b"\1" * file.stat().st_size)
+    os.utime(copy / ".shardwise/work/checked", (time.time() + 1,) * 2)  # As if `cp -r` came to it last.
+
+    inline.curate([tmp_path / "in"], copy, pool)
+    assert str(file) in {span.extent.label for attempt in pool.ran("check") for span in attempt.spans}
+    assert pool.ran("scan")
 
 
 def test_the_work_of_a_run_that_never_published_is_checked(tmp_path):

@@ -80,7 +80,7 @@ def test_three_nights_equal_one_run_and_touch_no_earlier_file(bucket, proxy, tmp
     inline.curate([f"{bucket}/in"], out, pool)
     assert not pool.attempts
     read = {path.rpartition("/")[2] for _, path in proxy.requests if "/work/" in path or "/data/" in path}
-    assert read == {"statistics.json", "checked"}  # for the report, and the cache's empty marker
+    assert read == {"statistics.json", "checked"}  # for the report, and the cache's marker
     assert published(out) == before
     inline.curate([tmp_path / "in"], tmp_path / "fresh")
     got = download(out, tmp_path / "got")
