@@ -46,7 +46,7 @@ class _Audit:
     def __init__(self, location: str) -> None:
         self.uri = storage.absolute(location)
         self.manifest = published_manifest(self.uri)
-        self._fingerprints = {source.uri: source.fingerprint for source in self.manifest.sources}
+        self._sources = {_spelled(s.uri): (s.uri, s.fingerprint) for s in self.manifest.sources}
         # Sources still hold what the run masked, so its steps mask it again.
         self._steps = Steps.model_validate(self.manifest.recipe["steps"]).chosen()
 
@@ -54,10 +54,10 @@ class _Audit:
         name, _, number = text.rpartition(":")
         if not (name and number.isdecimal() and len(number) < 19):
             return _Query(text, [], 0)
-        uris = self._fingerprints
-        whole = storage.absolute(name) if storage.is_local(name) else name
+        uris = self._sources
+        whole = _spelled(storage.absolute(name)) if storage.is_local(name) else name
         named = [whole] if whole in uris else [uri for uri in uris if uri.endswith(f"/{name}")]
-        return _Query(text, [uri.encode(errors="backslashreplace").decode() for uri in named], int(number))
+        return _Query(text, named, int(number))
 
     def find(self, query: _Query) -> Iterator[Row]:
         yield from self._kept(query)
@@ -91,8 +91,9 @@ class _Audit:
         records = read_records(storage.join(self.uri, row["path"]))
         return self._text(next(itertools.islice(records, row["index"], None)))
 
-    def _source_text(self, uri: str, record: int) -> str:
-        if (file := storage.info(uri)) is None or file.fingerprint != self._fingerprints.get(uri):
+    def _source_text(self, source: str, record: int) -> str:
+        uri, fingerprint = self._sources.get(source, (source, None))
+        if (file := storage.info(uri)) is None or file.fingerprint != fingerprint:
             return "(not shown: its source has changed or gone since the run)"
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
         return self._text(record_at(file, options, record, self.manifest.recipe["text_field"]))
@@ -114,7 +115,7 @@ class _Audit:
 def show_why(location: str, id: str) -> None:
     audit, shown = _Audit(location), 0
     try:
-        for row in audit.find(audit.query(id.encode(errors="backslashreplace").decode())):
+        for row in audit.find(audit.query(_spelled(id))):
             say(f"\n{_verdict(row)}" if 0 < shown <= _SHOWN_WITH_TEXT else _verdict(row), "bold")
             if (shown := shown + 1) <= _SHOWN_WITH_TEXT:
                 show_table([audit.texts(row)])
@@ -123,6 +124,11 @@ def show_why(location: str, id: str) -> None:
         raise ShardwiseError(f"Cannot read {audit.uri}: {error}. {advice}") from None
     if not shown:
         raise InputError(f"{audit.uri} has no record {id!r}. Give an id, or SOURCE:RECORD.")
+
+
+def _spelled(name: str) -> str:
+    """As the audit spells it. A file's name need not be valid Unicode."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _verdict(row: Row) -> str:

@@ -70,7 +70,7 @@ class _Text:
                 value, end = self._decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 if not self._read_more():
-                    raise ValueError(error.msg.removesuffix(" at")) from None
+                    raise ValueError(error.msg.removesuffix(" at").removesuffix(" starting")) from None
             else:
                 # A number may go on in the next block.
                 if _end_of(_REST_OF_A_NUMBER, self._text, end) < len(self._text) or not self._read_more():

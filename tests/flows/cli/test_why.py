@@ -1,0 +1,15 @@
+import inline
+import pytest
+from corpora import write_jsonl
+
+from shardwise.flows.cli.why import show_why
+
+
+@pytest.mark.parametrize("name", ["caf\udce9.jsonl", r"caf\udce9.jsonl"], ids=["as it is", "as it is shown"])
+def test_a_source_whose_name_is_not_unicode_is_found_and_shown(tmp_path, capsys, name):
+    write_jsonl(tmp_path / "in/caf\udce9.jsonl", ["twice", "twice"])
+    inline.curate([tmp_path / "in"], tmp_path / "out", steps="exact")
+    show_why(str(tmp_path / "out"), f"{name}:2")
+    shown = capsys.readouterr().out
+    assert "was removed by exact" in " ".join(shown.split())
+    assert shown.count("twice") == 2
