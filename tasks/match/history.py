@@ -49,11 +49,12 @@ class History:
         layers = {range(*value.records) for value in context.stored(index, Indexed)}
         self._prefixes = prefix_keys(corpus, [len(corpus), *(records.stop for records in passes | layers)])
         self._passes = self._whole(settle, Settled, passes, len)
-        chains = _chain(self._passes), _chain(self._whole(index, Indexed, layers, lambda records: KEY_RANGES))
-        self.settled = max(set.intersection(*({0, *(layer.records.stop for layer in c)} for c in chains)))
-        self.decisions, self.index = (
-            [layer for layer in chain if layer.records.stop <= self.settled] for chain in chains
-        )
+        decided = _chain(self._passes)
+        indexed = _chain(self._whole(index, Indexed, layers, lambda records: KEY_RANGES))
+        # A layer cannot be used in part, so the history ends at the last stop that both chains have.
+        self.settled = max(_stops(decided) & _stops(indexed), default=0)
+        self.decisions = [layer for layer in decided if layer.records.stop <= self.settled]
+        self.index = [layer for layer in indexed if layer.records.stop <= self.settled]
 
     def key(self, records: range) -> str:
         return cache_key(self._prefixes[records.stop], records.start, self._settings)
@@ -67,7 +68,9 @@ class History:
 
         A key's layer thus at least doubles when it is rewritten, so each key is rewritten only a few times.
         """
-        for first, layer in enumerate(self.index if len(self.index) >= _MOST_LAYERS else []):
+        if len(self.index) < _MOST_LAYERS:
+            return []
+        for first, layer in enumerate(self.index):
             if 2 * len(layer.records) <= self.settled - layer.records.start:
                 return self.index[first:]
         return []
@@ -86,6 +89,10 @@ class History:
             for records, results in found.items()
             if sum(result.span.stop - result.span.start for result in results) == length(records)
         ]
+
+
+def _stops(layers: Iterable[Layer]) -> set[int]:
+    return {layer.records.stop for layer in layers}
 
 
 def _chain(layers: Iterable[Layer]) -> list[Layer]:

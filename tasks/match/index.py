@@ -66,6 +66,7 @@ def _first_members(entries: np.ndarray) -> np.ndarray:
     keys = entries["key"]
     if not len(excess := SLOTS + np.flatnonzero(keys[SLOTS:] == keys[:-SLOTS])):
         return entries
+    # A key's entries come in any order, so those of a key that has too many are first sorted by record.
     in_large = np.zeros(len(entries), bool)
     in_large[excess] = True
     first_excess = excess[np.diff(excess, prepend=-1) > 1]

@@ -22,6 +22,8 @@ from .keep_first import share_of
 from .links import CANDIDATE, LINK
 from .match import Match
 
+# A pair is packed into one integer, since those sort quickest: the later record in this many bits, and above
+# them the earlier one's rank in its batch.
 _RECORD_BITS = np.uint64(40)
 
 

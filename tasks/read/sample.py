@@ -31,12 +31,14 @@ def peek(source: Source, limit: int | None = None) -> Iterator[Peek]:
         return
     doubts: Doubts = {}
     with tempfile.NamedTemporaryFile() as copy:
-        if is_whole := tabular or limit is None:
+        if tabular or limit is None:
             doubts = staging.stage(source.uri, source.format, source.options, copy, no_progress).doubts
+            is_staged = True
         else:
-            share = _copy_first_lines(source, limit or 0, copy, doubts)
+            share = _copy_first_lines(source, limit, copy, doubts)
+            is_staged = False  # These are plain lines, not frames.
         copy.flush()
-        yield Peek(ranges.reader(copy.name, tabular, source.options, is_whole), share, doubts)
+        yield Peek(ranges.reader(copy.name, tabular, source.options, is_staged), share, doubts)
 
 
 def _copy_first_lines(source: Source, limit: int, copy: IO[bytes], doubts: Doubts) -> float:
