@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from . import storage
 from .errors import ShardwiseError
-from .shards import Job, ShardResult, Span, SpanResult
+from .shards import Cut, Job, ShardResult, Span, SpanResult
 
 Work = Callable[[Job], Sequence[object]]
 
@@ -90,6 +90,7 @@ class ShardAttempt:
     resident: int = 0  # The memory that a worker is expected to retain, such as a model's.
     device: str = "cpu"
     earlier: Sequence[SpanResult[Any]] = ()
+    cut: Cut | None = None  # If it is set, the attempt only calls it for its one span.
     bulk: Parcel | None = None  # If it is set, `spans` and `earlier` travel in this file instead.
 
     def send_bulk_as_file(self, uri: str) -> None:
@@ -108,7 +109,7 @@ class ShardAttempt:
         spans, earlier = self.bulk.read() if self.bulk else (self.spans, self.earlier)
         job = Job(spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device)
         job.earlier = earlier
-        return ShardResult.of(job, work(job))
+        return ShardResult.of(job, [self.cut(spans[0], inputs)] if self.cut else work(job))
 
     def explain(self, error: BaseException) -> ShardwiseError | Death:
         """Turn whatever `run` raised into plain text that says what to do. A failed allocation is a death."""

@@ -142,6 +142,10 @@ class Job:
         self.files[name] = StoredFile(sink.size, sink.checksum)
 
 
+# Says where to halve a span, given the stage's inputs, or None if it cannot be halved.
+Cut = Callable[[Span, Sequence[SpanResult[Any]]], int | None]
+
+
 @dataclass(frozen=True)
 class Stage(Generic[T]):
     """Extents and a function. The shard loop adds retries, splitting, caching and progress."""
@@ -159,8 +163,7 @@ class Stage(Generic[T]):
     needs: Callable[[Sequence[Span]], "Stage[Any]"] | None = None
     # Gives the function to use in place of `work`, for the spans that are not cached. It may run stages.
     prepare: Callable[[Sequence[Span]], Callable[[Job], Sequence[T | DamagedSource]]] | None = None
-    # Says where to halve a span, or None if it cannot be halved. The default is its middle.
-    cut: Callable[[Span, Sequence[SpanResult[Any]]], int | None] | None = None
+    cut: Cut | None = None  # It runs on a worker, so it may read. Without it, a span is halved in its middle.
     preferred_shards: Iterable[Iterable[Span]] = ()  # Each is used as it is, unless part of it is cached.
     keep_after_publish: bool = False
     reuse_whole_shard_only: bool = False

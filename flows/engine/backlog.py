@@ -8,7 +8,7 @@ from typing import Any
 from ...infra.attempts import TOO_LARGE, Death
 from ...infra.budget import Budget
 from ...infra.errors import ShardwiseError
-from ...infra.shards import Shard, Span, SpanResult, Stage
+from ...infra.shards import Shard, Span, Stage
 from ...infra.sizes import KB, format_at_least, format_size
 
 _DEATHS_TO_REJECT = {"memory": 2, "timeout": 2, "crash": 3}
@@ -37,20 +37,24 @@ class Backlog:
     The deaths of a record that an earlier run rejected are expected, and do not count.
     The stage may postpone a shard that died. If only that keeps happening, all that is left is postponed,
     so that the next run of the stage can find out whether the records are to blame.
+
+    Where only the data shows how to halve a span, a worker is first sent to look: see `seeks_cut`.
     """
 
     def __init__(
         self,
         stage: Stage[Any],
         shards: Sequence[Shard],
-        inputs: Sequence[SpanResult[Any]],
         budget: Budget,
         on_split: Callable[[Shard, list[Shard]], None],
     ) -> None:
-        self._stage, self._inputs, self._budget, self._on_split = stage, inputs, budget, on_split
+        self._stage, self._budget, self._on_split = stage, budget, on_split
         self._waiting = deque(shards)
         self._urgent: deque[Shard] = deque()  # These go first. Most are halves of a shard that died.
         self._deaths: Counter[int] = Counter()  # For each shard that cannot be halved.
+        # The shards that seek their cut, each with its death unless it is halved in advance.
+        self._seeking: dict[int, Death | None] = {}
+        self._cuts: dict[int, int | None] = {}  # What they found.
         self._too_large: Shard | None = None
         self._halvings_ahead = self._easy_shards = self._failures = self._postponed = 0
         self._last_cause = ""
@@ -67,6 +71,9 @@ class Backlog:
             self._urgent.clear()
         shard = (self._urgent or self._waiting).popleft()
         while shard.halvings < self._halvings_ahead and not self._deaths[shard.id]:
+            if self._lacks_cut(shard):
+                self._seeking.setdefault(shard.id, None)
+                break
             if not (halves := self._split(shard)):
                 shard.halvings = self._halvings_ahead
                 break
@@ -76,6 +83,17 @@ class Backlog:
 
     def put_back(self, shard: Shard) -> None:
         self._urgent.appendleft(shard)
+
+    def seeks_cut(self, shard: Shard) -> bool:
+        """Whether its attempt is only to call `Stage.cut`. The answer goes to `found_cut`."""
+        return shard.id in self._seeking
+
+    def found_cut(self, shard: Shard, at: int | None) -> None:
+        self._cuts[shard.id] = at
+        if death := self._seeking.pop(shard.id):
+            self._retry(shard, death)
+        else:
+            self._waiting.appendleft(shard)
 
     def finished(self, shard: Shard, peak_memory: int) -> None:
         if shard.id in self.reject_reasons:
@@ -92,11 +110,22 @@ class Backlog:
 
     def died(self, shard: Shard, death: Death) -> None:
         self._last_cause = death.cause
+        if self.seeks_cut(shard):  # That takes next to no memory, so every kind of death counts.
+            self._count_failures(max(1, _FAILURES_FOR_DEATH[death.kind]))
+            self.put_back(shard)
+            return
         if len(shard.spans) == 1 and self._stage.postpone and self._stage.postpone(shard.spans[0]):
             self._postpone(shard, death)
             return
         if not shard.was_rejected:
             self._count_failures(_FAILURES_FOR_DEATH[death.kind])
+        if self._lacks_cut(shard):
+            self._seeking[shard.id] = death
+            self.put_back(shard)
+        else:
+            self._retry(shard, death)
+
+    def _retry(self, shard: Shard, death: Death) -> None:
         if not self._deaths[shard.id] and (halves := self._split(shard)):
             if death.kind != "crash":
                 self._note_too_large(shard)
@@ -166,11 +195,15 @@ class Backlog:
             proven = min(shard.halvings, other.halvings) + 1
             self._halvings_ahead = max(self._halvings_ahead, min(proven, _MOST_HALVINGS_AHEAD))
 
+    def _lacks_cut(self, shard: Shard) -> bool:
+        is_known = shard.id in self._cuts or shard.was_rejected  # A single record has none.
+        return self._stage.cut is not None and len(shard.spans) == 1 and not is_known
+
     def _split(self, shard: Shard) -> list[Shard]:
-        spans, cut = shard.spans, self._stage.cut or _middle
+        spans = shard.spans
         if len(spans) > 1:
             parts = [spans[: len(spans) // 2], spans[len(spans) // 2 :]]
-        elif (at := cut(spans[0], self._inputs)) is None:
+        elif (at := self._cuts.get(shard.id) if self._stage.cut else _middle(spans[0])) is None:
             return []
         else:
             parts = [(replace(spans[0], stop=at),), (replace(spans[0], start=at),)]
@@ -179,7 +212,7 @@ class Backlog:
         return halves
 
 
-def _middle(span: Span, inputs: object) -> int | None:
+def _middle(span: Span) -> int | None:
     return (span.start + span.stop) // 2 if span.stop - span.start > 1 else None
 
 

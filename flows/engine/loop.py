@@ -75,8 +75,9 @@ class _StageRun(Generic[T]):
         self._had_cached = bool(coverage.results)
         self._parcels = self._new_folder()
         self._payload = Parcel.write(storage.join(self._parcels, "payload"), (stage.work, inputs))
-        self._backlog = Backlog(stage, shards, inputs, loop.budget, self._record_split)
-        self._running: dict[str, tuple[Shard, int]] = {}  # Each shard and its attempt's id, by folder.
+        self._backlog = Backlog(stage, shards, loop.budget, self._record_split)
+        # Each shard and its attempt's id, by folder. The search for a cut is not recorded, and has no id.
+        self._running: dict[str, tuple[Shard, int | None]] = {}
         # Its `done` counts only finished shards.
         self._progress = StageProgress(stage.name, size, coverage.size_of(coverage.results.rows))
         loop.ledger.add(stage.name, shards)
@@ -113,8 +114,12 @@ class _StageRun(Generic[T]):
             device,
             self._before(shard) if self._stage.in_order else (),
         )
-        attempt_id = self._loop.ledger.begin_attempt(shard, worker)
-        attempt.send_bulk_as_file(storage.join(self._parcels, f"attempt-{attempt_id}"))
+        attempt_id = None
+        if self._backlog.seeks_cut(shard):
+            attempt.name, attempt.cut = f"cut {attempt.name}", self._stage.cut
+        else:
+            attempt_id = self._loop.ledger.begin_attempt(shard, worker)
+        attempt.send_bulk_as_file(storage.join(self._parcels, uuid.uuid4().hex))
         self._running[attempt.folder] = shard, attempt_id
         self._loop.executor.submit(worker, attempt)
 
@@ -124,14 +129,11 @@ class _StageRun(Generic[T]):
     def _end(self, ended: AttemptResult) -> None:
         loop, stage, outcome = self._loop, self._stage, ended.outcome
         shard, attempt_id = self._running.pop(ended.attempt.folder)
-        if isinstance(outcome, ShardResult):  # A value of the wrong type must raise before it is cached.
-            for span, facts in zip(ended.attempt.spans, outcome.facts, strict=True):
-                span_result(span, outcome, facts, stage.value_type)
-            self._coverage.add(shard.id, ended.attempt.spans, outcome)
-        else:
-            storage.remove_folder(ended.attempt.folder)
-        loop.ledger.end_attempt(attempt_id, shard, ended)
-        if isinstance(outcome, ShardResult):
+        if attempt_id is not None:
+            self._record(attempt_id, shard, ended)
+        if isinstance(outcome, ShardResult) and ended.attempt.cut:
+            self._backlog.found_cut(shard, outcome.facts[0]["value"])
+        elif isinstance(outcome, ShardResult):
             loop.cache.add(stage, shard.id)
             loop.bytes_done[stage.name] += shard.size
             self._backlog.finished(shard, ended.peak_memory or 0)
@@ -146,6 +148,16 @@ class _StageRun(Generic[T]):
             raise ShardwiseError(f"{stage.name} failed on shard {shard.id}, {shard}: {outcome}")
         else:
             raise outcome
+
+    def _record(self, attempt_id: int, shard: Shard, ended: AttemptResult) -> None:
+        outcome = ended.outcome
+        if isinstance(outcome, ShardResult):  # A value of the wrong type must raise before it is cached.
+            for span, facts in zip(ended.attempt.spans, outcome.facts, strict=True):
+                span_result(span, outcome, facts, self._stage.value_type)
+            self._coverage.add(shard.id, ended.attempt.spans, outcome)
+        else:
+            storage.remove_folder(ended.attempt.folder)
+        self._loop.ledger.end_attempt(attempt_id, shard, ended)
 
     def _record_split(self, shard: Shard, halves: list[Shard]) -> None:
         self._loop.splits += 1

@@ -30,7 +30,9 @@ def task_states(prefect_url, out):
         )
 
     (flow,) = [run for run in post("flow_runs") if run["parameters"]["output"] == str(out)]
-    return sorted(run["state_type"] for run in post("task_runs", flow_runs={"id": {"any_": [flow["id"]]}}))
+    runs = post("task_runs", flow_runs={"id": {"any_": [flow["id"]]}})
+    # The search for where to halve a shard is a task, but no attempt in the state database.
+    return sorted(run["state_type"] for run in runs if not run["name"].startswith("cut "))
 
 
 def test_a_worker_over_its_limit_splits_the_shard_and_changes_nothing(shardwise, tmp_path):

@@ -99,8 +99,22 @@ def test_a_run_where_everything_dies_stops_soon_and_blames_no_record(tmp_path, d
     with pytest.raises(ShardwiseError, match="Workers keep dying in scan") as raised:
         inline.curate([source], out, pool, steps=[])
     assert death.cause in str(raised.value)
-    assert len(pool.attempts) < {"crash": 40, "memory": 150, "timeout": 15}[death.kind]
+    assert len(pool.attempts) - len(pool.ran("cut")) < {"crash": 40, "memory": 150, "timeout": 15}[death.kind]
+    assert len(pool.ran("cut")) < 2 * len(pool.ran("scan"))
     assert inline.curate([source], out, steps=[]).counts.kept == records
+
+
+@pytest.mark.parametrize("death", [CRASH, MEMORY, TIMEOUT], ids=lambda death: death.kind)
+def test_a_death_in_the_search_for_a_cut_blames_no_record(tmp_path, death):
+    source, out = write_jsonl(tmp_path / "in.jsonl", [f"text {n}" for n in range(50)]), tmp_path / "out"
+    pool = inline.InlinePool(lambda attempt: death if attempt.cut or scanning(attempt) else None)
+    with pytest.raises(ShardwiseError, match="Workers keep dying in scan"):
+        inline.curate([source], out, pool, steps=[])
+    assert len(pool.ran("scan")) == 1
+
+    pool = inline.InlinePool(lambda a: death if a in pool.ran("scan")[:1] + pool.ran("cut")[:3] else None)
+    manifest = inline.curate([source], out, pool, steps=[])
+    assert (manifest.counts.kept, manifest.run.worker_deaths, manifest.run.splits) == (50, 4, 1)
 
 
 def test_a_size_that_proves_too_large_carries_over(tmp_path):
