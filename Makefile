@@ -33,7 +33,8 @@ test-tokenizers-1: install-dev
 
 # The packages that users install for gs://, az:// and Slurm stay out of the environment, which runs without them.
 test-optional: install-dev
-	$(INSTALL) --ignore-installed --upgrade --target build/optional gcsfs adlfs dask-jobqueue
+	$(INSTALL) --ignore-installed --upgrade --no-compile --target build/optional \
+		gcsfs==2026.12.0 adlfs==2026.8.0 dask-jobqueue==0.9.0
 	PYTHONPATH=$(CURDIR)/build/optional $(BIN)/pytest tests/infra/storage/test_stores.py tests/end_to_end/test_slurm.py
 
 # The versions in the CUDA image. This needs uv.
