@@ -4,10 +4,10 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..infra.output import manifest as entries
-from ..infra.output.manifest import Counts, Manifest, SourceEntry
+from ..infra.output.manifest import Counts, Manifest, SkippedEntry, SourceEntry
 from ..infra.packed import Packed
 from ..infra.shards import SpanResult
 from ..tasks.scan.corpus import Corpus
@@ -38,6 +38,7 @@ def publish(
     built, files = _file_entries(itertools.chain(written, *(extra.results for extra in extras)))
 
     statistics, plan = gather_statistics(run, loop, corpus, counts.kept), run.plan
+    skipped = Packed(SkippedEntry(uri=item.uri, reason=item.reason) for item in plan.skipped)
     manifest = Manifest(
         recipe=run.recipe.model_dump(mode="json"),
         output_format=plan.output_format,
@@ -49,8 +50,8 @@ def publish(
             worker_deaths=loop.deaths,
             seconds=round(time.monotonic() - run.started, 1),
         ),
-        sources=sources,
-        skipped=Packed(entries.SkippedEntry(uri=item.uri, reason=item.reason) for item in plan.skipped),
+        sources=cast(list[SourceEntry], sources),
+        skipped=cast(list[SkippedEntry], skipped),
         **files,
     )
     for name, value in (item for extra in extras for item in extra.manifest.items()):

@@ -19,9 +19,10 @@ FOLDERS = ("data", "removed", "rejected", "index", "tokens")
 _ENTRIES_AT_ONCE = 1000
 
 Entry = TypeVar("Entry")
-# A list with an entry for each input file. Within a run it is `Packed`, and its entries are checked already.
+# An entry for each input file. Callers of `curate` get a list. Inside Shardwise it may be a `Packed` instead,
+# whose entries are checked already, so only read it.
 _Entries = Annotated[
-    Sequence[Entry],
+    list[Entry],
     WrapValidator(lambda entries, check: entries if isinstance(entries, Packed) else check(entries)),
     WrapSerializer(lambda entries, dump: dump(list(entries))),
 ]

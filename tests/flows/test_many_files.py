@@ -16,7 +16,7 @@ from corpora import kept_ids, mixed_texts, result, write_jsonl
 from shardwise.flows import InputError, Manifest
 from shardwise.flows.engine import coverage
 from shardwise.infra import budget, packed, storage
-from shardwise.infra.attempts import AttemptResult
+from shardwise.infra.attempts import AttemptResult, Death
 from shardwise.infra.output import manifest as manifests
 from shardwise.infra.sizes import MB, parse_size
 from shardwise.infra.state import ledger
@@ -63,8 +63,8 @@ def test_nothing_depends_on_how_sources_are_packed(mixed, tmp_path, monkeypatch)
 class Opens(inline.InlinePool):
     """Notes the files under a folder that are opened, by the driver or in a task."""
 
-    def __init__(self, folder, monkeypatch):
-        super().__init__()
+    def __init__(self, folder, monkeypatch, interfere=None):
+        super().__init__(interfere)
         self.by_driver = self._current = []
         self.by_tasks, real = [], builtins.open
 
@@ -94,6 +94,19 @@ def test_the_driver_opens_no_source_and_a_night_no_old_one(mixed, tmp_path, monk
     assert first.by_driver == night.by_driver == []
     assert set(first.by_tasks) | {str(new)} == set(map(str, mixed.glob("*/*")))
     assert set(night.by_tasks) == {str(new)}
+
+
+def test_the_driver_opens_no_source_to_halve_a_shard(tmp_path, monkeypatch):
+    def interfere(attempt):
+        too_large = attempt.name.startswith("scan") and attempt.spans[0].size > 1000
+        return Death("memory", "out of memory") if too_large else None
+
+    write_jsonl(tmp_path / "in/a.jsonl", [f"text {n}" for n in range(200)])
+    pool = Opens(tmp_path / "in", monkeypatch, interfere)
+    manifest = inline.curate([tmp_path / "in"], tmp_path / "out", pool, steps=[], shard_size=1500)
+    assert manifest.run.splits > manifest.run.worker_deaths > 0  # Some were halved in advance.
+    assert pool.by_driver == []
+    assert kept_ids(tmp_path / "out") == [f"r{n}" for n in range(200)]
 
 
 def test_a_published_source_that_is_no_longer_data_counts_as_missing(tmp_path):
@@ -174,6 +187,9 @@ def test_the_manifest_is_the_same_as_a_stream_and_as_plain_lists(tmp_path, monke
     assert json.loads(content) == manifest.model_dump()
     assert Manifest.model_validate_json(content) == manifest
     assert manifests.published_manifest(str(tmp_path / "out")) == manifest
+    last = manifest.model_dump(include={"sources": {-1: {"uri"}}})
+    assert last == {"sources": [{"uri": manifest.sources[-1].uri}]}
+    assert Manifest.model_validate(dict(manifest) | {"sources": tuple(manifest.sources)}) == manifest
 
 
 def test_the_requests_of_a_night_on_s3_do_not_grow_with_the_old_files(tmp_path, bucket, proxy):
