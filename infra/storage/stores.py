@@ -45,9 +45,9 @@ def entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
         if (path := details["name"].strip("/")) != own_name:
             uri = join(folder, path.rpartition("/")[2])
             if details["type"] == "link":  # A listing describes the link, and not what it leads to.
-                details = _details(uri)
-                if not details:
+                if not (target := _details(uri)):
                     raise FileNotFoundError(errno.ENOENT, "it is a link to nothing", uri)
+                details = target
             yield uri, None if details["type"] == "directory" else _described(uri, details)
 
 
