@@ -117,7 +117,7 @@ def _may_have_settings() -> bool:
     """Whether any of the places that Prefect reads its settings from exists."""
     project = Path("pyproject.toml")
     return (
-        any(name.upper().startswith(("PREFECT_API", "PREFECT_PROFILE")) for name in os.environ)
+        any(name.upper() in ("PREFECT_API_URL", "PREFECT_PROFILES_PATH") for name in os.environ)
         or any(
             file.exists() for file in (prefect_home() / "profiles.toml", Path("prefect.toml"), Path(".env"))
         )

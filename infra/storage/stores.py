@@ -73,14 +73,14 @@ def _connect(uri: str) -> fsspec.AbstractFileSystem:
     scheme = scheme_of(uri) or ""
     try:
         fsspec.get_filesystem_class(scheme)
-    except ValueError:
-        raise InputError(
-            f"{scheme}:// locations are not supported: fsspec knows no such file system. "
-            "Check the address, or install the package that provides it."
-        ) from None
-    except ImportError as error:
+    except (ValueError, ImportError) as error:
         if package := _PACKAGES.get(scheme):
             raise InputError(f"Reading {scheme}:// needs {package}. Run: pip install {package}") from None
+        if isinstance(error, ValueError):
+            raise InputError(
+                f"{scheme}:// locations are not supported: fsspec knows no such file system. "
+                "Check the address, or install the package that provides it."
+            ) from None
         advice = known_implementations.get(scheme, {}).get("err") or error
         raise InputError(f"Reading {scheme}:// needs a package that pip can install. {advice}") from None
     return fsspec.url_to_fs("/".join(uri.split("/")[:3]))[0]

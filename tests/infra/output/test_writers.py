@@ -13,6 +13,7 @@ import pytest
 from shardwise.infra.formats import ranges
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.streams import zstd
+from shardwise.infra.formats.tables.files import write_arrow
 from shardwise.infra.formats.tables.inferred_schema import InferredSchema
 from shardwise.infra.formats.tables.values import JSON_MARK, OTHERS_MARK
 from shardwise.infra.output import writers
@@ -226,8 +227,8 @@ def test_a_row_group_holds_only_the_dictionary_values_that_it_uses(tmp_path, mon
 
 def test_a_column_that_parquet_lacks_a_type_for_becomes_json(tmp_path):
     batch = pa.record_batch({"text": ["a"], "empty": pa.array([{}], pa.struct([]))})
-    with pa.ipc.new_file(tmp_path / "source", batch.schema) as file:
-        file.write(batch)
+    with open(tmp_path / "source", "wb") as file:
+        write_arrow(file, batch[:0], [batch])
     path = write(
         tmp_path / "out", "parquet", [batch], InferredSchema.of_table(str(tmp_path / "source")).schema()
     )
