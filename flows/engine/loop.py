@@ -10,6 +10,7 @@ from ...infra import storage
 from ...infra.attempts import AttemptResult, Death, Parcel, ShardAttempt, TaskError
 from ...infra.budget import Budget
 from ...infra.errors import ShardwiseError
+from ...infra.heap import release_freed_memory
 from ...infra.output.folder import Output
 from ...infra.shards import Shard, ShardResult, SpanResult, Stage, T, span_result
 from ...infra.state.ledger import Ledger
@@ -18,6 +19,9 @@ from .backlog import Backlog, WorkersKeepDying
 from .cache import Cache
 from .coverage import Coverage
 from .executor import Executor
+
+# Planning a stage with this many extents leaves megabytes of freed memory in the driver.
+_MANY_EXTENTS = 10_000
 
 
 @dataclass
@@ -33,6 +37,7 @@ class ShardLoop:
 
     def __post_init__(self) -> None:
         self.cache = Cache(self.ledger, self.output, self.run)
+        self._has_many_sources = False
 
     def run(self, stage: Stage[T]) -> Sequence[SpanResult[T]]:
         """Cover the stage's extents, doing only what is not cached. Returns the results in order."""
@@ -40,7 +45,11 @@ class ShardLoop:
         if gaps := coverage.gaps():
             inputs = self.run(stage.needs(gaps)) if stage.needs else []
             stage = replace(stage, work=stage.prepare(gaps)) if stage.prepare else stage
-            _StageRun(self, stage, inputs, coverage, coverage.size_of(gaps.rows)).finish()
+            stage_run = _StageRun(self, stage, inputs, coverage, coverage.size_of(gaps.rows))
+            self._has_many_sources |= len(stage.extents) >= _MANY_EXTENTS
+            if self._has_many_sources:
+                release_freed_memory()
+            stage_run.finish()
         return coverage.results
 
     def cached(self, stage: Stage[T]) -> Sequence[SpanResult[T]]:
