@@ -13,7 +13,7 @@ from ...infra.errors import InputError
 from ...infra.output.folder import Output
 from ...infra.sizes import format_at_most, format_size, parse_size
 from ...infra.storage.listing import list_inputs
-from ...infra.storage.web import redirects_within
+from ...infra.storage.web_requests import redirects_within
 from ...tasks.steps import Steps
 from ..recipe.loading import validated
 from ..recipe.model import Recipe

@@ -8,36 +8,23 @@ import contextlib
 import contextvars
 import errno
 import functools
-import html.parser
-import logging
-import netrc
-import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, TypeVar
-from urllib.parse import urljoin, urlsplit
 
 import httpx
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
-from ..errors import InputError
-from .addresses import absolute, is_web, is_within, parent
+from .addresses import parent
 from .file_info import FileInfo, remote_info
 from .ranged_file import RangedFile
+from .web_index import read_index
+from .web_requests import get, host_of, is_page, with_retries
 
-T = TypeVar("T")
-
-RETRY_SECONDS = 120.0
-FIRST_RETRY_SECONDS = 15.0  # A host that has never answered is more likely mistyped than down.
 DATE_SECONDS = 1.1  # After this long, another write gives a file another Last-Modified.
 
-_BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
-_MOST_REDIRECTS = 10
-_LARGEST_PAGE = 64 << 20
 _DEEPEST = 40
 _LOOKS_AT_ONCE = 8
 
@@ -46,30 +33,13 @@ _UNREADABLE_ENCODINGS = {"br", "deflate", "compress"}
 # A file with such a name is read as plain text, whatever it holds.
 _TEXT_NAME = re.compile(r".*/([^/.]*|[^/]*\.txt(\.\w+)?)", re.IGNORECASE)
 _PAGE_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
-_PAGE_NUMBER = re.compile(r"(^|&)(page|p|offset|start|marker|cursor)=(?![01]?(&|\Z))", re.IGNORECASE)
 
-_answered: set[str] = set()  # The hosts that have answered a request.
 _without_ranges: set[str] = set()  # The hosts that have sent a whole file instead of a range.
-_roots: contextvars.ContextVar[Sequence[str] | None] = contextvars.ContextVar("roots", default=None)
-_sending = contextvars.ContextVar("sending", default=False)
-
-# httpx logs the address of each request, and one that a server redirects to often holds a signature.
-logging.getLogger("httpx").addFilter(lambda record: not _sending.get())
-
-
-@contextlib.contextmanager
-def redirects_within(roots: Sequence[str]) -> Iterator[None]:
-    """Inside this block, a redirect that leads outside `roots` is refused before it is followed."""
-    token = _roots.set(roots)
-    try:
-        yield
-    finally:
-        _roots.reset(token)
 
 
 def ignores_ranges(uri: str) -> bool:
     """Whether the host has answered a request of this process for a range with a whole file."""
-    return _host(uri) in _without_ranges
+    return host_of(uri) in _without_ranges
 
 
 def info(uri: str) -> FileInfo | None:
@@ -88,7 +58,7 @@ def info(uri: str) -> FileInfo | None:
 
 def is_folder(uri: str) -> bool:
     try:
-        return bool(_read_index(uri).children)
+        return bool(read_index(uri).children)
     except OSError as error:
         if error.errno == errno.EIO:
             raise
@@ -105,7 +75,7 @@ def entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
 
     if folder.count("/") > _DEEPEST:
         raise OSError(errno.ELOOP, "the server's index pages lead on without end; name the files", folder)
-    index = _read_index(folder)
+    index = read_index(folder)
     if index.has_more_pages:
         raise OSError(errno.EIO, "its index has several pages; name the files", folder)
     children = index.children
@@ -147,13 +117,13 @@ def _look(uri: str) -> _Head | None:
     """Ask for the first byte. Unlike HEAD, every server supports that, and it shows whether ranges work."""
 
     def look() -> _Head:
-        with _get(uri, "0-0") as response:
+        with get(uri, "0-0") as response:
             headers = response.headers
             if headers.get("Content-Length") == "1":
                 list(response.iter_raw())  # The connection can then be used again.
         size = _size_of_file(response)
-        if (response.status_code == 416 or not _is_range(response)) and size != 0 and not _is_page(response):
-            _without_ranges.add(_host(uri))
+        if (response.status_code == 416 or not _is_range(response)) and size != 0 and not is_page(response):
+            _without_ranges.add(host_of(uri))
         modified, now = _seconds(headers.get("Last-Modified")), _seconds(headers.get("Date"))
         has_no_suffix = "." not in uri.rpartition("/")[2]
         return _Head(
@@ -161,13 +131,13 @@ def _look(uri: str) -> _Head | None:
             etag=headers.get("ETag", "").removeprefix("W/").strip('"') or None,
             modified=None if modified is None else str(modified),
             is_fresh=modified is not None and abs((now or time.time()) - modified) <= 1,
-            is_page=_is_page(response),
-            is_folder=_is_page(response)
+            is_page=is_page(response),
+            is_folder=is_page(response)
             and (response.url.path.endswith("/") or (has_no_suffix and is_folder(uri))),
         )
 
     try:
-        return _patiently(uri, look)
+        return with_retries(uri, look)
     except FileNotFoundError:
         return None
 
@@ -210,7 +180,7 @@ class _Reader:
         self._place = 0  # Where that starts in the file.
 
     def fetch(self, start: int, stop: int) -> bytes:
-        return _patiently(self._uri, functools.partial(self._fetch_once, start, stop))
+        return with_retries(self._uri, functools.partial(self._fetch_once, start, stop))
 
     def close(self) -> None:
         self._blocks = None
@@ -237,9 +207,7 @@ class _Reader:
     def _request(self, start: int, stop: int) -> bool:
         """Returns whether the answer is the range alone."""
         self.close()
-        response = self._response.enter_context(
-            _get(self._uri, f"{start}-{stop - 1}" if self._ranged else "")
-        )
+        response = self._response.enter_context(get(self._uri, f"{start}-{stop - 1}" if self._ranged else ""))
         if (encoding := response.headers.get("Content-Encoding", "").lower()) in _UNREADABLE_ENCODINGS:
             raise OSError(
                 errno.EIO, f"the server compresses it with {encoding}; download it first", self._uri
@@ -253,150 +221,5 @@ class _Reader:
         return is_range
 
 
-@dataclass(frozen=True)
-class _Index:
-    """What a folder's page links to inside that folder."""
-
-    children: dict[str, bool]  # Each address, and whether it is a folder itself.
-    has_more_pages: bool = False
-
-
-def _read_index(folder: str) -> _Index:
-    def read_links() -> tuple[str, _Links]:
-        links = _Links()
-        with _get(f"{folder}/") as response:
-            for text in response.iter_text() if _is_page(response) else ():
-                if response.num_bytes_downloaded > _LARGEST_PAGE:
-                    raise OSError(errno.EIO, "its index page is over 64 MB; name the files", folder)
-                links.feed(text)
-        links.has_next |= "next" in response.links
-        return str(response.url), links
-
-    page, links = _patiently(folder, read_links)
-    # Some servers send every unknown address to a page above it.
-    if not (base := _address_of(page)) or (base != folder and is_within(folder, base)):
-        return _Index({})
-    children: dict[str, bool] = {}
-    has_more_pages = links.has_next
-    for link in links.found:
-        with contextlib.suppress(ValueError):  # The link is not an address.
-            target = urlsplit(urljoin(page, link.strip()))
-            if (uri := _address_of(target.geturl())) == base:
-                has_more_pages |= bool(_PAGE_NUMBER.search(target.query))
-            elif uri and is_within(uri, base):
-                name, deeper, _ = uri.removeprefix(f"{base}/").partition("/")
-                children[f"{folder}/{name}"] = bool(deeper) or target.path.endswith("/")
-    children.pop(f"{folder}/", None)
-    return _Index(children, has_more_pages)
-
-
-class _Links(html.parser.HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[str] = []
-        self.has_next = False  # Whether a link is marked as leading to the next page.
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        attributes = dict(attrs)
-        self.has_next |= attributes.get("rel") == "next"
-        if tag == "a" and (link := attributes.get("href")):
-            self.found.append(link)
-
-
-def _address_of(url: str) -> str | None:
-    """The canonical form of a link, without its query. None if it is nothing that a user could give."""
-    try:
-        return absolute(re.split("[?#]", url)[0]) if is_web(url) else None
-    except InputError:
-        return None
-
-
-@contextlib.contextmanager
-def _get(uri: str, byte_range: str = "") -> Iterator[httpx.Response]:
-    url = uri
-    for _ in range(_MOST_REDIRECTS):
-        with contextlib.closing(_send(url, byte_range)) as response:
-            _answered.add(_host(uri))
-            if not response.next_request:
-                if response.status_code not in (200, 206, 416):
-                    raise _status_error(response.status_code, uri)
-                yield response
-                return
-            url = str(response.next_request.url)
-        target, roots = _address_of(url), _roots.get()
-        if roots is not None and not (target and any(is_within(target, root) for root in roots)):
-            raise InputError(
-                f"{uri} is not allowed: it redirects to {target or 'an address'}, "
-                "outside the recipe's inputs and its allow.inputs."
-            )
-    raise OSError(errno.EIO, "the server redirects without end", uri)
-
-
-def _send(url: str, byte_range: str) -> httpx.Response:
-    client, token = _client(os.getpid()), _sending.set(True)
-    try:
-        headers = {"Range": f"bytes={byte_range}"} if byte_range else {}
-        return client.send(client.build_request("GET", url, headers=headers), stream=True)
-    finally:
-        _sending.reset(token)
-
-
-@functools.cache
-def _client(process: int) -> httpx.Client:
-    """Each process has its own, since a forked one must not share its parent's connections."""
-    logins = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
-    try:
-        auth: Any = httpx.NetRCAuth(logins) if os.path.exists(logins) else None
-    except netrc.NetrcParseError as error:  # Its message quotes a word, which may be part of a password.
-        raise InputError(
-            f"{logins} cannot be understood near line {error.lineno}. "
-            "Write each entry as: machine HOST login NAME password SECRET"
-        ) from None
-    limits = httpx.Limits(max_connections=None)
-    return httpx.Client(auth=auth, headers={"Accept-Encoding": "identity"}, timeout=60, limits=limits)
-
-
-class _Busy(Exception):
-    """The server may answer differently a moment later."""
-
-
-def _status_error(status: int, uri: str) -> Exception:
-    cause = f"the server answered {status}"
-    if status in _BUSY_STATUSES:
-        return _Busy(cause)
-    if status in (404, 410):
-        return FileNotFoundError(errno.ENOENT, cause, uri)
-    if status in (401, 403):
-        return PermissionError(errno.EACCES, f"{cause} (a password belongs in ~/.netrc)", uri)
-    return OSError(errno.EINVAL if status < 500 else errno.EIO, cause, uri)
-
-
-def _patiently(uri: str, attempt: Callable[[], T]) -> T:
-    """Retry passing faults. What is raised in the end has an errno that `files` does not retry again."""
-    retrying = Retrying(
-        retry=retry_if_exception(_is_transient),
-        wait=wait_random_exponential(0.2, max=5),
-        stop=stop_after_delay(RETRY_SECONDS if _host(uri) in _answered else FIRST_RETRY_SECONDS),
-        reraise=True,
-    )
-    try:
-        return retrying(attempt)
-    except (_Busy, httpx.HTTPError, httpx.InvalidURL) as error:
-        raise OSError(errno.EIO, f"the request failed ({str(error) or type(error).__name__})", uri) from None
-
-
-def _is_transient(error: BaseException) -> bool:
-    passing = _Busy | httpx.TimeoutException | httpx.NetworkError | httpx.RemoteProtocolError
-    return isinstance(error, passing) and "CERTIFICATE_VERIFY_FAILED" not in str(error)
-
-
-def _is_page(response: httpx.Response) -> bool:
-    return response.headers.get("Content-Type", "").startswith(("text/html", "application/xhtml"))
-
-
 def _seconds(date: str | None) -> int | None:
     return mktime_tz(parsed) if date and (parsed := parsedate_tz(date)) else None
-
-
-def _host(uri: str) -> str:
-    return uri.split("/")[2]

@@ -1,5 +1,6 @@
 """Inputs on a web server."""
 
+import functools
 import gzip
 import itertools
 import random
@@ -17,7 +18,7 @@ from shardwise.flows import InputError, Recipe, ShardwiseError
 from shardwise.flows.observer import Observer
 from shardwise.flows.serving.parameters import with_parameters
 from shardwise.infra import storage
-from shardwise.infra.storage import file_info, files, web
+from shardwise.infra.storage import file_info, files, web, web_requests
 from shardwise.infra.storage.listing import list_inputs
 
 VERSIONS = {
@@ -209,7 +210,7 @@ def test_a_folder_that_hides_its_files_is_listed_as_skipped(server, given):
 def test_a_faulty_netrc_is_named_and_not_quoted(server, tmp_path, monkeypatch):
     (netrc := tmp_path / "netrc").write_text("machine 127.0.0.1 login ann password my hunter2")
     monkeypatch.setenv("NETRC", str(netrc))
-    monkeypatch.setattr(web, "_client", web._client.__wrapped__)
+    monkeypatch.setattr(web_requests, "_client", web_requests._client.__wrapped__)
     with pytest.raises(InputError, match="netrc cannot be understood") as raised:
         listed(f"{server.url}/a.jsonl")
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
@@ -217,8 +218,8 @@ def test_a_faulty_netrc_is_named_and_not_quoted(server, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("status", "message"), [(500, "answered 500"), (403, "answered 403.*netrc")])
 def test_a_failing_server_is_not_taken_for_a_missing_file(server, monkeypatch, status, message):
-    monkeypatch.setattr(web, "RETRY_SECONDS", 0)
-    monkeypatch.setattr(web, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr(web_requests, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(web_requests, "FIRST_RETRY_SECONDS", 0)
     server.files, server.faults = {"a.jsonl": b"{}"}, [status]
     with pytest.raises(InputError, match=f"Cannot read {server.url}/a.jsonl.*{message}"):
         listed(f"{server.url}/a.jsonl")
@@ -243,7 +244,7 @@ def test_a_password_in_netrc_and_a_signed_redirect_leave_no_trace(server, tmp_pa
     caplog.set_level("INFO")
     (netrc := tmp_path / "netrc").write_text("machine 127.0.0.1 login ann password hunter2")
     monkeypatch.setenv("NETRC", str(netrc))
-    monkeypatch.setattr(web, "_client", web.functools.cache(web._client.__wrapped__))
+    monkeypatch.setattr(web_requests, "_client", functools.cache(web_requests._client.__wrapped__))
     server.files, server.login = {"blob": b'{"text": "a"}\n{"text": "a"}\n'}, b"ann:hunter2"
     server.redirects["a.jsonl"] = "/blob?signature=hunter2"
     assert inline.curate([f"{server.url}/a.jsonl"], tmp_path / "out", steps="exact").counts.kept == 1
