@@ -2,7 +2,7 @@
 
 import gc
 
-from ..infra.collector import collect_less_often
+from ..infra.heap import collect_less_often
 
 
 def _load() -> None:

@@ -12,8 +12,8 @@ from typing import Any
 
 import typer
 
-from ...infra.collector import collect_less_often
 from ...infra.errors import ShardwiseError
+from ...infra.heap import collect_less_often
 from .terminal import say, show_summary, watching
 
 app = typer.Typer(

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ..collector import collect_less_often
 from ..errors import ShardwiseError
+from ..heap import collect_less_often
 from .clock import AwakeClock
 
 _START_TIMEOUT = 600  # A first start compiles kernels, on a machine that may be busy.
