@@ -10,9 +10,9 @@ import inline
 import numpy as np
 import pytest
 from corpora import article, kept, kept_ids, mixed_texts, rejected, result
+from reports import Warnings
 
 from shardwise.flows import ShardwiseError, pipeline, scanning
-from shardwise.flows.observer import Observer
 from shardwise.infra import storage
 from shardwise.infra.attempts import Death
 from shardwise.infra.formats import streams
@@ -31,15 +31,6 @@ def short_heads(monkeypatch):
     monkeypatch.setattr(head, "HEAD_BYTES", 20_000)
     monkeypatch.setattr(head, "_LEAST_STORED", 0)
     monkeypatch.setattr(streams, "_FED_AT_ONCE", 2000)
-
-
-class Warnings(Observer):
-    def __init__(self):
-        super().__init__()
-        self.texts = []
-
-    def warn(self, text):
-        self.texts.append(text)
 
 
 def lines(texts, prefix="r"):
@@ -140,7 +131,7 @@ def test_streamed_and_staged_give_the_same_records_numbers_and_warnings(tmp_path
         out, seen = tmp_path / f"out-{n}", Warnings()
         manifest = inline.curate([source], out, pool, seen, steps="exact", shard_size=shard_size)
         assert staged(pool) == ([name] if n else [])
-        outcomes.append((result(out), manifest.sources[0].text, manifest.counts, seen.texts))
+        outcomes.append((result(out), manifest.sources[0].text, manifest.counts, seen))
     assert outcomes[0][3]
     assert outcomes[0] == outcomes[1] == outcomes[2]
 

@@ -6,9 +6,9 @@ import shlex
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from reports import Warnings
 
 from shardwise.flows import Recipe
-from shardwise.flows.observer import Observer
 from shardwise.flows.trial import run_trial
 from shardwise.tasks.records.texts import find_fields
 from tests import inline
@@ -19,18 +19,9 @@ PROSE = "Someone who knew the old keeper says that he never lit the lamp."
 CHAT = [message("user", TEXT), message("assistant", "So it does.")]
 
 
-class Warnings(Observer):
-    def __init__(self):
-        super().__init__()
-        self.given = []
-
-    def warn(self, text):
-        self.given.append(text)
-
-
 def warnings_of(source, output, **settings):
     inline.curate([source], output, observer=(observer := Warnings()), **settings)
-    return observer.given
+    return observer
 
 
 def saved(path, records):
@@ -101,7 +92,7 @@ def test_a_run_warns_each_time_and_the_option_that_it_names_settles_it(tmp_path)
 def test_a_trial_warns(tmp_path):
     source = saved(tmp_path / "in.jsonl", [{"messages": CHAT, "notes": PROSE}])
     run_trial(Recipe(inputs=[source], output=tmp_path / "out", memory="2GB"), None, observer := Warnings())
-    assert [text for text in observer.given if "--text-field messages --text-field notes" in text]
+    assert [text for text in observer if "--text-field messages --text-field notes" in text]
 
 
 @pytest.mark.parametrize("format", ["jsonl", "parquet"])

@@ -6,9 +6,9 @@ import corpora
 import pytest
 from corpora import article
 from inline import InlinePool, curate
+from reports import Warnings
 from verdicts import verdicts
 
-from shardwise.flows.observer import Observer
 from shardwise.infra.output.writers import read_records
 from shardwise.tasks.steps import Decontaminate
 from shardwise.tasks.steps.decontaminate import examining
@@ -60,15 +60,6 @@ TRAILING = [
 ]
 
 
-class Warnings(Observer):
-    def __init__(self):
-        super().__init__()
-        self.texts = []
-
-    def warn(self, text):
-        self.texts.append(text)
-
-
 def step(tmp_path, items, **options):
     records = [item if isinstance(item, dict) else {"question": item} for item in items]
     return Decontaminate(against=corpora.write_jsonl(tmp_path / "bench.jsonl", records), **options)
@@ -78,7 +69,7 @@ def unchecked_warning(tmp_path, step, pool=None):
     if not (source := tmp_path / "in.jsonl").exists():
         corpora.write_jsonl(source, ["Hello"])
     curate(source, tmp_path / "out", pool, observer := Warnings(), steps={"decontaminate": step})
-    (warning,) = observer.texts
+    (warning,) = observer
     return warning
 
 
