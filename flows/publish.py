@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from ..infra.output import manifest as entries
+from ..infra.output.folder import place_of
 from ..infra.output.manifest import Counts, Manifest, SkippedEntry, SourceEntry
 from ..infra.packed import Packed
 from ..infra.shards import SpanResult
@@ -56,6 +57,7 @@ def publish(
     )
     for name, value in (item for extra in extras for item in extra.manifest.items()):
         setattr(manifest, name, value)  # Unlike the constructor, this refuses a name that the manifest lacks.
+    manifest.format_version = manifest.lowest_format_version()
     write_report(run, manifest, summary, statistics)
     run.output.publish(manifest, built)
     loop.cache.prune()
@@ -99,9 +101,15 @@ def _file_entries(results: Iterable[SpanResult[Any]]) -> tuple[dict[str, str], d
             if (path := file.published) and path not in built:
                 built[path] = part.uri(name)
                 entry = entries.FileEntry(
-                    path=path, records=file.records, size=file.size, checksum=file.checksum
+                    path=path,
+                    records=file.records,
+                    size=file.size,
+                    checksum=file.checksum,
+                    split=place_of(path).split,
                 )
                 files[path.partition("/")[0]].append(entry)
+    for listed in files.values():
+        listed.sort(key=lambda entry: entry.split or "")  # Within a split, they stay in input order.
     return built, files
 
 

@@ -3,10 +3,11 @@
 import contextlib
 import hashlib
 import json
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
 import msgspec
 
@@ -140,6 +141,11 @@ class Job:
         with storage.Sink(storage.join(self.folder, name), durable) as sink:
             yield sink
         self.files[name] = StoredFile(sink.size, sink.checksum)
+
+    def scratch_file(self) -> IO[bytes]:
+        """A local file that is deleted when it is closed. Call `create` first, which makes the folder."""
+        # The system's temporary folder is often in memory, so the task's own is preferred.
+        return tempfile.TemporaryFile(dir=self.folder if storage.is_local(self.folder) else None)
 
 
 # Says where to halve a span, given the stage's inputs, or None if it cannot be halved.

@@ -11,19 +11,20 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from .. import storage
 from ..errors import InputError, ShardwiseError
 from . import manifest as manifests
 from .disks import copy_to_disk, is_full, naming_full_disk
-from .manifest import FOLDERS, FileEntry, Manifest
+from .manifest import FOLDERS, SPLITS, FileEntry, Manifest
 
 REPORT = "report.html"
 
 _OWN = ".shardwise"
 # What a file system or a file manager may leave in a folder that is otherwise empty.
 _LITTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
-_PUBLISHED_NAME = re.compile(r"\.?\d{8}-\d{12}-[0-9a-f]{16}\..+")
+_PUBLISHED_NAME = re.compile(rf"\.?(?:({'|'.join(SPLITS)})-)?(\d{{8,}})-(\d{{12}})-[0-9a-f]{{16}}\..+")
 _COPIES_AT_ONCE = 16  # A move within S3 is a copy on the server, so several can run side by side.
 
 
@@ -32,15 +33,25 @@ def name_hash(*texts: str) -> str:
     return hashlib.sha256(repr(texts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def start_of(path: str) -> tuple[int, int]:
-    """The source and the record at which a published file starts, as `published_name` wrote them."""
-    source, record, _ = path.partition("/")[2].split("-", 2)
-    return int(source), int(record)
+class Place(NamedTuple):
+    """Where in the input a published file starts, and the split that it holds."""
+
+    source: int
+    record: int
+    split: str | None = None
 
 
-def published_name(source: int, record: int, checksum: str, suffix: str) -> str:
-    """A name that sorts by where the file starts in the input, and changes with its content."""
-    return f"{source:08d}-{record:012d}-{checksum.partition(':')[2][:16]}.{suffix}"
+def place_of(path: str) -> Place:
+    """The place that `published_name` wrote into a file's name."""
+    if not (found := _PUBLISHED_NAME.fullmatch(path.partition("/")[2])):
+        raise InputError(f"The manifest lists {path}, which is not a name that Shardwise gives.")
+    return Place(int(found[2]), int(found[3]), found[1])
+
+
+def published_name(place: Place, checksum: str, suffix: str) -> str:
+    """A name that sorts by split and then by the start in the input, and changes with the file's content."""
+    prefix = f"{place.split}-" if place.split else ""
+    return f"{prefix}{place.source:08d}-{place.record:012d}-{checksum.partition(':')[2][:16]}.{suffix}"
 
 
 class Output:

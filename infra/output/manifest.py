@@ -12,9 +12,10 @@ from ..errors import InputError
 from ..packed import Packed
 from ..storage.json_stream import read_object
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The latest. See `Manifest.lowest_format_version`.
 NAME = "manifest.json"
 FOLDERS = ("data", "removed", "rejected", "index", "tokens")
+SPLITS = ("train", "validation", "test")
 
 _ENTRIES_AT_ONCE = 1000
 
@@ -63,6 +64,7 @@ class FileEntry(BaseModel):
     records: int
     size: int
     checksum: str  # ALGORITHM:HEX
+    split: str | None = None  # Set for a data file of a split, and for the files that describe it.
 
 
 class TokenizerEntry(BaseModel):
@@ -75,6 +77,7 @@ class TokenizerEntry(BaseModel):
     special_ids: list[int]
     sentence_end_ids: list[int]
     chat_template: bool  # Whether the tokenizer has a chat template.
+    mask: Literal["assistant"] | None = None  # If it is set, each .bin has a .mask beside it.
     tokens: int = 0
     forced_cuts: int = 0  # Cuts in long texts that may have changed the ids, as no safe place was found.
     refused_chats: int = 0  # Chats that the template refused, which were tokenized as plain text.
@@ -112,6 +115,11 @@ class Manifest(BaseModel):
     index: list[FileEntry]
     tokens: list[FileEntry] = []
     tokenizer: TokenizerEntry | None = None
+    splits: dict[str, int] = {}  # The records of each split that the run asked for, even if there are none.
+
+    def lowest_format_version(self) -> int:
+        """Splits and masks need version 2. Releases that know only version 1 can open all other outputs."""
+        return 2 if self.splits or (self.tokenizer and self.tokenizer.mask) else 1
 
     def beside_data(self, suffix: str) -> list[FileEntry]:
         """The files in `index/` or `tokens/` with this suffix. If there are any, each data file has one."""

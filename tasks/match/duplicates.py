@@ -2,13 +2,15 @@
 
 from ..scan.corpus import Corpus
 from ..scan.decisions import Decisions
+from ..scan.layers import Layer, results_of
 from ..sort.runs import SortedRows
 from ..step import RunContext
 from .band import sorted_keys
 from .banding import Banding
 from .bucket import SlotNumbers, bucket_stage
-from .history import History, Layer, keys_of_index, results_of
+from .history import History, keys_of_index
 from .index import index_stage
+from .keep_first import KeepFirst
 from .links import CANDIDATE, LINK
 from .match import Match
 from .settle import settle_stage
@@ -18,7 +20,12 @@ _STAGES = "band", "merge", "bucket", "pair", "verify", "settle", "index"
 
 
 def find_duplicates(
-    name: str, reason: str, banding: Banding, corpus: Corpus, context: RunContext
+    name: str,
+    reason: str,
+    banding: Banding,
+    corpus: Corpus,
+    context: RunContext,
+    rule: type[KeepFirst] = KeepFirst,
 ) -> Decisions:
     history = History(name, banding, corpus, context)
     decisions, index = history.decisions, history.index
@@ -33,17 +40,19 @@ def find_duplicates(
             index = [*index[: -len(small)], joined]
         match = match_of(new)
         keys = sorted_keys(match, context)
-        settled = history.finished_pass(new) or _settle(match, keys, keys_of_index(index), context)
+        settled = history.finished_pass(new) or _settle(match, keys, keys_of_index(index), rule, context)
         decisions = [*decisions, settled]
         index = [*index, Layer(new, context.run(index_stage(match, keys, settled.results)))]
     context.discard([f"{name}-{stage}" for stage in _STAGES], keep=results_of([*decisions, *index]))
     return Decisions(name, reason, results_of(decisions))
 
 
-def _settle(match: Match, keys: SortedRows, index: SortedRows, context: RunContext) -> Layer:
+def _settle(
+    match: Match, keys: SortedRows, index: SortedRows, rule: type[KeepFirst], context: RunContext
+) -> Layer:
     bucketed = context.run(bucket_stage(match, keys, index))
     candidates = SortedRows.of(CANDIDATE, bucketed, lambda value: value.candidates)
     links = similar_links(match, candidates, context)
     links += SortedRows.of(LINK, bucketed, lambda value: value.members)
-    stage = settle_stage(match, match.merged(links, links.size, context), SlotNumbers(bucketed))
+    stage = settle_stage(match, match.merged(links, links.size, context), SlotNumbers(bucketed), rule)
     return Layer(match.records, context.run(stage))

@@ -4,13 +4,11 @@ Each run settles and indexes one range of records. A range's key names all recor
 results hold for as long as sources are only added.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
 
-from ...infra.shards import Extent, SpanResult, Stage, cache_key
+from ...infra.shards import Extent, cache_key
 from ..scan.corpus import Corpus
+from ..scan.layers import Layer, chain, results_of, stored_layers
 from ..scan.prefixes import prefix_keys
 from ..sort.runs import SortedRows
 from ..step import RunContext
@@ -21,18 +19,6 @@ from .match import KEY_RANGES
 from .settle import Settled
 
 _MOST_LAYERS = 8  # Each one is searched for every new key, so layers are joined when there are this many.
-
-
-@dataclass(frozen=True)
-class Layer:
-    """The whole result of one stage, for one range of records."""
-
-    records: range
-    results: Sequence[SpanResult[Any]]
-
-
-def results_of(layers: Iterable[Layer]) -> list[SpanResult[Any]]:
-    return [result for layer in layers for result in layer.results]
 
 
 def keys_of_index(layers: Iterable[Layer]) -> SortedRows:
@@ -49,8 +35,8 @@ class History:
         layers = {range(*value.records) for value in context.stored(index, Indexed)}
         self._prefixes = prefix_keys(corpus, [len(corpus), *(records.stop for records in passes | layers)])
         self._passes = self._whole(settle, Settled, passes, len)
-        decided = _chain(self._passes)
-        indexed = _chain(self._whole(index, Indexed, layers, lambda records: KEY_RANGES))
+        decided = chain(self._passes)
+        indexed = chain(self._whole(index, Indexed, layers, lambda records: KEY_RANGES))
         # A layer cannot be used in part, so the history ends at the last stop that both chains have.
         self.settled = max(_stops(decided) & _stops(indexed), default=0)
         self.decisions = [layer for layer in decided if layer.records.stop <= self.settled]
@@ -80,28 +66,8 @@ class History:
     ) -> list[Layer]:
         """The results for these ranges that fit this corpus, are complete, and are not damaged."""
         extents = [Extent(self.key(r), "", length(r), 0, r) for r in ranges if r.stop in self._prefixes]
-        stage: Stage[Any] = Stage(name, extents, lambda job: [], value_type, keep_after_publish=True)
-        found = defaultdict(list)
-        for result in sorted(self._context.cached(stage), key=lambda result: result.span.start):
-            found[result.span.extent.payload].append(result)
-        return [
-            Layer(records, results)
-            for records, results in found.items()
-            if sum(result.span.stop - result.span.start for result in results) == length(records)
-        ]
+        return stored_layers(name, value_type, extents, self._context)
 
 
 def _stops(layers: Iterable[Layer]) -> set[int]:
     return {layer.records.stop for layer in layers}
-
-
-def _chain(layers: Iterable[Layer]) -> list[Layer]:
-    """Layers that follow each other from the first record on. Of two that start together, the longer wins."""
-    starting_at = {
-        layer.records.start: layer for layer in sorted(layers, key=lambda layer: len(layer.records))
-    }
-    chain, reached = [], 0
-    while layer := starting_at.get(reached):
-        chain.append(layer)
-        reached = layer.records.stop
-    return chain

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...infra import storage
 from ...infra.shards import Extent, Job, SpanResult, Stage, T
-from ..kernels.dedup.matching import NO_SLOTS, keep_first
+from ..kernels.dedup.matching import NO_SLOTS, find_nearest, keep_first
 from ..scan.decisions import REMOVAL
 
 # Each shard loads what those before it have saved, so their number must not grow with the corpus.
@@ -53,6 +53,8 @@ class KeepFirst:
     Records before the pass count as kept.
     """
 
+    _kernel = staticmethod(keep_first)
+
     def __init__(self, records: range, saved: Sequence[SpanResult[Any]] = ()) -> None:
         """`saved` are the shards of the pass over `records` so far, each of which has called `save`."""
         self._first_byte = records.start // 8
@@ -74,10 +76,16 @@ class KeepFirst:
 
     def apply(self, arrays: Sequence[np.ndarray], slots: tuple = NO_SLOTS) -> tuple[np.ndarray, int]:
         """The duplicates, and how many links were used. The arguments are those of `keep_first`."""
-        records, twins, scores, used = keep_first(tuple(arrays), slots, self._bits)
+        records, twins, scores, used = self._kernel(tuple(arrays), slots, self._bits)
         duplicates = np.empty(len(records), REMOVAL)
         duplicates["record"], duplicates["twin"], duplicates["score"] = records, twins, scores
         return duplicates, used
 
     def was_removed(self, records: np.ndarray) -> np.ndarray:
         return self._bits[records >> 3] >> (records & 7).astype(np.uint8) & 1 == 1
+
+
+class Nearest(KeepFirst):
+    """A rule for grouping records rather than removing them: see the kernel `find_nearest`."""
+
+    _kernel = staticmethod(find_nearest)

@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import tempfile
 from dataclasses import dataclass
 
-from ...infra import storage
 from ...infra.shards import Job, Stage
 from ..kernels.dedup.matching import CROWDED
 from ..scan.decisions import Decided
@@ -23,20 +21,21 @@ class Settled(Decided):
     records: tuple[int, int]  # The start and the stop of the whole pass, by which later runs find it.
 
 
-def settle_stage(match: Match, links: SortedRows, numbers: SlotNumbers) -> Stage[Settled]:
-    work = functools.partial(_settle, match, links, numbers)
+def settle_stage(
+    match: Match, links: SortedRows, numbers: SlotNumbers, rule: type[KeepFirst]
+) -> Stage[Settled]:
+    work = functools.partial(_settle, match, links, numbers, rule)
     name = f"{match.name}-settle"
     return sequential_stage(name, match.key, match.records, links.size, work, Settled, match.batch_bytes)
 
 
-def _settle(match: Match, links: SortedRows, numbers: SlotNumbers, job: Job) -> list[Settled]:
-    records, rule = share_of(job, match.records), KeepFirst(match.records, job.earlier)
+def _settle(
+    match: Match, links: SortedRows, numbers: SlotNumbers, kind: type[KeepFirst], job: Job
+) -> list[Settled]:
+    records, rule = share_of(job, match.records), kind(match.records, job.earlier)
     with contextlib.ExitStack() as stack:
         writer = stack.enter_context(match.corpus.decision_writer(job))
-        # The system's temporary folder is often in memory, so the task's own is preferred.
-        file = stack.enter_context(
-            tempfile.TemporaryFile(dir=job.folder if storage.is_local(job.folder) else None)
-        )
+        file = stack.enter_context(job.scratch_file())
         log = stack.enter_context(job.create(_LOG)) if records.stop < match.records.stop else None
         slots = Slots(match, rule, file.fileno(), log, 2 * job.batch_bytes)
         for earlier in job.earlier:
@@ -46,9 +45,10 @@ def _settle(match: Match, links: SortedRows, numbers: SlotNumbers, job: Job) -> 
             crowded = batch["kind"] == CROWDED
             batch["other"][crowded] = numbers.of(batch["other"][crowded])
             for duplicates in slots.settle(batch):
-                if (duplicates["record"] < records.start).any():
+                is_settled = duplicates["record"] < records.start
+                if rule.was_removed(duplicates["record"][is_settled]).any():
                     raise AssertionError("a record that an earlier run kept was found to be a duplicate")
-                writer.remove_all(duplicates)
+                writer.remove_all(duplicates.compress(~is_settled))
                 job.progress(0)
             job.progress(batch.nbytes)
         rule.save(job)

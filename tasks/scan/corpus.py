@@ -124,6 +124,11 @@ class Corpus:
             mask[decisions.removals(start, stop)["record"] - start] = False
         return mask
 
+    def splits(self, start: int, stop: int) -> np.ndarray | None:
+        """For each record of a range, the place of its split in SPLITS. None if no step has made splits."""
+        columns = (decisions.splits for decisions in self.decisions)
+        return next((column.read(start, stop) for column in columns if column is not None), None)
+
     def kept(self, start: int, stop: int) -> np.ndarray:
         """The records of a range that no step has removed so far."""
         scanned = self.rows.read(start, stop)["fate"] == Fate.KEPT

@@ -1,4 +1,4 @@
-"""What a corpus step decided: its removals and edits, stored by record number."""
+"""What a corpus step decided: its removals, edits and splits, stored by record number."""
 
 import contextlib
 from collections.abc import Collection, Sequence
@@ -10,7 +10,8 @@ import numpy as np
 import xxhash
 
 from ...infra.shards import Job, SpanResult
-from ...infra.storage.arrays import Column, gather
+from ...infra.storage import Sink
+from ...infra.storage.arrays import Column, Rows, gather
 from ..records.edits import dump_edits
 from ..records.record import Record
 from ..sort.pieces import Piece, PieceWriter
@@ -20,6 +21,7 @@ NO_TWIN = -1
 REMOVAL = np.dtype([("record", "<i8"), ("twin", "<i8"), ("score", "<f4")])  # The score may be NaN.
 _EDIT = np.dtype([("record", "<i8"), ("start", "<i8"), ("stop", "<i8")])  # A place in the file `edits`.
 _HASH = np.dtype("<u8")
+_SPLITS = "splits"  # The file with a byte for each record: the place of its split in SPLITS.
 
 
 def column(result: SpanResult[Any], name: str, dtype: np.dtype) -> Column:
@@ -48,6 +50,12 @@ class Decisions:
     @cached_property
     def all_removals(self) -> SortedRows:
         return SortedRows.of(REMOVAL, self.results, lambda decided: decided.removals)
+
+    @cached_property
+    def splits(self) -> Column | None:
+        """The split of every record, if the step gave them any. Its results are then in input order."""
+        parts = [Rows(r.uri(_SPLITS), 0, r.files[_SPLITS].size) for r in self.results if _SPLITS in r.files]
+        return Column(np.dtype(np.uint8), parts) if parts else None
 
     @property
     def has_edits(self) -> bool:
@@ -91,6 +99,7 @@ class DecisionWriter(contextlib.ExitStack):
         self._job, self._bounds, self._adds, self._last = job, bounds, adds, -1
         self._removals = PieceWriter(self.enter_context(job.create("removals")), "removals")
         self._edited: PieceWriter | None = None  # Few steps edit, so their files are made when needed.
+        self._splits: Sink | None = None
         self._source_ids = np.fromiter((int(key[:15], 16) for key in source_keys), np.int64)
         self._hashes = np.zeros(len(bounds), _HASH)
         self.capped_buckets: int | None = None
@@ -105,7 +114,7 @@ class DecisionWriter(contextlib.ExitStack):
         # A twin is named by its source's key, so that the hash does not depend on any other source.
         twin_source, twin_row = self._place(removals["twin"].clip(min=0))
         twin_ids = np.where(removals["twin"] == NO_TWIN, 0, self._source_ids[twin_source])
-        np.add.at(self._hashes, source, _hash_rows(row, twin_ids, twin_row, removals["score"].view(np.int32)))
+        np.add.at(self._hashes, source, hash_rows(row, twin_ids, twin_row, removals["score"].view(np.int32)))
 
     def save(self, record: Record) -> None:
         """Store what the step has added to a record or rewritten in it."""
@@ -121,6 +130,13 @@ class DecisionWriter(contextlib.ExitStack):
             self._edited.write(np.array([(record.index, start, start + self._edits.write(stored))], _EDIT))
             source, row = self._place(np.array([record.index]))
             self._hashes[source] += _HASH.type(xxhash.xxh3_64_intdigest(row.tobytes() + stored))
+
+    def assign(self, start: int, splits: np.ndarray) -> None:
+        """Give the records from `start` on their places in SPLITS. Removed records need one too."""
+        self._splits = self._splits or self.enter_context(self._job.create(_SPLITS))
+        self._splits.write(splits.astype(np.uint8))
+        source, row = self._place(start + np.arange(len(splits)))
+        np.add.at(self._hashes, source, hash_rows(row, splits))
 
     def finish(self) -> Decided:
         decided = np.flatnonzero(self._hashes)
@@ -138,7 +154,7 @@ class DecisionWriter(contextlib.ExitStack):
         return source, records - self._bounds[source]
 
 
-def _hash_rows(*columns: np.ndarray) -> np.ndarray:
+def hash_rows(*columns: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each row of these integer columns."""
     hashes = np.zeros(len(columns[0]), _HASH)
     for values in columns:

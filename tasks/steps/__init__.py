@@ -15,6 +15,7 @@ from .language.step import Language
 from .pii.step import Pii
 from .quality.step import Quality
 from .semantic.step import Semantic
+from .split.step import Split
 from .tokenize.step import Tokenize
 from .where.step import Where
 
@@ -32,6 +33,7 @@ class Steps(Options):
     exact: Exact | None = None
     fuzzy: Fuzzy | None = None
     semantic: Semantic | None = None
+    split: Split | None = None
     tokenize: Tokenize | None = None
 
     @model_validator(mode="before")

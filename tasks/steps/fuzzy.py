@@ -1,22 +1,17 @@
 """The `fuzzy` step: Jaccard similarity of word 5-grams, estimated by MinHash."""
 
-import math
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from ...infra.shards import Json
-from ..match.banding import Banding
+from ..match.banding import Banding, minhash_banding
 from ..match.step import MatchStep
 
 if TYPE_CHECKING:
     import numpy as np
 
     from ..records.encoded import Encoded
-
-# A pair exactly at the threshold shares a given band this often, and some band at least this often.
-_BAND_PROBABILITY = 0.17
-_RECALL = 0.94
 
 
 class Fuzzy(MatchStep):
@@ -52,11 +47,7 @@ class Fuzzy(MatchStep):
         return signatures
 
     def banding(self) -> Banding:
-        similarity = min(self.threshold, 0.999)
-        # Two lanes are the fewest that keep unrelated records out of each other's buckets.
-        rows = min(16, max(2, round(math.log(_BAND_PROBABILITY) / math.log(similarity))))
-        bands = math.ceil(math.log(1 - _RECALL) / math.log(1 - similarity**rows))
-        return Banding(min(bands, self.lanes // rows), rows, math.ceil(self.threshold * self.lanes))
+        return minhash_banding(self.threshold, self.lanes)
 
     def check_gpu(self, device: str) -> dict[str, bool]:
         from ..kernels.dedup import minhash, minhash_cuda

@@ -2,8 +2,8 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from ...infra.formats.options import OutputFormat
 from ...infra.output import audit, offsets
-from ...infra.output.folder import published_name
+from ...infra.output.folder import Place, published_name
 from ...infra.output.writers import open_writer
 from ...infra.shards import Job
 
@@ -23,48 +23,61 @@ class Written:
     """What became of the records of one span."""
 
     fates: dict[str, int]  # Counted as "kept", as "rejected", or under the step that removed them.
+    splits: dict[str, int] = field(default_factory=dict)  # The kept records by split, if there are splits.
+
+    def kept(self) -> Iterator[tuple[str | None, int]]:
+        """For each data file that got records of the span: its split, and how many it got."""
+        if self.splits:
+            yield from self.splits.items()
+        elif count := self.fates.get("kept"):
+            yield None, count
+
+
+def stored_name(kind: str, split: str | None) -> str:
+    """The name of a shard's "data", "offsets" or "index" file among the results of `write`."""
+    return f"{split}-{kind}" if split else kind
 
 
 class Parts(contextlib.ExitStack):
-    def __init__(
-        self, job: Job, source: int, record: int, format: OutputFormat, schema: pa.Schema | None
-    ) -> None:
-        """The files are named after the shard's first `source` and `record`."""
+    def __init__(self, job: Job, start: Place, format: OutputFormat, schema: pa.Schema | None) -> None:
+        """The files are named after the `start` of the shard."""
         super().__init__()
-        self._job, self._start, self._format, self._schema = job, (source, record), format, schema
-        self._kinds: dict[str, tuple[str, Callable[[Any], contextlib.AbstractContextManager[Any]]]] = {
-            "data": (format, self._data_writer),
-            "offsets": (offsets.SUFFIX, contextlib.nullcontext),
-            "index": (audit.PLACES_SUFFIX, lambda sink: _AuditTable(sink, audit.PLACES)),
-            "removed": ("parquet", lambda sink: _AuditTable(sink, audit.REMOVED)),
-            "rejected": ("jsonl", contextlib.nullcontext),
+        self._job, self._start, self._format, self._schema = job, start, format, schema
+        self._suffixes = {
+            "data": format,
+            "offsets": offsets.SUFFIX,
+            "index": audit.PLACES_SUFFIX,
+            "removed": "parquet",
+            "rejected": "jsonl",
         }
-        self._writers: dict[str, Any] = {}
-        self._records: Counter[str] = Counter()
+        self._writers: dict[tuple[str, str | None], Any] = {}
+        self._records: Counter[tuple[str, str | None]] = Counter()
 
-    def write(self, folder: str, content: Any, records: int) -> None:
-        if folder not in self._writers:
-            self._writers[folder] = self.enter_context(self._open(folder))
-        self._writers[folder].write(content)
-        self._records[folder] += records
+    def write(self, folder: str, content: Any, records: int, split: str | None = None) -> None:
+        if (folder, split) not in self._writers:
+            self._writers[folder, split] = self._open_writer(folder, split)
+        self._writers[folder, split].write(content)
+        self._records[folder, split] += records
+
+    def _open_writer(self, folder: str, split: str | None) -> Any:
+        sink = self.enter_context(self._create(folder, split))
+        if folder == "rejected":
+            return sink
+        if folder != "data":
+            return self.enter_context(_AuditTable(sink, audit.PLACES if folder == "index" else audit.REMOVED))
+        index = None if self._format == "parquet" else self.enter_context(self._create("offsets", split))
+        return self.enter_context(open_writer(self._format, sink, self._schema, index))
 
     @contextlib.contextmanager
-    def _open(self, name: str, beside: tuple[str, str] | None = None) -> Iterator[Any]:
-        """For a file that describes another, `beside` gives its folder and the name of that other file."""
-        (suffix, writer), (folder, counted) = self._kinds[name], beside or (name, name)
-        with self._job.create(name, durable=True) as sink, writer(sink) as opened:
-            yield opened
-        path = f"{folder}/{published_name(*self._start, sink.checksum, suffix)}"
-        self._job.files[name] = replace(self._job.files[name], published=path, records=self._records[counted])
-
-    @contextlib.contextmanager
-    def _data_writer(self, sink: Any) -> Iterator[Any]:
-        tabular = self._format == "parquet"
-        with (
-            contextlib.nullcontext() if tabular else self._open("offsets", ("index", "data")) as index,
-            open_writer(self._format, sink, self._schema, index) as writer,
-        ):
-            yield writer
+    def _create(self, kind: str, split: str | None) -> Iterator[Any]:
+        name = stored_name(kind, split)
+        with self._job.create(name, durable=True) as sink:
+            yield sink
+        folder, counted = ("index", "data") if kind == "offsets" else (kind, kind)
+        published = published_name(self._start._replace(split=split), sink.checksum, self._suffixes[kind])
+        self._job.files[name] = replace(
+            self._job.files[name], published=f"{folder}/{published}", records=self._records[counted, split]
+        )
 
 
 class _AuditTable(contextlib.AbstractContextManager["_AuditTable"]):

@@ -1,8 +1,8 @@
 """The `write` stage: copy the kept records out of their sources, and account for all the others."""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from ...infra.formats.options import OutputFormat
 from ...infra.formats.ranges import Reader
 from ...infra.formats.tables import values as columns
 from ...infra.output import audit
-from ...infra.output.folder import start_of
+from ...infra.output.folder import Place, place_of
 from ...infra.output.manifest import Manifest
 from ...infra.output.writers import Chunk, as_lines
 from ...infra.packed import Mapped
@@ -25,6 +25,7 @@ from ..scan.decisions import Decisions
 from ..scan.results import Fate
 from ..step import RunContext
 from .parts import Parts, Written
+from .splitting import by_split, select
 from .twins import Twins, name_twins
 
 # About what a record costs in this stage's tables, beside its own bytes.
@@ -68,7 +69,7 @@ def _published_shards(extents: Sequence[Extent], manifest: Manifest) -> Iterator
     before = ((s.uri, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged)
     now = ((extent.payload.uri, extent.payload.file.fingerprint, extent.length) for extent in extents)
     same = next((n for n, (a, b) in enumerate(itertools.zip_longest(before, now)) if a != b), len(extents))
-    starts = sorted({at for entry in manifest.files() if (at := start_of(entry.path))[0] < same})
+    starts = sorted({at for entry in manifest.files() if (at := place_of(entry.path)[:2])[0] < same})
     for (first, start), (last, stop) in itertools.pairwise([*starts, (same, 0)]):
         ranges = (
             (extent, start if n == first else 0, stop if n == last else extent.length)
@@ -88,25 +89,33 @@ class _Write:
         corpus, readers = self.corpus, Readers.of(job)
         sources = list(map(corpus.source_index, job.spans))
         counts = {n: Counter[str]() for n in sources}
+        in_splits: dict[int, Counter[str]] = defaultdict(Counter)
         # The spans adjoin, so small sources share the work on the tables.
         first = int(corpus.bounds[sources[0]]) + job.spans[0].start
         end = int(corpus.bounds[sources[-1]]) + job.spans[-1].stop
         at_once = max(1, job.batch_bytes // _BYTES_PER_RECORD)
-        with Parts(job, sources[0], job.spans[0].start, self.format, self.schema) as parts:
+        with Parts(job, Place(sources[0], job.spans[0].start), self.format, self.schema) as parts:
             for start in range(first, end, at_once):
                 records = np.arange(start, min(start + at_once, end))
                 rows = corpus.rows.read(start, start + len(records))
-                fates = self._write_audit(records, rows, parts)
+                splits = corpus.splits(start, start + len(records))
+                fates = self._write_audit(records, rows, splits, parts)
                 for n, part in groups(corpus.source_of(records)):
                     counts[n].update(fates[part].tolist())
                     kept = part.start + np.flatnonzero(fates[part] == "kept")
                     if len(kept):
                         with (source := corpus.sources[n]).unchanged():
-                            self._copy(source, readers.open(source), records[kept], rows[kept], parts, job)
+                            chunks = self._fetch(source, readers.open(source), records[kept], rows[kept], job)
+                            if splits is None:
+                                _write_data(chunks, len(kept), parts)
+                            else:
+                                in_splits[n] += _write_splits(chunks, splits[kept], parts)
                     job.progress(0)
-        return [Written(counts[n]) for n in sources]
+        return [Written(counts[n], in_splits.get(n, {})) for n in sources]
 
-    def _write_audit(self, records: np.ndarray, rows: np.ndarray, parts: Parts) -> np.ndarray:
+    def _write_audit(
+        self, records: np.ndarray, rows: np.ndarray, splits: np.ndarray | None, parts: Parts
+    ) -> np.ndarray:
         """Returns the fates of these consecutive records: "kept", "rejected", or a step's name."""
         start, places = int(records[0]), self.corpus.identify(records, rows)
         fates = np.empty(len(records), object)
@@ -133,23 +142,23 @@ class _Write:
         if len(table := pa.concat_tables(removed)):
             parts.write("removed", table.take(np.argsort(np.concatenate(order))), len(table))
 
-        if len(kept := places.filter(fates == "kept")):
-            parts.write("index", kept, len(kept))
+        kept = np.flatnonzero(fates == "kept")
+        for split, mask in by_split(None if splits is None else splits[kept], len(kept)):
+            parts.write("index", places.take(kept[mask]), int(mask.sum()), split)
         return fates
 
-    def _copy(
-        self, source: Source, reader: Reader, records: np.ndarray, rows: np.ndarray, parts: Parts, job: Job
-    ) -> None:
+    def _fetch(
+        self, source: Source, reader: Reader, records: np.ndarray, rows: np.ndarray, job: Job
+    ) -> Iterator[Chunk]:
         def converted(chunk: Chunk) -> Chunk:
             if source.fields and not isinstance(chunk, bytes):
                 chunk = columns.binary_as_text(chunk, source.fields.columns, self.schema)
             # Rows become lines before they are edited, since only a line can lack a field that was deleted.
             return chunk if self.format == "parquet" else as_lines(chunk)
 
-        count, chunks = len(records), reader.fetch(rows["start"], rows["stop"], job.batch_bytes)
+        chunks = reader.fetch(rows["start"], rows["stop"], job.batch_bytes)
         for chunk in self.corpus.with_edits(map(converted, chunks), records, rows):
-            parts.write("data", chunk, count)
-            count = 0  # Chunks do not say how many records they hold, so the first is counted for all.
+            yield chunk
             job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)
 
     def _evidence(self, decisions: Decisions, found: np.ndarray, places: pa.Table) -> pa.Table:
@@ -159,3 +168,21 @@ class _Write:
         return pa.Table.from_arrays(
             [*places.columns, *step, scores, *twin_places.columns], schema=audit.REMOVED
         )
+
+
+def _write_data(chunks: Iterable[Chunk], count: int, parts: Parts) -> None:
+    for chunk in chunks:
+        parts.write("data", chunk, count)
+        count = 0  # Chunks do not say how many records they hold, so the first is counted for all.
+
+
+def _write_splits(chunks: Iterable[Chunk], splits: np.ndarray, parts: Parts) -> Counter[str]:
+    """Returns how many records each split got."""
+    counts, first = Counter[str](), 0
+    for chunk in chunks:
+        last = first + (chunk.count(b"\n") if isinstance(chunk, bytes) else chunk.num_rows)
+        for split, mask in by_split(splits[first:last], last - first):
+            parts.write("data", select(chunk, mask), count := int(mask.sum()), split)
+            counts[str(split)] += count
+        first = last
+    return counts

@@ -1,4 +1,4 @@
-"""Band keys, signature comparison and the keep-first rule. None allocates more than its result."""
+"""Band keys, signature comparison and the rules that choose twins. None allocates more than its result."""
 
 import numpy as np
 from numba import njit
@@ -114,15 +114,64 @@ def keep_first(
             found[count, 0], found[count, 1], found_scores[count] = record, twin, score
             count += 1
         else:
-            for link in range(first, last):
-                for slot in range(others[link], others[link] + slots[link]):
-                    if not occupants[slot]:
-                        occupants[slot] = record + 1
-                        for lane in range(signatures.shape[1]):
-                            occupant_signatures[slot, lane] = signatures[own[link], lane]
-                        break
+            _take_slots(links, slot_table, first, last)
         first = last
     return found[:count, 0], found[:count, 1], found_scores[:count], first
+
+
+@njit(cache=True, nogil=True)
+def find_nearest(
+    links: tuple[np.ndarray, ...], slot_table: tuple, repeats: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """As `keep_first`, but a twin is the most similar earlier record, even one that has a twin itself.
+
+    Of equally similar ones it is the earliest. A record that agrees with its twin in every lane is nobody's
+    twin, so it takes no slot, and gets its bit set in `repeats`. No link may be UNSEARCHED.
+    """
+    records, others, scores, kinds, slots = links
+    own, signatures, occupants, occupant_signatures, least = slot_table
+    found = np.empty((len(records), 2), np.int64)
+    found_scores = np.empty(len(records), np.float32)
+    count = first = 0
+    while first < len(records):
+        record, twin, score = records[first], records[first], np.float32(0)
+        last = first
+        while last < len(records) and records[last] == record:
+            other = others[last]
+            is_link = kinds[last] == SIMILAR and not repeats[other >> 3] & (1 << (other & 7))
+            if is_link and (scores[last], -other) > (score, -twin):
+                twin, score = other, scores[last]
+            for slot in range(other, other + slots[last]):
+                if not 0 < occupants[slot] <= record:
+                    break
+                lanes = _agreeing(signatures[own[last]], occupant_signatures[slot])
+                similarity = np.float32(lanes / signatures.shape[1])
+                if lanes >= least and (similarity, 1 - occupants[slot]) > (score, -twin):
+                    twin, score = occupants[slot] - 1, similarity
+            last += 1
+        if twin < record:
+            found[count, 0], found[count, 1], found_scores[count] = record, twin, score
+            count += 1
+        if score == 1:
+            repeats[record >> 3] |= 1 << (record & 7)
+        else:
+            _take_slots(links, slot_table, first, last)
+        first = last
+    return found[:count, 0], found[:count, 1], found_scores[:count], first
+
+
+@njit(cache=True, nogil=True)
+def _take_slots(links: tuple[np.ndarray, ...], slot_table: tuple, first: int, last: int) -> None:
+    """The record of these links takes a free slot in each of its crowded buckets that has one."""
+    records, others, _, _, slots = links
+    own, signatures, occupants, occupant_signatures, _ = slot_table
+    for link in range(first, last):
+        for slot in range(others[link], others[link] + slots[link]):
+            if not occupants[slot]:
+                occupants[slot] = records[link] + 1
+                for lane in range(signatures.shape[1]):
+                    occupant_signatures[slot, lane] = signatures[own[link], lane]
+                break
 
 
 def warm() -> None:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from ....infra import storage
 from ....infra.formats.tables.reader import TableReader
 from ....infra.output import token_files
-from ....infra.output.folder import name_hash, published_name, start_of
+from ....infra.output.folder import name_hash, place_of, published_name
 from ....infra.output.offsets import IndexedLines
 from ....infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ....infra.storage.arrays import Column, Rows
 from ...records.texts import TextFields
-from ...write.parts import Written
+from ...write.parts import Written, stored_name
 from .counts import TokenCounts
 from .documents import Document, documents_of
 from .encoder import encoder_for
@@ -67,13 +67,13 @@ def tokens_stage(
     """Makes a `.bin` and an `.idx` for each data file that `write` made. Its value is their counts."""
     files: dict[str, DataFile] = {}
     sizes = Counter[str]()
-    for result in written:
-        if not (kept := result.value.fates.get("kept")):
-            continue
-        paths: dict[str, str] = {
-            name: result.files[name].published or "" for name in ("data", "offsets") if name in result.files
+    portions = ((result, split, kept) for result in written for split, kept in result.value.kept())
+    for result, split, kept in portions:
+        names = {
+            kind: name for kind in ("data", "offsets") if (name := stored_name(kind, split)) in result.files
         }
-        places = {name: (result.uri(name), storage.join(output, path)) for name, path in paths.items()}
+        paths = {kind: result.files[name].published or "" for kind, name in names.items()}
+        places = {kind: (result.uri(name), storage.join(output, paths[kind])) for kind, name in names.items()}
         file = files.setdefault(paths["data"], DataFile(paths["data"], places, []))
         source = result.span.extent.payload
         origin = _Origin(source.fields, source.wanted_fields, source.format.tabular)
@@ -157,6 +157,6 @@ def _join(dtype: str, job: Job) -> list[TokenCounts]:
     # Megatron wants the two to share a name. It starts like that of their data file.
     checksum = f"both:{name_hash(ids.checksum, index.checksum)}"
     for suffix in ("bin", "idx"):
-        name = published_name(*start_of(span.extent.payload.path), checksum, suffix)
+        name = published_name(place_of(span.extent.payload.path), checksum, suffix)
         job.files[suffix] = replace(job.files[suffix], published=f"tokens/{name}", records=records)
     return [sum((part.value.counts for part in parts), TokenCounts())]

@@ -1,0 +1,160 @@
+"""The `split-assign` stage: one pass in input order, which gives each record its split.
+
+A record follows the most similar earlier prompt, or else the first record of its group. If it has neither,
+its hash decides. So a split depends only on earlier records, and no later night can change it. For the same
+reason, a record whose prompt and group are in different splits cannot bring them together, and is removed.
+"""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....infra.output.manifest import SPLITS
+from ....infra.shards import Extent, Job, Json, SpanResult, cache_key
+from ....infra.storage.arrays import Column, groups
+from ...match.keep_first import sequential_stage, share_of
+from ...scan.corpus import Corpus
+from ...scan.decisions import REMOVAL, Decided, Decisions, hash_rows
+from ...scan.layers import chain, results_of, stored_layers
+from ...scan.prefixes import prefix_keys
+from ...step import RunContext
+from . import keys
+
+_STAGE = "split-assign"
+_TRAIN, _VALIDATION, _TEST = map(SPLITS.index, ("train", "validation", "test"))
+_REMOVED = 0x80  # In the scratch file, this bit is set beside the split of a record that the step removed.
+_BYTES_PER_RECORD = 200
+_BATCH_BYTES = 16 << 20
+_PAGE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Assigned(Decided):
+    records: tuple[int, int]  # The start and the stop of the whole pass, by which later runs find it.
+    ungrouped: int  # The kept records that lack the field that they were to be grouped by.
+
+
+def assign(assigner: "Assigner", settings: Json, context: RunContext) -> list[SpanResult[Assigned]]:
+    """The results for all records, in order. Only the records that no earlier run has seen are worked on."""
+    corpus = assigner.corpus
+    passes = {range(*value.records) for value in context.stored(_STAGE, Assigned)}
+    prefixes = prefix_keys(corpus, [len(corpus), *(records.stop for records in passes)])
+
+    def key(records: range) -> str:
+        return cache_key(prefixes[records.stop], records.start, settings)
+
+    extents = [Extent(key(r), "", len(r), 0, r) for r in passes if r.stop in prefixes]
+    layers = chain(stored_layers(_STAGE, Assigned, extents, context))
+    results = results_of(layers)
+    if new := range(layers[-1].records.stop if layers else 0, len(corpus)):
+        work, size = functools.partial(assigner.work, new, list(results)), len(new) * _BYTES_PER_RECORD
+        results += context.run(sequential_stage(_STAGE, key(new), new, size, work, Assigned, _BATCH_BYTES))
+    context.discard([_STAGE], keep=results)
+    return results
+
+
+@dataclass(frozen=True)
+class Assigner:
+    corpus: Corpus
+    prompts: Decisions  # Its twins are the most similar earlier prompts.
+    groups: Decisions | None  # Its twins are the first records of the groups.
+    validation: float
+    test: float
+    seed: int
+
+    def work(self, new: range, settled: Sequence[SpanResult[Assigned]], job: Job) -> list[Assigned]:
+        records, ungrouped = share_of(job, new), 0
+        at_once = max(1, job.batch_bytes // _BYTES_PER_RECORD)
+        with self.corpus.decision_writer(job) as writer, job.scratch_file() as file:
+            earlier = _EarlierSplits(file.fileno())
+            earlier.restore(Decisions("", "", [*settled, *job.earlier]), at_once, job)
+            for start in records[::at_once]:
+                stop = min(start + at_once, records.stop)
+                draws, has_group = self._draws(start, stop)
+                splits, removals = self._follow(start, self._by_chance(draws), earlier)
+                writer.assign(start, splits)
+                writer.remove_all(removals)
+                earlier.append(start, splits, removals)
+                if self.groups:
+                    ungrouped += int(np.sum(~has_group[self.corpus.kept(start, stop) - start]))
+                job.progress((stop - start) * _BYTES_PER_RECORD)
+            return [Assigned(**vars(writer.finish()), records=(new.start, new.stop), ungrouped=ungrouped)]
+
+    def _draws(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The hash of each record's group, or else of its prompt, and whether it has a group."""
+        draws = self.corpus.column(keys.DRAWS).read(start, stop)
+        if not self.groups:
+            return draws, np.zeros(len(draws), bool)
+        of_groups = self.corpus.column(keys.GROUPS).read(start, stop).view(np.uint64)[:, 0]
+        return np.where(of_groups != 0, of_groups, draws), of_groups != 0
+
+    def _by_chance(self, draws: np.ndarray) -> np.ndarray:
+        """Validation and test take opposite ends of the range, so that a change to one spares the other."""
+        chance = (hash_rows(draws, np.full(len(draws), self.seed)) >> np.uint64(11)) / (1 << 53)
+        is_held_out = [chance < self.validation, chance >= 1 - self.test]
+        return np.select(is_held_out, [_VALIDATION, _TEST], _TRAIN).astype(np.uint8)
+
+    def _follow(
+        self, start: int, own: np.ndarray, earlier: "_EarlierSplits"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The splits of the records from `start` on, whose hashes give `own`, and the records to remove.
+
+        A removed record has its prompt's split, so that a record which follows it stays with that prompt.
+        """
+        prompts = self.prompts.removals(start, start + len(own))
+        in_groups = self.groups.removals(start, start + len(own)) if self.groups else prompts[:0]
+        # The arrays below have the earlier records that are followed, and then the batch.
+        twins = np.union1d(prompts["twin"], in_groups["twin"])
+        before = twins[twins < start]
+        records = np.concatenate([before, np.arange(start, start + len(own))])
+        stored = earlier.take(before)
+
+        leaders = np.arange(len(records))
+        for ties in in_groups, prompts:
+            leaders[np.searchsorted(records, ties["record"])] = np.searchsorted(records, ties["twin"])
+        while not np.array_equal(leaders, further := leaders[leaders]):
+            leaders = further
+        splits = np.concatenate([stored % _REMOVED, own])[leaders]
+
+        members, firsts = (np.searchsorted(records, in_groups[side]) for side in ("record", "twin"))
+        is_torn = splits[members] != splits[firsts]
+        is_removed = np.concatenate([stored >= _REMOVED, np.zeros(len(own), bool)])
+        is_removed[members[is_torn]] = True
+        # The audit names the like prompt. If that was removed too, it names the group's first record.
+        removals: np.ndarray = prompts[np.isin(prompts["record"], in_groups["record"][is_torn])].astype(
+            REMOVAL
+        )
+        is_gone = is_removed[np.searchsorted(records, removals["twin"])]
+        removals["twin"][is_gone], removals["score"][is_gone] = in_groups["twin"][is_torn][is_gone], np.nan
+        return splits[len(before) :], removals
+
+
+class _EarlierSplits:
+    """A byte for each record so far. They are in a local file, since a record may follow any earlier one."""
+
+    def __init__(self, file: int) -> None:
+        self._file = file
+
+    def restore(self, decided: Decisions, at_once: int, job: Job) -> None:
+        splits = decided.splits or Column(np.dtype(np.uint8), [])
+        for start in range(0, len(splits), 8 * at_once):
+            some = splits.read(start, start + 8 * at_once)
+            self.append(start, some, decided.removals(start, start + len(some)))
+            job.progress(0)
+
+    def append(self, start: int, splits: np.ndarray, removals: np.ndarray) -> None:
+        marked = splits.copy()
+        marked[removals["record"] - start] |= _REMOVED
+        with open(self._file, "ab", closefd=False) as file:
+            file.write(marked.data)
+
+    def take(self, records: np.ndarray) -> np.ndarray:
+        """The bytes of these ascending records."""
+        taken = np.empty(len(records), np.uint8)
+        for page, part in groups(records // _PAGE):
+            data = np.frombuffer(os.pread(self._file, _PAGE, page * _PAGE), np.uint8)
+            taken[part] = data[records[part] % _PAGE]
+        return taken
