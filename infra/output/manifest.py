@@ -90,6 +90,10 @@ class TokenizerEntry(BaseModel):
     preference_pairs: int = 0  # Records whose rejected answer is not in the tokens.
     joined_examples: int = 0  # Examples that are not chats, whose fields were joined as plain text.
     spelled_special_tokens: int = 0  # Records that spell out a special token, which was encoded as text.
+    loss_tokens: int = 0  # Tokens whose mask is 1. This and the next three are 0 without `mask`.
+    unmasked_records: int = 0  # Records whose mask is all zeros: the next two, and those that are no chats.
+    unmasked_chats: int = 0  # Chats whose mask could not be established.
+    unanswered_chats: int = 0  # Chats without an assistant's turn to learn from.
 
 
 class RunEntry(BaseModel):

@@ -2,6 +2,8 @@
 
 An `.idx` is a header, each sequence's length, and each one's byte offset. Megatron's also has the number of
 documents in its header, and ends with each document's first sequence.
+
+A `.mask` is Shardwise's own: one byte for each id of the `.bin`, which is 1 where the loss applies, else 0.
 """
 
 import struct
@@ -17,6 +19,7 @@ Flavour = Literal["megatron", "fairseq"]
 
 LENGTH = np.dtype("<i4")
 POINTER = np.dtype("<i8")
+MASK = np.dtype("u1")
 
 _MAGIC = b"MMIDIDX\0\0"
 _CODES = {"uint16": 8, "int32": 4, "uint32": 9}
@@ -57,6 +60,11 @@ def read_lengths(uri: str, count: int, start: int = _MEGATRON_HEADER) -> Iterato
     stop, step = start + count * LENGTH.itemsize, _AT_ONCE * LENGTH.itemsize
     for at in range(start, stop, step):
         yield np.frombuffer(storage.read_ranges(uri, [at], [min(at + step, stop)])[0], LENGTH)
+
+
+def read_length_range(uri: str, first: int, count: int) -> np.ndarray:
+    """From a Megatron `.idx`: the lengths of `count` sequences, from sequence `first` on."""
+    return np.concatenate(list(read_lengths(uri, count, _MEGATRON_HEADER + first * LENGTH.itemsize)))
 
 
 def read_places(uri: str, count: int, bin_size: int, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -63,6 +63,9 @@ class Adapter:
     def id_of(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)
 
+    def token_of(self, id: int) -> str | None:
+        return self._tokenizer.id_to_token(id)
+
     def surroundings(self) -> tuple[list[int], list[int]]:
         """The ids that the tokenizer adds before a text, and after it."""
         added = self._tokenizer.encode("").ids

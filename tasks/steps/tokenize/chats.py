@@ -1,11 +1,13 @@
 """Turns a chat into the text to encode, through the tokenizer's template, and counts what that changes."""
 
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 from ....infra.formats.json import codec as json_codec
 from ...records.example import Example
 from ...records.openai_form import Message, messages_of, tools_of
 from .adapter import without_surrogates
+from .answers import AnswerFinder, Range
 from .counts import TokenCounts
 from .rendering import render_chat
 from .spec import TokenizerSpec
@@ -13,29 +15,61 @@ from .special import BREAK, SpecialTokens
 from .templates import ChatTemplate
 
 
+class ChatText(NamedTuple):
+    pieces: list[str]  # Each is encoded alone, and every special token in it is meant as one.
+    answers: list[list[Range]] | None = None  # Where the loss applies in each, if that is wanted and known.
+    needs_eos: bool = False  # Whether only the EOS after the chat ends its last answer.
+
+
 class ChatRenderer:
     def __init__(self, spec: TokenizerSpec) -> None:
         self._templates = {
             name: ChatTemplate(text, spec.named_tokens) for name, text in spec.templates.items()
         }
+        self._finders = {
+            name: AnswerFinder(template, spec.special_tokens)
+            for name, template in self._templates.items()
+            if spec.entry.mask and name in ("default", "tool_use")
+        }
         self._special = SpecialTokens(spec.special_tokens)
         self._control = spec.control
         self._prepare = without_surrogates if spec.control else self._special.with_breaks
 
-    def render(self, chat: Example, counts: TokenCounts) -> list[str] | None:
-        """The chat in pieces, in which every special token is meant as one. None if the template fails."""
+    def render(self, chat: Example, counts: TokenCounts) -> ChatText | None:
+        """None if the template fails."""
         messages, tools = self._prepared(messages_of(chat)), self._prepared(tools_of(chat))
         if not self._control:
             self._break_between_parts(messages)
-        template = self._templates.get("tool_use" if tools and "tool_use" in self._templates else "default")
+        name = "tool_use" if tools and "tool_use" in self._templates else "default"
+        template = self._templates.get(name)
         if not (template and (rendered := render_chat(template, messages, tools))):
             return None
         attachments = rendered.missing.attachments + self._attachments_without_a_place(chat)
         counts.add_omissions(rendered.missing._replace(attachments=attachments))
         counts.preference_pairs += bool(chat.rejected)
-        pieces = [rendered.text] if self._control else self._special.split_at_breaks(rendered.text)
+        pieces = self._split(rendered.text)
         counts.spelled_special_tokens += len(pieces) > 1
-        return pieces
+        if not (finder := self._finders.get(name)) or (ranges := finder.ranges(rendered, tools)) is None:
+            return ChatText(pieces)
+        answers = self._ranges_by_piece(rendered.text, ranges)
+        return ChatText(pieces, answers, finder.needs_eos(rendered.text, ranges))
+
+    def _split(self, text: str) -> list[str]:
+        return [text] if self._control else self._special.split_at_breaks(text)
+
+    def _ranges_by_piece(self, text: str, ranges: list[Range]) -> list[list[Range]]:
+        found: list[list[Range]] = [[]]
+        place = 0
+        # The stretches between these edges are outside a range and inside one by turns.
+        for n, (start, stop) in enumerate(itertools.pairwise([0, *itertools.chain(*ranges), len(text)])):
+            for breaks, part in enumerate(self._split(text[start:stop])):
+                if breaks:
+                    found.append([])
+                    place = 0
+                if n % 2:
+                    found[-1].append((place, place + len(part)))
+                place += len(part)
+        return found
 
     def _prepared(self, value: Any) -> Any:
         """A copy of plain JSON values, whose strings are ready for the tokenizer."""

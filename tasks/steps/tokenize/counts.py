@@ -24,6 +24,10 @@ class TokenCounts:
     preference_pairs: int = 0
     joined_examples: int = 0
     spelled_special_tokens: int = 0
+    loss_tokens: int = 0
+    unmasked_records: int = 0
+    unmasked_chats: int = 0
+    unanswered_chats: int = 0
 
     def __add__(self, other: "TokenCounts") -> "TokenCounts":
         return TokenCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -44,6 +48,13 @@ class TokenCounts:
         if messages := [message_of(turn) for turn in example.turns if turn.extra]:
             missing = side_parts(messages, bool(example.tools), is_unread=lambda key: True)
         self.add_omissions(missing._replace(attachments=max(inside, len(example.attachments))))
+
+    def add_chat_mask(self, loss_tokens: int | None) -> None:
+        """None stands for a mask that could not be established."""
+        self.loss_tokens += loss_tokens or 0
+        self.unmasked_records += not loss_tokens
+        self.unmasked_chats += loss_tokens is None
+        self.unanswered_chats += loss_tokens == 0
 
     def warnings(self, has_template: bool) -> list[str]:
         found = []
@@ -78,7 +89,30 @@ class TokenCounts:
                 "encoded as ordinary text. If they are meant as markers, as in chats that are already "
                 "rendered, set tokenize.special_tokens=control."
             )
-        return [f"tokenize: {text}" for text in found]
+        return [f"tokenize: {text}" for text in found + self._mask_warnings()]
+
+    def _mask_warnings(self) -> list[str]:
+        found = []
+        if self.unmasked_chats:
+            found.append(
+                f"the loss mask of {counted(self.unmasked_chats, 'chat')} could not be established and is "
+                "all zeros, as the chat template failed or did not show where the assistant's turns start "
+                "and end. To train on them, give tokenize.tokenizer a folder with a chat_template.jinja that "
+                "takes these chats and has {% generation %} tags."
+            )
+        if self.unanswered_chats:
+            found.append(
+                f"the loss mask of {counted(self.unanswered_chats, 'chat')} is all zeros, for lack of an "
+                "assistant's turn to learn from. Turns with `weight: 0` or the like do not count. The "
+                "`messages` step removes chats that have no answer."
+            )
+        if others := self.unmasked_records - self.unmasked_chats - self.unanswered_chats:
+            found.append(
+                f"the loss mask of {counted(others, 'record')} is all zeros, as only chats have an "
+                "assistant's turns. Add the `messages` step, which makes chats of instructions and removes "
+                "plain text. To train on plain text, tokenize it in a run without tokenize.mask."
+            )
+        return found
 
     def _missing(self) -> str:
         kinds = {

@@ -12,10 +12,12 @@ from ....infra.errors import InputError
 from ...records.example import Example
 from . import cutting
 from .adapter import Adapter
-from .chats import ChatRenderer
+from .alignment import Aligner
+from .answers import Range
+from .chats import ChatRenderer, ChatText
 from .counts import TokenCounts
 from .documents import Document, Joined
-from .plain import plain_form
+from .plain import plain_answers, plain_form
 from .spec import TokenizerSpec
 from .special import SpecialTokens
 
@@ -42,6 +44,7 @@ class Encoder:
         self._control = spec.control
         self._special = SpecialTokens(spec.special_tokens)
         self._chats = ChatRenderer(spec) if spec.templates else None
+        self._packed = spec.packed
 
     def encode(
         self, documents: Sequence[Document], counts: TokenCounts
@@ -70,6 +73,22 @@ class Encoder:
                 length += len(ids)
                 yield ids, _NONE
             yield _NONE, np.array([length])
+
+    def encode_with_masks(
+        self, documents: Sequence[Document], counts: TokenCounts
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """As `encode`, and with a byte for each id that is 1 where the loss applies."""
+        for are_chats, group in itertools.groupby(documents, lambda one: isinstance(one, Example)):
+            batch: list[Any] = list(group)
+            if not are_chats:
+                counts.unmasked_records += len(batch)
+                for ids, lengths in self.encode(batch, counts):
+                    yield ids, lengths, np.zeros(len(ids), np.uint8)
+                continue
+            for chat in batch:
+                ids, mask = self._chat_with_mask(chat, counts)
+                counts.add_chat_mask(None if mask is None else int(np.count_nonzero(mask)))
+                yield ids, np.array([len(ids)]), np.zeros(len(ids), np.uint8) if mask is None else mask
 
     def _texts_and_chats(
         self, documents: Sequence[Document], counts: TokenCounts
@@ -100,16 +119,67 @@ class Encoder:
         return ids, np.array([len(one) + 1 for one in open_ended])
 
     def _chat_ids(self, chat: Example, counts: TokenCounts) -> Iterator[np.ndarray]:
-        if self._chats and (texts := self._chats.render(chat, counts)) is not None:
-            for text in [*texts[:-1], self._without_final_eos(texts[-1])]:
+        if self._chats and (rendered := self._chats.render(chat, counts)):
+            for text in self._open_ended(rendered):
                 yield from self._pieces(text, True, counts)
             yield self._after[-1:]
-            return
-        counts.refused_chats += 1
+        else:
+            yield from self._text_ids(*self._plain_text(chat, counts), counts)
+
+    def _open_ended(self, rendered: ChatText) -> list[str]:
+        return [*rendered.pieces[:-1], self._without_final_eos(rendered.pieces[-1])]
+
+    def _plain_text(self, chat: Example, counts: TokenCounts) -> tuple[str, bool]:
+        """The plain form of a chat, and whether it has special tokens that are meant as such."""
+        counts.refused_chats += bool(self._chats)
         counts.add_plain_example(chat)
         spelled = bool(self._special.spelled_in([text := plain_form(chat)]))
         counts.spelled_special_tokens += spelled and not self._control
-        yield from self._text_ids(text, spelled and self._control, counts)
+        return text, spelled and self._control
+
+    def _chat_with_mask(self, chat: Example, counts: TokenCounts) -> tuple[np.ndarray, np.ndarray | None]:
+        """Memory: about 20 bytes for each token of the chat."""
+        if self._chats and (rendered := self._chats.render(chat, counts)):
+            texts = self._open_ended(rendered)
+            parts = [np.concatenate([_NONE, *self._pieces(text, True, counts)]) for text in texts]
+            return np.concatenate([*parts, self._after[-1:]]), self._rendered_mask(rendered, texts, parts)
+        text, markup = self._plain_text(chat, counts)
+        ids = np.concatenate(list(self._text_ids(text, markup, counts)))
+        if self._chats:  # A model that is used with its template should not learn another form.
+            return ids, None
+        ranges, own = plain_answers(chat), ids[len(self._before) : -len(self._after)]
+        mask = self._mask(self._without_final_eos(text) if markup else text, ranges, own, markup)
+        if mask is None:
+            return ids, None
+        mask = np.pad(mask, (len(self._before), len(self._after)))
+        mask[-1] = bool(ranges) and ranges[-1][1] == len(text)
+        return ids, mask
+
+    def _rendered_mask(
+        self, rendered: ChatText, texts: list[str], parts: list[np.ndarray]
+    ) -> np.ndarray | None:
+        if rendered.answers is None:
+            return None
+        masks = []
+        for text, ranges, ids in zip(texts, rendered.answers, parts, strict=True):
+            if (mask := self._mask(text, ranges, ids, markup=True)) is None:
+                return None
+            masks.append(mask)
+        # If the template wrote the final EOS, it stood right after the last text.
+        has_eos = any(start <= len(texts[-1]) < stop for start, stop in rendered.answers[-1])
+        return np.concatenate([*masks, np.array([has_eos or rendered.needs_eos], np.uint8)])
+
+    def _mask(self, text: str, ranges: list[Range], ids: np.ndarray, markup: bool) -> np.ndarray | None:
+        def encode(part: str) -> np.ndarray:
+            ids = self._adapter.encode(part, markup)
+            return ids if markup else self._without_eos(ids)
+
+        inside = [(start, min(stop, len(text))) for start, stop in ranges if start < len(text)]
+        return self._aligner.mask(text, inside, ids, encode)
+
+    @functools.cached_property
+    def _aligner(self) -> Aligner:
+        return Aligner(zlib.decompress(self._packed), self._adapter.token_of, self._entry.vocab_size)
 
     def _text_ids(self, text: str, markup: bool, counts: TokenCounts) -> Iterator[np.ndarray]:
         if markup:

@@ -19,7 +19,7 @@ Render = Callable[[list[Message], list[Any]], str | None]  # It gives None if th
 _MARK_START = "~80517-"  # No change of case and no escaping for JSON or HTML alters a mark.
 _MARK = re.compile(rf"{_MARK_START}\d+~")
 # Templates look for these tags in a turn's text and cut it there, so marks go between them.
-_TAG = re.compile("(</?think>|</?tool_response>)")
+TAG = re.compile("(</?think>|</?tool_response>)")
 # Some data sets keep a part of the chat under one of these keys of a turn, where few templates look.
 # Each has the field of `Omissions` that counts it.
 _SIDE_KEYS = {
@@ -163,7 +163,7 @@ class _Marks:
 
     def _text(self, text: str, said: list[str], thought: list[str]) -> str:
         """Mark both ends of each stretch between tags. A stretch that ends in `</think>` is reasoning."""
-        pieces = _TAG.split(text)
+        pieces = TAG.split(text)
         for n in range(0, len(pieces), 2):
             if words := pieces[n].strip():
                 part = thought if pieces[n + 1 : n + 2] == ["</think>"] else said

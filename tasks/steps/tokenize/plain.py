@@ -1,20 +1,35 @@
 """An example as one text, for when no chat template applies."""
 
+import itertools
 from typing import Any
 
 from ....infra.formats.json import codec as json_codec
 from ...records.example import Example, ToolCall, Turn
+from ...records.openai_form import message_of
+from .answers import has_loss
 
 
 def plain_form(chat: Example) -> str:
     """`role: content` for each turn, with blank lines between."""
+    return "\n\n".join(_paragraphs(chat))
+
+
+def plain_answers(chat: Example) -> list[tuple[int, int]]:
+    """Where the loss applies in the plain form."""
+    paragraphs = _paragraphs(chat)
+    stops = [end - 2 for end in itertools.accumulate(len(text) + 2 for text in paragraphs)]
+    turns = zip(chat.turns, stops[len(stops) - len(chat.turns) :], strict=True)
+    return [(stop - len(_said(turn)), stop) for turn, stop in turns if has_loss(message_of(turn))]
+
+
+def _paragraphs(chat: Example) -> list[str]:
     paragraphs = [f"tools: {_as_text(chat.tools)}"] if chat.tools else []
     if chat.system or chat.has_empty_system_turn:
         paragraphs.append(f"{chat.system_role}: {chat.system}")
     if chat.context:
         paragraphs.append(f"user: {chat.context}")
     paragraphs += [f"{turn.role}: {_said(turn)}" if turn.role else _said(turn) for turn in chat.turns]
-    return "\n\n".join(paragraphs)
+    return paragraphs
 
 
 def joined(example: Example, body: str) -> str:

@@ -19,6 +19,7 @@ _SAMPLE = "Is this question shown?"
 class Rendered(NamedTuple):
     text: str
     missing: Omissions
+    messages: list[Message]  # In the form that the template took.
 
 
 def render_chat(template: ChatTemplate, messages: list[Message], tools: list[Any]) -> Rendered | None:
@@ -29,7 +30,7 @@ def render_chat(template: ChatTemplate, messages: list[Message], tools: list[Any
             continue
         if best is None or rendered.missing.turns < best.missing.turns:
             lost = rendered.missing.attachments + attachments - len(attachments_in(form))
-            best = Rendered(rendered.text, rendered.missing._replace(attachments=lost))
+            best = rendered._replace(missing=rendered.missing._replace(attachments=lost))
         if not best.missing.turns:
             break
     return best
@@ -78,10 +79,11 @@ def _render_form(template: ChatTemplate, messages: list[Message], tools: list[An
     for render in ways:
         if (text := render(messages, tools)) is None:
             continue
+        taken = messages if render is ways[0] else list(map(_with_json_arguments, messages))
         if not tools and is_plainly_whole(messages, text, template.source):
-            return Rendered(text, Omissions())
+            return Rendered(text, Omissions(), taken)
         missing = omissions(messages, tools, text, render)
-        return None if missing is None else Rendered(text, missing)
+        return None if missing is None else Rendered(text, missing, taken)
     return None
 
 

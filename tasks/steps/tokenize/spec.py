@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -28,6 +28,8 @@ _CLOSERS = "\"')]”’»」』）\n "
 # A built tokenizer takes this much for each entry of its vocabulary. A Unigram model also keeps a trie.
 _ENTRY_BYTES, _UNIGRAM_ENTRY_BYTES = 650, 1400
 _LIBRARY = 15 * MB
+# Raise this when the same ids would get another mask.
+_MASK_ALGORITHM = 1
 
 
 class _Model(msgspec.Struct):
@@ -58,13 +60,16 @@ class TokenizerSpec:
 
     @functools.cached_property
     def key(self) -> str:
-        return cache_key(self.entry.checksum, self.entry.eos, self.templates, self.named_tokens, self.control)
+        key = cache_key(self.entry.checksum, self.entry.eos, self.templates, self.named_tokens, self.control)
+        return cache_key(key, self.entry.mask, _MASK_ALGORITHM) if self.entry.mask else key
 
     def __hash__(self) -> int:
         return hash(self.key)
 
 
-def read_spec(name: str, eos: str | None, control: bool = False) -> TokenizerSpec:
+def read_spec(
+    name: str, eos: str | None, control: bool = False, mask: Literal["assistant"] | None = None
+) -> TokenizerSpec:
     """Fetch and check a tokenizer, without building it."""
     files = fetch(name)
     try:
@@ -112,6 +117,7 @@ def read_spec(name: str, eos: str | None, control: bool = False) -> TokenizerSpe
         special_ids=sorted({ids[eos], *special.values()}),
         sentence_end_ids=_sentence_ends(ids, byte_level=b'"ByteLevel"' in files[MAIN]),
         chat_template=bool(templates),
+        mask=mask,
     )
     resident = _LIBRARY + len(ids) * (_UNIGRAM_ENTRY_BYTES if isinstance(vocab, list) else _ENTRY_BYTES)
     tokens = tuple(dict.fromkeys([*special, eos]))

@@ -1,10 +1,13 @@
 """`tokenize` encodes ranges of a data file's records, and `join` makes one pair of token files of them."""
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ....infra import storage
 from ....infra.formats.tables.reader import TableReader
@@ -64,7 +67,7 @@ class Tokenized:
 def tokens_stage(
     spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str
 ) -> Stage[TokenCounts]:
-    """Makes a `.bin` and an `.idx` for each data file that `write` made. Its value is their counts."""
+    """Makes a `.bin`, an `.idx` and perhaps a `.mask` for each data file. Its value is their counts."""
     files: dict[str, DataFile] = {}
     sizes = Counter[str]()
     portions = ((result, split, kept) for result in written for split, kept in result.value.kept())
@@ -76,7 +79,7 @@ def tokens_stage(
         places = {kind: (result.uri(name), storage.join(output, paths[kind])) for kind, name in names.items()}
         file = files.setdefault(paths["data"], DataFile(paths["data"], places, []))
         source = result.span.extent.payload
-        origin = _Origin(source.fields, source.wanted_fields, source.format.tabular)
+        origin = _Origin(source.kept_fields, source.wanted_fields, source.is_padded)
         before = file.runs.pop()[0] if file.runs and file.runs[-1][1] == origin else 0
         file.runs.append((before + kept, origin))
         sizes[file.path] += result.span.size * kept // (result.span.stop - result.span.start) + 1
@@ -91,7 +94,7 @@ def tokens_stage(
     return Stage(
         "join",
         [Extent(key(file), path, 1, sizes[path], file) for path, file in files.items()],
-        functools.partial(_join, spec.entry.dtype),
+        functools.partial(_join, spec.entry.dtype, bool(spec.entry.mask)),
         TokenCounts,
         # Each pair has a shard of its own, since a shard cannot be reused once any of its files is deleted.
         largest_shard=1,
@@ -110,13 +113,20 @@ def _tokenize_stage(spec: TokenizerSpec, wanted: Sequence[Span]) -> Stage[Tokeni
 
 def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
     encoder, dtype, values = encoder_for(spec), token_files.stored(spec.entry.dtype), []
-    with job.create("ids") as ids_file, job.create("lengths") as lengths_file:
+    encode = encoder.encode_with_masks if spec.entry.mask else encoder.encode
+    with (
+        job.create("ids") as ids_file,
+        job.create("lengths") as lengths_file,
+        job.create("masks") if spec.entry.mask else contextlib.nullcontext() as masks_file,
+    ):
         for span in job.spans:
             values.append(Tokenized(ids_file.size, lengths_file.size, counts := TokenCounts()))
             for documents, size in _documents(span, job.batch_bytes):
-                for ids, lengths in encoder.encode(documents, counts):
+                for ids, lengths, *mask in encode(documents, counts):
                     ids_file.write(ids.astype(dtype, copy=False))
                     lengths_file.write(lengths.astype(token_files.LENGTH))
+                    if masks_file is not None:
+                        masks_file.write(*mask)
                     counts.tokens += len(ids)
                     job.progress(0)
                 job.progress(size)
@@ -136,27 +146,35 @@ def _documents(span: Span, batch_bytes: int) -> Iterator[tuple[list[Document], i
             records.clear()  # The reader still refers to the list, which would keep this batch in memory.
 
 
-def _join(dtype: str, job: Job) -> list[TokenCounts]:
+def _join(dtype: str, has_masks: bool, job: Job) -> list[TokenCounts]:
     (span,) = job.spans
     parts: list[SpanResult[Tokenized]] = [p for p in job.inputs if p.span.extent.key == span.extent.key]
     records, stored = parts[-1].span.stop, token_files.stored(dtype)
-    rows = [Rows(p.uri("ids"), p.value.ids_start // stored.itemsize, p.value.counts.tokens) for p in parts]
-    column = Column(stored, rows)
-    with job.create("bin", durable=True) as ids:
-        for first in range(0, len(column), _IDS_AT_ONCE):
-            ids.write(column.read(first, first + _IDS_AT_ONCE))
-            job.progress(0)
+
+    def copy(name: str, item: np.dtype, suffix: str) -> str:
+        """Join the parts' files that have an item for each token, and give the checksum."""
+        rows = [Rows(p.uri(name), p.value.ids_start // stored.itemsize, p.value.counts.tokens) for p in parts]
+        column = Column(item, rows)
+        with job.create(suffix, durable=True) as file:
+            for first in range(0, len(column), _IDS_AT_ONCE):
+                file.write(column.read(first, first + _IDS_AT_ONCE))
+                job.progress(0)
+        return file.checksum
 
     def lengths() -> Iterator[Any]:
         for part in parts:
             count = part.span.stop - part.span.start
             yield from token_files.read_lengths(part.uri("lengths"), count, part.value.lengths_start)
 
+    checksums = {"bin": copy("ids", stored, "bin")}
     with job.create("idx", durable=True) as index:
         token_files.write_index(index, dtype, records, lengths, "megatron")
-    # Megatron wants the two to share a name. It starts like that of their data file.
-    checksum = f"both:{name_hash(ids.checksum, index.checksum)}"
-    for suffix in ("bin", "idx"):
+    checksums["idx"] = index.checksum
+    if has_masks:
+        checksums["mask"] = copy("masks", token_files.MASK, "mask")
+    # Megatron wants the files to share a name. It starts like that of their data file.
+    checksum = f"both:{name_hash(*checksums.values())}"
+    for suffix in checksums:
         name = published_name(place_of(span.extent.payload.path), checksum, suffix)
         job.files[suffix] = replace(job.files[suffix], published=f"tokens/{name}", records=records)
     return [sum((part.value.counts for part in parts), TokenCounts())]

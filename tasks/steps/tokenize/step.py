@@ -19,7 +19,7 @@ class Tokenize(CorpusStep):
     """Write the token ids of every kept record."""
 
     name = "tokenize"
-    caller_options = ("eos", "special_tokens")
+    caller_options = ("eos", "special_tokens", "mask")
 
     tokenizer: Location = Field(description="A name on the hub, a tokenizer.json, or its folder.")
     eos: str | None = Field(
@@ -27,6 +27,9 @@ class Tokenize(CorpusStep):
     )
     special_tokens: Literal["text", "control"] = Field(
         "text", description="Whether special tokens that a record spells out stay text, or get their ids."
+    )
+    mask: Literal["assistant"] | None = Field(
+        None, description="With `assistant`, also write a loss mask that covers the assistant's turns."
     )
 
     @field_validator("eos", mode="before")
@@ -39,13 +42,14 @@ class Tokenize(CorpusStep):
     def spec(self) -> "TokenizerSpec":
         from .spec import read_spec
 
-        return read_spec(self.tokenizer, self.eos, control=self.special_tokens == "control")
+        return read_spec(self.tokenizer, self.eos, control=self.special_tokens == "control", mask=self.mask)
 
     def removes(self) -> bool:
         return False
 
     def needs(self) -> Needs:
-        return Needs(self.spec.resident, disk_per_byte=1.5)  # The ids are stored twice until they are joined.
+        # The ids and their masks are stored twice until they are joined.
+        return Needs(self.spec.resident, disk_per_byte=2 if self.mask else 1.5)
 
     def after_write(self, written: Sequence[SpanResult["Written"]], context: RunContext) -> ExtraFiles:
         from .counts import TokenCounts
