@@ -1,5 +1,6 @@
 """The base class of all data sets. It handles indexing, and reads batches of items in storage order."""
 
+import contextlib
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,17 @@ def by_file(bounds: np.ndarray, indices: np.ndarray) -> Iterator[tuple[int, np.n
     """Split ascending indices into (file, indices within it). `bounds` has each file's first index."""
     for file, place in groups(np.searchsorted(bounds, indices, "right") - 1):
         yield file, indices[place] - bounds[file]
+
+
+@contextlib.contextmanager
+def explaining_missing_files() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(
+            f"{error.filename or error} is gone. If a later run has replaced it, open the data set "
+            "again; otherwise see `shardwise verify`."
+        ) from None
 
 
 class Dataset(ABC, Generic[Item]):
@@ -64,10 +76,5 @@ class Dataset(ABC, Generic[Item]):
             yield from self[start : start + _READ_AHEAD]
 
     def _read_or_explain(self, indices: np.ndarray) -> list[Item]:
-        try:
+        with explaining_missing_files():
             return self._read(indices)
-        except FileNotFoundError as error:
-            raise InputError(
-                f"{error.filename or error} is gone. If a later run has replaced it, open the data set "
-                "again; otherwise see `shardwise verify`."
-            ) from None

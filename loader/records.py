@@ -8,15 +8,19 @@ import numpy as np
 from ..infra import storage
 from ..infra.output import offsets
 from ..infra.output.manifest import published_manifest
+from ..infra.output.splits import files_of_split
 from .dataset import Dataset, by_file
 
 
 class Records(Dataset[dict[str, Any]]):
-    """`Records(out)[i]` is a kept record, as a dict. It does not see what later runs publish."""
+    """`Records(out)[i]` is a kept record, as a dict. It does not see what later runs publish.
 
-    def __init__(self, out: str | os.PathLike[str]) -> None:
+    With a `split`, it has only the records of that split.
+    """
+
+    def __init__(self, out: str | os.PathLike[str], split: str | None = None) -> None:
         self._out = storage.absolute(os.fspath(out))
-        manifest = published_manifest(self._out)
+        manifest = files_of_split(split, published_manifest(self._out), self._out)
         self._format = manifest.output_format
         self._paths = [entry.path for entry in manifest.data]
         self._offsets = [entry.path for entry in manifest.beside_data(offsets.SUFFIX)]

@@ -1,23 +1,27 @@
 """The token ids of an output folder: by document, and packed into windows."""
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..infra import storage
 from ..infra.errors import InputError
-from ..infra.output import token_files
+from ..infra.output import offsets, token_files
 from ..infra.output.manifest import published_manifest
-from ..infra.output.offsets import read_joined, split
+from ..infra.output.splits import files_of_split
 from .dataset import Dataset, by_file, whole_number
 
 
 class Tokens(Dataset[np.ndarray]):
-    """`Tokens(out)[i]` is the ids of `Records(out)[i]`, as int64. `tokenizer` is the manifest's entry."""
+    """`Tokens(out, split)[i]` is the ids of `Records(out, split)[i]`, as int64.
 
-    def __init__(self, out: str | os.PathLike[str]) -> None:
+    `tokenizer` is the manifest's entry, whose counts are those of the whole output.
+    """
+
+    def __init__(self, out: str | os.PathLike[str], split: str | None = None) -> None:
         self._out = storage.absolute(os.fspath(out))
-        manifest = published_manifest(self._out)
+        manifest = files_of_split(split, published_manifest(self._out), self._out)
         if manifest.tokenizer is None:
             raise InputError(f"{self._out} has no tokens. Run again with the tokenize step.")
         self.tokenizer = manifest.tokenizer
@@ -25,7 +29,7 @@ class Tokens(Dataset[np.ndarray]):
         bins = manifest.beside_data("bin")
         self._stems = [entry.path.removesuffix(".bin") for entry in bins]
         self._bounds = np.cumsum([0, *(entry.records for entry in bins)])
-        self._byte_bounds = np.cumsum([0, *(entry.size for entry in bins)])
+        self._id_bounds = np.cumsum([0, *(entry.size // self._dtype.itemsize for entry in bins)])
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
@@ -34,26 +38,55 @@ class Tokens(Dataset[np.ndarray]):
         found = []
         for file, numbers in by_file(self._bounds, indices):
             count = int(self._bounds[file + 1] - self._bounds[file])
-            size = int(self._byte_bounds[file + 1] - self._byte_bounds[file])
+            size = int(self._id_bounds[file + 1] - self._id_bounds[file]) * self._dtype.itemsize
             places = token_files.read_places(self._uri(file, "idx"), count, size, numbers)
-            found += self._read_byte_ranges(file, *places)
+            found += self._read_byte_ranges(file, "bin", *places)
         return list(map(self._ids, found))
+
+    def _id_count(self) -> int:
+        return int(self._id_bounds[-1])
+
+    def _sizes(self, start: int, stop: int) -> np.ndarray:
+        """How many ids each of a range of records has."""
+        parts = []
+        for file, numbers in by_file(self._bounds, np.arange(start, stop)):
+            parts.append(token_files.read_length_range(self._uri(file, "idx"), int(numbers[0]), len(numbers)))
+        return np.concatenate(parts, dtype=np.int64)
+
+    def _all_sizes(self) -> Iterator[np.ndarray]:
+        at_once = 1 << 13 if storage.is_local(self._out) else 1 << 18  # Each remote read is a request.
+        for start in range(0, len(self), at_once):
+            yield self._sizes(start, min(start + at_once, len(self)))
 
     def _read_id_ranges(self, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
         """Read ascending, disjoint ranges of the concatenated ids. A range may cross any number of files."""
-        starts, stops = starts * self._dtype.itemsize, stops * self._dtype.itemsize
-        firsts = np.searchsorted(stops, self._byte_bounds[:-1], "right")
-        lasts = np.searchsorted(starts, self._byte_bounds[1:])
+        return list(map(self._ids, self._read_across_files("bin", self._dtype.itemsize, starts, stops)))
+
+    def _read_mask_ranges(self, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
+        """For each id of such ranges, whether the loss applies. Without masks, it applies to all."""
+        if not self.tokenizer.mask:
+            return [np.ones(size, bool) for size in (stops - starts).tolist()]
+        return [np.frombuffer(mask, bool) for mask in self._read_across_files("mask", 1, starts, stops)]
+
+    def _read_across_files(
+        self, suffix: str, width: int, starts: np.ndarray, stops: np.ndarray
+    ) -> list[bytes]:
+        """The files with this suffix have `width` bytes for each id."""
+        firsts = np.searchsorted(stops, self._id_bounds[:-1], "right")
+        lasts = np.searchsorted(starts, self._id_bounds[1:])
         parts: list[list[memoryview]] = [[] for _ in starts]
         for file in np.flatnonzero(firsts < lasts).tolist():
-            (low, high), overlapping = self._byte_bounds[file : file + 2], slice(firsts[file], lasts[file])
-            within = (ends[overlapping].clip(low, high) - low for ends in (starts, stops))
-            for pieces, part in zip(parts[overlapping], self._read_byte_ranges(file, *within), strict=True):
+            (low, high), overlapping = self._id_bounds[file : file + 2], slice(firsts[file], lasts[file])
+            within = ((ends[overlapping].clip(low, high) - low) * width for ends in (starts, stops))
+            found = self._read_byte_ranges(file, suffix, *within)
+            for pieces, part in zip(parts[overlapping], found, strict=True):
                 pieces.append(part)
-        return [self._ids(b"".join(pieces)) for pieces in parts]
+        return [b"".join(pieces) for pieces in parts]
 
-    def _read_byte_ranges(self, file: int, starts: np.ndarray, stops: np.ndarray) -> list[memoryview]:
-        return split(read_joined(self._uri(file, "bin"), starts, stops), stops - starts)
+    def _read_byte_ranges(
+        self, file: int, suffix: str, starts: np.ndarray, stops: np.ndarray
+    ) -> list[memoryview]:
+        return offsets.split(offsets.read_joined(self._uri(file, suffix), starts, stops), stops - starts)
 
     def _ids(self, data: bytes | memoryview) -> np.ndarray:
         return np.frombuffer(data, self._dtype).astype(np.int64)
@@ -72,7 +105,7 @@ class Windows(Dataset[np.ndarray]):
         self._tokens, self._length = tokens, whole_number("length", length, 1)
 
     def __len__(self) -> int:
-        return self.tokenizer.tokens // self._length
+        return self._tokens._id_count() // self._length
 
     def _read(self, indices: np.ndarray) -> list[np.ndarray]:
         return self._tokens._read_id_ranges(indices * self._length, (indices + 1) * self._length)

@@ -96,7 +96,7 @@ def run(
 
 
 @app.command("recipe")
-def print_recipe(name: str = _argument("NAME", "dedup, web or chat.")) -> None:
+def print_recipe(name: str = _argument("NAME", "dedup, web, chat or sft.")) -> None:
     """Print a built-in recipe, to copy and change."""
     from ..recipe.loading import built_in_text
 
@@ -124,11 +124,12 @@ def export(
     output: str = _FOLDER,
     destination: str = _argument("DEST", "The path before .bin and .idx."),
     to: str = _option("megatron|fairseq", "The trainer that will read them.", default=...),
+    split: str | None = _option("NAME", "train, validation or test. An output with splits needs it."),
 ) -> None:
     """Join the token files into DEST.bin and DEST.idx."""
     from .export import export_tokens
 
-    say(export_tokens(output, destination, to))
+    say(export_tokens(output, destination, to, split))
 
 
 @app.command()

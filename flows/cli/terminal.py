@@ -36,6 +36,10 @@ def say(text: str, style: str = "", stderr: bool = False) -> None:
     _console(stderr=stderr).print(_plain(text, style), soft_wrap=True)
 
 
+def show_warning(text: str) -> None:
+    say(f"warning: {text}", "yellow", stderr=True)
+
+
 def show_table(rows: Sequence[Mapping[str, object]], right: Container[int] = ()) -> None:
     """The rows' keys are the headings. `right` numbers the columns that are aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -65,6 +69,8 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     for step in manifest.steps:
         if changed := step.tally.get("changed"):
             say(f"{step.name} changed {changed:,} of the records.")
+    if manifest.splits:
+        say(f"Records by split: {', '.join(f'{name} {count:,}' for name, count in manifest.splits.items())}.")
     if manifest.tokenizer:
         say(f"Wrote {manifest.tokenizer.tokens:,} tokens.")
     trouble = f"; {run.worker_deaths} worker deaths, {run.splits} splits" if run.worker_deaths else ""
@@ -80,7 +86,7 @@ class _Lines(Observer):
         say(text, "dim", stderr=True)
 
     def warn(self, text: str) -> None:
-        say(f"warning: {text}", "yellow", stderr=True)
+        show_warning(text)
 
     def progress(self, stage: StageProgress) -> None:
         now = time.monotonic()

@@ -1,4 +1,5 @@
 import pytest
+from chats_with_masks import curate_chats
 from corpora import write_jsonl
 from inline import curate
 from vocabularies import byte_level, prose, save, steps
@@ -12,3 +13,9 @@ def tokenized(tmp_path_factory):
     tokenizer = save(folder, byte_level(before=["<s>"], after=["</s>"]))
     assert len(curate(source, folder / "out", steps=steps(tokenizer), shard_size="12KB").data) > 2
     return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def chats(tmp_path_factory):
+    """An output with three splits of several data files each, and loss masks."""
+    return curate_chats(tmp_path_factory.mktemp("chats"))

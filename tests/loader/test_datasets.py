@@ -100,6 +100,7 @@ import sys
 from shardwise.loader import *
 Mixture({{"a": Denoising(Windows(Tokens({str(tokenized)!r}), 8), 0)}}, 2)[0]
 Mixture({{"a": {str(tokenized)!r}}}, 2)[0]
+Packed(Tokens({str(tokenized)!r}))[0]
 print(*sys.modules)"""
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     heavy = {"prefect", "dask", "distributed", "numba", "torch", "sqlalchemy", "tokenizers", "pandas"}

@@ -36,7 +36,13 @@ def test_the_bart_example_learns(tokenized, example):
     assert losses[-1] < 0.8 * losses[0]
 
 
-@pytest.mark.parametrize("name", ["contrastive.py", "bart.py"])
+def test_the_fine_tuning_example_learns(chats, example):
+    pytest.importorskip("transformers")
+    losses = list(example("finetune.py")(chats, length=256, epochs=3))
+    assert sum(losses[-3:]) < 0.5 * sum(losses[:3])
+
+
+@pytest.mark.parametrize("name", ["contrastive.py", "bart.py", "finetune.py"])
 def test_the_docs_show_the_code_that_is_tested(name):
     code = (ROOT / "examples" / name).read_text()
     assert (

@@ -1,14 +1,18 @@
 """The commands as typed. Runs that would start a cluster are left to the end-to-end tests."""
 
+import json
 import shutil
 import subprocess
 import sys
 
 import inline
 import pytest
+from chats_with_masks import curate_chats
 from corpora import article, write_jsonl
 
-from shardwise.flows import cli
+from shardwise.flows import Recipe, cli
+from shardwise.flows.cli.terminal import show_summary
+from shardwise.infra.output.manifest import published_manifest
 
 
 @pytest.fixture
@@ -118,6 +122,39 @@ def test_verify_names_what_is_wrong(typed, published, damage, message):
     assert "OK" in typed("verify", published)
     damage(next(published.glob("data/*")))
     assert message in typed("verify", published, status=1)
+
+
+def test_verify_checks_masks_and_splits(typed, tmp_path):
+    out = curate_chats(tmp_path)
+    assert "OK" in typed("verify", out)
+    intact = (out / "manifest.json").read_text()
+
+    def mask(manifest):
+        return next(entry for entry in manifest["tokens"] if entry["path"].endswith(".mask"))
+
+    for damage, message in [
+        (lambda manifest: manifest["tokens"].remove(mask(manifest)), "does not list a .mask file"),
+        (lambda manifest: mask(manifest).update(size=1), "needs one for each of"),
+        (lambda manifest: mask(manifest).update(split="train"), "does not list a .mask file"),
+        (lambda manifest: manifest["splits"].update(test=999), "counts 999 records for test"),
+        (lambda manifest: manifest["splits"].pop("test"), "is in none of the splits"),
+    ]:
+        damage(manifest := json.loads(intact))
+        (out / "manifest.json").write_text(json.dumps(manifest))
+        assert message in typed("verify", out, status=1)
+
+
+def test_the_summary_and_export_know_the_splits(typed, tmp_path, capsys):
+    out = curate_chats(tmp_path)
+    manifest = published_manifest(str(out))
+    show_summary(manifest, Recipe(inputs="in.jsonl", output=out))
+    counts = "train {train}, validation {validation}, test {test}".format(**manifest.splits)
+    assert counts in capsys.readouterr().out
+    assert "--split NAME" in typed("export", out, "all", "--to", "megatron", status=2)
+    assert not list(tmp_path.glob("all.*"))
+    printed = typed("export", out, "held", "--to", "megatron", "--split", "test")
+    assert f"{manifest.splits['test']} documents" in printed
+    assert "warning: The loss masks were not exported" in printed
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["status", "out"], ["run", "a", "--set", "fuzy.x=1"]])

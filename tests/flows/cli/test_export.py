@@ -1,4 +1,5 @@
 import pytest
+from chats_with_masks import curate_chats
 from corpora import write_jsonl
 from inline import curate
 from processes import Command
@@ -8,6 +9,7 @@ from shardwise.flows import InputError, ShardwiseError
 from shardwise.flows.cli.export import export_tokens
 from shardwise.infra import storage
 from shardwise.infra.output import token_files
+from shardwise.loader import Tokens
 
 
 def tokenized(folder, words=50):
@@ -80,3 +82,36 @@ def test_each_file_is_begun_with_its_size_so_that_s3_gets_large_enough_parts(
     export_tokens(str(out), str(tmp_path / "train"), to)
     assert sizes[0] == (tmp_path / "train.bin").stat().st_size
     assert sizes[1] >= (tmp_path / "train.idx").stat().st_size
+
+
+def test_three_exports_make_one_folder_for_fairseq(tmp_path, capsys):
+    out, folder = curate_chats(tmp_path, mask=None), tmp_path / "data-bin"
+    for name in ("test", "train", "valid"):
+        export_tokens(str(out), str(folder / name), "fairseq", name)
+        assert read_pair(folder / name, "fairseq") == _as_fairseq(Tokens(out, name))
+        assert (folder / "dict.txt").exists()
+    counts = [int(line.split()[1]) for line in (folder / "dict.txt").read_text().splitlines()]
+    assert sum(counts) == sum(map(len, Tokens(out, "train")))
+    assert not capsys.readouterr().err
+
+    (folder / "dict.txt").write_text("another 1\n")
+    export_tokens(str(out), str(folder / "valid"), "fairseq", "validation")
+    assert len((folder / "dict.txt").read_text().splitlines()) == len(counts)
+
+
+def _as_fairseq(tokens):
+    return [[2 if id == tokens.tokenizer.eos_id else id + 4 for id in ids.tolist()] for ids in tokens]
+
+
+def test_a_doubtful_export_of_a_split_gets_a_warning(tmp_path, capsys):
+    out = curate_chats(tmp_path, count=20, mask=None, test=1e-9)
+    for name, to, split, warning in [
+        ("validation", "fairseq", "validation", "under the name valid, not validation"),
+        ("train", "megatron", "validation", "named train, but they hold the split validation"),
+        ("test", "megatron", "test", "has no records"),
+    ]:
+        export_tokens(str(out), str(tmp_path / name), to, split)
+        assert warning in capsys.readouterr().err
+        assert len(read_pair(tmp_path / name, to)) == len(Tokens(out, split))
+    with pytest.raises(InputError, match="Its splits are train, validation, test"):
+        export_tokens(str(out), str(tmp_path / "dev"), "megatron", "dev")
