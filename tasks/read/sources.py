@@ -41,6 +41,7 @@ class Source:
     format: Format
     options: ReadOptions
     wanted_fields: tuple[str, ...] = ()  # The user's choice of text fields.
+    wants_examples: bool = False  # See `RecordStep.converts`.
     # The survey finds the rest.
     length: int = 0  # In bytes or rows, or UNKNOWN_LENGTH.
     size: int = 0  # In bytes, unpacked. With an unknown length, it is an estimate until the scan.
@@ -48,6 +49,7 @@ class Source:
     fields: TextFields | None = None  # None if its first records were too large or broken to show the text.
     stretch: int = 0  # The most bytes that are decoded to reach a record: a whole stream, or a row group.
     staged: bool = False  # This run reads it through a copy, though it could be read in place.
+    converted: TextFields | None = None  # Where the text is after the scan, if a step moves it.
 
     @property
     def uri(self) -> str:
@@ -56,6 +58,16 @@ class Source:
     @cached_property
     def key(self) -> str:
         return cache_key(_reading_key(self.format, self.options), self.uri, self.file.fingerprint)
+
+    @property
+    def kept_fields(self) -> TextFields | None:
+        """The fields that hold the text of the records that the scan kept, once their edits are applied."""
+        return self.converted or self.fields
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether the objects in `kept_fields` may have nulls that a table added."""
+        return self.format.tabular and not self.converted
 
     @property
     def is_copied(self) -> bool:
