@@ -15,6 +15,7 @@ from ..tasks.read.survey import field_names
 from ..tasks.records.other_fields import is_in_turns
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.results import Scanned
+from ..tasks.step import converter
 from .engine.loop import ShardLoop
 from .run import Run
 
@@ -47,6 +48,8 @@ def _warn_of_prose(run: Run, found: Iterable[tuple[tuple[str, ...], Sequence[str
     There is one warning for each choice of text fields, since the remedy has to repeat that choice.
     """
     read_by_steps = {path for step in run.plan.steps for path in step.reads()}
+    if converting := converter(run.plan.steps):  # It reads these fields of any record, whatever its source.
+        read_by_steps.update(converting.converts)
     unread: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
     for names, prose in found:
         unread[names] |= dict.fromkeys(path for path in prose if path not in read_by_steps)

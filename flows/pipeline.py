@@ -1,6 +1,7 @@
 """The order of the stages. Any executor can run them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from ..tasks.read.warnings import scan_warnings
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.schema import output_schema
 from ..tasks.scan.stage import Scan
-from ..tasks.step import CorpusStep, RecordStep
+from ..tasks.step import CorpusStep, RecordStep, converter
 from ..tasks.write.stage import write_stage
 from . import checks
 from .disk import warn_of_small_disks
@@ -43,7 +44,8 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     before = run.output.manifest
     before = before if before and before.recipe.get("shard_size") == run.recipe.shard_size else None
     written = loop.run(write_stage(corpus, run.plan.output_format, schema, before, loop))
-    manifest = publish(run, loop, corpus, written, [step.after_write(written, loop) for step in corpus_steps])
+    extras = [step.after_write(written, loop) for step in corpus_steps]
+    manifest = publish(run, loop, corpus, written, extras, schema)
     if schema is not None and manifest.data:
         checks.mention_column_types(run, schema, corpus.sources)
     return manifest
@@ -65,10 +67,15 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
     """The sources that are not damaged. The others are noted in the plan."""
     sources: Packed[Source] = Packed()
     warn_of_small_disks(run, recognised := _recognise(run, loop))
+    if converting := converter(run.plan.steps):
+        recognised = Mapped(lambda source: replace(source, wants_examples=True), recognised)
     edits_text = any(isinstance(step, RecordStep) and step.edits() != "nothing" for step in run.plan.steps)
     for result in loop.run(survey_stage(recognised, loop.budget, edits_text)):
         if result.damage:
             run.plan.damaged[result.span.extent.label] = result.damage
+        elif converting:
+            source = surveyed(result)
+            sources.append(replace(source, converted=converting.converted_fields(source.fields)))
         else:
             sources.append(surveyed(result))
     for warning in partition_warnings(sources, run.recipe.inputs, loop.run):

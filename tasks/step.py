@@ -13,9 +13,11 @@ from ..infra.errors import ShardwiseError
 from ..infra.options import Options
 from ..infra.shards import Json, SpanResult, Stage, T
 from .records.record import Record
+from .records.texts import TextFields
 
 if TYPE_CHECKING:
     import numpy as np
+    import pyarrow as pa
 
     from ..infra.budget import Budget
     from ..infra.output.folder import Output
@@ -101,10 +103,20 @@ class BatchContext:
     # A task that does not call `alive` within `timeout` seconds is killed. The scan calls it after each step.
     alive: Callable[[], None] = lambda: None
     timeout: float = 300
+    read_later: Collection[str] = ()  # The fields that the steps after this one read beside the text.
+    table: "pa.Schema | None" = None  # That of a source that is a table. It is given if a step `converts`.
 
 
 class RecordStep(Step):
     """A step that runs inside the scan, and decides on each record alone."""
+
+    # The fields into which it moves every example that it keeps, as lists of objects. A source is then read
+    # as examples wherever it can be, and all that follows the step reads the text from `converted_fields`.
+    converts: ClassVar[tuple[str, ...]] = ()
+
+    def converted_fields(self, fields: TextFields | None) -> TextFields:
+        """For a step that `converts`: where the text is afterwards, if it was in `fields` before."""
+        raise NotImplementedError
 
     def edits(self) -> Literal["nothing", "text", "any field"]:
         """What it may change. With "any field", it is given every column of a table."""
@@ -124,6 +136,10 @@ class RecordStep(Step):
 
 def edits_any_field(steps: Sequence[Step]) -> bool:
     return any(isinstance(step, RecordStep) and step.edits() == "any field" for step in steps)
+
+
+def converter(steps: Sequence[Step]) -> RecordStep | None:
+    return next((step for step in steps if isinstance(step, RecordStep) and step.converts), None)
 
 
 class TextEditStep(RecordStep):

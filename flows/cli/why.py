@@ -17,7 +17,9 @@ from ...infra.formats.options import ReadOptions
 from ...infra.output.audit import PLACES_SUFFIX
 from ...infra.output.manifest import FileEntry, published_manifest
 from ...infra.output.writers import read_records
+from ...tasks.records.texts import TextFields
 from ...tasks.report.excerpts import text_to_show
+from ...tasks.step import converter
 from ...tasks.steps import Steps
 from .terminal import say, show_table
 
@@ -89,7 +91,8 @@ class _Audit:
 
     def _kept_text(self, row: Row) -> str:
         records = read_records(storage.join(self.uri, row["path"]))
-        return self._text(next(itertools.islice(records, row["index"], None)))
+        fields = step.converted_fields(None) if (step := converter(self._steps)) else None
+        return self._text(next(itertools.islice(records, row["index"], None)), fields)
 
     def _source_text(self, source: str, record: int) -> str:
         uri, fingerprint = self._sources.get(source, (source, None))
@@ -98,8 +101,8 @@ class _Audit:
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
         return self._text(record_at(file, options, record, self.manifest.recipe["text_field"]))
 
-    def _text(self, record: Row) -> str:
-        text = text_to_show(record, self.manifest.recipe["text_field"], self._steps)
+    def _text(self, record: Row, fields: TextFields | None = None) -> str:
+        text = text_to_show(record, fields or self.manifest.recipe["text_field"], self._steps)
         more = len(text) - _SHOWN_CHARACTERS
         return text[:_SHOWN_CHARACTERS] + (f"... ({more:,} more characters)" if more > 0 else "")
 

@@ -15,7 +15,7 @@ PartOption = Annotated[Part, Field(description="What to compare of an example: a
 
 
 def warn_of_plain_text(step: str, part: Part, sources: Sequence["Source"], context: "RunContext") -> None:
-    plain = (source.uri for source in sources if source.fields and source.fields.is_one_text)
+    plain = (s.uri for s in sources if s.kept_fields and s.kept_fields.is_one_text)
     if part != "all" and (first := next(plain, None)):
         others = f" and {more:,} more" if (more := sum(1 for _ in plain)) else ""
         context.warn(

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ...infra import storage
-from ...infra.errors import DamagedSource, ShardwiseError
+from ...infra.errors import DamagedSource, InputError, ShardwiseError
 from ...infra.formats import ranges, staging
 from ...infra.formats.detect import Format
 from ...infra.formats.doubts import Doubts
@@ -86,7 +86,13 @@ class Source:
         return self.options.model_copy(update={"max_record_size": size})
 
     def text_fields(self, record: dict[str, Any]) -> TextFields:
-        return self.fields or find_fields("no text", [record], self.wanted_fields)
+        """The fields that hold the text of a record as the source has it."""
+        if not self.fields:
+            return find_fields("no text", [record], self.wanted_fields, self.wants_examples)
+        if self.wants_examples and not self.wanted_fields and self.fields.may_miss_example(record):
+            with contextlib.suppress(InputError):
+                return find_fields("no text", [record], (), wants_examples=True)
+        return self.fields
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:

@@ -57,7 +57,7 @@ def survey_stage(sources: Sequence[Source], budget: Budget, edits_text: bool) ->
         size = source.file.size if reads_all(source) else min(source.file.size, _SAMPLE_BYTES)
         return Extent(key, source.uri, 1, size, source)
 
-    keys = Packed(cache_key(s.key, s.wanted_fields, reads_all(s)) for s in sources)
+    keys = Packed(cache_key(s.key, s.wanted_fields, reads_all(s), s.wants_examples) for s in sources)
     extents = Mapped(extent, keys, sources)
     work = functools.partial(_survey, budget, edits_text)
     return Stage("survey", extents, work, Survey, _BATCH_BYTES, needs=unpack_spans, keep_after_publish=True)
@@ -217,11 +217,11 @@ def _size_of(value: Any) -> int:
 
 def _find_fields(source: Source, first: Records, further: Iterator[Records]) -> TextFields:
     try:
-        return find_fields(source.uri, first[:_SAMPLE_RECORDS], source.wanted_fields)
+        return find_fields(source.uri, first[:_SAMPLE_RECORDS], source.wanted_fields, source.wants_examples)
     except InputError as error:
         # A sorted export can begin with all its empty rows.
         if isinstance(error.__context__, NoText):
             for sample in filter(None, itertools.islice(itertools.chain([first], further), _MOST_SAMPLES)):
                 with contextlib.suppress(InputError):
-                    return find_fields(source.uri, sample, source.wanted_fields)
+                    return find_fields(source.uri, sample, source.wanted_fields, source.wants_examples)
         raise

@@ -20,17 +20,8 @@ _KINDS = {
 _DATA_KEYS = ("bytes", "data", "base64", "file_data")
 _ADDRESS_KEYS = ("url", "uri", "file_uri", "fileUri", "path", "file_id")
 _SOURCE_KEYS = (*_DATA_KEYS, *_ADDRESS_KEYS, *_KINDS, "source", "value")
-_TECHNICAL_KEYS = (
-    "type",
-    "id",
-    "name",
-    "filename",
-    "format",
-    "detail",
-    "mime_type",
-    "mimeType",
-    "media_type",
-)
+_MEDIA_TYPE_KEYS = ("mime_type", "mimeType", "media_type")
+_TECHNICAL_KEYS = ("type", "id", "name", "filename", "format", "detail", *_MEDIA_TYPE_KEYS)
 _LONGEST_ADDRESS = 2000
 
 
@@ -79,11 +70,43 @@ def from_part(part: dict[str, Any], kind: str) -> Attachment:
 
 
 def from_field(name: str, value: Any) -> list[Attachment]:
+    return [attachment for attachment, _ in with_values(name, value)]
+
+
+def with_values(name: str, value: Any) -> list[tuple[Attachment, Any]]:
+    """Each attachment of a field, and the value that holds it."""
     value = from_cell(value) if isinstance(value, str) else value
     is_several = isinstance(value, list) and not any(isinstance(item, int | float) for item in value[:1])
-    sources = map(_source, value if is_several else [value])
     kind = ATTACHMENTS.get(name) or RARE_ATTACHMENTS[name]
-    return [Attachment(kind, source) for source in sources if source]
+    items = value if is_several else [value]
+    return [(Attachment(kind, source), item) for item in items if (source := _source(item))]
+
+
+def as_typed_part(part: dict[str, Any], kind: str) -> dict[str, Any]:
+    """As `{"type": "image", "image": ...}` with an address or a data URL, followed by its other keys.
+
+    A part that this cannot hold without loss, such as one with both bytes and a path, stays as it is.
+    """
+    value: Any = part
+    key, others = "", dict[str, Any]()
+    while isinstance(value, dict):
+        filled = {name: item for name, item in value.items() if is_filled(item) and name != "type"}
+        sources = [name for name in filled if name in _SOURCE_KEYS]
+        if not sources and value is part:  # It only marks the place of an attachment beside the turns.
+            return {"type": kind, **filled}
+        if len(sources) != 1 or "array" in filled or others.keys() & filled.keys():
+            return part
+        value = filled.pop(key := sources[0])
+        others |= filled
+    if isinstance(value, bytes):
+        value, key = base64.b64encode(value).decode(), "data"
+    if not isinstance(value, str):
+        return part
+    if key in _DATA_KEYS and not value.startswith("data:"):
+        named = next((others.pop(name) for name in _MEDIA_TYPE_KEYS if name in others), None)
+        guessed = f"{kind}/{others['format']}" if "format" in others else "application/octet-stream"
+        value = f"data:{named or guessed};base64,{value}"
+    return {"type": kind, kind: value, **others}
 
 
 def _source(value: Any) -> str:

@@ -18,12 +18,13 @@ _QUOTE, _COMMA, _OBJECT, _ARRAY = b'",{['
 
 
 def dump_edits(edits: Edits) -> bytes:
-    return json_codec.encode([list(edits.strings.items()), edits.fields, edits.deleted]).encode()
+    rebuilt = [edits.rebuilt] if edits.rebuilt else []
+    return json_codec.encode([list(edits.strings.items()), edits.fields, edits.deleted, *rebuilt]).encode()
 
 
 def load_edits(stored: bytes | memoryview) -> Edits:
-    strings, fields, deleted = json_codec.decode(stored)
-    return Edits({tuple(path): text for path, text in strings}, fields, deleted)
+    strings, *others = json_codec.decode(stored)
+    return Edits({tuple(path): text for path, text in strings}, *others)
 
 
 def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | pa.RecordBatch:

@@ -27,6 +27,14 @@ class ToolCall(NamedTuple):
         return "\n".join([self.name, *words_in(self.arguments)])
 
 
+class Original(NamedTuple):
+    """An attachment or an unknown part as the source has it, which gave the turn's `content[start:stop]`."""
+
+    start: int
+    stop: int
+    part: Any
+
+
 @dataclass(slots=True)
 class Turn:
     role: str  # "system", "user", "assistant", "tool", or the source's own word for another speaker.
@@ -36,6 +44,9 @@ class Turn:
     extra: dict[str, Any] = field(default_factory=dict)  # Its other keys, such as `name` and `tool_call_id`.
     # Parts of unknown shapes, whole. Their words are in `content`, but their keys tell turns apart too.
     unknown: list[Any] = field(default_factory=list)
+    # Only writing the turn out again needs these two. They make no difference to what it says.
+    originals: list[Original] = field(default_factory=list, compare=False, repr=False)
+    sealed: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # Such as a `signature`.
 
     @property
     def text(self) -> str:
@@ -66,6 +77,8 @@ class Example:
     system_role: str = "system"  # It is "developer" if the source calls the system prompt that.
     # A system turn that is empty still keeps a chat template from adding a prompt of its own.
     has_empty_system_turn: bool = False
+    # How many of the last turns the rejected ones stand against, if the source names the chosen answer.
+    chosen_turns: int = field(default=0, compare=False, repr=False)
 
     def turns_of(self, part: Part) -> list[Turn]:
         """The response is the assistant's turns and the rejected ones. System turns are in neither part."""

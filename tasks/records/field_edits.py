@@ -57,6 +57,7 @@ def set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordB
             held[name] = value
             if name in edit.deleted:
                 del held[name]
+    rebuilt = {name for edit in edits.values() for name in edit.rebuilt}
     for name, values in changed.items():
         if name not in batch.schema.names:
             batch = batch.append_column(name, pa.nulls(batch.num_rows))
@@ -66,7 +67,7 @@ def set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordB
             .with_nullable(True)
         )
         old = dictionaries.decode(batch[name], field.type)
-        if (new := to_array(list(values.values()), field)) is None:
+        if name in rebuilt or (new := to_array(list(values.values()), field)) is None:
             merged = [values.get(row, value) for row, value in enumerate(columns.values(old, field))]
             field = pa.field(name, pa.string(), metadata=columns.JSON_MARK)
             array = to_array(merged, field)

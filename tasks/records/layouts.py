@@ -183,7 +183,7 @@ def _preference(fields: _Fields) -> Example | None:
     shared = 0
     while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
         shared += 1
-    example.rejected = rejected[shared:]
+    example.rejected, example.chosen_turns = rejected[shared:], len(chosen) - shared
     return _with_reasoning(example, fields)
 
 

@@ -1,6 +1,6 @@
 """A record as steps see it. Steps change it through its methods, which keep track of what they did."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ class Edits(NamedTuple):
     strings: dict[Path, str]  # Strings that were replaced where they stand, at any depth.
     fields: dict[str, Any]  # Top-level fields that were added or given a new value.
     deleted: list[str]
+    rebuilt: Sequence[str] = ()  # These of the `fields` must not be fitted to the type of their old column.
 
     def require_declared(self, adds: Collection[str]) -> None:
         """The Parquet schema is made from what steps declare, so any other field would be lost there."""
@@ -44,6 +45,7 @@ class Record:
     revisions: int = 0  # How often something that it had was changed. Adding a field does not count.
     _strings: dict[Path, str] = field(default_factory=dict)
     _replaced: dict[str, None] = field(default_factory=dict)
+    _rebuilt: Sequence[str] = ()
 
     @property
     def text(self) -> str:
@@ -77,6 +79,14 @@ class Record:
         self._replaced |= dict.fromkeys([*values, *deleted])
         return self._revise()
 
+    def convert(self, values: dict[str, Any], deleted: list[str], text_fields: TextFields) -> None:
+        """Like `update`, but the text is in `text_fields` from now on. The values must be plain JSON."""
+        self.fields = dict(self.fields)  # The scan still looks for unread prose in the record as it came.
+        self.text_fields, self._rebuilt = text_fields, list(values)
+        self.outcome = self.update(values, deleted)
+        if not (values or deleted):
+            self.revisions -= 1
+
     def edits(self) -> Edits | None:
         if not (self._strings or self._replaced):
             return None
@@ -84,6 +94,7 @@ class Record:
             {path: text for path, text in self._strings.items() if path[0] not in self._replaced},
             {name: self.fields[name] for name in self._replaced if name in self.fields},
             [name for name in self._replaced if name not in self.fields],
+            [name for name in self._rebuilt if name in self.fields],
         )
 
     def _revise(self) -> Rejection | None:

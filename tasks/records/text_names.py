@@ -42,8 +42,11 @@ class NoText(LookupError):
     """These records hold no text, though later ones might."""
 
 
-def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
-    """Raises LookupError, with a message for the user, when nothing fits or several things do."""
+def choose(sample: Sample, wanted: Sequence[str], wants_examples: bool = False) -> Choice:
+    """Raises LookupError, with a message for the user, when nothing fits or several things do.
+
+    With `wants_examples`, the fields of an example win over a plain text beside them, even over a `text`.
+    """
     if wanted:
         return _validate_wanted(sample, tuple(dict.fromkeys(wanted)))
     if not sample:
@@ -53,7 +56,7 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
             "it seems to hold whole columns in one record. Save one object for each record, "
             "or insist on this one with --text-field."
         )
-    found = _Names(sample).choices()
+    found = _Names(sample, wants_examples).choices()
     if len(found) == 1:
         return found[0]
     candidates = " or in ".join(" + ".join(choice.names) for choice in found)
@@ -65,8 +68,8 @@ def choose(sample: Sample, wanted: Sequence[str]) -> Choice:
 class _Names:
     """The fields of a sample, and the ways in which they could make up a text."""
 
-    def __init__(self, sample: Sample) -> None:
-        self._sample = sample
+    def __init__(self, sample: Sample, wants_examples: bool = False) -> None:
+        self._sample, self._wants_examples = sample, wants_examples
         self._counts = Counter(name for record in sample for name, v in record.items() if _is_text(v))
         self._present = dict.fromkeys(name for r in sample for name, v in r.items() if v is not None)
         # Beside other text, a `code` of "E42" is a label, and a CSV file's `turns` of "3" is a count.
@@ -83,6 +86,9 @@ class _Names:
         found = {choice: self._count(choice.names) for choice in (*plain, *chats, *exchanges)}
         # A field that only a few records have does not compete with one that most have.
         common = [choice for choice, count in found.items() if count and 2 * count >= max(found.values())]
+        if self._wants_examples:
+            examples = [c for c in common if c in exchanges or self._holds_turns(c.names[0], c in chats)]
+            common = examples or common
         # A passage beside a request and an answer is read with them or repeats them, and is no rival.
         for exchange in [choice for choice in common if choice in exchanges]:
             common = [c for c in common if c not in plain or not self._belongs(c.names[0], exchange.names)]
@@ -112,6 +118,10 @@ class _Names:
         """Whether the test holds for most of the first records that fill all these fields."""
         records = [r for r in self._sample if all(is_filled(r.get(name)) for name in names)][:_COMPARED]
         return 2 * sum(map(test, records)) > len(records)
+
+    def _holds_turns(self, name: str, is_named_as_chat: bool) -> bool:
+        values = (_spelled(record.get(name)) for record in self._sample)
+        return any(isinstance(v, list | dict) if is_named_as_chat else has_roles(v) for v in values)
 
     def _alone(self, name: str) -> Choice:
         is_list = any(isinstance(record.get(name), list) for record in self._sample)
@@ -154,7 +164,10 @@ class _Names:
             names = [*asks, *details, *choices, *([] if sides else self._among(usual.REASONING)), *answers]
             if request:
                 passages = [name for name in self._texts(usual.PASSAGES) if name not in names]
-                if any(self._stands_alone(name, request[0], (answers or request)[0]) for name in passages):
+                asked, answered = request[0], (answers or request)[0]
+                if self._wants_examples:
+                    passages = [name for name in passages if not self._renders(name, asked, answered)]
+                if any(self._stands_alone(name, asked, answered) for name in passages):
                     continue
                 names += [name for name in passages if self._adds_to(names, name)]
             found.append(self._choice(sorted(names, key=reading_order), _LATE_IN_EXCHANGES, bool(sides)))
@@ -200,7 +213,10 @@ class _Names:
         may_be_metadata = plain_name(request) not in ("instruction", "question", "problem")
         if may_be_metadata and self._mostly([passage, request], lambda record: not asks(record)):
             return True
-        return self._quotes(passage, request) and self._quotes(passage, answer)
+        return self._renders(passage, request, answer)
+
+    def _renders(self, passage: str, request: str, answer: str) -> bool:
+        return passage.lower() == "text" and self._quotes(passage, request) and self._quotes(passage, answer)
 
     def _adds_to(self, names: Sequence[str], name: str) -> bool:
         """Whether this field says something that these do not, in the records that have both."""

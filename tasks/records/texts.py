@@ -72,7 +72,7 @@ class TextFields:
     @property
     def is_one_text(self) -> bool:
         """Whether the records are plain text, or the pieces of one, such as a title and a body."""
-        are_pieces = len(self.names) > 1 and "document" in self._meanings.values()
+        are_pieces = len(self.names) > 1 and "document" in self.meanings.values()
         return bool(self.only) or are_pieces
 
     @functools.cached_property
@@ -91,10 +91,11 @@ class TextFields:
 
     @functools.cached_property
     def _edited(self) -> Sequence[str]:
-        return [*(name for name in self._paths if self._meanings[name] != "attachment"), *self.copies]
+        return [*(name for name in self._paths if self.meanings[name] != "attachment"), *self.copies]
 
     @functools.cached_property
-    def _meanings(self) -> dict[str, str]:
+    def meanings(self) -> dict[str, str]:
+        """What each field that is read is to an example, in reading order."""
         return meanings_of(self._paths, self.names)
 
     @functools.cached_property
@@ -105,7 +106,7 @@ class TextFields:
         """For `verbatim`, see `read_example`."""
         if self.only and type(text := record.get(self.only)) is str:
             return Text(text, text)
-        values = {name: self._read(record, name) for name in self._paths_in(record)}
+        values = self.values(record)
         given = [values.get(name) for name in self.names]
         if not any(isinstance(value, str | list) or has_roles(value) for value in given):
             return self._rejection(record)
@@ -113,11 +114,25 @@ class TextFields:
         if len(given) == 1 and isinstance(text := given[0], str) and filled.keys() <= set(self.names):
             return Text(text, text)
         try:
-            example, body = read_example(filled, self._meanings, verbatim)
+            example, body = read_example(filled, self.meanings, verbatim)
             # The first character keeps this apart from a plain text that happens to spell the same JSON.
             return Text("\x00" + example.identity("all"), body, example)
         except RecursionError:
             return Rejection("nested too deeply to compare", "")
+
+    def values(self, record: dict[str, Any]) -> dict[str, Any]:
+        """What the fields hold, in reading order. Turns that a string spells are parsed."""
+        return {name: self._read(record, name) for name in self._paths_in(record)}
+
+    def may_miss_example(self, record: dict[str, Any]) -> bool:
+        """Whether the record may be an example in another layout than the one that these fields read."""
+        if not any(is_filled(value_at(record, name)) for name in self.names):
+            return True
+        others = (name for name in record if name not in self.meanings and is_filled(record[name]))
+        if self.only:
+            return any(meaning_of(name) in ("chat", "ask", "chosen") for name in others)
+        is_first_missing = not is_filled(value_at(record, self.names[0]))
+        return is_first_missing and any(meaning_of(name) in ("chat", "ask") for name in others)
 
     def rewrite(self, record: dict[str, Any], edit: Edit) -> dict[Path, str]:
         """Pass every string of the text and of its copies through `edit`, in place. Returns the changed."""
@@ -200,10 +215,12 @@ class TextFields:
         return Rejection(excerpt("no text: " + ", ".join(states)), excerpt(json_codec.encode(record)))
 
 
-def find_fields(uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str]) -> TextFields:
+def find_fields(
+    uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str], wants_examples: bool = False
+) -> TextFields:
     """Decide from a source's first records where its text is. `wanted` is the user's own choice."""
     try:
-        return TextFields(*choose(sample, wanted)).with_other_fields(sample)
+        return TextFields(*choose(sample, wanted, wants_examples)).with_other_fields(sample)
     except LookupError as error:
         raise InputError(f"{uri}: {json_codec.escape_surrogates(error.args[0])}") from None
 

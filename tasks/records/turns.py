@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...infra.formats.field_names import ANSWERS, ASKS, ATTACHMENTS, ROLE_KEYS
 from . import attachments
-from .example import ToolCall, Turn
+from .example import Attachment, Original, ToolCall, Turn
 from .values import decoded, is_filled, parsed, unpadded, words_in
 
 _CONTENT_KEYS = ("content", "value", "text", "parts", "message", "utterance")
@@ -165,7 +165,21 @@ def _kind_of_item(message: Any) -> str | None:
     return kind if (kind := kind_of_part(message)) != "text" else None
 
 
+def _add_whole(turn: Turn, part: Any, pieces: Sequence[str | Attachment]) -> None:
+    """Add what was read from a part that holds more than these pieces tell."""
+    turn.originals.append(Original(len(turn.content), len(turn.content) + len(pieces), part))
+    turn.content += pieces
+
+
+def _add_unknown(turn: Turn, part: Any) -> None:
+    _add_whole(turn, part, _words(part))
+    turn.unknown.append(part)
+
+
 def _extend(turn: Turn, more: Turn) -> None:
+    before = len(turn.content)
+    turn.originals += [Original(before + start, before + stop, part) for start, stop, part in more.originals]
+    turn.sealed |= more.sealed
     turn.content += more.content
     turn.tool_calls += more.tool_calls
     turn.extra |= more.extra
@@ -206,7 +220,8 @@ def _read_message(message: Any) -> list[Turn]:
         if isinstance(rest.get(key), str | list | dict):
             _add_reasoning(turn, "\n".join(_words(rest.pop(key))))
     for key in [key for key in ATTACHMENTS if key in rest]:
-        turn.content += attachments.from_field(key, rest.pop(key))
+        for attachment, value in attachments.with_values(key, rest.pop(key)):
+            _add_whole(turn, {"type": attachment.kind, attachment.kind: value}, [attachment])
     calls = [rest.pop(key) for key in CALL_KEYS if key in rest]
     content = rest.pop(content_key) if (content_key := _first_key(rest, _CONTENT_KEYS)) else None
     if role == "call":
@@ -215,7 +230,7 @@ def _read_message(message: Any) -> list[Turn]:
             content = content[thought.end() :]
         calls, content = [content, *calls], None
     elif role in ("tool", "tools") and _is_data(content):
-        content = _as_json(content)
+        content = as_json(content)
     turns = _read_part_list(content if isinstance(content, list) else [content], turn)
     for given in calls:
         _add_calls(turns[-1], given)
@@ -229,10 +244,10 @@ def _read_part_list(parts: list[Any], turn: Turn) -> list[Turn]:
             results.append(_read_result(part))
         elif isinstance(part, dict):
             _add_part(turn, part)
+        elif isinstance(part, list):
+            _add_unknown(turn, part)
         else:
             turn.content += _words(part)
-            if isinstance(part, list):
-                turn.unknown.append(part)
     if not results:
         return [turn]
     if not (turn.content or turn.reasoning or turn.tool_calls):
@@ -243,13 +258,16 @@ def _read_part_list(parts: list[Any], turn: Turn) -> list[Turn]:
 
 def _add_part(turn: Turn, part: dict[str, Any]) -> None:
     kind = kind_of_part(part)
+    if kind:
+        turn.sealed |= {key: part[key] for key in SEALED_KEYS if is_filled(part.get(key))}
     if media := attachments.kind_of_part(part):
-        turn.content.append(attachments.from_part(part, media))
-        turn.content += _words([part[key] for key in attachments.captions(part)])
+        captions = _words([part[key] for key in attachments.captions(part)])
+        _add_whole(turn, part, [attachments.from_part(part, media), *captions])
     elif kind == "call":
         _add_calls(turn, part)
     elif part.get("type") == "redacted_thinking":
         turn.unknown.append(part)
+        turn.sealed.setdefault("redacted_thinking", []).append(part)
     elif kind == "reasoning" or part.get("thought") is True:
         _add_reasoning(turn, "\n".join(_words(part | {"thought": None})))
     elif text := attachments.document_text(part):
@@ -260,8 +278,7 @@ def _add_part(turn: Turn, part: dict[str, Any]) -> None:
         others = {key: part[key] for key in part.keys() - _WORDLESS_KEYS - {*_TEXT_KEYS, "thought"}}
         turn.extra |= {key: value for key, value in others.items() if is_filled(value)}
     else:
-        turn.content += _words(part)
-        turn.unknown.append(part)
+        _add_unknown(turn, part)
 
 
 def _words(value: Any) -> list[str]:
@@ -281,11 +298,12 @@ def _unwrapped(part: dict[str, Any], kind: str) -> dict[str, Any]:
 
 def _add_calls(turn: Turn, given: Any) -> None:
     """What is no call after all, such as broken JSON, is kept as text."""
-    if (calls := _calls(given)) is None:
-        turn.content += _words(given)
-        turn.unknown += [] if isinstance(given, str) else [given]
-    else:
+    if (calls := _calls(given)) is not None:
         turn.tool_calls += calls
+    elif isinstance(given, str):
+        turn.content += _words(given)
+    else:
+        _add_unknown(turn, given)
 
 
 def _calls(given: Any) -> list[ToolCall] | None:
@@ -318,7 +336,7 @@ def _read_result(part: dict[str, Any]) -> Turn:
     if content is None:
         content = _words({key: result[key] for key in result if key not in extra and key not in _PART_KINDS})
     elif _is_data(content):
-        content = _as_json(content)
+        content = as_json(content)
     turn = Turn("tool", [], extra={key: value for key, value in extra.items() if value})
     for inner in read_content("tool", content):
         _extend(turn, inner)
@@ -339,6 +357,6 @@ def _is_part(value: Any) -> bool:
     return bool(is_media or kind_of_part(value))
 
 
-def _as_json(value: Any) -> str:
+def as_json(value: Any) -> str:
     """As chat templates spell a value."""
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -17,7 +17,7 @@ from ...infra.storage.arrays import groups
 from ..records.texts import Text, TextFields, find_fields
 from ..scan.corpus import Corpus
 from ..scan.results import Fate
-from ..step import REWRITTEN, Step, redacted
+from ..step import REWRITTEN, Step, converter, redacted
 
 _MAX_RECORD_BYTES = 4 * MB
 _MAX_TEXT_CHARS = 100_000
@@ -48,7 +48,8 @@ class Excerpt(msgspec.Struct):
 def text_to_show(record: dict[str, Any], fields: TextFields | Sequence[str], steps: Sequence[Step]) -> str:
     """Return the record's masked text, changing it in place. `fields` may be names that the user gave."""
     try:
-        fields = fields if isinstance(fields, TextFields) else find_fields("", [record], fields)
+        if not isinstance(fields, TextFields):
+            fields = find_fields("", [record], fields, wants_examples=bool(converter(steps)))
     except InputError:
         return redacted(steps, json_codec.encode(record))
     # Mask each string separately, as the scan does, so that exactly the same text is masked.
@@ -85,13 +86,12 @@ class ExcerptReader:
         if has_rewritten_texts(corpus):
             shown &= rows["fate"] == Fate.KEPT  # Edits are applied only to records that the scan kept.
         wanted = np.flatnonzero(shown)
-        for n, part in groups(corpus.source_of(records[wanted])):
-            source, places = corpus.sources[n], wanted[part]
-            fetched = (record.fields for batch in corpus.read(self._job, records[places]) for record in batch)
+        for _, part in groups(corpus.source_of(records[wanted])):
+            places = wanted[part]
+            fetched = (record for batch in corpus.read(self._job, records[places]) for record in batch)
             for place, record in zip(places.tolist(), fetched, strict=True):
-                excerpts[place].text = text_to_show(record, source.fields or (), self._steps)[
-                    :_MAX_TEXT_CHARS
-                ]
+                text = text_to_show(record.fields, record.text_fields, self._steps)
+                excerpts[place].text = text[:_MAX_TEXT_CHARS]
                 self._job.progress(0)
         return dict(zip(records.tolist(), excerpts, strict=True))
 

@@ -144,12 +144,13 @@ class Corpus:
         """Batches of these ascending records, as the steps left them. The job's inputs come from `unpack`."""
         readers, rows = Readers.of(job), self.rows.take(records)
         for n, part in groups(self.source_of(records)):
-            source, indices = self.sources[n], iter(records[part].tolist())
-            wanted = source.fields.columns if only_text and source.fields else None
+            source, is_kept = self.sources[n], rows["fate"][part] == Fate.KEPT
+            places = zip(records[part].tolist(), is_kept.tolist(), strict=True)
+            wanted = source.kept_fields.columns if only_text and source.kept_fields else None
             with source.unchanged():
                 chunks = readers.open(source).fetch(rows["start"][part], rows["stop"][part], job.batch_bytes)
                 for chunk in self.with_edits(chunks, records[part], rows[part]):
-                    yield [_as_record(source, fields, next(indices)) for fields in _parse(chunk, wanted)]
+                    yield [_as_record(source, fields, *next(places)) for fields in _parse(chunk, wanted)]
                     job.progress(0)
 
     def with_edits(self, chunks: Iterable[Chunk], records: np.ndarray, rows: np.ndarray) -> Iterator[Chunk]:
@@ -214,8 +215,9 @@ def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:
     return columns.rows(chunk.select(names) if (names := present(chunk.schema, wanted)) else chunk)
 
 
-def _as_record(source: Source, fields: dict[str, Any], index: int) -> Record:
-    text_fields = source.text_fields(fields)
+def _as_record(source: Source, fields: dict[str, Any], index: int, is_kept: bool) -> Record:
+    """A record that the scan removed has no edits, so its text is where the source has it."""
+    text_fields = source.converted if source.converted and is_kept else source.text_fields(fields)
     if isinstance(content := text_fields.extract(fields), Rejection):
         raise ShardwiseError(f"A record of {source.uri} is not as the scan found it: {content.reason}.")
     return Record(fields, text_fields, content, index)

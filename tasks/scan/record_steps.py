@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+import pyarrow as pa
+
 from ...infra.errors import InputError
 from ..records.fields import locate
 from ..records.record import Record
@@ -20,23 +22,27 @@ class StepRunner:
     def new_counts(self) -> dict[str, StepCounts]:
         return {step.name: StepCounts(constants=self._constants.get(step.name, {})) for step in self._steps}
 
-    def run(self, uri: str, records: list[Record], counts: dict[str, StepCounts]) -> dict[int, str]:
+    def run(
+        self, uri: str, records: list[Record], counts: dict[str, StepCounts], table: pa.Schema | None = None
+    ) -> dict[int, str]:
         """Returns the name of the step that removed a record, by the record's index."""
         removed_by: dict[int, str] = {}
-        for step in self._steps:
+        for n, step in enumerate(self._steps):
             if not records:
                 break
             _check_fields(step, uri, records, counts[step.name].found)
             if isinstance(step, RecordStep):
-                counts[step.name].add(self._apply(step, records))
+                read_later = {path for later in self._steps[n + 1 :] for path in later.reads()}
+                context = BatchContext(Counter(), self._alive, self._timeout, read_later, table)
+                counts[step.name].add(self._apply(step, records, context))
                 removed_by |= {record.index: step.name for record in records if record.outcome}
                 records = [record for record in records if not record.outcome]
         return removed_by
 
-    def _apply(self, step: RecordStep, records: list[Record]) -> StepCounts:
-        started, tally = time.perf_counter(), Counter[str]()
+    def _apply(self, step: RecordStep, records: list[Record], context: BatchContext) -> StepCounts:
+        started, tally = time.perf_counter(), context.tally
         before = [record.revisions for record in records]
-        step.apply(records, BatchContext(tally, self._alive, self._timeout))
+        step.apply(records, context)
         self._alive()
         tally["changed"] += sum(
             record.revisions > count for record, count in zip(records, before, strict=True)

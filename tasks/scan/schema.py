@@ -15,13 +15,14 @@ import pyarrow as pa
 from ...infra.formats.tables.dictionaries import decoded_schema
 from ...infra.formats.tables.files import open_table
 from ...infra.formats.tables.inferred_schema import InferredSchema
-from ...infra.formats.tables.values import holds_others
+from ...infra.formats.tables.values import holds_others, is_list
 from ..records.field_edits import to_array
 from ..records.record import Record
-from ..step import Step, edits_any_field
+from ..step import Step, converter, edits_any_field
 from .results import Scanned
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_PLAIN_TURN = pa.struct([("role", pa.string()), ("content", pa.string())])
 
 
 class SchemaCollector:
@@ -46,6 +47,7 @@ class SchemaCollector:
         for edits in filter(None, map(Record.edits, records)):
             for name, value in edits.new_values().items():
                 changed[name].append(value)
+            self._fits |= dict.fromkeys(edits.rebuilt, False)
         for name, values in changed.items():
             column = self._columns.get(name, pa.field(name, pa.null()))
             self._fits[name] = self._fits.get(name, True) and to_array(values, column) is not None
@@ -60,7 +62,10 @@ def output_schema(
     scanned: Sequence[Scanned], steps: Sequence[Step], warn: Callable[[str], None]
 ) -> pa.Schema:
     """A field that a step adds gets its declared type, even if it is always null."""
-    schema = _edited_schema(scanned, warn)
+    converted = moving.converts if (moving := converter(steps)) else ()
+    schema = _edited_schema(scanned, converted, warn)
+    for name in set(converted) & set(schema.names):
+        schema = schema.set(schema.get_field_index(name), _unpadded(schema.field(name)))
     for n, step in enumerate(steps):
         is_final = not edits_any_field(steps[n + 1 :])  # Otherwise a later step may change or delete it.
         for name, kind in step.adds().items():
@@ -72,12 +77,21 @@ def output_schema(
     return schema
 
 
-def _edited_schema(scanned: Sequence[Scanned], warn: Callable[[str], None]) -> pa.Schema:
+def _unpadded(field: pa.Field) -> pa.Field:
+    """A struct would pad each object with the keys of all the others, and a model would see them."""
+    item = field.type.value_type if is_list(field.type) else pa.null()
+    is_plain = pa.types.is_struct(item) and set(item) == set(_PLAIN_TURN)
+    return pa.field(field.name, pa.list_(_PLAIN_TURN) if is_plain else pa.json_())
+
+
+def _edited_schema(
+    scanned: Sequence[Scanned], converted: Sequence[str], warn: Callable[[str], None]
+) -> pa.Schema:
     schema = _merged(span.schema for span in scanned)
     if not any(span.edited_schema for span in scanned):
         return schema
     changed = {name for span in scanned for name in span.fits}
-    retyped = {name for span in scanned for name, fits in span.fits.items() if not fits}
+    retyped = {name for span in scanned for name, fits in span.fits.items() if not fits} | set(converted)
     before = {field.name: field for field in schema if not holds_others(field)}
     after = list(_merged(span.edited_schema or span.schema for span in scanned))
     if any(map(holds_others, after)) and len(before) == len(schema):
@@ -89,7 +103,7 @@ def _edited_schema(scanned: Sequence[Scanned], warn: Callable[[str], None]) -> p
         fields.append(
             field if old.name in retyped else old.with_nullable(old.nullable or old.name in changed)
         )
-        if old.type not in (fields[-1].type, pa.null()):
+        if old.type not in (fields[-1].type, pa.null()) and old.name not in converted:
             warn(f"new values of the column {old.name!r} do not fit {old.type}, so it is now {field.type}")
     metadata = schema.metadata
     if pandas := schema.pandas_metadata:  # pandas would apply a column's old type. `datasets` checks first.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ...infra.errors import DamagedSource, InputError
 from ...infra.formats.batch import Batch, Lifted
@@ -16,6 +17,7 @@ from ...infra.formats.field_names import meaning_of
 from ...infra.formats.json.lines import LineReader
 from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
 from ...infra.formats.staging import Copy
+from ...infra.formats.tables.files import open_table
 from ...infra.packed import Mapped, Packed
 from ...infra.shards import POSTPONED, Extent, Job, Json, Span, SpanResult, Stage, cache_key
 from ..kernels.text.lifting import lift
@@ -136,6 +138,7 @@ class _Scanner:
         )
         self._declared = None if edits_any_field(scan.steps) else {n for s in scan.steps for n in s.adds()}
         self._rows_written = 0
+        self._table: pa.Schema | None = None  # That of the present source, for `BatchContext.table`.
 
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
@@ -144,6 +147,10 @@ class _Scanner:
         scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, scan.steps) if scan.with_schema else None
+        self._table = None
+        if table and source.converted:
+            with open_table(table) as opened:
+                self._table = opened.schema
         for batch in self._batches(source, span):
             for first in range(0, len(batch.records), _RECORDS_AT_ONCE):
                 part = slice(first, first + _RECORDS_AT_ONCE)
@@ -204,7 +211,7 @@ class _Scanner:
         kept = [record for record in found if isinstance(record, Record)]
         rows.rows["characters"][[record.index for record in kept]] = [len(r.content.body) for r in kept]
 
-        removed_by = self._steps.run(source.uri, kept, scanned.steps)
+        removed_by = self._steps.run(source.uri, kept, scanned.steps, self._table)
         for column in scan.columns:
             if column.from_records:
                 kept = [record for record in kept if not record.outcome]

@@ -12,6 +12,7 @@ from .decontaminate.step import Decontaminate
 from .exact import Exact
 from .fuzzy import Fuzzy
 from .language.step import Language
+from .messages.step import Messages
 from .pii.step import Pii
 from .quality.step import Quality
 from .semantic.step import Semantic
@@ -24,6 +25,7 @@ class Steps(Options):
     """The steps to run. They always run in this order."""
 
     where: Where | None = None
+    messages: Messages | None = None
     clean: Clean | None = None
     language: Language | None = None
     quality: Quality | None = None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...infra.formats.json.turn_lists import as_object
 from ...infra.formats.options import OutputFormat
 from ...infra.formats.ranges import Reader
 from ...infra.formats.tables import values as columns
@@ -153,6 +154,8 @@ class _Write:
         def converted(chunk: Chunk) -> Chunk:
             if source.fields and not isinstance(chunk, bytes):
                 chunk = columns.binary_as_text(chunk, source.fields.columns, self.schema)
+            elif source.converted and isinstance(chunk, bytes):  # A bare list of turns may need no edit.
+                chunk = b"\n".join(map(as_object, chunk.split(b"\n")))
             # Rows become lines before they are edited, since only a line can lack a field that was deleted.
             return chunk if self.format == "parquet" else as_lines(chunk)
 

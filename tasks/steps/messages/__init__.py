@@ -1,0 +1,1 @@
+"""The `messages` step: every example in the conversational layout of TRL."""
