@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
+import pyarrow as pa
+
 from ..infra.output import manifest as entries
+from ..infra.output.card_file import CARD
 from ..infra.output.folder import place_of
 from ..infra.output.manifest import Counts, Manifest, SkippedEntry, SourceEntry
 from ..infra.packed import Packed
@@ -14,6 +17,9 @@ from ..infra.shards import SpanResult
 from ..tasks.scan.corpus import Corpus
 from ..tasks.step import ExtraFiles, RecordStep, Step
 from ..tasks.write.parts import Written
+from .card.features import features_of
+from .card.totals import Accounts, take_census
+from .card.writing import write_card
 from .engine.loop import ShardLoop
 from .plan import Plan
 from .report.sources import SourceSummary
@@ -27,59 +33,82 @@ def publish(
     corpus: Corpus,
     written: Sequence[SpanResult[Written]],
     extras: Sequence[ExtraFiles],
+    schema: pa.Schema | None,
 ) -> Manifest:
-    sources: Packed[SourceEntry] = Packed()
-    total, summary = Counter[str](), SourceSummary()
-    for entry, fates in _source_entries(run.plan, corpus, written):
-        sources.append(entry)
-        summary.add(entry, fates)
-        total.update(fates)
-    if (counts := _counts(total)).read != len(corpus):
-        raise AssertionError(f"{len(corpus)} records were read, but {counts.read} are accounted for")
+    """`schema` is that of Parquet output."""
     built, files = _file_entries(itertools.chain(written, *(extra.results for extra in extras)))
-
-    statistics, plan = gather_statistics(run, loop, corpus, counts.kept), run.plan
-    skipped = Packed(SkippedEntry(uri=item.uri, reason=item.reason) for item in plan.skipped)
+    skipped = Packed(SkippedEntry(uri=item.uri, reason=item.reason) for item in run.plan.skipped)
+    # What is left empty here is filled in below.
     manifest = Manifest(
         recipe=run.recipe.model_dump(mode="json"),
-        output_format=plan.output_format,
-        counts=counts,
-        steps=[_step_entry(step, total[step.name], corpus) for step in plan.steps],
-        run=entries.RunEntry(
-            bytes_scanned=loop.bytes_done["scan"],
-            splits=loop.splits,
-            worker_deaths=loop.deaths,
-            seconds=round(time.monotonic() - run.started, 1),
-        ),
-        sources=cast(list[SourceEntry], sources),
+        output_format=run.plan.output_format,
+        counts=Counts(),
+        steps=[],
+        run=entries.RunEntry(),
+        sources=[],
         skipped=cast(list[SkippedEntry], skipped),
         **files,
     )
     for name, value in (item for extra in extras for item in extra.manifest.items()):
         setattr(manifest, name, value)  # Unlike the constructor, this refuses a name that the manifest lacks.
     manifest.format_version = manifest.lowest_format_version()
+    accounts = Accounts(manifest, take_census(run, loop, corpus, written, manifest, built, schema))
+    summary = _count_records(manifest, run.plan, corpus, written, accounts)
+    statistics = gather_statistics(run, loop, corpus, manifest.counts.kept)
+    manifest.run = entries.RunEntry(
+        bytes_scanned=loop.bytes_done["scan"],
+        splits=loop.splits,
+        worker_deaths=loop.deaths,
+        seconds=round(time.monotonic() - run.started, 1),
+    )
+
     write_report(run, manifest, summary, statistics)
+    write_card(run, manifest, summary, features_of(accounts.columns, schema))
     run.output.publish(manifest, built)
+    if saved := run.output.saved_card:
+        run.observer.warn(
+            f"{CARD} was written or changed by hand, and is now {saved}. Each run rewrites the data card in "
+            f"{CARD}, but keeps what you add below its last line."
+        )
     loop.cache.prune()
-    for uri, cause in plan.damaged.items():
+    for uri, cause in run.plan.damaged.items():
         run.observer.warn(f"left out {uri}, which is damaged: {cause}")
     return manifest
 
 
+def _count_records(
+    manifest: Manifest, plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]], accounts: Accounts
+) -> SourceSummary:
+    """Fill in the manifest's sources, steps, counts and totals."""
+    sources: Packed[SourceEntry] = Packed()
+    total, summary = Counter[str](), SourceSummary()
+    for entry, fates in _source_entries(plan, corpus, written, accounts):
+        sources.append(entry)
+        summary.add(entry, fates)
+        total.update(fates)
+    if (counts := _counts(total)).read != len(corpus):
+        raise AssertionError(f"{len(corpus)} records were read, but {counts.read} are accounted for")
+    manifest.sources, manifest.counts = cast(list[SourceEntry], sources), counts
+    manifest.steps = [_step_entry(step, total[step.name], corpus) for step in plan.steps]
+    manifest.totals, manifest.languages = accounts.by_split(), accounts.by_language()
+    return summary
+
+
 def _source_entries(
-    plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]]
+    plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]], accounts: Accounts
 ) -> Iterator[tuple[SourceEntry, Counter[str]]]:
     """An entry for each file of the plan, with what became of its records. All three are in one order."""
     sound = enumerate(corpus.sources)
     results = itertools.groupby(written, lambda result: corpus.source_index(result.span))
     for file, format in zip(plan.files, plan.format_names, strict=True):
-        fates, fields = Counter[str](), None
+        fates, fields, spans = Counter[str](), None, []
         if file.uri not in plan.damaged:
             n, source = next(sound)
             fields = source.fields
             if corpus.bounds[n] < corpus.bounds[n + 1]:
-                for result in next(results)[1]:
-                    fates.update(result.value.fates)
+                spans = [result.value for result in next(results)[1]]
+        for span in spans:
+            fates.update(span.fates)
         entry = SourceEntry(
             uri=file.uri,
             size=file.size,
@@ -88,6 +117,7 @@ def _source_entries(
             text=str(fields) if fields else None,
             counts=_counts(fates),
             damaged=plan.damaged.get(file.uri),
+            totals=accounts.of_next_source(spans),
         )
         yield entry, fates
 

@@ -147,4 +147,4 @@ def _working_seconds(plan: Plan, manifest: Manifest, history: History) -> float:
     if any(isinstance(step, RecordStep) for step in plan.steps):
         # The scan's time includes loading models. Count its steps' own times, and estimate the reading.
         work["scan"] = sum(step.seconds or 0 for step in manifest.steps) + 2 * work.get("write", 0)
-    return sum(seconds for stage, seconds in work.items() if stage not in ("survey", "report"))
+    return sum(seconds for stage, seconds in work.items() if stage not in ("survey", "card", "report"))

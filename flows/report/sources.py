@@ -1,4 +1,4 @@
-"""What the report says of the sources, gathered from one pass in which only a few of them are held."""
+"""What the report and the card say of the sources, from one pass in which only a few of them are held."""
 
 import bisect
 import os
@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ...infra.output.manifest import SourceEntry
+from ...infra.output.manifest import SPLITS, SourceEntry, Totals
+from .tables import Largest
 
 _LISTED = 30
 _WARNED_OF = 5
@@ -22,6 +23,7 @@ class SourceSummary:
     def __init__(self, sources: Iterable[tuple[SourceEntry, Mapping[str, int]]] = ()) -> None:
         self.count = self.size = 0
         self.worst: list[SourceRow] = []  # Those that kept the smallest share.
+        self.largest = Largest()  # Those that gave the most records.
         self.folder = ""  # The one that holds all sources, with its last slash.
         self._heaviest: list[SourceRow] = []  # Those that lost over half, by the number of records lost.
         self._heavy = 0
@@ -35,6 +37,7 @@ class SourceSummary:
             self.folder = shared[: shared.rfind("/") + 1]
         self.count += 1
         self.size += entry.size
+        self.largest.add(entry.uri, entry.totals or {SPLITS[0]: Totals(records=entry.counts.kept)})
         row = SourceRow(
             entry, Counter({fate: n for fate, n in fates.items() if n and fate != "kept"}).most_common()
         )

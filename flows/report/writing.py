@@ -17,7 +17,7 @@ from ...tasks.scan.corpus import Corpus
 from ..engine.loop import ShardLoop
 from ..printable import printable
 from ..run import Run
-from . import charts
+from . import charts, tables
 from .sources import SourceSummary
 
 _FEW_RECORDS = 1 << 16
@@ -29,7 +29,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: f"{value:,}" if type(value) is int else value,
 )
-_TEMPLATES.globals.update(charts=charts)
+_TEMPLATES.globals.update(charts=charts, tables=tables)
 _TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part / (whole or 1):.1%}")
 
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from .. import storage
 from ..errors import InputError, ShardwiseError
 from . import manifest as manifests
+from .card_file import CARD, install_card
 from .disks import copy_to_disk, is_full, naming_full_disk
 from .manifest import FOLDERS, SPLITS, FileEntry, Manifest
 
@@ -62,6 +63,7 @@ class Output:
         self._next = storage.join(self._own, "next-manifest.json")
         self._moves = storage.join(self._own, "next-moves.json")
         self._next_report = storage.join(self._own, f"next-{REPORT}")
+        self._next_card = storage.join(self._own, f"next-{CARD}")
         self._incoming = storage.join(self._own, "incoming")
         self._lease = storage.join(self._own, "lease")
         name = f"shardwise-{name_hash(self.uri)}"
@@ -72,6 +74,7 @@ class Output:
         cache = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         self.local = self._own if storage.is_local(self.uri) else os.path.join(cache, name)
         self.manifest: Manifest | None = None
+        self.saved_card: str | None = None  # Where publishing put a README.md that the user had written.
         self._untouched: set[str] = set()
         self.confirm_claim: Callable[[], None] = lambda: None
 
@@ -144,6 +147,12 @@ class Output:
         else:
             with naming_full_disk(self.uri):
                 storage.write_bytes(self._next_report, page.encode())
+
+    def stage_card(self, card: str) -> None:
+        """Store the data card that the next `publish` installs."""
+        self.confirm_claim()
+        with naming_full_disk(self.uri):
+            storage.write_bytes(self._next_card, card.encode())
 
     def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
         """Move new files in and delete outdated ones. `built` maps published paths to work files."""
@@ -237,6 +246,10 @@ class Output:
             complete = all((threads.map if inside_s3 else map)(move_in, manifest.files()))
         if complete:
             self.confirm_claim()
+            if storage.info(self._next_card):
+                saved = install_card(self.uri, storage.read_bytes(self._next_card), self._own)
+                self.saved_card = saved or self.saved_card
+                storage.remove(self._next_card)
             if storage.info(self._next_report):
                 storage.move(self._next_report, storage.join(self.uri, REPORT))
             if storage.is_local(self.uri):

@@ -36,6 +36,14 @@ class Counts(BaseModel):
     rejected: int = 0
 
 
+class Totals(BaseModel):
+    """The kept records of one split, or those of them that have one source or language."""
+
+    records: int
+    tokens: int | None = None  # Set if there are token files.
+    loss_tokens: int | None = None  # Set if they have masks: the tokens to which the loss applies.
+
+
 class SourceEntry(BaseModel):
     uri: str
     size: int
@@ -44,6 +52,7 @@ class SourceEntry(BaseModel):
     text: str | None = None  # The names of the fields that were read as the text.
     counts: Counts = Field(default_factory=Counts)
     damaged: str | None = None  # If the source was left out as damaged, what is wrong with it.
+    totals: dict[str, Totals] = Field(default_factory=dict)  # By split, if the output has splits or tokens.
 
 
 class SkippedEntry(BaseModel):
@@ -120,6 +129,9 @@ class Manifest(BaseModel):
     tokens: list[FileEntry] = []
     tokenizer: TokenizerEntry | None = None
     splits: dict[str, int] = {}  # The records of each split that the run asked for, even if there are none.
+    totals: dict[str, Totals] = {}  # By split. An output without splits has only "train".
+    # By language, and then by split. The commonest come first, and "(other)" and "(unknown)" last.
+    languages: dict[str, dict[str, Totals]] = {}
 
     def lowest_format_version(self) -> int:
         """Splits and masks need version 2. Releases that know only version 1 can open all other outputs."""

@@ -1,0 +1,106 @@
+"""Writing README.md: a header that tells `datasets` how to open the output, and a text for people.
+
+People upload it, so it names no folder of the machine that made it, and no option that could hold a secret.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import jinja2
+import yaml
+
+from ...infra import storage
+from ...infra.output.manifest import SPLITS, Manifest
+from ...infra.shards import cache_key
+from ...tasks.step import Step
+from ..printable import printable
+from ..report import tables
+from ..report.sources import SourceSummary
+from ..run import Run
+from .features import Features
+
+_MOST_NAMED_FILES = 500
+_MOST_NAMED_COLUMNS = 10
+_LONGEST_TEXT = 300
+
+
+def write_card(run: Run, manifest: Manifest, sources: SourceSummary, features: Features) -> None:
+    for warning in features.warnings():
+        run.observer.warn(warning)
+    text = _TEMPLATES.get_template("card.md.jinja").render(
+        manifest=manifest,
+        sources=sources,
+        steps=zip(manifest.steps, map(_options, run.plan.steps), strict=True),
+        tables=tables,
+        features=features,
+        most_columns=_MOST_NAMED_COLUMNS,
+        source_name=lambda uri: _source_name(uri, sources.folder),
+        tokenizer=manifest.tokenizer and _tokenizer_name(manifest.tokenizer.name),
+    )
+    run.output.stage_card(f"---\n{yaml.safe_dump(_header(manifest, features), sort_keys=False)}---\n\n{text}")
+
+
+def _header(manifest: Manifest, features: Features) -> dict[str, Any]:
+    # `datasets` keys its cache by this header alone, so the header must change whenever the data does.
+    version = cache_key([[entry.path, entry.checksum] for entry in manifest.data])
+    config = {"config_name": "default", "description": f"Data version {version}"}
+    header: dict[str, Any] = {"configs": [config | {"data_files": list(_data_files(manifest))}]}
+    return header | ({"dataset_info": {"features": features.declared}} if features.declared else {})
+
+
+def _data_files(manifest: Manifest) -> Iterator[dict[str, Any]]:
+    """Names are exact even while a run publishes. Patterns keep the header of a large output short."""
+    for split in SPLITS:
+        entries = [entry for entry in manifest.data if (entry.split or SPLITS[0]) == split]
+        pattern = f"data/{f'{split}-' if manifest.splits else ''}[0-9]*-*-*.{manifest.output_format}"
+        if entries and len(manifest.data) <= _MOST_NAMED_FILES:
+            yield {"split": split, "path": [entry.path for entry in entries]}
+        elif entries or (not manifest.data and split == SPLITS[0]):  # Without any, it would open the audit.
+            yield {"split": split, "path": pattern}
+
+
+def _options(step: Step) -> list[str]:
+    """Numbers, switches, fixed choices, and what callers may set. None of those names a file or code."""
+    shown = []
+    for name, value in step.model_dump(mode="json").items():
+        choices = get_args(type(step).model_fields[name].annotation)
+        is_choice = any(value == choice or value in get_args(choice) for choice in choices)
+        if value is not None and (name in step.caller_options or isinstance(value, int | float) or is_choice):
+            shown.append(f"{name}: {value if isinstance(value, str) else json.dumps(value)}")
+    return shown
+
+
+def _source_name(uri: str, folder: str) -> str:
+    """`folder` holds all sources. If they share none, the last two parts of the path must do."""
+    if storage.scheme_of(uri) == "hf":
+        return uri
+    if folder.endswith("://") or folder in ("", "/"):
+        return "/".join(uri.split("/")[-2:])
+    return uri.removeprefix(folder)
+
+
+def _tokenizer_name(given: str) -> str:
+    if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", given):  # It may be a name on the hub.
+        return given
+    return given.removesuffix("/tokenizer.json").rstrip("/").rpartition("/")[2]
+
+
+def _code(text: str) -> str:
+    """A Markdown code span that shows any text as it is, on one line, and may stand in a table."""
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+    text = printable(text).replace("\n", r"\n").replace("\\|", r"\x5c|").replace("|", r"\|")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__name__, "."),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+    finalize=lambda value: f"{value:,}" if type(value) is int else value,
+)
+_TEMPLATES.filters.update(code=_code)

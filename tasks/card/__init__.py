@@ -1,0 +1,1 @@
+"""What the data card needs to know about each data file."""
