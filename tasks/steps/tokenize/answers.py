@@ -70,15 +70,15 @@ class AnswerFinder:
         """The number and the place of each of the assistant's turns."""
         if (stretches := self._words(rendered, tools)) is None:
             return None
-        text, found, done = rendered.text, [], 0
+        text, last_turn, found, done = rendered.text, len(rendered.messages) - 1, [], 0
         seen = {words.owner.turn for words in stretches}
         roles = enumerate(message["role"] for message in rendered.messages)
         # These are empty, or the template dropped all that they said. The earliest is last in the list.
         empty = [n for n, role in roles if role == "assistant" and n not in seen][::-1]
-        final = _Words(_Owner(len(rendered.messages), False), len(text), len(text))
+        final = _Words(_Owner(last_turn + 1, False), len(text), len(text))
         for n, words in enumerate([*stretches, final]):
             while empty and empty[-1] < words.owner.turn:
-                if (place := self._empty_turn(text, done, words.start)) is None:
+                if (place := self._empty_turn(text, done, words.start, empty[-1] == last_turn)) is None:
                     return None
                 found.append((empty.pop(), place))
                 done = place[1]
@@ -87,24 +87,20 @@ class AnswerFinder:
                 continue
             following = stretches[n + 1] if n + 1 < len(stretches) else final
             before, after = text[done : words.start], text[words.stop : following.start]
+            is_last = following is final and words.owner.turn == last_turn
             start = self._edges.start(before, is_empty=False)
-            end = self._edges.end(after, words.owner.is_call, is_last=following is final)
-            # Some templates run the assistant's consecutive turns together.
-            if start is None and not before.strip() and found and found[-1][1][1] == done:
-                start = 0
-            if end is None and not after.strip() and following.owner.is_assistant:
-                end = 0
+            end = self._edges.end(after, words.owner.is_call, is_last)
             if start is None or end is None:
                 return None
             found.append((words.owner.turn, (done + start, words.stop + end)))
             done = words.stop + end
         return found
 
-    def _empty_turn(self, text: str, first: int, last: int) -> Range | None:
+    def _empty_turn(self, text: str, first: int, last: int, is_last: bool) -> Range | None:
         if (start := self._edges.start(text[first:last], is_empty=True)) is None:
             return None
         start += first
-        end = self._edges.end(text[start:last], ends_with_call=False, is_last=last == len(text))
+        end = self._edges.end(text[start:last], ends_with_call=False, is_last=is_last)
         return None if end is None else (start, start + end)
 
     def _words(self, rendered: Rendered, tools: list[Any]) -> list[_Words] | None:

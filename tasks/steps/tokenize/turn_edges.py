@@ -4,11 +4,13 @@ A turn starts where the generation prompt stops, since a model writes all that f
 token at which a model should stop, which is the last thing that the template writes for that turn.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...records.openai_form import Message
+from .omissions import TAG
 from .rendering import render_chat
 from .templates import ChatTemplate
 
@@ -32,6 +34,7 @@ _TOOL_USE: list[Message] = [
 class _Header(NamedTuple):
     text: str  # Every answer has this before it.
     rest: str  # The generation prompt goes on with this, such as `<think>`, which only some answers have.
+    is_prompt: bool  # Whether the generation prompt writes it, rather than the turn before.
 
 
 class TurnEdges:
@@ -41,40 +44,46 @@ class TurnEdges:
         self._marker = re.compile("|".join([*map(re.escape, tokens), _LIKE_A_MARKER]))
         self._atom = re.compile(rf"{self._marker.pattern}|\w+|.", re.DOTALL)
         self._headers = [*self._headers_after([_QUESTION]), *self._headers_after(_TOOL_USE)]
-        self._before_question = self._between([_QUESTION, _ANSWER, _FOLLOW_UP], _ANSWERED, _ASKED_AGAIN)
+        before_question = self._between([_QUESTION, _ANSWER, _FOLLOW_UP], _ANSWERED, _ASKED_AGAIN)
         after_last = self._between([_QUESTION, _ANSWER], _ANSWERED)
         # Some templates, such as GLM's, write nothing after an answer. The next turn's marker ends it.
         self.is_open_ended = after_last is not None and not after_last.strip()
-        self._answer_ends = self._ends_of_answers(after_last or "")
+        self._after_answers = (before_question or after_last or "").strip(), (after_last or "").strip()
+        self._answer_ends = self._ends_of_answers(*self._after_answers)
         self._call_ends = self._ends_of_calls()
 
     def start(self, before: str, is_empty: bool) -> int | None:
         """Where a turn starts in `before`, the text between the previous turn and its own first words."""
         for header in self._headers:
-            if (place := before.find(header.text)) < 0:
+            if (first := before.find(header.text)) < 0:
                 continue
-            place += len(header.text)
-            skipped = before[place : max(place, before.rfind(header.text))]
-            if not is_empty and self._marker.sub("", skipped).strip():
+            last = first if is_empty else before.rfind(header.text)
+            # A turn with several parts can repeat a prompt. Any other header may also end an empty turn.
+            place = (first if header.is_prompt else last) + len(header.text)
+            if self._marker.sub("", before[place:last]).strip():
                 return None  # Either of two headers could be this turn's.
             return place + len(self._common_start(before[place:], header.rest))
-        return None
+        return None if is_empty or before.strip() else len(before)
 
     def end(self, after: str, ends_with_call: bool, is_last: bool) -> int | None:
         """Where a turn ends in `after`, the text between its own last words and those of the next turn."""
-        ends = self._answer_ends | self._call_ends if ends_with_call else self._answer_ends
+        if not ends_with_call and any(
+            h.is_prompt and after.lstrip().startswith(h.text) for h in self._headers
+        ):
+            return 0  # The assistant's next turn follows at once.
+        # Some data sets spell a call in the text, so a result can follow words too.
+        calls = ends_with_call or after.lstrip().startswith(tuple(self._call_ends))
+        ends = self._answer_ends | self._call_ends if calls else self._answer_ends
         if found := [(after.find(end), end) for end in ends if end in after]:
             place, end = min(found)
             return place + len(end)
         if self.is_open_ended and is_last:
             return len(after.rstrip())
-        if (
-            self.is_open_ended
-            and not ends_with_call
-            and after.strip() == (self._before_question or "").strip()
-        ):
-            return len(after) - len(after.lstrip()) if self._answer_ends else 0
-        return None
+        # No token ends this turn. The last words of an answer do, but a call goes on after its last mark.
+        if ends_with_call or TAG.match(after.lstrip()):
+            return None
+        has_no_end = self.is_open_ended and not self._answer_ends
+        return 0 if has_no_end or after.strip() in ("", *self._after_answers) else None
 
     def hands_over(self, text: str) -> bool:
         """Whether it has the token after which a tool speaks."""
@@ -94,24 +103,25 @@ class TurnEdges:
         closing = self._common_start(prompt, self._between(chat, last) or "")
         shared = self._common_start(prompt, always)
         if (header := shared[len(closing) :].strip()) and not always[len(shared) :][:1].isalnum():
-            return [_Header(header, prompt[len(shared.rstrip()) :])]
+            return [_Header(header, prompt[len(shared.rstrip()) :], is_prompt=True)]
         # The template has no generation prompt that fits its answers, so all that it writes is the header.
-        rest = (prompt if prompt.startswith(always) else always)[len(always.rstrip()) :]
+        rest = (prompt if prompt.startswith(always.rstrip()) else always)[len(always.rstrip()) :]
         starts = [0, *(marker.start() for marker in self._marker.finditer(always))]
-        return [_Header(text, rest) for start in starts if (text := always[start:].strip())]
+        return [_Header(text, rest, is_prompt=False) for start in starts if (text := always[start:].strip())]
 
-    def _ends_of_answers(self, after_last: str) -> set[str]:
-        before_question = self._before_question or after_last
+    def _ends_of_answers(self, before_question: str, after_last: str) -> set[str]:
         shared = self._common_start(before_question, after_last)
-        trailer = after_last[len(shared) :].strip()
+        trailer = after_last[len(shared) :]
         # Some templates end every chat with a generation prompt, which starts as any turn does.
-        always_prompts = trailer and any(header.text.endswith(trailer) for header in self._headers)
-        if shared.strip() and not always_prompts:
-            markers = list(self._marker.finditer(shared))
-            return {markers[-1][0] if markers else shared.strip()}
-        return {
-            first[0] for text in (before_question, after_last) if (first := self._marker.match(text.strip()))
-        }
+        always_prompts = trailer and any(header.text.endswith(trailer.strip()) for header in self._headers)
+        if not shared or always_prompts:
+            return {first[0] for text in (before_question, after_last) if (first := self._marker.match(text))}
+        if not (markers := self._marker.findall(shared)):
+            return {shared.strip()}
+        # Others go on to open the next turn, with a marker that also opens the chat or the prompt.
+        openings = [self._sample([_QUESTION]), *(h.text for h in self._headers if h.is_prompt)]
+        openers = {first[0] for text in openings if (first := self._marker.search(text))}
+        return {[markers[0], *itertools.takewhile(lambda one: one not in openers, markers[1:])][-1]}
 
     def _ends_of_calls(self) -> set[str]:
         before_result = self._between(_TOOL_USE, _ARGUMENT, _RESULT)
@@ -129,14 +139,17 @@ class TurnEdges:
 
     def _between(self, chat: list[Message], first: str, second: str = "", prompt: bool = False) -> str | None:
         """What the template writes between two texts of a chat, or after the first. None if one is lost."""
-        rendered = render_chat(self._template, chat, [])
-        text = rendered and self._template.render(rendered.messages, [], prompt)
-        if not text or first not in text:
+        if first not in (text := self._sample(chat, prompt)):
             return None
         after = text.rpartition(first)[2]
         if not second:
             return after
         return after.partition(second)[0] if second in after else None
+
+    def _sample(self, chat: list[Message], prompt: bool = False) -> str:
+        """Empty if the template fails."""
+        rendered = render_chat(self._template, chat, [])
+        return (self._template.render(rendered.messages, [], prompt) or "") if rendered else ""
 
     def _common_start(self, one: str, other: str) -> str:
         """It never stops inside a word or a marker."""

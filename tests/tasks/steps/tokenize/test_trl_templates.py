@@ -4,6 +4,7 @@ import importlib.util
 import json
 import re
 
+import chat_masks
 import pytest
 import tokenizers
 from chat_templates import FAILURES, Comparison, trl_templates, with_documents
@@ -29,14 +30,14 @@ CHATS = [
     ),
     ([("human", "What is 17 times 3?"), ("gpt", THOUGHT)], "[]"),
 ]
+RECORDS = [
+    {"conversations": [{"from": role, "value": value} for role, value in turns], "tools": tools}
+    for turns, tools in CHATS
+]
 
 
 def test_each_chat_has_the_ids_of_transformers_or_is_counted(tokenizing):
-    records = [
-        {"conversations": [{"from": role, "value": value} for role, value in turns], "tools": tools}
-        for turns, tools in CHATS
-    ]
-    comparison, pairs = Comparison(tokenizing.tokenizer(None)), with_documents(records)
+    comparison, pairs = Comparison(tokenizing.tokenizer(None)), with_documents(RECORDS)
     tallies = {}
     for name, template in trl_templates().items():
         if not VARIANT.search(name) or name in ("qwen3_training", "gptoss_training"):
@@ -47,3 +48,23 @@ def test_each_chat_has_the_ids_of_transformers_or_is_counted(tokenizing):
     for name in "qwen2_5", "qwen3", "gptoss", "llama3_1":
         assert tallies[name]["calls in the tokens"] == 1
     assert tallies["qwen3"]["same ids"] == len(CHATS)
+
+
+def test_masks_equal_those_of_transformers_and_ordinary_twins_cover_the_same_answers(tokenizing):
+    comparison, pairs = chat_masks.MaskComparison(tokenizing.tokenizer(None)), with_documents(RECORDS)
+    templates = trl_templates()
+    for name in (
+        "qwen2_5",
+        "qwen3",
+        "llama3_1",
+        "gptoss",
+        "gemma4",
+        "glm4moe",
+        "deepseekv3",
+        "mistral_large_4",
+    ):
+        tagged = templates[f"{name}_training"]
+        comparison.use(tagged, tagged)
+        assert comparison.compare(pairs) == {"same mask": len(CHATS)}, name
+        comparison.use(templates[name], tagged)
+        assert comparison.compare(pairs).keys() <= {"same words", "same answers, no like twin"}, name
