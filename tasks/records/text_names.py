@@ -204,19 +204,22 @@ class _Names:
 
     def _stands_alone(self, passage: str, request: str, answer: str) -> bool:
         """Whether it is a `text` that renders the other two, or one that has them as its metadata."""
-
-        def asks(record: Record) -> bool:
-            return any(map(_REQUEST.search, strings_in(record[request])))
-
         if passage.lower() != "text":
             return False
         may_be_metadata = plain_name(request) not in ("instruction", "question", "problem")
-        if may_be_metadata and self._mostly([passage, request], lambda record: not asks(record)):
+        if may_be_metadata and self._mostly(
+            [passage, request], lambda record: not _is_request(record[request])
+        ):
             return True
-        return self._renders(passage, request, answer)
+        return self._quotes(passage, request) and self._quotes(passage, answer)
 
     def _renders(self, passage: str, request: str, answer: str) -> bool:
-        return passage.lower() == "text" and self._quotes(passage, request) and self._quotes(passage, answer)
+        """A `text` with the whole request is no context even if it words the answer in another way."""
+        if passage.lower() != "text" or not self._quotes(passage, request):
+            return False
+        return self._quotes(passage, answer) or self._mostly(
+            [request], lambda record: _is_request(record[request])
+        )
 
     def _adds_to(self, names: Sequence[str], name: str) -> bool:
         """Whether this field says something that these do not, in the records that have both."""
@@ -263,6 +266,10 @@ class _Names:
 
 def _spelled(value: Any) -> Any:
     return from_cell(value) if isinstance(value := decoded(value), str) else value
+
+
+def _is_request(value: Any) -> bool:
+    return any(map(_REQUEST.search, strings_in(value)))
 
 
 def _is_unanswered(chat: Any) -> bool:

@@ -7,6 +7,7 @@ the choices without their letters. A model must not be taught that, so the field
 import itertools
 import re
 import string
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -129,10 +130,11 @@ class Reading:
 
     def _choices(self, choices: Any) -> str:
         """One on each line, after its letter if the source gives one or the answer is one."""
+        pairs: Iterable[tuple[Any, Any]]
         if isinstance(choices, dict):
-            labels, texts = choices.get("label"), choices.get("text")
+            labels, texts = choices.get("label", ()), choices.get("text", ())
             are_columns = isinstance(labels, list) and isinstance(texts, list)
-            pairs = zip(labels, texts, strict=False) if are_columns else choices.items()  # type: ignore[arg-type]
+            pairs = zip(labels, texts, strict=False) if are_columns else choices.items()
         elif not isinstance(choices, list):
             return _spelled(choices)
         elif all(isinstance(choice, dict) and choice.keys() == {"label", "text"} for choice in choices):
