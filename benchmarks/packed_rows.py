@@ -1,12 +1,12 @@
-"""Fill, speed and memory of `Packed` on a file of chats, and on ten copies of it.
+"""Fill, speed and memory of `Packed` on a tokenized output, and on ten times its records.
 
+The larger output is a manifest that lists each token file ten times, so both are read from a warm cache.
 Each size is measured in a process of its own. Memory is given as the process's peak, and as the peak of what
-Python and NumPy allocate while the data set is opened and read.
+Python and NumPy allocate while the data set is opened and read. Times are CPU times.
 """
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,23 +17,24 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from shardwise.infra.output.manifest import NAME, published_manifest
 from shardwise.loader import Packed, Tokens
 
 SHUFFLED_ROWS = 2000
 
 
 def measure(out: str, length: int) -> dict[str, float]:
-    tokens, process, started = Tokens(out), psutil.Process(), time.perf_counter()
+    tokens, process, started = Tokens(out), psutil.Process(), time.process_time()
     rows = Packed(tokens, length)
-    opening = time.perf_counter() - started
+    opening = time.process_time() - started
     order, resident = np.random.default_rng(0).integers(len(rows), size=SHUFFLED_ROWS).tolist(), 0
-    started = time.perf_counter()
+    started = time.process_time()
     for index in order:
         rows[index]
         resident = max(resident, process.memory_info().rss)
-    shuffled = SHUFFLED_ROWS / (time.perf_counter() - started)
-    started = time.perf_counter()
-    in_order = sum(1 for _ in rows) / (time.perf_counter() - started)
+    shuffled = SHUFFLED_ROWS / (time.process_time() - started)
+    started = time.process_time()
+    in_order = sum(1 for _ in rows) / (time.process_time() - started)
 
     tracemalloc.start()
     rows = Packed(tokens, length)
@@ -54,21 +55,17 @@ def measure(out: str, length: int) -> dict[str, float]:
     }
 
 
-def build(folder: Path, chats: Path, copies: int, tokenizer: str) -> Path:
-    from usage import run_shardwise
-
-    (folder / "in").mkdir(parents=True)
-    for n in range(copies):
-        shutil.copyfile(chats, folder / "in" / f"{n}-{chats.name}")
-    flags = ["--set", f"tokenize.tokenizer={tokenizer}", "--set", "tokenize.mask=assistant"]
-    run_shardwise(folder / "in", folder / "out", "--steps", "tokenize", *flags)
-    return folder / "out"
+def repeat(out: Path, times: int, folder: Path) -> Path:
+    """Only `Tokens` can open the result."""
+    manifest = published_manifest(str(out))
+    (folder / NAME).write_bytes(manifest.model_copy(update={"tokens": manifest.tokens * times}).to_bytes())
+    (folder / "tokens").symlink_to(out / "tokens")
+    return folder
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("chats", type=Path)
-    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("out", type=Path, help="a local output with tokens")
     parser.add_argument("--length", type=int, default=2048)
     parser.add_argument("--child", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -77,8 +74,7 @@ if __name__ == "__main__":
         sys.exit()
     runs = []
     with tempfile.TemporaryDirectory() as scratch:
-        for copies in (1, 10):
-            out = build(Path(scratch, str(copies)), arguments.chats, copies, arguments.tokenizer)
+        for out in (arguments.out, repeat(arguments.out.resolve(), 10, Path(scratch))):
             command = [sys.executable, __file__, *sys.argv[1:], "--child", str(out)]
             runs.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
             print(
