@@ -94,7 +94,7 @@ class MaskComparison:
                 )
             except Exception:  # A template can raise anything.
                 continue
-            ids, mask, eos = result["input_ids"], result["assistant_masks"], self._reference.eos_token_id
+            ids, mask, eos = result["input_ids"], result["assistant_masks"], self._spec.entry.eos_id
             stop = len(ids)
             while not self._reference.decode(ids[stop - 1]).strip():
                 stop -= 1
@@ -111,11 +111,13 @@ class MaskComparison:
     def _covers_answers(self, chat: Masked, messages: list[Json]) -> bool:
         """The texts that were rendered must be found in order, each on its own side of the mask."""
         whole = letters(self._reference.decode(chat.ids))
+        texts = [letters(message["content"]) for message in messages]
+        # A tool's result that the template dropped may still be quoted by an answer.
+        shown = [text in whole and sum(text in other for other in texts) == 1 for text in texts]
         for loss in 0, 1:
             side, place = letters(self._text(chat, loss)), 0
-            for message in messages:
-                text = letters(message["content"])
-                if (message["role"] == "assistant") == loss and message["role"] != "system" and text in whole:
+            for message, text in itertools.compress(zip(messages, texts, strict=True), shown):
+                if (message["role"] == "assistant") == loss and message["role"] != "system":
                     if (place := side.find(text, place)) < 0:
                         return False
                     place += len(text)

@@ -58,7 +58,7 @@ class Aligner:
         if ends[-1] != measured[len(text)]:
             return None
         for start, stop in ranges:
-            if measured[start] < measured[stop]:
+            if measured[stop]:
                 first = ends.searchsorted(measured[start], "right")
                 mask[first : ends.searchsorted(measured[stop]) + 1] = 1
         return mask

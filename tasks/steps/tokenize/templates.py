@@ -56,7 +56,7 @@ class ChatTemplate:
         if len(pieces) % 2 == 0 or "".join(pieces) != text:
             return []
         places = list(itertools.accumulate(map(len, pieces)))
-        return [(start, stop) for start, stop in zip(places[::2], places[1::2], strict=False) if start < stop]
+        return list(zip(places[::2], places[1::2], strict=False)) if any(pieces[1::2]) else []
 
     def _run(
         self, code: Template | None, messages: list[Message], tools: list[Any], prompt: bool

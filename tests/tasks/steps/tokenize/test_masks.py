@@ -247,8 +247,8 @@ def test_the_mask_has_the_tokens_whose_offsets_overlap_a_range(family):
         text = prose(seed)
         # Some tokenizers drop white space, so no edge is beside it. Many edges are inside a token.
         inner = [n for n in range(1, len(text)) if not any(map(str.isspace, text[n - 1 : n + 1]))]
-        edges = sorted(rng.sample(inner, 6))
-        ranges = list(zip(edges[::2], edges[1::2], strict=True))
+        edges = sorted(rng.sample(inner, 5))
+        ranges = [(edges[0], edges[1]), (edges[2], edges[2]), (edges[3], edges[4])]
         offsets = library.encode(text, add_special_tokens=False).offsets
         expected = [any(a < stop and b > start for start, stop in ranges) for a, b in offsets]
         assert aligner.mask(text, ranges, adapter.encode(text), adapter.encode).tolist() == expected
