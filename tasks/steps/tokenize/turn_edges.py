@@ -4,7 +4,6 @@ A turn starts where the generation prompt stops, since a model writes all that f
 token at which a model should stop, which is the last thing that the template writes for that turn.
 """
 
-import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,7 +38,7 @@ class _Header(NamedTuple):
 
 class TurnEdges:
     def __init__(self, template: ChatTemplate, special_tokens: Sequence[str]) -> None:
-        self._template = template
+        self._template, self._special = template, frozenset(special_tokens)
         tokens = sorted(filter(str.strip, special_tokens), key=len, reverse=True)
         self._marker = re.compile("|".join([*map(re.escape, tokens), _LIKE_A_MARKER]))
         self._atom = re.compile(rf"{self._marker.pattern}|\w+|.", re.DOTALL)
@@ -116,12 +115,22 @@ class TurnEdges:
         always_prompts = trailer and any(header.text.endswith(trailer.strip()) for header in self._headers)
         if not shared or always_prompts:
             return {first[0] for text in (before_question, after_last) if (first := self._marker.match(text))}
-        if not (markers := self._marker.findall(shared)):
-            return {shared.strip()}
-        # Others go on to open the next turn, with a marker that also opens the chat or the prompt.
+        return {self._last_of_closing(shared)}
+
+    def _last_of_closing(self, closing: str) -> str:
+        """Several markers in a row can close a turn, but words or the next turn's opening may follow them."""
+        atoms = [atom for atom in self._atom.findall(closing) if atom.strip()]
+        markers = [atom for atom in atoms if atom in self._special] or self._marker.findall(closing)
+        if not markers:
+            return closing.strip()
         openings = [self._sample([_QUESTION]), *(h.text for h in self._headers if h.is_prompt)]
         openers = {first[0] for text in openings if (first := self._marker.search(text))}
-        return {[markers[0], *itertools.takewhile(lambda one: one not in openers, markers[1:])][-1]}
+        last, *rest = atoms[atoms.index(markers[0]) :]
+        for atom in rest:
+            if atom in openers or not self._marker.fullmatch(atom):
+                break
+            last = atom
+        return last
 
     def _ends_of_calls(self) -> set[str]:
         before_result = self._between(_TOOL_USE, _ARGUMENT, _RESULT)

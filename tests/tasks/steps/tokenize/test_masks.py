@@ -126,6 +126,11 @@ def test_the_loss_covers_the_assistants_turns(masked, messages, expected):
             "{% for m in messages %}[{{ m.role | upper }}]{{ m.content }}{% endfor %}",
             "[USER]Q[ASSISTANT]⟦A[USER]⟧R[ASSISTANT]⟦B)⟧",
         ),
+        (
+            template(end="</said><|im_end|>Next <turn>"),
+            "(user:Q</said>)Next <turn>(assistant:⟦A</said>)⟧Next <turn>"
+            "(user:R</said>)Next <turn>(assistant:⟦B</said>)⟧Next <turn>)",
+        ),
         ("{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}", "Q)⟦A)⟧R)⟦B)⟧"),
         (None, "«<s>»user: Q\n\nassistant: ⟦A⟧\n\nuser: R\n\nassistant:⟦ B)⟧"),  # ` B` is one token.
     ],
@@ -138,6 +143,7 @@ def test_the_loss_covers_the_assistants_turns(masked, messages, expected):
         "empty think block",
         "no markers",
         "the next role ends a turn",
+        "words between turns",
         "no roles",
         "no template",
     ],
