@@ -138,7 +138,7 @@ def test_streamed_and_staged_give_the_same_records_numbers_and_warnings(tmp_path
     inline.curate(
         [source], tmp_path / "out-0", pool := inline.InlinePool(), again := Warnings(), steps="exact"
     )
-    assert (pool.attempts, again.texts) == ([], outcomes[0][3])
+    assert (pool.attempts, again) == ([], outcomes[0][3])
 
 
 @pytest.mark.parametrize("with_copy", [range(5990, 6000), range(2500, 4200)])

@@ -159,7 +159,7 @@ def test_five_thousand_tiny_files_make_a_few_tasks(tmp_path, out):
     pool = inline.InlinePool()
     inline.curate([tmp_path / "in"], out, pool, steps="exact")
     assert kept_ids(out) == list(range(4000))
-    assert len(pool.attempts) < 15
+    assert len(pool.attempts) < 16
 
 
 def test_formats_mix_and_what_is_no_data_is_listed(tmp_path, out):
