@@ -36,11 +36,6 @@ def export_tokens(location: str, destination: str, to: str, split: str | None = 
         raise InputError(f"{folder} must hold only what the manifest lists. Choose another DEST.")
     if split is not None:
         split = split_named(split, manifest, output)
-    elif len(manifest.splits) > 1:
-        raise InputError(
-            f"{output} has splits ({', '.join(manifest.splits)}), and one file of them all would put "
-            "held-out records into training. Export each with --split NAME."
-        )
     tokenizer, manifest = manifest.tokenizer, files_of_split(split, manifest, output)
 
     targets = [f"{prefix}.bin", f"{prefix}.idx"]
@@ -73,6 +68,11 @@ def _warnings(
             "that reads these files learns the prompts too. shardwise.loader.Packed applies the masks."
         )
     if split is None:
+        if len(manifest.splits) > 1:
+            yield (
+                f"The files hold all the splits ({', '.join(manifest.splits)}), so training on them would "
+                "learn the held-out records too. Export each with --split NAME."
+            )
         return
     if not manifest.data:
         yield f"The split {split} has no records, and a trainer may refuse the empty files."

@@ -150,8 +150,9 @@ def test_the_summary_and_export_know_the_splits(typed, tmp_path, capsys):
     show_summary(manifest, Recipe(inputs="in.jsonl", output=out))
     counts = "train {train}, validation {validation}, test {test}".format(**manifest.splits)
     assert counts in capsys.readouterr().out
-    assert "--split NAME" in typed("export", out, "all", "--to", "megatron", status=2)
-    assert not list(tmp_path.glob("all.*"))
+    printed = typed("export", out, "all", "--to", "megatron")
+    assert f"{manifest.counts.kept} documents" in printed
+    assert "warning: The files hold all the splits" in printed
     printed = typed("export", out, "held", "--to", "megatron", "--split", "test")
     assert f"{manifest.splits['test']} documents" in printed
     assert "warning: The loss masks were not exported" in printed
