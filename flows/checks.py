@@ -34,12 +34,13 @@ def announce(run: Run, sources: Sequence[Source]) -> None:
 
 def warn_of_late_prose(run: Run, scanned: Sequence[SpanResult[Scanned]]) -> None:
     """Name the fields with prose that first appear where the survey did not look, unless they were named."""
-    named, late = set[tuple[tuple[str, ...], str]](), set[tuple[tuple[str, ...], str]]()
+    named: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    late: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for result in scanned:
         if fields := result.span.extent.payload.fields:
-            named.update((fields.names, path) for path in fields.unread)
-            late.update((fields.names, path) for path in result.value.late_prose)
-    _warn_of_prose(run, ((names, [path]) for names, path in sorted(late - named)))
+            named[fields.names].update(fields.unread)
+            late[fields.names].update(result.value.late_prose)
+    _warn_of_prose(run, ((names, sorted(late[names] - named[names])) for names in sorted(late)))
 
 
 def _warn_of_prose(run: Run, found: Iterable[tuple[tuple[str, ...], Sequence[str]]]) -> None:
@@ -53,13 +54,20 @@ def _warn_of_prose(run: Run, found: Iterable[tuple[tuple[str, ...], Sequence[str
     unread: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
     for names, prose in found:
         unread[names] |= dict.fromkeys(path for path in prose if path not in read_by_steps)
+    purpose = (
+        "It stays beside the turns, where a trainer does not look. To join it to the request or the answer"
+        if converting
+        else "To have it compared, masked and tokenized as part of the text"
+    )
     for names, paths in [entry for entry in unread.items() if entry[1]][:_COLUMNS_NAMED]:
         if beside := [path for path in paths if not is_in_turns(path)]:
             named = (*names, *beside[:_COLUMNS_NAMED])
             options = " ".join(f"--text-field {shlex.quote(path[:80])}" for path in named)
+            # The option applies to every source, and one that lacks a named field is refused.
+            how = "give its sources a run of their own, with" if len(unread) > 1 else "use"
             run.observer.warn(
                 f"no step reads the prose in {_listed(beside)}, so it is published unchecked. "
-                f"To have it compared, masked and tokenized as part of the text, use {options}"
+                f"{purpose}, {how} {options}"
             )
         if inside := list(filter(is_in_turns, paths)):
             run.observer.warn(

@@ -19,6 +19,7 @@ from ...tasks.card.columns import (
     DATES,
     MISREAD_FRACTIONS,
     MOST_COLUMNS,
+    NOT_FINITE,
     NOT_OBJECT_LISTS,
     SPELLS_JSON,
     Columns,
@@ -26,10 +27,12 @@ from ...tasks.card.columns import (
 
 _ROUNDED = "Fractions may change in their last digits, or be rounded to 10 decimal places"
 _MISREAD = "Some fractions inside lists of objects change in their last digits: 0.3 to 0.30000000000000004"
+_NOT_FINITE = "NaN and Infinity are read as None"
 _DATES = "Strings such as 2024-01-31 may get a time of day, where a whole file has no others"
 _PARSED = 'Strings that spell JSON, such as "7", are parsed where a column holds other types too'
 _UNREADABLE = "Integers beyond 64 bits keep the output from opening, and so may lone surrogates"
 _TOO_MANY = f"No types are declared, as there are over {MOST_COLUMNS:,} columns or one has a broken name"
+_UNKNOWN = "No types are declared, so the folder opens only if its first records have every column"
 _AS_TEXT = "Values are given as JSON text"
 # These are sure to change what a model is shown, so the run warns of them, and says what to do.
 _ADVICE = {
@@ -49,8 +52,10 @@ class Features:
     def note(self, limit: str, column: str) -> None:
         self.limits.setdefault(limit, []).append(column)
 
-    def note_fractions(self, column: str, traits: int) -> None:
+    def note_numbers(self, column: str, traits: int) -> None:
         """Lists of objects are turns and tools, whose numbers a chat template spells out."""
+        if traits & NOT_FINITE:
+            self.note(_NOT_FINITE, column)
         if traits & MISREAD_FRACTIONS:
             self.note(_ROUNDED if traits & NOT_OBJECT_LISTS else _MISREAD, column)
 
@@ -66,7 +71,7 @@ class Features:
 def features_of(columns: Columns | None, schema: pa.Schema | None) -> Features:
     """`schema` is that of Parquet output."""
     if columns is None:
-        return Features()
+        return Features(limits={_UNKNOWN: []} if schema is None else {})
     if schema is not None:
         return _of_parquet(columns, schema)
     return Features(limits={_TOO_MANY: []}) if columns.overflowed else _of_lines(columns)
@@ -88,7 +93,7 @@ def _of_lines(columns: Columns) -> Features:
         features.declared.append({"name": name, **_feature(kind)})
     if any(kind is None for kind in kinds.values()):
         for name, traits in columns.traits.items():
-            features.note_fractions(name, traits if kinds[name] is None else traits | NOT_OBJECT_LISTS)
+            features.note_numbers(name, traits if kinds[name] is None else traits | NOT_OBJECT_LISTS)
     return features
 
 
@@ -96,7 +101,7 @@ def _plain_type(inferred: inferred_type.InferredType, traits: int) -> pa.DataTyp
     flags = inferred_type.flags(inferred)
     if inferred == STRING and traits & SPELLS_JSON:
         return pa.string()  # As `json`, these strings would surely change. Dates among them seldom do.
-    if traits & DATES or flags & UNSIGNED or _has_mixed_numbers(inferred):
+    if traits & (DATES | NOT_FINITE) or flags & UNSIGNED or _has_mixed_numbers(inferred):
         return None
     return inferred_type.arrow_type(inferred)
 
@@ -111,16 +116,17 @@ def _has_mixed_numbers(inferred: inferred_type.InferredType, in_object: bool = F
 
 
 def _of_parquet(columns: Columns, schema: pa.Schema) -> Features:
-    """Parquet needs a declaration only to have the JSON text in its string columns parsed."""
+    """Parquet needs a declaration only to say which columns of JSON text to parse: those that can be."""
     features, fields = Features(), []
-    texts = [column.name for column in schema if is_json(column) and column.type == pa.string()]
+    texts = [column.name for column in schema if is_json(column)]
     for column in schema:
         flags = inferred_type.flags(columns.types.get(column.name, NO_ARROW_TYPE))
         if column.name in texts and (flags & NO_ARROW_TYPE or holds_others(column)):
+            column = column.with_type(pa.string())
             features.note(_AS_TEXT, column.name)
         elif column.name in texts:
             column = column.with_type(pa.json_())
-            features.note_fractions(column.name, columns.traits[column.name])
+            features.note_numbers(column.name, columns.traits[column.name])
         fields.append(column)
     try:
         features.declared = [] if fields == list(schema) else _named(fields)

@@ -40,10 +40,11 @@ def take_census(
 ) -> Sequence[SpanResult[bytes]]:
     """A result for each data file, or none at all. If the stage fails, the corpus is still published."""
     fields = None if schema is None else _columns_to_read(schema)
-    is_cheap = corpus.sizes.sum() <= _ALWAYS_READ or any(
-        isinstance(step, RecordStep) or step.adds() for step in run.plan.steps
+    only_compares = not (
+        manifest.splits or any(isinstance(step, RecordStep) or step.adds() for step in run.plan.steps)
     )
-    if not (manifest.tokenizer or fields or (is_cheap and schema is None)):
+    reads_lines = schema is None and not (only_compares and corpus.sizes.sum() > _ALWAYS_READ)
+    if not (manifest.tokenizer or fields or reads_lines):
         return []
     runs = _runs(written) if manifest.tokenizer else {}
     beside = {kind: manifest.beside_data(kind) for kind in (offsets.SUFFIX, "idx", "mask")}
@@ -63,12 +64,11 @@ def take_census(
 
 
 def _columns_to_read(schema: pa.Schema) -> list[str]:
-    """Parquet states its own types, so only the languages and the JSON text in string columns are read."""
+    """Parquet states its own types, so only the languages and the columns of JSON text are read."""
     return [
         field.name
         for field in schema
-        if field.name in censuses.LANGUAGE_FIELDS
-        or (is_json(field) and field.type == pa.string() and not holds_others(field))
+        if field.name in censuses.LANGUAGE_FIELDS or (is_json(field) and not holds_others(field))
     ]
 
 

@@ -21,7 +21,7 @@ LANGUAGE_FIELDS = ("language", "lang")
 # No language is counted under these two, since a name in brackets is not taken for one.
 UNKNOWN, OTHER = "(unknown)", "(other)"
 
-_VERSION = 1  # Raise this when the same files would give another census.
+_VERSION = 2  # Raise this when the same files would give another census.
 _MOST_LANGUAGES = 2500
 _LONGEST_LANGUAGE = 40
 _AT_ONCE = 1 << 16

@@ -1,6 +1,7 @@
 """What the columns of the published records hold, as far as it decides how `datasets` must read them."""
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ DATES = 1  # At some depth it has a string that Arrow's JSON reader may take for
 SPELLS_JSON = 2  # One of its values is a string such as "7" or "[]", which `datasets` can parse as JSON.
 NOT_OBJECT_LISTS = 4  # One of its values is neither null nor a list of objects.
 MISREAD_FRACTIONS = 8  # At some depth it has a number that the JSON parser of `datasets` changes, like 0.3.
+NOT_FINITE = 16  # At some depth it has NaN or an infinity, which Arrow's JSON reader refuses.
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d){0,2}(Z|[+-]\d\d(:?\d\d)?)?)?")
 # The parser of `datasets` is lenient with numbers: it takes "007", "1." and "-".
@@ -56,7 +58,8 @@ def _traits(values: list[Any]) -> int:
         DATES: any(map(_DATE.fullmatch, strings)),
         SPELLS_JSON: any(_spells_json(value) for value in values if type(value) is str),
         NOT_OBJECT_LISTS: not all(value is None or _is_object_list(value) for value in values),
-        MISREAD_FRACTIONS: any(map(_is_misread, fractions)),
+        MISREAD_FRACTIONS: any(map(_is_misread, filter(math.isfinite, fractions))),
+        NOT_FINITE: not all(map(math.isfinite, fractions)),
     }
     return sum(flag for flag in found if found[flag])
 

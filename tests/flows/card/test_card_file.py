@@ -15,7 +15,7 @@ from shardwise.infra.output.folder import Output
 
 def night(tmp_path, number, out=None):
     write_jsonl(tmp_path / f"in/{number}.jsonl", [f"text {number}"])
-    curate(tmp_path / "in", out or tmp_path / "out", observer=(warnings := Warnings()), steps="exact")
+    curate(tmp_path / "in", out or tmp_path / "out", observer=(warnings := Warnings()), steps={})
     return warnings
 
 
@@ -42,7 +42,7 @@ def test_a_readme_that_a_person_wrote_or_changed_is_saved(tmp_path, edit):
     assert saved.name in warning
     assert night(tmp_path, 2) == []
     show_verification(str(card.parent))
-    assert curate(card.parent, tmp_path / "again", steps="exact").counts.read == 3
+    assert curate(card.parent, tmp_path / "again", steps={}).counts.read == 3
 
 
 def test_a_publish_that_was_cut_short_installs_its_card_later_and_saves_edits(tmp_path, monkeypatch):
@@ -70,6 +70,14 @@ def test_the_card_on_s3_is_that_on_a_disk(tmp_path, bucket):
     assert storage.read_bytes(f"{bucket}/out/README.md") == (tmp_path / "out/README.md").read_bytes()
     (saved,) = (name for name in storage.names(f"{bucket}/out") if name.startswith("README-"))
     assert saved in warning
+
+
+def test_the_card_counts_what_each_step_removed_and_changed(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", ["ask a@b.org", "ask c@d.org", "hello"])
+    curate(source, tmp_path / "out", steps="pii,exact")
+    card = (tmp_path / "out/README.md").read_text()
+    assert "| pii | 0 | 2 |" in card
+    assert "| exact | 1 | 0 |" in card
 
 
 def test_names_stay_text_and_no_folder_or_password_is_named(tmp_path):

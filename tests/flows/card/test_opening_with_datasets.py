@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+import math
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -53,19 +54,20 @@ def assert_opens_unchanged(load, out, manifest):
     expected = {}
     for entry in manifest.data:
         expected.setdefault(entry.split or "train", []).extend(spelled(read_records(str(out / entry.path))))
-    assert {split: spelled(rows) for split, rows in load(out).items()} == expected
+    loaded = load(out)
+    assert {split: spelled(rows) for split, rows in loaded.items()} == expected
     assert sum(map(len, expected.values())) == manifest.counts.kept > 0
+    return loaded
 
 
-@pytest.mark.parametrize(("format", "shard_size"), [*((f, "3KB") for f in FORMATS), ("jsonl", None)])
-def test_a_mix_of_chats_opens_with_its_splits_and_values(tmp_path, load, format, shard_size):
-    out = tmp_path / "out"
-    manifest = curate(
-        write_mix(tmp_path / "in"), out, steps=SPLIT, output_format=format, shard_size=shard_size
-    )
-    assert manifest.removed
-    assert_opens_unchanged(load, out, manifest)
-    assert list(load(out)) == ["train", "validation", "test"]
+@pytest.mark.parametrize(("formats", "shard_size"), [(FORMATS, "3KB"), (["jsonl"], None)])
+def test_a_mix_of_chats_opens_with_its_splits_and_values(tmp_path, load, formats, shard_size):
+    source, out = write_mix(tmp_path / "in"), tmp_path / "out"
+    for format in formats:  # They share an output, so that only the first has to match and split.
+        manifest = curate(source, out, steps=SPLIT, output_format=format, shard_size=shard_size)
+        assert manifest.removed
+        assert all(entry.path.endswith(format) for entry in manifest.data)
+        assert list(assert_opens_unchanged(load, out, manifest)) == ["train", "validation", "test"]
 
 
 @pytest.mark.parametrize("named_files", [500, 0])
@@ -74,9 +76,8 @@ def test_a_night_is_never_hidden_by_the_cache_of_datasets(tmp_path, load, monkey
     out = tmp_path / "out"
     for name, texts in ("a", ["one"]), ("b", ["two", "one"]), ("a", ["changed"]):
         write_jsonl(tmp_path / f"in/{name}.jsonl", texts, name)
-        manifest = curate(tmp_path / "in", out, steps="exact")
-        assert_opens_unchanged(load, out, manifest)
-    assert load(out / "data") == load(out)
+        loaded = assert_opens_unchanged(load, out, curate(tmp_path / "in", out, steps="exact"))
+    assert load(out / "data") == loaded
     (out / "data/mine.jsonl").write_text('{"text": "stray"}\n')
     assert "stray" not in str(load(out.rename(tmp_path / "moved")))
 
@@ -141,6 +142,30 @@ def test_what_datasets_changes_is_warned_about(tmp_path, load, first, second, li
     assert limit in (tmp_path / "out/README.md").read_text()
 
 
+def test_nan_and_infinity_do_not_keep_the_output_from_opening(tmp_path, load):
+    records = [{"text": str(x), "x": x} for x in (0.5, math.nan, -math.inf)]
+    curate(write_jsonl(tmp_path / "in.jsonl", records), tmp_path / "out", steps={})
+    assert [row["x"] for row in load(tmp_path / "out")["train"]] == [0.5, None, None]
+    assert "NaN and Infinity are read as None: `x`" in (tmp_path / "out/README.md").read_text()
+
+
+def test_the_numbers_in_converted_calls_are_looked_at_in_parquet_too(tmp_path, load):
+    def opened(number):
+        turn = call(0)
+        turn["tool_calls"][0]["function"]["arguments"] = {"n": number}
+        source = write_jsonl(tmp_path / "in.jsonl", [{"messages": (turns := chat(0, turn))}])
+        curate(source, tmp_path / "out", None, said := Warnings(), steps="messages", output_format="parquet")
+        (row,) = load(tmp_path / "out")["train"]
+        return turns, row["messages"], said
+
+    turns, read, warnings = opened(0.3)
+    assert read != turns
+    assert any("'messages' exactly" in text and "0.30000000000000004" in text for text in warnings)
+    turns, read, _ = opened(2**70)
+    assert json.loads(read) == turns
+    assert "given as JSON text: `messages`" in (tmp_path / "out/README.md").read_text()
+
+
 def test_an_integer_that_datasets_cannot_parse_opens_as_text_in_parquet(tmp_path, load):
     source = write_jsonl(tmp_path / "in.jsonl", [{"text": "one", "x": 2**70}])
     curate(source, tmp_path / "out", observer=(warnings := Warnings()), steps="exact")
@@ -155,5 +180,8 @@ def test_a_large_run_that_only_compares_does_not_read_its_output_again(tmp_path,
     manifest = curate(source, out, pool := InlinePool())
     assert not pool.ran("card")
     assert_opens_unchanged(load, out, manifest)
-    curate(source, out, pool, steps="clean")
-    assert pool.ran("card")
+    assert "No types are declared" in (out / "README.md").read_text()
+    for step in ("clean", "split"):
+        curate(source, out, pool := InlinePool(), steps=step)
+        assert pool.ran("card")
+        assert "No types are declared" not in (out / "README.md").read_text()

@@ -89,6 +89,16 @@ def test_a_run_warns_each_time_and_the_option_that_it_names_settles_it(tmp_path)
     assert json.loads(published.read_text())["meta"] == {"my notes": f"{PROSE} <EMAIL>"}
 
 
+def test_the_advice_allows_for_other_sources_and_for_converted_examples(tmp_path):
+    saved(tmp_path / "a.jsonl", [{"instruction": TEXT, "response": "Yes.", "target": PROSE}])
+    saved(tmp_path / "b.jsonl", [{"messages": CHAT}])
+    (warning,) = warnings_of(tmp_path / "*.jsonl", tmp_path / "out", steps="messages")
+    assert warning.endswith(
+        "To join it to the request or the answer, give its sources a run of their own, with "
+        "--text-field instruction --text-field response --text-field target"
+    )
+
+
 def test_a_trial_warns(tmp_path):
     source = saved(tmp_path / "in.jsonl", [{"messages": CHAT, "notes": PROSE}])
     run_trial(Recipe(inputs=[source], output=tmp_path / "out", memory="2GB"), None, observer := Warnings())
