@@ -124,7 +124,7 @@ def export(
     output: str = _FOLDER,
     destination: str = _argument("DEST", "The path before .bin and .idx."),
     to: str = _option("megatron|fairseq", "The trainer that will read them.", default=...),
-    split: str | None = _option("NAME", "train, validation or test. An output with splits needs it."),
+    split: str | None = _option("NAME", "train, validation or test. Without it, all records are exported."),
 ) -> None:
     """Join the token files into DEST.bin and DEST.idx."""
     from .export import export_tokens

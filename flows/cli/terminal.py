@@ -71,8 +71,9 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
             say(f"{step.name} changed {changed:,} of the records.")
     if manifest.splits:
         say(f"Records by split: {', '.join(f'{name} {count:,}' for name, count in manifest.splits.items())}.")
-    if manifest.tokenizer:
-        say(f"Wrote {manifest.tokenizer.tokens:,} tokens.")
+    if tokenizer := manifest.tokenizer:
+        masked = f", and the loss covers {tokenizer.loss_tokens:,} of them" if tokenizer.mask else ""
+        say(f"Wrote {tokenizer.tokens:,} tokens{masked}.")
     trouble = f"; {run.worker_deaths} worker deaths, {run.splits} splits" if run.worker_deaths else ""
     say(f"\nPublished {output} in {run.seconds:.0f} s; scanned {format_size(run.bytes_scanned)}{trouble}.")
 

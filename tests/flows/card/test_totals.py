@@ -10,7 +10,9 @@ from inline import InlinePool, curate
 from reports import Report, Warnings
 from vocabularies import byte_level, prose, read_pair, save
 
+from shardwise.flows import Recipe
 from shardwise.flows.card import totals
+from shardwise.flows.cli.terminal import show_summary
 from shardwise.flows.report import tables
 from shardwise.infra.attempts import TaskError
 from shardwise.infra.output.manifest import published_manifest
@@ -86,13 +88,17 @@ def test_totals_equal_a_recount_whatever_the_shard_size(tmp_path, steps, format,
     assert {f"{tokens:,}", f"{with_loss:,}", "validation", "de"} <= set(Report(out).within("td"))
 
 
-def test_a_night_counts_only_its_own_files(tmp_path, steps):
+def test_a_night_counts_only_its_own_files(tmp_path, steps, capsys):
     out = tmp_path / "out"
     before = curate(add_source(tmp_path / "in", 0), out, steps=steps)
     after = curate(add_source(tmp_path / "in", 1), out, pool := InlinePool(), steps=steps)
     counted = {span.extent.label for attempt in pool.ran("card") for span in attempt.spans}
     assert counted == {entry.path for entry in after.data} - {entry.path for entry in before.data}
     assert stated(after) == recounted(out, after)
+
+    show_summary(after, Recipe(inputs=tmp_path / "in", output=out))
+    with_loss = sum(part.loss_tokens for part in after.totals.values())
+    assert f"the loss covers {with_loss:,} of them" in capsys.readouterr().out
 
 
 def test_sources_and_languages_that_are_not_listed_are_summed(tmp_path, steps, monkeypatch):
