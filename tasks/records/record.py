@@ -83,8 +83,10 @@ class Record:
         """Like `update`, but the text is in `text_fields` from now on. The values must be plain JSON."""
         self.fields = dict(self.fields)  # The scan still looks for unread prose in the record as it came.
         self.text_fields, self._rebuilt = text_fields, list(values)
+        # A table gives every row the columns of all the others, so losing a null is no change.
+        is_changed = values or any(self.fields[name] is not None for name in deleted)
         self.outcome = self.update(values, deleted)
-        if not (values or deleted):
+        if not is_changed:
             self.revisions -= 1
 
     def edits(self) -> Edits | None:

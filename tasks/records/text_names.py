@@ -11,7 +11,7 @@ from ...infra.formats.field_names import ROLE_KEYS, SETUP, meaning_of, plain_nam
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
 from .repeats import UNSPACED, holds, is_template, squeezed, strings_in, without
-from .turns import has_roles, has_speakers, is_answered
+from .turns import has_roles, has_speakers, is_answered, logged_answers
 from .values import decoded, from_cell, is_filled
 
 _LISTED = 40
@@ -134,9 +134,13 @@ class _Names:
             return Choice((name,), _optional(self._sample, [name], SETUP))  # A dialogue written out as text.
         names = [name, *self._preferences()]
         if len(names) == 1 and self._mostly([name], lambda record: _is_unanswered(record[name])):
-            answers = self._sides(usual.ANSWERS)
+            answers = self._sides(usual.ANSWERS) or self._logged_replies()
             names += [*self._texts(usual.REASONING), *answers] if answers else []
         return self._choice(names, _LATE_BESIDE_CHATS)
+
+    def _logged_replies(self) -> list[str]:
+        names = self._among((*usual.ANSWERS, "choices")) if self._wants_examples else []
+        return [name for name in names if any(logged_answers(_spelled(r.get(name))) for r in self._sample)]
 
     def _preferences(self) -> list[str]:
         if sides := self._sides((*usual.CHOSEN, *usual.REJECTED)):

@@ -15,7 +15,7 @@ from .layouts import meanings_of, read_example
 from .other_fields import OtherFields, find_late_prose, varied
 from .rewriting import Edit, rewrite_field
 from .text_names import choose
-from .turns import has_roles
+from .turns import has_roles, is_answered
 from .values import decoded, from_cell, is_filled, parsed
 
 _MOST_NOTED = 1000
@@ -128,7 +128,10 @@ class TextFields:
         """Whether the record may be an example in another layout than the one that these fields read."""
         if not any(is_filled(value_at(record, name)) for name in self.names):
             return True
-        others = (name for name in record if name not in self.meanings and is_filled(record[name]))
+        others = [name for name in record if name not in self.meanings and is_filled(record[name])]
+        may_be_reply = any(meaning_of(name) == "answer" or name == "choices" for name in others)
+        if may_be_reply and not is_answered(self._read(record, self.names[0])):
+            return True
         if self.only:
             return any(meaning_of(name) in ("chat", "ask", "chosen") for name in others)
         is_first_missing = not is_filled(value_at(record, self.names[0]))

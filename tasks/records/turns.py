@@ -90,6 +90,12 @@ def is_answered(chat: Any) -> bool:
     return role_named(role) in ("assistant", "call")
 
 
+def logged_answers(reply: Any) -> list[Any]:
+    """The turns in a reply of OpenAI's chat completions API, or in its `choices`. Other values have none."""
+    choices = reply.get("choices") if isinstance(reply, dict) else reply
+    return [choice["message"] for choice in _objects(choices) if has_roles(choice.get("message"))]
+
+
 def read_turns(chat: Any, verbatim: bool = False) -> list[Turn]:
     """Turns that name no speaker take turns, and the user begins. For `verbatim`, see `read_example`."""
     turns: list[Turn] = []

@@ -12,6 +12,7 @@ from . import notes
 from .notes import Unfit
 
 _ROLES = ("system", "user", "assistant", "tool")
+_ASSISTANTS = ("bard", "bing")  # ShareGPT has these beside `gpt`.
 
 
 def conversation_of(example: Example, noted: set[str]) -> dict[str, list[Message]]:
@@ -22,11 +23,16 @@ def conversation_of(example: Example, noted: set[str]) -> dict[str, list[Message
     if example.system or example.has_empty_system_turn:
         messages.insert(0, {"role": "system", "content": example.system})
     if not any(map(_is_answer, messages)):
-        raise Unfit(notes.NO_ANSWER)
+        has_strangers = any(message["role"] not in _ROLES for message in messages)
+        raise Unfit(notes.NO_ANSWER, notes.UNKNOWN_SPEAKERS if has_strangers else None)
     if not (example.is_chat or any(_says_something(m) for m in messages if m["role"] != "assistant")):
         raise Unfit(notes.NO_REQUEST)
     fields = _pair(messages, rejected, example.chosen_turns) if rejected else {"messages": messages}
     noted.add(notes.PAIRS if rejected else notes.CHATS)
+    if rejected and fields["chosen"] == fields["rejected"]:
+        noted.add(notes.SAME_ANSWERS)
+    if any(map(_spells_a_call, messages)) and (example.tools or any(m["role"] == "tool" for m in messages)):
+        noted.add(notes.SPELLED_CALLS)
     if messages[-1]["role"] == "user":
         noted.add(notes.OPEN_ENDED)
     for message in messages + rejected:
@@ -64,6 +70,10 @@ def _is_answer(message: Message) -> bool:
     return message["role"] == "assistant" and ("tool_calls" in message or _says_something(message))
 
 
+def _spells_a_call(message: Message) -> bool:
+    return message["role"] == "assistant" and "<tool_call>" in message["content"]
+
+
 def _says_something(message: Message) -> bool:
     return isinstance(message["content"], list) or bool(message["content"].strip())
 
@@ -79,6 +89,8 @@ def _open_with(context: str, messages: list[Message]) -> None:
 
 
 def _message(turn: Turn) -> Message:
+    if turn.role in _ASSISTANTS:
+        turn = replace(turn, role="assistant")
     if len(turn.content) < 2 and not (turn.originals or turn.sealed):
         return message_of(turn)
     pieces: list[Any] = list(turn.content)

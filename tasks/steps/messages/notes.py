@@ -6,7 +6,11 @@ from ....infra.sizes import counted
 
 
 class Unfit(Exception):
-    """The record cannot be converted. The message is the reason in the audit."""
+    """The record cannot be converted. `reason` goes to the audit, and `note` is counted for a warning."""
+
+    def __init__(self, reason: str, note: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.note = reason, note
 
 
 NO_EXAMPLE = "not an example"
@@ -26,6 +30,10 @@ OPEN_ENDED = "with an unanswered last turn"
 EMPTY_ANSWER = "with an empty answer"
 OTHER_ROLES = "with other roles"
 OTHER_PARTS = "with unknown parts"
+UNKNOWN_SPEAKERS = "without a known assistant"
+SAME_ANSWERS = "with equal answers"
+SPELLED_CALLS = "with calls in the text"
+TEMPLATE_OPTIONS = "with chat_template_kwargs"
 # The name of a field follows each of these.
 RENAMED = "with a renamed "
 PARTLY_READ = "with more in "
@@ -33,6 +41,11 @@ PARTLY_READ = "with more in "
 _WARNINGS = {
     BAD_ANSWER: "removed {} whose label or kto_tag marks the answer as bad. For KTO, leave this step out",
     UNDECIDED: "removed {} whose verdict is a tie, or does not end in the letter or number of an answer",
+    UNKNOWN_SPEAKERS: "removed {} with speakers of unknown names and no answer by an assistant. If one of "
+    "them answers, rename it to assistant in the source",
+    SAME_ANSWERS: "kept {} whose chosen and rejected answers are equal. A custom function can remove them",
+    SPELLED_CALLS: "kept {} whose calls are text between <tool_call> tags, as in Hermes. A chat template "
+    "with tools may then list the tools and wrap the results a second time, so take one without",
     SEVERAL: "took the first of several answers or negatives in {}. The others stay in their fields",
     UNRANKED: "took the first answer as the chosen one in {} without a verdict. If the order means "
     "nothing, name one answer with --text-field",
@@ -54,6 +67,14 @@ def warnings(tally: Mapping[str, int]) -> list[str]:
             f"wrote {counted(tally[CHATS], 'chat')} and {counted(tally[PAIRS], 'preference pair')}, and "
             "neither SFTTrainer nor DPOTrainer takes such a mix. Give the pairs an output of their own"
         )
+    if having := tally.get(TEMPLATE_OPTIONS, 0):
+        text = f"kept chat_template_kwargs in {counted(having, 'record')}, which `tokenize` does not apply"
+        if having < tally.get(CHATS, 0) + tally.get(PAIRS, 0):
+            text += (
+                ". TRL fails on the null that the other records get in that column. A custom function can "
+                "delete the field"
+            )
+        found.append(text)
     for note, count in tally.items():
         records = counted(count, "record")
         if note.startswith(RENAMED):

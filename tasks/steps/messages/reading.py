@@ -17,12 +17,14 @@ from ...records.example import Example
 from ...records.layouts import read_example
 from ...records.repeats import holds
 from ...records.texts import TextFields
-from ...records.turns import as_json, has_roles, kind_of_part
+from ...records.turns import as_json, has_roles, kind_of_part, logged_answers
 from ...records.values import decoded, is_filled, words_in
 from . import notes
 from .notes import Unfit
+from .wrappers import structure_in, turn_of_calls
 
 _ALTERNATIVES = ("answers", "targets", "outputs")
+_REPLIES = ("output", "response", "completion")
 _PASSAGE_KEYS = ("title", "text")
 _NUMBER = re.compile(r"[0-9]{1,2}")
 
@@ -44,9 +46,11 @@ class Reading:
     def example(self, record: dict[str, Any]) -> Example:
         self._rank_candidates(record)
         is_pair = bool(self._names("rejected"))
-        if not is_pair and _is_labelled_bad(record):
-            raise Unfit(notes.BAD_ANSWER)
+        if not is_pair and self._is_labelled_bad(record):
+            raise Unfit(notes.BAD_ANSWER, note=notes.BAD_ANSWER)
         self._set_aside(self._names("verdict"))
+        for name in self._names("system", "detail", "answer", "chosen", "rejected"):
+            self.values[name] = self._opened(name)
         for meaning in ("chosen", "rejected", "answer"):
             self._take_one(meaning)
         for name in self._names("context", "ask", "detail", "answer", "chosen", "rejected"):
@@ -66,6 +70,34 @@ class Reading:
         for name in names:
             del self.values[name]
 
+    def _is_labelled_bad(self, record: dict[str, Any]) -> bool:
+        """A `label` counts only where the reader takes it for KTO's. Elsewhere it is a class or a fact."""
+        tags = (value for name, value in record.items() if plain_name(name) == "kto_tag")
+        labels = (self.values[name] for name in self._names("verdict") if plain_name(name) == "label")
+        return not {"false", "0"}.isdisjoint(map(_said, tags)) or "false" in map(_said, labels)
+
+    def _opened(self, name: str) -> Any:
+        """A string is parsed only where a model cannot be meant to read or write that very string."""
+        given, meaning = self.values[name], self.meanings[name]
+        if not isinstance(value := structure_in(given), list | dict):
+            return given
+        if meaning == "system":
+            return value if _is_content(value) else given
+        if self._names("chat") and (answers := logged_answers(value)):
+            self.kept.add(name)
+            self.notes.update([notes.SEVERAL] if answers[1:] else [])
+            return answers[:1]
+        if meaning == "detail":
+            if self._names("chosen") and isinstance(value, dict) and has_roles(value.get("messages")):
+                self.kept.add(name)
+                return value["messages"]
+            return value if plain_name(name) in ("choices", "options") else given
+        if turn := turn_of_calls(value, [self.values[tools] for tools in self._names("tools")]):
+            return [turn]
+        is_squad = isinstance(value, dict) and "answer_start" in value
+        are_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        return (value or "") if plain_name(name) == "answers" and (is_squad or are_texts) else given
+
     def _rank_candidates(self, record: dict[str, Any]) -> None:
         if not self._names("candidate"):
             return
@@ -79,7 +111,7 @@ class Reading:
         marks = {re.split("[ _]", _said(verdict))[-1] for verdict in verdicts.values()}
         winners = [name for name in names if plain_name(name)[-1] in marks]
         if not winners and "verdict" in self.meanings.values():
-            raise Unfit(notes.UNDECIDED)
+            raise Unfit(notes.UNDECIDED, note=notes.UNDECIDED)
         if not winners:
             self.notes.add(notes.UNRANKED)
         self.meanings |= dict.fromkeys(names, "rejected") | {(winners or names)[0]: "chosen"}
@@ -92,7 +124,12 @@ class Reading:
         elif self._names("chosen"):
             others = names
         else:
-            others = [name for n, name in enumerate(names) if n and self._adds_no_answer(name, names[0])]
+            others = [name for name in names[1:] if self._adds_no_answer(name, names[0])]
+            if names and plain_name(names[0]) in _REPLIES:
+                # A reply is whole. An `answer` beside it is a reference, which may even contradict it.
+                rivals = [name for name in names[1:] if meaning_of(name) and name not in others]
+                self.notes.update([notes.SEVERAL] if rivals else [])
+                others += rivals
         self._set_aside(others)
         for name in self._names(meaning):
             if meaning == "answer" and plain_name(name) not in _ALTERNATIVES:
@@ -109,7 +146,9 @@ class Reading:
 
     def _adds_no_answer(self, name: str, first: str) -> bool:
         """Whether it holds the tests of a program, or a final answer that the solution already gives."""
-        return plain_name(name) in TESTS or holds(self.values[first], list(words_in(self.values[name])))
+        solution = self.values[first]
+        is_boxed = meaning_of(name) is not None and holds(solution, "\\boxed")  # Perhaps in another spelling.
+        return plain_name(name) in TESTS or is_boxed or holds(solution, list(words_in(self.values[name])))
 
     def _as_text(self, name: str, value: Any) -> Any:
         """Turns and their parts stay as they are. Any other structure is spelled out."""
@@ -158,16 +197,8 @@ class Reading:
             return
         for before, name in itertools.pairwise(names):
             are_choices = plain_name(before) in CHOICES and plain_name(name) in CHOICES
-            self.values[names[0]] += ("\n" if are_choices else "\n\n") + self.values.pop(name)
-
-
-def _is_labelled_bad(record: dict[str, Any]) -> bool:
-    """A `label` of 0 is not enough, since it is more often the number of a class."""
-    labels = ((plain_name(name), value) for name, value in record.items() if meaning_of(name) == "verdict")
-    return any(
-        (name in ("label", "kto_tag") and _said(value) == "false") or (name, _said(value)) == ("kto_tag", "0")
-        for name, value in labels
-    )
+            if text := self.values.pop(name):
+                self.values[names[0]] += ("\n" if are_choices else "\n\n") + text
 
 
 def _said(verdict: Any) -> str:

@@ -21,7 +21,7 @@ from .reading import Reading
 from .words import Said
 
 # Raise this when the same record would be converted differently.
-_VERSION = 1
+_VERSION = 2
 _TURNS = ("messages", "prompt", "chosen", "rejected")
 _ATTACHMENTS = ("images", "image", "audio", "audios", "video", "videos")
 
@@ -49,8 +49,8 @@ class Messages(RecordStep):
             try:
                 context.tally.update(_convert(record, context))
             except Unfit as unfit:
-                record.remove(Removal(reason := str(unfit)))
-                context.tally[reason] += reason in (notes.BAD_ANSWER, notes.UNDECIDED)
+                record.remove(Removal(unfit.reason))
+                context.tally.update([unfit.note] if unfit.note else [])
             except RecursionError:
                 record.outcome = Rejection("nested too deeply to convert", "")
 
@@ -78,6 +78,8 @@ def _convert(record: Record, context: BatchContext) -> set[str]:
         raise Unfit(notes.NO_EXAMPLE)
     fields, given = record.text_fields, _unpadded(record, context)
     reading = Reading.of(given, fields)
+    if _is_transcript(reading):
+        raise Unfit(notes.NO_EXAMPLE)
     read, noted = dict(reading.values), reading.notes
     example = reading.example(given)
     new: dict[str, Any] = conversation_of(example, noted)
@@ -109,6 +111,8 @@ def _convert(record: Record, context: BatchContext) -> set[str]:
             noted.add(notes.RENAMED + name)
             if name in leftovers.TEXT_NAMES and renamed not in text_fields.copies:
                 text_fields = replace(text_fields, copies=(*text_fields.copies, renamed))
+    if is_filled(rest.get("chat_template_kwargs")):
+        noted.add(notes.TEMPLATE_OPTIONS)
     _store(record, rest | new, text_fields, context)
     return noted
 
@@ -119,6 +123,12 @@ def _unpadded(record: Record, context: BatchContext) -> dict[str, Any]:
     from ...records.padding import without_padding
 
     return without_padding(record.fields, record.text_fields.columns_with_words, context.table)
+
+
+def _is_transcript(reading: Reading) -> bool:
+    """Whether all that it has, beside a system prompt and tools, is a chat written out as one text."""
+    said = [name for name in reading.values if reading.meanings[name] not in ("system", "tools")]
+    return len(said) == 1 and reading.meanings[said[0]] == "chat" and type(reading.values[said[0]]) is str
 
 
 def _is_half_a_pair(reading: Reading, fields: TextFields) -> bool:

@@ -100,6 +100,12 @@ class TokenCounts:
                 "and end. To train on them, give tokenize.tokenizer a folder with a chat_template.jinja that "
                 "takes these chats and has {% generation %} tags."
             )
+        if self.missing_calls and self.loss_tokens:
+            found.append(
+                f"the chat template drops {counted(self.missing_calls, 'tool call')}. Where it still writes "
+                "a turn that only calls, the loss covers just the end of that turn, which teaches the model "
+                "to give an empty answer. Take a template that renders calls, or leave out these chats."
+            )
         if self.unanswered_chats:
             found.append(
                 f"the loss mask of {counted(self.unanswered_chats, 'chat')} is all zeros, for lack of an "

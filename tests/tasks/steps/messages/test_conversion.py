@@ -36,6 +36,13 @@ def pair(prompt, chosen, rejected, **more):
 
 ASKED, GOOD, BAD = "Name a long river.", "The Danube.", "Everest."
 EARLIER = [user("Hi"), assistant("Hello"), user(ASKED)]
+TIDE = {"name": "tide", "description": "Tides."}
+CALLS = [{"name": "tide", "arguments": {"port": "Vell"}}, {"name": "tide", "arguments": {}}]
+CALLED = {
+    "messages": [user(ASKED), assistant("", tool_calls=[{"type": "function", "function": c} for c in CALLS])],
+    "tools": [{"type": "function", "function": TIDE}],
+}
+REPLY = {"id": "r1", "choices": [{"index": 0, "message": assistant(GOOD), "finish_reason": "stop"}]}
 ALPACA = "Below is an instruction that describes a task.\n\n### Instruction:\n{}\n\n### Response:\n{}"
 
 
@@ -85,6 +92,30 @@ def test_no_word_vanishes_and_a_second_pass_changes_nothing():
             {"question": ASKED, "answers": (answers := {"text": [GOOD], "answer_start": [5]})},
             chat(ASKED, GOOD, answers=answers),
         ),
+        ({"query": ASKED, "answers": json.dumps(CALLS), "tools": json.dumps([TIDE])}, CALLED),
+        ({"query": ASKED, "answers": CALLS, "tools": [TIDE]}, CALLED),
+        ({"query": ASKED, "answer": json.dumps(CALLS)}, chat(ASKED, json.dumps(CALLS))),
+        ({"messages": [user(ASKED)], "response": REPLY}, chat(ASKED, GOOD, response=REPLY)),
+        (
+            {"messages": [user(ASKED)], "response": json.dumps(REPLY)},
+            chat(ASKED, GOOD, response=json.dumps(REPLY)),
+        ),
+        ({"messages": [user(ASKED)], **REPLY}, chat(ASKED, GOOD, **REPLY)),
+        ({"question": "Odd?", "choices": "['2', '3']", "answer": "B"}, chat("Odd?\n\nA. 2\nB. 3", "B")),
+        ({"question": "Odd?", "choices": "['2' '3']", "answer": "3"}, chat("Odd?\n\n['2' '3']", "3")),
+        ({"question": ASKED, "choices": "[]", "answer": GOOD}, chat(ASKED, GOOD)),
+        ({"question": ASKED, "answers": str(answers)}, chat(ASKED, GOOD, answers=str(answers))),
+        ({"instruction": "List.", "output": '["a", "b"]'}, chat("List.", '["a", "b"]')),
+        (
+            chat(ASKED, GOOD, system='[{"type": "text", "text": "Be brief."}]'),
+            {"messages": [{"role": "system", "content": "Be brief."}, user(ASKED), assistant(GOOD)]},
+        ),
+        (
+            {"problem": "Half?", "solution": r"So \boxed{\frac12}.", "answer": "1/2"},
+            chat("Half?", r"So \boxed{\frac12}.", answer="1/2"),
+        ),
+        ({"problem": "6*7?", "solution": "Multiply.", "answer": "42"}, chat("6*7?", "Multiply.\n\n42")),
+        ({"conversations": [user(ASKED), {"from": "bing", "value": GOOD}]}, chat(ASKED, GOOD)),
         ({"query": ASKED, "pos": [GOOD]}, chat(ASKED, GOOD)),
         ({"prompt": ASKED, "chosen": GOOD, "rejected": BAD}, pair([user(ASKED)], GOOD, BAD)),
         (
@@ -168,6 +199,18 @@ def test_records_that_convert_without_a_warning(given, wanted):
             chat(ASKED, "#### Danube", source_text=long),
             "renamed the field text",
         ),
+        (
+            {"prompt": ASKED, "response": GOOD, "answer": BAD},
+            chat(ASKED, GOOD, answer=BAD),
+            "first of several",
+        ),
+        (
+            {"question": "Is it dry?", "answer": "No.", "label": False},
+            chat("Is it dry?", "No.", source_label=False),
+            "If it marks bad answers",
+        ),
+        ({"prompt": ASKED, "chosen": GOOD, "rejected": GOOD}, pair([user(ASKED)], GOOD, GOOD), "are equal"),
+        (hermes := chat(ASKED, "<tool_call>{}</tool_call>", tools=CALLED["tools"]), hermes, "as in Hermes"),
         ({"messages": EARLIER}, {"messages": EARLIER}, "last word"),
         ({"messages": [*EARLIER, assistant(None)]}, {"messages": [*EARLIER, assistant("")]}, "is empty"),
         ({"query": "Odd?", "choices": ["2", "3"], "gold": 1}, chat("Odd?\n\n2\n3", "1"), "only a number"),
@@ -184,6 +227,8 @@ def test_records_that_convert_with_a_warning(given, wanted, warning):
     ("given", "reason"),
     [
         ({"text": "The Danube is a river."}, "not an example"),
+        ({"system": "Be brief.", "chat": f"USER: {ASKED} ASSISTANT: {GOOD}"}, "not an example"),
+        ({"question": ASKED, "answers": '{"text": [], "answer_start": []}'}, "no answer"),
         ({"messages": [user(ASKED)]}, "no answer"),
         (chat(ASKED, " \n"), "no answer"),
         ({"question": ASKED, "reasoning": "Let me think.", "answer": ""}, "no answer"),
@@ -234,6 +279,12 @@ def test_a_picture_keeps_its_bytes_and_its_place(part):
         {"type": "image", "image": "data:image/png;base64,/9j/"},
         {"type": "text", "text": "Which?\nSay."},
     ]
+
+
+def test_a_chat_that_is_removed_for_its_speakers_is_warned_of():
+    record, warnings = converted({"messages": [user(ASKED), {"role": "clerk", "content": GOOD}]})
+    assert record.outcome.reason == "no answer"
+    assert "removed 1 record with speakers of unknown names" in warnings
 
 
 def test_nested_fields_leave_the_object_that_held_them():

@@ -71,7 +71,7 @@ def test_a_folder_of_mixed_files_gets_one_layout_which_a_second_run_keeps(tmp_pa
         assert all(line.startswith(b"{") for line in data_bytes(out).splitlines())
     manifest = curate(out / "data", again, steps="messages", output_format=format)
     assert json.dumps(rows(again)) == json.dumps(rows(out))
-    assert format == "parquet" or "changed" not in manifest.steps[0].tally
+    assert "changed" not in manifest.steps[0].tally
 
 
 def test_plain_turns_are_structs_in_parquet_and_pictures_keep_their_column(tmp_path):
@@ -133,6 +133,22 @@ def test_pairs_among_chats_keep_their_prompts_and_are_warned_of(tmp_path, format
     assert [text for text in warnings if "4 preference pairs" in text] == warnings
     curate(out / "data", again, steps="messages", output_format=format)
     assert rows(again) == rows(out)
+
+
+def test_an_answer_beside_its_chat_is_found_among_whole_chats(tmp_path):
+    apart = {"messages": [{"role": "user", "content": "Who?"}], "response": "Ask ann@mail.org."}
+    source = lines(tmp_path / "in.jsonl", [*(chat(f"Hi {n}", "Hello") for n in range(5)), apart])
+    curate(source, out := tmp_path / "out", steps="messages,pii")
+    assert rows(out)[-1] == chat("Who?", "Ask <EMAIL>.")
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_template_options_that_only_some_records_have_are_warned_of(tmp_path, others):
+    records = [chat("Hi", "Hello") | {"chat_template_kwargs": {"enable_thinking": False}}]
+    source = lines(tmp_path / "in.jsonl", records + [chat("Bye", "Farewell")] * others)
+    curate(source, tmp_path / "out", steps="messages", observer=(warnings := Warnings()))
+    (warning,) = [text for text in warnings if "chat_template_kwargs in 1 record" in text]
+    assert ("TRL fails" in warning) == bool(others)
 
 
 def test_adding_the_step_to_an_output_chooses_the_fields_again(tmp_path):

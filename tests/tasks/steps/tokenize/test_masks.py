@@ -333,3 +333,12 @@ def test_a_preference_pair_has_loss_on_its_chosen_answer(tokenizing):
     tokenizing.run([pair], template(), mask="assistant")
     out = tokenizing.folder / "out"
     assert spelled(tokenizing, sequences(out)[0], masks(out)) == "(user:Q);(assistant:⟦A)⟧;)"
+
+
+def test_a_dropped_call_is_warned_of_as_an_empty_answer(tokenizing):
+    template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+    calls = [{"function": {"name": "tide", "arguments": {}}}]
+    chat = {"messages": [{"role": "user", "content": "When?"}, {"role": "assistant", "tool_calls": calls}]}
+    _, entry, warnings = tokenizing.run([chat], template, mask="assistant")
+    assert entry.loss_tokens == 1
+    assert any("drops 1 tool call" in text and "an empty answer" in text for text in warnings)
