@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..infra import storage
 from ..infra.errors import InputError
 from ..infra.sizes import counted
 from .dataset import Dataset, by_file, explaining_missing_files, whole_number
@@ -17,6 +18,9 @@ _NO_LOSS = -100
 # A block holds tokens for just under this many rows. With fewer, more of it would be padding. With more,
 # a row at a random place would take longer to find.
 _BLOCK_ROWS = 256
+# A block takes records from this many parts of the data. From one, it might get only records of one length,
+# which leave gaps. Each part costs its own reads. There must be fewer parts than a block has rows.
+_PARTS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -34,8 +38,9 @@ class Packed(Dataset[dict[str, np.ndarray]]):
     Each record is in exactly one row. A longer one is cut to `length`, and counted in `truncated`.
     Pass a model no `attention_mask` and `use_cache=False`, or the records of a row attend to each other.
 
-    Records are packed within blocks of consecutive records. Opening packs every block to count its rows,
-    but keeps only where each block starts. Reading a row packs its block again.
+    The records are divided into a few equal parts, and packed within blocks that take the same range of each
+    part. Opening packs every block to count its rows, but keeps only where each block starts. Reading a row
+    packs its block again.
     """
 
     def __init__(self, tokens: Tokens, length: int = 2048) -> None:
@@ -44,14 +49,17 @@ class Packed(Dataset[dict[str, np.ndarray]]):
         self.tokenizer, self.truncated = tokens.tokenizer, 0
         self._tokens, self._length = tokens, whole_number("length", length, 1)
         self._last_block: _Block | None = None
-        counts = array("q", [0, 0, 0])
+        self._part_length = -(-len(tokens) // _PARTS)
+        counts = array("q", [0] * (2 + _PARTS))
         with explaining_missing_files():
             for sizes in self._blocks():
                 self.truncated += int(np.count_nonzero(sizes > self._length))
-                counts.extend([len(sizes), int(sizes.sum()), len(self._pack(sizes))])
+                counts.extend([len(self._pack(sizes[sizes > 0])), sizes.shape[1], *sizes.sum(1).tolist()])
         # Each has an item for the start of each block, and one for the end of the last.
-        self._first_records, self._first_ids, self._first_rows = np.reshape(counts, (-1, 3)).T.cumsum(1)
-        if self._first_ids[-1] != tokens._id_count():
+        totals = np.reshape(counts, (-1, 2 + _PARTS)).T.cumsum(1)
+        self._first_rows, self._first_places, ids_in_parts = totals[0], totals[1], totals[2:].T
+        self._first_ids = ids_in_parts + (ids_in_parts[-1].cumsum() - ids_in_parts[-1])  # One for each part.
+        if self._first_ids[-1, -1] != tokens._id_count():
             raise self._damaged()
         if self.truncated:
             _log.warning(
@@ -62,20 +70,30 @@ class Packed(Dataset[dict[str, np.ndarray]]):
     def __len__(self) -> int:
         return int(self._first_rows[-1])
 
-    def _blocks(self) -> Iterator[np.ndarray]:
-        """The sizes of each block's records. Where a block ends does not depend on where files do."""
-        capacity = _BLOCK_ROWS * self._length - self._length // 2
-        waiting = np.empty(0, np.int64)
-        for sizes in self._tokens._all_sizes():
-            if sizes.min() < 1:
+    def _sizes(self, start: int, stop: int) -> np.ndarray:
+        """A line for each part, with the sizes of its records at these places. Past the end, they are 0."""
+        sizes = np.zeros((_PARTS, stop - start), np.int64)
+        for part in range(_PARTS):
+            first = part * self._part_length
+            found = self._tokens._sizes(first + start, min(first + stop, len(self._tokens)))
+            if (found < 1).any():
                 raise self._damaged()
-            waiting = np.concatenate([waiting, sizes])
-            ends = np.minimum(waiting, self._length).cumsum()
+            sizes[part, : len(found)] = found
+        return sizes
+
+    def _blocks(self) -> Iterator[np.ndarray]:
+        """The `_sizes` of each block. Where a block ends does not depend on where files do."""
+        capacity = _BLOCK_ROWS * self._length - self._length // 2
+        at_once = 1 << 11 if storage.is_local(self._tokens._out) else 1 << 16  # A remote read is a request.
+        waiting = np.empty((_PARTS, 0), np.int64)
+        for start in range(0, self._part_length, at_once):
+            waiting = np.hstack([waiting, self._sizes(start, min(start + at_once, self._part_length))])
+            ends = np.minimum(waiting, self._length).sum(0).cumsum()
             while ends[-1] > capacity:
                 count = int(np.searchsorted(ends, capacity, "right"))
-                yield waiting[:count]
-                waiting, ends = waiting[count:], ends[count:] - ends[count - 1]
-        if len(waiting):
+                yield waiting[:, :count]
+                waiting, ends = waiting[:, count:], ends[count:] - ends[count - 1]
+        if waiting.size:
             yield waiting
 
     def _pack(self, sizes: np.ndarray) -> list[list[int]]:
@@ -83,8 +101,9 @@ class Packed(Dataset[dict[str, np.ndarray]]):
 
     def _block(self, number: int) -> _Block:
         if (block := self._last_block) is None or block.number != number:
-            sizes = self._tokens._sizes(*self._first_records[number : number + 2].tolist())
-            starts = self._first_ids[number] + sizes.cumsum() - sizes
+            sizes = self._sizes(*self._first_places[number : number + 2].tolist())
+            starts = self._first_ids[number, :, None] + sizes.cumsum(1) - sizes
+            starts, sizes = starts[sizes > 0], sizes[sizes > 0]
             stops = starts + np.minimum(sizes, self._length)
             block = self._last_block = _Block(number, starts, stops, self._pack(sizes))
         return block

@@ -1,7 +1,6 @@
 """The token ids of an output folder: by document, and packed into windows."""
 
 import os
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -48,15 +47,10 @@ class Tokens(Dataset[np.ndarray]):
 
     def _sizes(self, start: int, stop: int) -> np.ndarray:
         """How many ids each of a range of records has."""
-        parts = []
+        parts = [np.empty(0, np.int64)]
         for file, numbers in by_file(self._bounds, np.arange(start, stop)):
             parts.append(token_files.read_length_range(self._uri(file, "idx"), int(numbers[0]), len(numbers)))
         return np.concatenate(parts, dtype=np.int64)
-
-    def _all_sizes(self) -> Iterator[np.ndarray]:
-        at_once = 1 << 13 if storage.is_local(self._out) else 1 << 18  # Each remote read is a request.
-        for start in range(0, len(self), at_once):
-            yield self._sizes(start, min(start + at_once, len(self)))
 
     def _read_id_ranges(self, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
         """Read ascending, disjoint ranges of the concatenated ids. A range may cross any number of files."""

@@ -36,7 +36,7 @@ def as_lists(rows):
     return [{key: values.tolist() for key, values in row.items()} for row in rows]
 
 
-@pytest.mark.parametrize("block_rows", [2, 256])
+@pytest.mark.parametrize("block_rows", [5, 256])
 @pytest.mark.parametrize("length", [1, 64, 300, 50_000])
 @pytest.mark.parametrize(("output", "split"), [("chats", "train"), ("chats", None), ("tokenized", None)])
 def test_each_record_is_there_once_with_its_labels(request, monkeypatch, output, split, length, block_rows):
@@ -62,6 +62,24 @@ def test_each_record_is_there_once_with_its_labels(request, monkeypatch, output,
     assert rows.truncated == sum(len(ids) > length for ids, _ in records)
 
 
+def test_records_that_are_sorted_by_length_still_fill_the_rows(tmp_path, monkeypatch):
+    sizes = np.sort(np.random.default_rng(0).normal(50, 15, 6001).clip(1).astype(int))
+    source = write_jsonl(tmp_path / "in.jsonl", ["w1 " * size for size in sizes])
+    curate(source, tmp_path / "out", steps=steps(save(tmp_path, numbered(5, 1))))
+    tokens = Tokens(tmp_path / "out")
+    fullest = sum(map(len, tokens)) / 256
+    assert fullest / len(Packed(tokens, 256)) > 0.98
+    monkeypatch.setattr(packed, "_PARTS", 1)
+    assert fullest / len(Packed(tokens, 256)) < 0.96
+
+
+def test_splits_of_very_few_records_or_none(tmp_path):
+    out = curate_chats(tmp_path, count=3, validation=0, test=1e-9)
+    assert list(Packed(Tokens(out, "test"))) == []
+    (row,) = Packed(Tokens(out, "train"))
+    assert [ids for ids, _ in pieces(row)][:-1] == [ids for ids, _ in stored(out)]
+
+
 def test_a_cut_is_warned_about(chats, caplog):
     assert (Packed(Tokens(chats)).truncated, caplog.text) == (0, "")
     cut = Packed(Tokens(chats), 64).truncated
@@ -69,7 +87,7 @@ def test_a_cut_is_warned_about(chats, caplog):
 
 
 def test_rows_depend_neither_on_the_files_nor_on_the_order_of_reading(chats, tmp_path, monkeypatch):
-    monkeypatch.setattr(packed, "_BLOCK_ROWS", 4)
+    monkeypatch.setattr(packed, "_BLOCK_ROWS", 5)
     rows = Packed(Tokens(chats), 256)
     expected = as_lists(Packed(Tokens(curate_chats(tmp_path, shard_size="1MB")), 256))
     assert len(list(tmp_path.glob("out/data/*"))) < len(list(chats.glob("data/*")))
