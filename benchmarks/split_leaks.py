@@ -1,20 +1,25 @@
 """How often a validation prompt has a near copy in train, by brute force, after planting near copies."""
 
 import argparse
+import itertools
 import json
 import random
 import re
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from usage import run_shardwise
 
 from shardwise.loader import Records
 
 SHINGLE_WORDS = 5
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # In kana and Han, each character counts as a word.
+_WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+"
+MEASURES = {"words": re.compile(_WORD), "words and symbols": re.compile(rf"{_WORD}|\S")}
 
 
 def prompt_of(record: dict[str, Any]) -> str:
@@ -22,8 +27,8 @@ def prompt_of(record: dict[str, Any]) -> str:
     return "\n".join(turn["content"] for turn in turns if isinstance(turn["content"], str))
 
 
-def shingles(text: str) -> frozenset[tuple[str, ...]]:
-    words = re.findall(r"\w+", text.lower())
+def shingles(text: str, word: re.Pattern[str]) -> frozenset[tuple[str, ...]]:
+    words = word.findall(text.lower())
     return frozenset(
         tuple(words[n : n + SHINGLE_WORDS]) for n in range(max(1, len(words) - SHINGLE_WORDS + 1))
     )
@@ -41,21 +46,24 @@ def with_copies(records: Records, rng: random.Random) -> Iterator[dict[str, Any]
             )
 
 
-def best_similarities(held_out: list[str], train: list[str]) -> Iterator[float]:
+def best_similarities(held_out: list[str], train: list[str], word: re.Pattern[str]) -> Iterator[float]:
     """For each held-out prompt, its greatest exact Jaccard similarity to any prompt of train."""
-    sets, holders = list(map(shingles, train)), defaultdict(list)
-    for n, found in enumerate(sets):
+    sizes, holders = np.zeros(len(train)), defaultdict(list)
+    for n, prompt in enumerate(train):
+        sizes[n] = len(found := shingles(prompt, word))
         for shingle in found:
             holders[shingle].append(n)
-    for own in map(shingles, held_out):
-        shared = Counter(n for shingle in own for n in holders.get(shingle, ()))
-        yield max((count / (len(own) + len(sets[n]) - count) for n, count in shared.items()), default=0)
+    for own in (shingles(prompt, word) for prompt in held_out):
+        sharing = np.fromiter(itertools.chain(*(holders.get(shingle, ()) for shingle in own)), np.int64)
+        shared = np.bincount(sharing, minlength=len(train))
+        yield (shared / (len(own) + sizes - shared)).max(initial=0)
 
 
 def report(name: str, held_out: list[str], train: list[str]) -> None:
-    best = list(best_similarities(held_out, train))
-    leaks = (f"{sum(value >= least for value in best):,} at {least}" for least in (0.9, 0.8))
-    print(f"{name}: of {len(held_out):,} beside {len(train):,} in train,", " and ".join(leaks))
+    for measure, word in MEASURES.items():
+        best = list(best_similarities(held_out, train, word))
+        leaks = " and ".join(f"{sum(value >= least for value in best):,} at {least}" for least in (0.9, 0.8))
+        print(f"{name}, by {measure}: of {len(held_out):,} beside {len(train):,} in train, {leaks}")
 
 
 if __name__ == "__main__":

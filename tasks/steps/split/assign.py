@@ -17,7 +17,7 @@ from ....infra.shards import Extent, Job, Json, SpanResult, cache_key
 from ....infra.storage.arrays import Column, groups
 from ...match.keep_first import sequential_stage, share_of
 from ...scan.corpus import Corpus
-from ...scan.decisions import REMOVAL, Decided, Decisions, hash_rows
+from ...scan.decisions import Decided, Decisions, hash_rows
 from ...scan.layers import chain, results_of, stored_layers
 from ...scan.prefixes import prefix_keys
 from ...step import RunContext
@@ -59,7 +59,7 @@ def assign(assigner: "Assigner", settings: Json, context: RunContext) -> list[Sp
 @dataclass(frozen=True)
 class Assigner:
     corpus: Corpus
-    prompts: Decisions  # Its twins are the most similar earlier prompts.
+    prompts: Sequence[Decisions]  # Their twins are the most similar earlier prompts, each by one measure.
     groups: Decisions | None  # Its twins are the first records of the groups.
     validation: float
     test: float
@@ -97,6 +97,12 @@ class Assigner:
         is_held_out = [chance < self.validation, chance >= 1 - self.test]
         return np.select(is_held_out, [_VALIDATION, _TEST], _TRAIN).astype(np.uint8)
 
+    def _like_prompts(self, start: int, stop: int) -> np.ndarray:
+        """A row for each record that resembles an earlier one, from the measure that scores it highest."""
+        found = np.concatenate([measure.removals(start, stop) for measure in self.prompts])
+        found = found[np.argsort(-found["score"], kind="stable")]
+        return found[np.unique(found["record"], return_index=True)[1]]
+
     def _follow(
         self, start: int, own: np.ndarray, earlier: "_EarlierSplits"
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -104,7 +110,7 @@ class Assigner:
 
         A removed record has its prompt's split, so that a record which follows it stays with that prompt.
         """
-        prompts = self.prompts.removals(start, start + len(own))
+        prompts = self._like_prompts(start, start + len(own))
         in_groups = self.groups.removals(start, start + len(own)) if self.groups else prompts[:0]
         # The arrays below have the earlier records that are followed, and then the batch.
         twins = np.union1d(prompts["twin"], in_groups["twin"])
@@ -124,9 +130,7 @@ class Assigner:
         is_removed = np.concatenate([stored >= _REMOVED, np.zeros(len(own), bool)])
         is_removed[members[is_torn]] = True
         # The audit names the like prompt. If that was removed too, it names the group's first record.
-        removals: np.ndarray = prompts[np.isin(prompts["record"], in_groups["record"][is_torn])].astype(
-            REMOVAL
-        )
+        removals: np.ndarray = prompts[np.isin(prompts["record"], in_groups["record"][is_torn])]
         is_gone = is_removed[np.searchsorted(records, removals["twin"])]
         removals["twin"][is_gone], removals["score"][is_gone] = in_groups["twin"][is_torn][is_gone], np.nan
         return splits[len(before) :], removals

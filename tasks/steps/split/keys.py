@@ -14,14 +14,14 @@ from ...records.texts import record_id
 from ...records.values import canonical
 
 # These name the scan's columns, and the stages that match them.
-PROMPTS, GROUPS, DRAWS = "split-prompts", "split-groups", "split-draws"
+PROMPTS, SYMBOLS, GROUPS, DRAWS = "split-prompts", "split-symbols", "split-groups", "split-draws"
 VERSION = f"1/{minhash.VERSION}"  # Raise the number when a record would get other keys.
 
 
 def prompts(texts: Encoded, device: str) -> np.ndarray:
     """A signature of each example's whole prompt, and of each plain text.
 
-    Unlike `fuzzy`, it ignores symbols and the prompt's end, so that questions on one passage stay together.
+    Unlike `fuzzy`, it gives the prompt's end no weight, so that questions on one passage stay together.
     Prompts with different attachments are unrelated, and an example without a prompt gets zeros.
     """
     signatures = sign_any_length(texts.data, texts.offsets)
@@ -29,6 +29,19 @@ def prompts(texts: Encoded, device: str) -> np.ndarray:
         words = pack(example.words("prompt") for example in examples.values())
         attachments = np.array([hash_attachments(e, "prompt") for e in examples.values()], np.uint64)
         signatures[list(examples)] = mix_in(sign_any_length(*words), attachments)
+    return signatures
+
+
+def prompts_with_symbols(texts: Encoded, device: str) -> np.ndarray:
+    """As `prompts`, but symbols count as words, since they are most of a formula or of a piece of code.
+
+    Plain texts and short prompts get zeros, and are left to `prompts`.
+    """
+    signatures = np.zeros((len(texts.offsets) - 1, minhash.HASHES), np.uint16)
+    if examples := texts.examples():
+        signed = minhash.sign(*pack(example.words("prompt") for example in examples.values()), True)
+        attachments = np.array([hash_attachments(e, "prompt") for e in examples.values()], np.uint64)
+        signatures[list(examples)] = mix_in(signed, attachments * (signed[:, 0] != 0))
     return signatures
 
 

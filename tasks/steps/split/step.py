@@ -33,8 +33,10 @@ class Split(CorpusStep):
     test: float = Field(0, ge=0, le=1, description="The share of the records for testing.")
     by: str | None = Field(None, min_length=1, description="Records that share this field land in one split.")
     seed: int = Field(0, ge=0, lt=1 << 63, description="Another seed gives another division.")
+    # Two prompts that are each 0.9 like a third are at least 0.8 alike, and must already share a split when
+    # it comes. The default is lower than that, since MinHash only estimates.
     threshold: float = Field(
-        0.8, ge=0.2, le=1, description="The Jaccard similarity at which prompts land in one split."
+        0.75, ge=0.2, le=1, description="The Jaccard similarity at which prompts land in one split."
     )
 
     @model_validator(mode="after")
@@ -50,14 +52,16 @@ class Split(CorpusStep):
         return bool(self.by)
 
     def needs(self) -> Needs:
-        # As in `MatchStep.needs`. The group and the draw take less than one more band.
-        return Needs(disk_per_record=2 * _PROMPT_LANES + 32 * (self._banding().bands + 2))
+        # As in `MatchStep.needs`, for two signatures. The group and the draw take less than one more band.
+        return Needs(disk_per_record=2 * (2 * _PROMPT_LANES + 32 * (self._banding().bands + 2)))
 
     def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
         from . import keys
 
+        signature = "<u2", (_PROMPT_LANES,)
         columns = [
-            ScanColumn(keys.PROMPTS, ("<u2", (_PROMPT_LANES,)), keys.VERSION, from_texts=keys.prompts),
+            ScanColumn(keys.PROMPTS, signature, keys.VERSION, from_texts=keys.prompts),
+            ScanColumn(keys.SYMBOLS, signature, keys.VERSION, from_texts=keys.prompts_with_symbols),
             ScanColumn(keys.DRAWS, "<u8", keys.VERSION, from_texts=keys.draws),
         ]
         if self.by:
@@ -72,8 +76,11 @@ class Split(CorpusStep):
         from . import keys
         from .assign import Assigner, assign
 
-        # Neither of these removes anything. They only say which earlier record each record follows.
-        prompts = find_duplicates(keys.PROMPTS, "", self._banding(), corpus, context, Nearest)
+        # None of these removes anything. They only say which earlier record each record follows.
+        prompts = [
+            find_duplicates(name, "", self._banding(), corpus, context, Nearest)
+            for name in (keys.PROMPTS, keys.SYMBOLS)
+        ]
         equal = Banding(bands=1, rows=_GROUP_LANES, least=_GROUP_LANES)
         groups = find_duplicates(keys.GROUPS, "", equal, corpus, context) if self.by else None
         assigner = Assigner(corpus, prompts, groups, self.validation, self.test, self.seed)
@@ -113,5 +120,6 @@ class Split(CorpusStep):
         return (
             f"split: {name} got {count:,} of {counted(total, 'record')}, but its share is {100 * share:g}%. "
             f"Splits are drawn by chance, and records with {alike} stay together. "
-            "Try another split.seed or a larger share."
+            "Try another split.seed or a larger share. If the prompts are mostly one template, raise "
+            "split.threshold."
         )

@@ -25,7 +25,7 @@ def pair(id, prompt, **fields):
 def edited(prompt, rng, edits=1):
     changed = prompt.split()
     for _ in range(edits):
-        changed[rng.randrange(len(changed))] = f"edit{rng.randrange(10**9)}"
+        changed[rng.randrange(len(changed))] = f"edit{rng.randrange(10**9)}{rng.choice(['', '!'])}"
     return " ".join(changed)
 
 
@@ -57,7 +57,7 @@ def split(tmp_path, records, name="out", observer=None, **options):
 def test_each_record_lands_in_one_split_with_its_bytes_and_in_its_order(tmp_path):
     source = write_jsonl(tmp_path / "in.jsonl", [article(n, 12) for n in range(3000)])
     out = tmp_path / "out"
-    manifest = inline.curate([source], out, steps={"split": SHARES}, shard_size="64KB")
+    manifest = inline.curate([source], out, steps={"split": SHARES}, shard_size="128KB")
 
     found = splits_of(out)
     assert manifest.splits == Counter(found.values())
@@ -68,12 +68,12 @@ def test_each_record_lands_in_one_split_with_its_bytes_and_in_its_order(tmp_path
     for data, places in zip(manifest.data, manifest.beside_data("places.parquet"), strict=True):
         ids = [record["id"] for record in read_records(str(out / data.path))]
         assert (places.split, pq.read_table(out / places.path)["id"].to_pylist()) == (data.split, ids)
+    assert len(manifest.data) > 3
     assert manifest.format_version == 2
     show_verification(str(out))
 
 
-@pytest.mark.parametrize("format", ["jsonl.gz", "jsonl.zst", "parquet"])
-def test_tables_and_all_output_formats_give_the_same_splits(tmp_path, format):
+def test_tables_and_all_output_formats_give_the_same_splits(tmp_path):
     records = related(200)
     table = pa.Table.from_pylist(records)
     kinds = {
@@ -83,11 +83,15 @@ def test_tables_and_all_output_formats_give_the_same_splits(tmp_path, format):
     for name, column in kinds.items():
         table = table.append_column(name, column)
     pq.write_table(table, tmp_path / "in.parquet")
-    inline.curate(
-        [tmp_path / "in.parquet"], tmp_path / "table", steps={"split": SHARES}, output_format=format
-    )
-    assert splits_of(tmp_path / "table") == split(tmp_path, records)
-    show_verification(str(tmp_path / "table"))
+    expected = split(tmp_path, records)
+    for format in "jsonl.gz", "jsonl.zst", "parquet":
+        out = tmp_path / "table"
+        manifest = inline.curate(
+            [tmp_path / "in.parquet"], out, steps={"split": SHARES}, output_format=format
+        )
+        assert all(entry.path.endswith(format) for entry in manifest.data)
+        assert splits_of(out) == expected
+        show_verification(str(out))
 
 
 def test_like_prompts_stay_together_whatever_their_answers_and_layouts(tmp_path):
@@ -112,6 +116,18 @@ def test_like_prompts_stay_together_whatever_their_answers_and_layouts(tmp_path)
         assert len(set().union(*(families[f"{kind}{n}"] for n in range(60)))) == 3
 
 
+def test_formulas_stay_together_though_their_few_words_differ(tmp_path):
+    records = []
+    for n in range(30):
+        rng = random.Random(n)
+        formula = " ".join(f"(({rng.randrange(99)})) {rng.choice('+-*/')}" for _ in range(7))
+        prompts = [f"Solve {formula}", f"Now solve {formula}", f"Solve {formula}".replace("(", "[")]
+        records += [pair(f"{n} {m}", prompt) for m, prompt in enumerate(prompts)]
+    found = split(tmp_path, records)
+    assert len({(id.split()[0], name) for id, name in found.items()}) == 30
+    assert len(set(found.values())) == 3
+
+
 def test_a_chain_of_edits_stays_together_though_its_ends_differ(tmp_path):
     rng, records = random.Random(0), []
     for chain in range(20):
@@ -129,7 +145,7 @@ def test_a_record_between_two_splits_follows_the_more_similar(tmp_path):
         first, second = shared + words(f"a{n}", 50), words(f"b{n}", 50) + shared
         prompts = {"first": first, "second": second, "between": second[25:] + first[300:303]}
         records += [pair(f"{name} {n}", " ".join(prompt)) for name, prompt in prompts.items()]
-    found = split(tmp_path, records)
+    found = split(tmp_path, records, threshold=0.8)
     assert any(found[f"first {n}"] != found[f"second {n}"] for n in range(40))
     assert all(found[f"between {n}"] == found[f"second {n}"] for n in range(40))
 
@@ -139,6 +155,11 @@ def test_one_question_about_different_pictures_is_spread_over_the_splits(tmp_pat
     found = split(tmp_path, records)
     assert len(set(found.values())) == 3
     assert all(found[str(n)] == found[str(n + 50)] for n in range(50))
+
+
+def test_different_short_questions_about_one_picture_are_unrelated(tmp_path):
+    found = split(tmp_path, [pair(n, f"Is it {n}?", image="same.png") for n in range(50)])
+    assert len(set(found.values())) == 3
 
 
 def test_groups_stay_together_however_their_value_is_stored(tmp_path):
@@ -183,15 +204,15 @@ def test_nights_shards_and_deaths_change_no_split(tmp_path, by):
     deaths = iter(range(3))
 
     def kill(attempt):
-        is_third = attempt.name.startswith("split-assign") and attempt.spans[0].start > 100
-        return Death("memory", "out of memory") if is_third and next(deaths, None) is not None else None
+        is_late = attempt.name.startswith("split-assign") and attempt.spans[0].start > 100
+        return Death("memory", "out of memory") if is_late and next(deaths, None) is not None else None
 
-    for name, pool, settings in [
-        ("fresh", None, {}),
-        ("small", inline.InlinePool(kill), {"shard_size": "16KB"}),
-    ]:
-        inline.curate([tmp_path / "in"], tmp_path / name, pool, steps=steps, **settings)
-        assert result(tmp_path / name) == result(out)
+    inline.curate([tmp_path / "in"], tmp_path / "fresh", steps=steps)
+    pool = inline.InlinePool(kill)
+    inline.curate([tmp_path / "in"], tmp_path / "small", pool, steps=steps, shard_size="32KB")
+    assert result(tmp_path / "fresh") == result(tmp_path / "small") == result(out)
+    for stage in "split-prompts-bucket", "split-prompts-settle", "split-symbols-settle", "write":
+        assert len(pool.ran(stage)) > 1
     assert next(deaths, None) is None
 
 
