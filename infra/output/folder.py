@@ -55,6 +55,11 @@ def published_name(place: Place, checksum: str, suffix: str) -> str:
     return f"{prefix}{place.source:08d}-{place.record:012d}-{checksum.partition(':')[2][:16]}.{suffix}"
 
 
+def built_or_published(built: str, published: str) -> str:
+    """Where a finished file is now: it stays in the work folder until a run publishes it."""
+    return built if storage.info(built) else published
+
+
 class Output:
     def __init__(self, location: str, work_dir: str | None = None) -> None:
         self.uri = storage.writable(location, "output")

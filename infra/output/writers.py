@@ -43,6 +43,10 @@ _COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
 }
 
 
+def records_in(chunk: Chunk) -> int:
+    return chunk.count(b"\n") if isinstance(chunk, bytes) else int(chunk.num_rows)
+
+
 def as_lines(chunk: Chunk) -> bytes:
     if not isinstance(chunk, pa.RecordBatch):
         return chunk

@@ -13,6 +13,7 @@ import numpy as np
 from ...infra import storage
 from ...infra.formats.tables.reader import TableReader
 from ...infra.output import token_files
+from ...infra.output.folder import built_or_published
 from ...infra.output.offsets import IndexedLines
 from ...infra.shards import Extent, Job, Stage, cache_key
 from .columns import Columns
@@ -40,8 +41,7 @@ class DataFile:
     runs: Sequence[int]  # How many records each of its sources gave, in order. It is empty without tokens.
 
     def locate(self, kind: str) -> str:
-        built, published = self.places[kind]
-        return built if storage.info(built) else published
+        return built_or_published(*self.places[kind])
 
 
 @dataclass

@@ -17,7 +17,7 @@ from ...infra.formats.json.turn_lists import decode_record
 from ...infra.formats.rejection import Rejection
 from ...infra.formats.tables import values as columns
 from ...infra.formats.tables.files import present
-from ...infra.output.writers import Chunk
+from ...infra.output.writers import Chunk, records_in
 from ...infra.packed import Mapped
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ...infra.storage.arrays import Column, Rows, gather, groups
@@ -162,7 +162,7 @@ class Corpus:
             return
         first = 0
         for chunk in chunks:
-            last = first + (chunk.count(b"\n") if isinstance(chunk, bytes) else chunk.num_rows)
+            last = first + records_in(chunk)
             within = np.flatnonzero(edited[first:last])
             blobs = self._blobs("notes", records[first + within], rows[first + within])
             in_scan = dict(

@@ -16,7 +16,7 @@ from ...infra.formats.tables import values as columns
 from ...infra.output import audit
 from ...infra.output.folder import Place, place_of
 from ...infra.output.manifest import Manifest
-from ...infra.output.writers import Chunk, as_lines
+from ...infra.output.writers import Chunk, as_lines, records_in
 from ...infra.packed import Mapped
 from ...infra.shards import Extent, Job, Span, Stage, cache_key
 from ...infra.storage.arrays import groups
@@ -183,7 +183,7 @@ def _write_splits(chunks: Iterable[Chunk], splits: np.ndarray, parts: Parts) -> 
     """Returns how many records each split got."""
     counts, first = Counter[str](), 0
     for chunk in chunks:
-        last = first + (chunk.count(b"\n") if isinstance(chunk, bytes) else chunk.num_rows)
+        last = first + records_in(chunk)
         for split, mask in by_split(splits[first:last], last - first):
             parts.write("data", select(chunk, mask), count := int(mask.sum()), split)
             counts[str(split)] += count

@@ -12,7 +12,7 @@ import numpy as np
 from ....infra import storage
 from ....infra.formats.tables.reader import TableReader
 from ....infra.output import token_files
-from ....infra.output.folder import name_hash, place_of, published_name
+from ....infra.output.folder import built_or_published, name_hash, place_of, published_name
 from ....infra.output.offsets import IndexedLines
 from ....infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ....infra.storage.arrays import Column, Rows
@@ -43,8 +43,7 @@ class DataFile:
     runs: list[tuple[int, _Origin]]  # Each run of records with the same origin: its length, and the origin.
 
     def locate(self, name: str) -> str:
-        built, published = self.places[name]
-        return built if storage.info(built) else published
+        return built_or_published(*self.places[name])
 
     def read(
         self, start: int, stop: int, fields: TextFields | None, batch_bytes: int
