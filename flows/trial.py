@@ -86,14 +86,17 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
         scale = sum(s.size * weights[s.uri] for s in manifest.sources) / sum(s.size for s in manifest.sources)
         working = _working_seconds(plan, manifest, history) * scale
         working += stride * sum(sample.unpacking for sample in samples)
+        preparing = sum(stage.seconds or 0 for stage in history.stages if _prepares(plan, stage.name))
         work_files = (f for f in Path(run.output.work).glob("*/*") if not f.parent.name.startswith("report"))
-        work_bytes = scale * sum(file.stat().st_size for file in work_files)
+        work_bytes = sum(
+            f.stat().st_size * (1 if _prepares(plan, f.parent.name) else scale) for f in work_files
+        )
         report = Path(tempfile.mkdtemp(prefix="shardwise-trial-"), REPORT)
         shutil.copyfile(out / report.name, report)
         return Forecast(
             manifest.counts.read,
             fates,
-            _START_UP_SECONDS + working / workers,
+            _START_UP_SECONDS + preparing + working / workers,
             workers,
             int(scale * sum(entry.size for entry in manifest.files())),
             int(work_bytes + stride * sum(sample.unpacked for sample in samples)),
@@ -141,9 +144,14 @@ def _fates(plan: Plan, manifest: Manifest, out: Path, weights: dict[str, float])
     return fates
 
 
+def _prepares(plan: Plan, stage: str) -> bool:
+    """Whether it is a record step's own stage, which costs the same for the sample as for the whole input."""
+    return any(isinstance(step, RecordStep) and stage.startswith(f"{step.name}-") for step in plan.steps)
+
+
 def _working_seconds(plan: Plan, manifest: Manifest, history: History) -> float:
     """The part of the trial's time that grows with the input."""
-    work = {stage.name: stage.seconds or 0 for stage in history.stages}
+    work = {stage.name: stage.seconds or 0 for stage in history.stages if not _prepares(plan, stage.name)}
     if any(isinstance(step, RecordStep) for step in plan.steps):
         # The scan's time includes loading models. Count its steps' own times, and estimate the reading.
         work["scan"] = sum(step.seconds or 0 for step in manifest.steps) + 2 * work.get("write", 0)

@@ -18,6 +18,7 @@ from .quality.step import Quality
 from .semantic.step import Semantic
 from .split.step import Split
 from .tokenize.step import Tokenize
+from .urls.step import Urls
 from .where.step import Where
 
 
@@ -25,6 +26,7 @@ class Steps(Options):
     """The steps to run. They always run in this order."""
 
     where: Where | None = None
+    urls: Urls | None = None
     messages: Messages | None = None
     clean: Clean | None = None
     language: Language | None = None

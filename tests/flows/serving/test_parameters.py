@@ -83,6 +83,7 @@ def test_every_setting_that_is_not_in_the_form_is_refused(served):
 def test_with_every_step_only_the_form_is_open(served):
     steps = dict.fromkeys(type(served.steps).model_fields) | {
         "where": {"condition": "score > 1"},
+        "urls": {"block": "private/domains"},
         "quality": {"rules": [], "c4": {"rewrite": False}},
         "custom": {"function": "mine:keep"},
         "decontaminate": {"against": "private", "field": "question"},
