@@ -16,7 +16,7 @@ from ..infra.output.folder import Output
 from ..infra.packed import Packed
 from ..infra.shards import Json
 from ..infra.storage.listing import Skipped, TooManyFiles, list_inputs
-from ..tasks.step import Needs, RecordStep, Step
+from ..tasks.step import Needs, RecordStep, Step, check_added_fields, page_formats
 from .recipe.model import Recipe
 
 # A guess at which sources are compressed and how much they grow, good enough to choose a number of workers.
@@ -39,6 +39,9 @@ class Plan:
     format_names: Sequence[str | None] = ()  # One for each file.
     output_format: OutputFormat = "jsonl"
     damaged: dict[str, str] = field(default_factory=dict)
+    sampled_formats: dict[str, str] = field(
+        default_factory=dict
+    )  # In a trial, those of the samples' origins.
 
     @property
     def effort(self) -> int:
@@ -61,11 +64,19 @@ class Plan:
 
 
 def make_plan(recipe: Recipe, output: Output) -> Plan:
+    steps = [step.model_copy() for step in recipe.steps.chosen()]
+    converting = [step.name for step in steps if isinstance(step, RecordStep) and step.converts]
+    if len(converting) > 1:
+        raise InputError(
+            f"{' and '.join(converting)} each move the text to fields of their own, so a run can have only "
+            "one of them. Use two runs, with the output of the first as the input of the second."
+        )
+    most, with_pages = most_files_listed(recipe.memory), bool(page_formats(steps))
     try:
-        listing = list_inputs(recipe.inputs, [output.uri, output.work], most=most_files_listed(recipe.memory))
+        listing = list_inputs(recipe.inputs, [output.uri, output.work], most=most, with_pages=with_pages)
     except TooManyFiles:
         raise too_many_files(recipe.memory) from None
-    steps = [step.model_copy() for step in recipe.steps.chosen()]
+    check_added_fields(steps)
     return Plan(
         recipe,
         steps,

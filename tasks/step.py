@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-from ..infra.errors import ShardwiseError
+from ..infra.errors import InputError, ShardwiseError
 from ..infra.options import Options
 from ..infra.shards import Json, SpanResult, Stage, T
 from .records.record import Record
-from .records.texts import TextFields
+from .records.texts import RawInput, TextFields
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,6 +49,7 @@ class Step(Options):
     verbatim_options: ClassVar[tuple[str, ...]] = ()  # `--set` reads these as YAML only if they are quoted.
     finds_duplicates: ClassVar[Literal["identical", "similar"] | None] = None
     missing_field_advice: ClassVar[str] = ""  # It ends the error about a field that no record has.
+    taken_field_advice: ClassVar[str] = ""  # It ends the error about a field that it adds and a record has.
     # "preferred": it uses a GPU with `--device auto`. "possible": only with `--device cuda`.
     gpu: ClassVar[Literal["never", "possible", "preferred"]] = "never"
 
@@ -84,6 +85,31 @@ class Step(Options):
         return excerpt
 
 
+def taken_field(step: str, name: str, uri: str, advice: str) -> InputError:
+    return InputError(
+        f"{step} adds the field {name!r}, but records of {uri} already have it, and it is never "
+        f"overwritten. {advice or f'Rename it in the source, or set {step} not to add it.'}"
+    )
+
+
+def check_added_fields(steps: Sequence[Step]) -> None:
+    """Refuse two steps that add one field, and a step that reads a field which the scan cannot see yet."""
+    added_by: dict[str, Step] = {}
+    for step in steps:
+        for path in step.reads():
+            if isinstance(adder := added_by.get(path), CorpusStep):
+                raise InputError(
+                    f"{step.name} cannot read the field {path!r}: it reads its fields in the scan, and "
+                    f"{adder.name} adds this one later. Run {step.name} on the output of a run without it."
+                )
+        for name in step.adds():
+            if (adder := added_by.setdefault(name, step)) is not step:
+                advice = step.taken_field_advice or adder.taken_field_advice
+                raise InputError(
+                    f"{adder.name} and {step.name} both add the field {name!r}. {advice}".strip()
+                )
+
+
 def check_gpu(steps: Sequence[Step], device: str = "cuda") -> None:
     for step in steps:
         for kernel, agrees in step.check_gpu(device).items():
@@ -110,9 +136,17 @@ class BatchContext:
 class RecordStep(Step):
     """A step that runs inside the scan, and decides on each record alone."""
 
-    # The fields into which it moves every example that it keeps, as lists of objects. A source is then read
-    # as examples wherever it can be, and all that follows the step reads the text from `converted_fields`.
+    # The fields into which it moves the text. All that follows the step reads it from `converted_fields`.
+    # Unless it has a `raw_input`, they hold lists of objects, and sources are read as examples if they can be.
     converts: ClassVar[tuple[str, ...]] = ()
+
+    def raw_input(self) -> RawInput | None:
+        """For a step that `converts` something that is not yet text: where sources have that."""
+        return None
+
+    def raw_to_text(self, raw: str) -> str:
+        """For a step with a `raw_input`. The scan stores no text of removed records, so this shows them."""
+        raise NotImplementedError
 
     def converted_fields(self, fields: TextFields | None) -> TextFields:
         """For a step that `converts`: where the text is afterwards, if it was in `fields` before."""
@@ -140,6 +174,18 @@ def edits_any_field(steps: Sequence[Step]) -> bool:
 
 def converter(steps: Sequence[Step]) -> RecordStep | None:
     return next((step for step in steps if isinstance(step, RecordStep) and step.converts), None)
+
+
+def raw_input(steps: Sequence[Step]) -> RawInput | None:
+    return step.raw_input() if (step := converter(steps)) else None
+
+
+def page_formats(steps: Sequence[Step]) -> tuple[str, ...]:
+    return raw.formats if (raw := raw_input(steps)) else ()
+
+
+def wants_examples(steps: Sequence[Step]) -> bool:
+    return converter(steps) is not None and raw_input(steps) is None
 
 
 class TextEditStep(RecordStep):

@@ -3,7 +3,7 @@
 import copy
 import functools
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,10 +23,13 @@ from ...infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ...infra.storage.arrays import Column, Rows, gather, groups
 from ..read.sources import Readers, Source, unpack_stage
 from ..records import edits
-from ..records.record import Record
+from ..records.record import Edits, Record
+from ..step import taken_field
 from .decisions import Decided, Decisions, DecisionWriter
+from .fetching import fetch
 from .index import ScanIndex, SourceKeys
 from .results import RECORD, Fate, Scanned
+from .scores import Scores, with_scores
 
 Decide = Callable[[Job, DecisionWriter], None]
 
@@ -148,13 +151,43 @@ class Corpus:
             places = zip(records[part].tolist(), is_kept.tolist(), strict=True)
             wanted = source.kept_fields.columns if only_text and source.kept_fields else None
             with source.unchanged():
-                chunks = readers.open(source).fetch(rows["start"][part], rows["stop"][part], job.batch_bytes)
-                for chunk in self.with_edits(chunks, records[part], rows[part]):
+                chunks = fetch(source, readers.open(source), rows[part], job.batch_bytes)
+                edit = self._with_stored_edits if only_text else self.with_edits
+                for chunk in edit(chunks, records[part], rows[part]):
                     yield [_as_record(source, fields, *next(places)) for fields in _parse(chunk, wanted)]
                     job.progress(0)
 
     def with_edits(self, chunks: Iterable[Chunk], records: np.ndarray, rows: np.ndarray) -> Iterator[Chunk]:
-        """Apply the edits of all steps to these records, as they were fetched from their source."""
+        """Apply the edits and scores of all steps to these records, as they were fetched from one source."""
+        edited = self._with_stored_edits(chunks, records, rows)
+        for decisions in self.decisions:
+            if decisions.scores:
+                edited = self._with_scores(edited, records, decisions.step, decisions.scores)
+        return edited
+
+    def _with_scores(
+        self, chunks: Iterable[Chunk], records: np.ndarray, step: str, scores: Scores
+    ) -> Iterator[Chunk]:
+        values = scores.values.take(records)
+        for chunk in chunks:
+            own, values = np.split(values, [records_in(chunk)])
+            if not np.isnan(own).all():
+                self._require_new(chunk, scores.field, records, step, scores.taken_field_advice)
+                chunk = with_scores(chunk, scores.field, own)
+            yield chunk
+
+    def _require_new(
+        self, chunk: Chunk, field: str, records: np.ndarray, step: str, advice: str = ""
+    ) -> None:
+        """The scan checks this too, but it does not run again only because a field got another name."""
+        if not isinstance(chunk, bytes):
+            chunk = chunk.select([f.name for f in chunk.schema if f.name == field or columns.holds_others(f)])
+        if any(field in fields for fields in _parse(chunk, None)):
+            raise taken_field(step, field, self._uris[int(self.source_of(records[0]))], advice)
+
+    def _with_stored_edits(
+        self, chunks: Iterable[Chunk], records: np.ndarray, rows: np.ndarray
+    ) -> Iterator[Chunk]:
         edited = (rows["notes_size"] > 0) & (rows["fate"] == Fate.KEPT)
         later = [decisions for decisions in self.decisions if decisions.has_edits]
         if not (later or edited.any()):
@@ -168,8 +201,13 @@ class Corpus:
             in_scan = dict(
                 zip(within.tolist(), (b.as_buffer() for array in blobs for b in array), strict=True)
             )
-            for stored in filter(None, [in_scan, *(step.edits(records[first:last]) for step in later)]):
-                chunk = edits.apply(chunk, {n: edits.load_edits(memoryview(b)) for n, b in stored.items()})
+            if in_scan:
+                chunk = edits.apply(chunk, _loaded(in_scan))
+            for decisions in later:
+                if loaded := _loaded(decisions.edits(records[first:last])):
+                    for field in {name for edit in loaded.values() for name in edit.fields}:
+                        self._require_new(chunk, field, records, decisions.step)
+                    chunk = edits.apply(chunk, loaded)
             first = last
             yield chunk
 
@@ -207,6 +245,10 @@ class Corpus:
 @dataclass(frozen=True)
 class _RecordExtent(Extent):
     source: int = 0
+
+
+def _loaded(stored: Mapping[int, Any]) -> dict[int, Edits]:
+    return {n: edits.load_edits(memoryview(blob)) for n, blob in stored.items()}
 
 
 def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:

@@ -1,21 +1,22 @@
-"""What a corpus step decided: its removals, edits and splits, stored by record number."""
+"""What a corpus step decided: its removals, edits, scores and splits, stored by record number."""
 
 import contextlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from ...infra.shards import Job, SpanResult
+from ...infra.shards import Job, SpanResult, cache_key
 from ...infra.storage import Sink
 from ...infra.storage.arrays import Column, Rows, gather
 from ..records.edits import dump_edits
 from ..records.record import Record
 from ..sort.pieces import Piece, PieceWriter
 from ..sort.runs import SortedRows
+from .scores import Scores
 
 NO_TWIN = -1
 REMOVAL = np.dtype([("record", "<i8"), ("twin", "<i8"), ("score", "<f4")])  # The score may be NaN.
@@ -46,9 +47,12 @@ class Decisions:
     step: str
     reason: str  # What the audit says of each record that was removed.
     results: Sequence[SpanResult[Any]]  # Their values are `Decided`, and their records do not overlap.
+    scores: Scores | None = None  # A step that gives these has no results.
+    tally: Mapping[str, int] = field(default_factory=dict)  # Whatever it wants counted in the manifest.
 
     @cached_property
     def all_removals(self) -> SortedRows:
+        """Those that are stored, which include all that have a twin."""
         return SortedRows.of(REMOVAL, self.results, lambda decided: decided.removals)
 
     @cached_property
@@ -59,7 +63,13 @@ class Decisions:
 
     @property
     def has_edits(self) -> bool:
-        return any(result.value.edited for result in self.results)
+        return bool(self._edited[0])
+
+    @cached_property
+    def _edited(self) -> tuple[list[SpanResult[Any]], np.ndarray]:
+        """The results that have edits, and a row for each with its first and its last edited record."""
+        results = [result for result in self.results if result.value.edited]
+        return results, np.array([(r.value.edited[0].least, r.value.edited[-1].greatest) for r in results])
 
     @property
     def capped_buckets(self) -> int | None:
@@ -67,12 +77,21 @@ class Decisions:
         return sum(counts) if counts else None
 
     def removals(self, start: int, stop: int) -> np.ndarray:
-        return self.all_removals.between(int(start), int(stop))
+        if not self.scores or self.scores.cut is None:
+            return self.all_removals.between(int(start), int(stop))
+        scores = self.scores.read(int(start), int(stop))
+        removals = np.empty(len(below := np.flatnonzero(scores < self.scores.cut)), REMOVAL)
+        removals["record"], removals["twin"] = start + below, NO_TWIN
+        removals["score"] = np.where(np.isfinite(scores[below]), scores[below], np.nan)
+        return removals
 
     def edits(self, records: np.ndarray) -> dict[int, bytes]:
         """The stored edits of these ascending records, by their position among them."""
         found: dict[int, bytes] = {}
-        for result in self.results:
+        results, ranges = self._edited
+        firsts, lasts = ranges.reshape(-1, 2).T
+        for n in np.flatnonzero((firsts <= records[-1]) & (lasts >= records[0])).tolist():
+            result = results[n]
             edited = SortedRows.of(_EDIT, [result], lambda decided: decided.edited)
             index = edited.between(int(records[0]), int(records[-1]) + 1)
             index = index[np.isin(index["record"], records)]
@@ -82,6 +101,9 @@ class Decisions:
 
     def source_hashes(self, sources: int) -> np.ndarray:
         """A hash of the decisions on each source, which is zero where there were none."""
+        if scores := self.scores:
+            settings = xxhash.xxh3_64_intdigest(cache_key(scores.field, scores.cut).encode())
+            return np.where(scores.hashes != 0, scores.hashes + _HASH.type(settings), scores.hashes)
         hashes = np.zeros(sources, _HASH)
         for result in self.results:
             part = np.frombuffer(result.value.hashes, _HASH)

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from ...infra.errors import InputError
 from ..records.fields import locate
 from ..records.record import Record
-from ..step import BatchContext, RecordStep, Step
+from ..step import BatchContext, RecordStep, Step, taken_field
 from .results import StepCounts
 
 
@@ -55,7 +54,4 @@ def _check_fields(step: Step, uri: str, records: list[Record], found: dict[str, 
         found[path] = found.get(path) or any(locate(record.fields, path) for record in records)
     for name in step.adds():
         if any(name in record.fields for record in records):
-            raise InputError(
-                f"{step.name} adds the field {name!r}, but records of {uri} already have it, and it is never "
-                f"overwritten. Rename it in the source, or set {step.name} not to add it."
-            )
+            raise taken_field(step.name, name, uri, step.taken_field_advice)

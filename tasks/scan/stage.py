@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ...infra.errors import DamagedSource, InputError
 from ...infra.formats.batch import Batch, Lifted
+from ...infra.formats.doubts import counts_in
 from ...infra.formats.field_names import meaning_of
 from ...infra.formats.json.lines import LineReader
 from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
@@ -27,9 +28,9 @@ from ..records.encoded import Encoded
 from ..records.fields import columns_of
 from ..records.record import Record, Removal
 from ..records.texts import TextFields, record_id
-from ..step import ScanColumn, Step, edits_any_field, redacted
+from ..step import RecordStep, ScanColumn, Step, converter, edits_any_field, redacted
 from .record_steps import StepRunner
-from .results import RECORD, Fate, Scanned
+from .results import RECORD, Fate, Scanned, StepCounts
 from .schema import SchemaCollector
 
 # Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
@@ -43,9 +44,9 @@ class Scan:
     id_field: str
     with_schema: bool  # Parquet output needs one schema for all records.
     timeout: float
-    longest_stream: int = (
-        UNKNOWN_LENGTH  # A stream that proves longer is postponed, so that it can be staged.
-    )
+    # A stream that proves longer is postponed, so that it can be staged. See `Source.stream_limit`.
+    longest_stream: int = UNKNOWN_LENGTH
+    is_limit_chosen: bool = False  # The user's shard size holds for every format.
 
     def __call__(self, job: Job) -> list[Scanned | DamagedSource]:
         with contextlib.ExitStack() as stack:
@@ -62,9 +63,11 @@ def scan_stage(
 
     Nor does it say whether a source is streamed or staged, since both give the same records and places.
     """
+    # A corpus step that only adds fields changes nothing that the scan stores.
+    steps = [step for step in scan.steps if isinstance(step, RecordStep) or step.reads()]
     settings = cache_key(
         record_steps_data,
-        [[step.name, step.reads(), list(step.adds())] for step in scan.steps],
+        [[step.name, step.reads(), list(step.adds())] for step in steps],
         [[column.name, column.cache_data] for column in scan.columns],
         scan.id_field,
         scan.with_schema,
@@ -151,6 +154,7 @@ class _Scanner:
         if table and source.converted:
             with open_table(table) as opened:
                 self._table = opened.schema
+        longest = scan.longest_stream if scan.is_limit_chosen else source.stream_limit(scan.longest_stream)
         for batch in self._batches(source, span):
             for first in range(0, len(batch.records), _RECORDS_AT_ONCE):
                 part = slice(first, first + _RECORDS_AT_ONCE)
@@ -162,9 +166,13 @@ class _Scanner:
                 scanned.late_prose = source.fields.add_late_prose(scanned.late_prose, batch.records)
             scanned.lines, scanned.size = batch.seen, scanned.size + batch.size
             job.progress(batch.size)
-            if source.is_streamed and scanned.size > scan.longest_stream:
+            if source.is_streamed and scanned.size > longest:
                 return POSTPONED
         scanned.doubts = self._readers.doubts(source) | scanned.doubts
+        # Every span of a copy gets the counts of the whole source, so only the first takes them.
+        if span.start == 0 and (step := converter(scan.steps)):
+            counts = StepCounts(tally=counts_in(scanned.doubts))
+            scanned.steps.setdefault(step.name, StepCounts()).add(counts)
         scanned.records = self._rows_written - scanned.first_row
         if schema:
             schema.store_in(scanned)
@@ -212,6 +220,9 @@ class _Scanner:
         rows.rows["characters"][[record.index for record in kept]] = [len(r.content.body) for r in kept]
 
         removed_by = self._steps.run(source.uri, kept, scanned.steps, self._table)
+        if source.raw:  # Lengths are those of the texts, as the steps left them.
+            lengths = [0 if record.text_fields.raw else len(record.text) for record in kept]
+            rows.rows["characters"][[record.index for record in kept]] = lengths
         for column in scan.columns:
             if column.from_records:
                 kept = [record for record in kept if not record.outcome]
@@ -221,7 +232,7 @@ class _Scanner:
         if len(kept) < len(found):
             self._note_outcomes(found, removed_by, rows, scanned)
         if scan.steps:
-            self._note_edits(kept, rows)
+            self._note_edits(kept, rows, source.holds_pages)
         if schema:
             schema.add(kept)
         if any(column.from_texts for column in scan.columns):
@@ -238,9 +249,11 @@ class _Scanner:
             elif outcome:
                 rows.remove(n, removed_by[n], outcome)
 
-    def _note_edits(self, kept: Sequence[Record], rows: _Rows) -> None:
+    def _note_edits(self, kept: Sequence[Record], rows: _Rows, whole: bool) -> None:
+        """Pages are stored `whole`, since fetching their few other fields would mean decoding their HTML."""
         for record in kept:
             if edits := record.edits():
+                edits = edits._replace(strings={}, fields=record.fields) if whole else edits
                 if self._declared is not None:
                     edits.require_declared(self._declared)
                 rows.notes[record.index] = dump_edits(edits)
