@@ -15,7 +15,7 @@ from ..tasks.read.survey import field_names
 from ..tasks.records.other_fields import is_in_turns
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.results import Scanned
-from ..tasks.step import converter
+from ..tasks.step import converter, wants_examples
 from .engine.loop import ShardLoop
 from .run import Run
 
@@ -56,7 +56,7 @@ def _warn_of_prose(run: Run, found: Iterable[tuple[tuple[str, ...], Sequence[str
         unread[names] |= dict.fromkeys(path for path in prose if path not in read_by_steps)
     purpose = (
         "It stays beside the turns, where a trainer does not look. To join it to the request or the answer"
-        if converting
+        if wants_examples(run.plan.steps)
         else "To have it compared, masked and tokenized as part of the text"
     )
     for names, paths in [entry for entry in unread.items() if entry[1]][:_COLUMNS_NAMED]:

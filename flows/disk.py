@@ -19,6 +19,7 @@ from .run import Run
 from .scanning import is_too_large
 
 _COMPRESSED_SHARE = 0.4  # About what gzip, zstd or Parquet leave of text.
+_TEXT_SHARE = 0.1  # About how much of a web page is its main text.
 _TABLE_GROWTH = 2  # A guess for a table inside gzip or the like, which is often compressed within as well.
 
 
@@ -50,7 +51,7 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
     """The output is counted as if no record were removed."""
     per_record = RECORD.itemsize + sum(needs.disk_per_record for needs in run.plan.needs)
     per_byte = sum(needs.disk_per_byte for needs in run.plan.needs)
-    limit, is_plain = run.budget.shard_size or LARGEST_STREAM, run.plan.output_format == "jsonl"
+    is_plain = run.plan.output_format == "jsonl"
     copies = working = output = 0.0
     passing: list[int] = []  # The largest files that pass through the temporary folder, one for each worker.
     for source in sources:
@@ -58,14 +59,16 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
         if source.record_size:
             working += source.size * (per_byte + per_record / source.record_size)
             is_packed = format.compression or format.name == "parquet"
-            output += source.size if is_plain else stored if is_packed else source.size * _COMPRESSED_SHARE
+            size = source.size if is_plain else stored if is_packed else source.size * _COMPRESSED_SHARE
+            output += size * _TEXT_SHARE if source.raw else size
+            limit = run.budget.shard_size or source.stream_limit(LARGEST_STREAM)
             if not source.is_copied and is_too_large(source, limit):
                 copies += copy_size(source, source.size)
         elif source.is_copied and not source.length:
             copies += copy_size(source, stored)
             if format.compression or not storage.is_local(source.uri):
-                size = stored * (_TABLE_GROWTH if format.compression else 1)
-                passing = heapq.nlargest(run.budget.workers, [*passing, size])
+                unpacked = stored * (_TABLE_GROWTH if format.compression else 1)
+                passing = heapq.nlargest(run.budget.workers, [*passing, unpacked])
 
     work, out = run.output.work, run.output.uri
     yield Use(work, copies, "copies of sources", "--work-dir")

@@ -14,7 +14,7 @@ from ..tasks.read.warnings import scan_warnings
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.schema import output_schema
 from ..tasks.scan.stage import Scan
-from ..tasks.step import CorpusStep, RecordStep, converter
+from ..tasks.step import CorpusStep, RecordStep, converter, raw_input
 from ..tasks.write.stage import write_stage
 from . import checks
 from .disk import warn_of_small_disks
@@ -67,7 +67,10 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
     """The sources that are not damaged. The others are noted in the plan."""
     sources: Packed[Source] = Packed()
     warn_of_small_disks(run, recognised := _recognise(run, loop))
-    if converting := converter(run.plan.steps):
+    converting, sampled = converter(run.plan.steps), run.plan.sampled_formats
+    if raw := raw_input(run.plan.steps):
+        recognised = Mapped(lambda s: s.with_raw_input(raw, sampled.get(s.uri, s.format.name)), recognised)
+    elif converting:
         recognised = Mapped(lambda source: replace(source, wants_examples=True), recognised)
     edits_text = any(isinstance(step, RecordStep) and step.edits() != "nothing" for step in run.plan.steps)
     for result in loop.run(survey_stage(recognised, loop.budget, edits_text)):

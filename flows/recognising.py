@@ -15,6 +15,7 @@ from ..infra.storage.listing import Skipped
 from ..tasks.read.recognise import recognise_stage
 from ..tasks.read.sources import Source
 from ..tasks.read.warnings import describe
+from ..tasks.step import page_formats
 from .observer import Observer
 from .plan import Plan
 
@@ -28,7 +29,7 @@ def recognise_sources(plan: Plan, run: Callable[[Stage[Any]], Iterable[SpanResul
     names: Packed[str | None] = Packed()
     sources: Packed[Source] = Packed()
     filled = set[str]()  # Empty files do not count, since jobs leave them beside their data as markers.
-    for result in run(recognise_stage(plan.files, options, wanted)):
+    for result in run(recognise_stage(plan.files, options, wanted, page_formats(plan.steps))):
         file, format = result.span.extent.payload, None
         if result.damage:
             plan.damaged[file.uri] = result.damage

@@ -46,7 +46,9 @@ class _Scanning:
     def __init__(self, loop: ShardLoop, sources: Sequence[Source], scan: Scan, steps_data: Json) -> None:
         self._loop, self._sources, self._steps_data = loop, sources, steps_data
         self._limit = loop.budget.shard_size or LARGEST_STREAM
-        self._scan = replace(scan, longest_stream=_OVERRUN * self._limit)
+        self._scan = replace(
+            scan, longest_stream=_OVERRUN * self._limit, is_limit_chosen=bool(loop.budget.shard_size)
+        )
         self._sizes: dict[str, int] = {}  # Of the sources that were staged.
         self._postponed: set[str] = set()
         self._damaged: dict[str, str] = {}
@@ -90,12 +92,18 @@ class _Scanning:
             if is_in_question(span.extent.payload):
                 done[span.extent.label] += span.stop - span.start
         # With slow steps, a stream far above a worker's share would leave the other workers idle for long.
-        limit = min(self._limit, max(least, 2 * left // self._loop.budget.workers))
+        share = max(least, 2 * left // self._loop.budget.workers)
+
+        def limit(source: Source) -> int:
+            return min(share, self._loop.budget.shard_size or source.stream_limit(LARGEST_STREAM))
+
         return {
             source.uri
             for source in self._sources
             if done[source.uri] < source.length
-            and (is_too_large(source, limit) or (source.length == UNKNOWN_LENGTH and done[source.uri]))
+            and (
+                is_too_large(source, limit(source)) or (source.length == UNKNOWN_LENGTH and done[source.uri])
+            )
         }
 
     def _stage_postponed(self) -> None:
@@ -142,4 +150,7 @@ class _Scanning:
             if source.length == UNKNOWN_LENGTH:
                 size = sum(result.value.size for result in next(of_each)[1])
             found = replace(source, size=size, stretch=size if source.format.is_stream else source.stretch)
-            yield replace(found, staged=True) if is_too_large(found, self._limit) else found
+            if source.holds_pages:
+                yield replace(found, stored=True)
+            else:
+                yield replace(found, staged=True) if is_too_large(found, self._limit) else found

@@ -21,7 +21,7 @@ from ..tasks.read.paths import partition_warnings
 from ..tasks.read.sources import Source
 from ..tasks.read.trial_sample import Sample, draw
 from ..tasks.read.warnings import describe
-from ..tasks.step import RecordStep
+from ..tasks.step import RecordStep, raw_input
 from ..tasks.warm_up import warm_up
 from .engine.in_process import InProcessExecutor
 from .observer import Observer
@@ -32,6 +32,7 @@ from .recognising import first_warnings, recognise_sources
 from .run import open_run
 
 _SIZE = 8 * MB
+_SIZE_OF_PAGES = 16 * MB  # That is only one or two hundred of them.
 _START_UP_SECONDS = 10  # A real run first starts Prefect and Dask.
 _MOST_SOURCES = 2000
 _STREAMED = 128 * MB  # The most that is read of all the sources that are not seekable.
@@ -53,7 +54,8 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
     """It runs in this process, and only reads the recipe's inputs. It leaves just the report behind."""
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
     given = recipe.workers if recipe.scheduler else None  # A given cluster's workers use no memory here.
-    workers, size = given or plan.budget(recipe.workers).workers, size or _SIZE // plan.effort
+    workers = given or plan.budget(recipe.workers).workers
+    size = size or (_SIZE_OF_PAGES if raw_input(plan.steps) else _SIZE // plan.effort)
     sources = recognise_sources(plan, _run_here)
     for warning in first_warnings(plan, sources) + partition_warnings(sources, recipe.inputs, _run_here):
         observer.warn(warning)
@@ -75,6 +77,7 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
         }
         try:
             with open_run(recipe.model_copy(update=own), observer) as run:
+                run.plan.sampled_formats = {str(sample.file): sample.format_name for sample in samples}
                 manifest, history = run_stages(run, InProcessExecutor()), run.ledger.history()
         except InputError as error:  # The samples' files are gone by the time that the user reads it.
             message = str(error).replace("No record has it.", "No record of the trial's sample has it.")

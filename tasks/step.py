@@ -137,7 +137,7 @@ class RecordStep(Step):
     """A step that runs inside the scan, and decides on each record alone."""
 
     # The fields into which it moves the text. All that follows the step reads it from `converted_fields`.
-    # Unless it has a `raw_input`, they hold lists of objects, and sources are read as examples if they can be.
+    # Unless it has a `raw_input`, they hold lists of objects, and sources are read as examples if possible.
     converts: ClassVar[tuple[str, ...]] = ()
 
     def raw_input(self) -> RawInput | None:

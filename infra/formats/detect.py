@@ -1,7 +1,7 @@
 """Recognising a source from its first bytes and, where those leave doubt, its name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ..errors import DamagedSource, InputError
@@ -26,6 +26,9 @@ _CODE_OR_SETTINGS = re.compile(
     r"\.(py|ipynb|sh|bat|ps1|js|css|sql|ya?ml|toml|ini|cfg|conf|log|html?|xml|svg|rtf|cff|bib)" + _COMPRESSED,
     re.IGNORECASE,
 )
+_HTML = re.compile(rf"\.({FORMATS['html'].suffixes}){_COMPRESSED}", re.IGNORECASE)
+_CRAWL_INDEX = re.compile(r"\.cdxj?" + _COMPRESSED, re.IGNORECASE)
+_FOR_PAGES = "add the step `extract` to read the main text"
 _UNSUPPORTED = {
     "a spreadsheet or an office document; save it as CSV or text": (
         rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/|mimetype)"
@@ -72,10 +75,13 @@ class Format:
         return not (self.direct or self.tabular)
 
 
-def detect(file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = ()) -> Format:
+def detect(
+    file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = (), page_formats: Collection[str] = ()
+) -> Format:
     """Raises NotData for an unsupported file, InputError for an ambiguous one, or DamagedSource.
 
     `text_fields` are those that the user named. They decide whether a JSON object is a record or a wrapper.
+    Of the formats that hold web pages, only the `page_formats` are read.
     """
     uri = file.uri
     compression: tuple[str, ...] = ()
@@ -96,12 +102,17 @@ def detect(file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = ()
             raise NotData(uri, reason)
     if head.startswith(b"version https://git-lfs."):
         raise InputError(f"{uri} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
+    if page_formats and (name := _page_format(uri, head, options, page_formats)):
+        return Format(name, compression=compression, doubts=_page_doubts(name, head, options))
+    if options.format and FORMATS[options.format].holds_pages:
+        raise InputError(f"read.format={options.format} is for web pages: {_FOR_PAGES}.")
     if (
         not claimed
         and _CODE_OR_SETTINGS.search(uri)
         and not _signed_format(head.decode("utf-8-sig", "replace"))
     ):
-        raise NotData(uri, "code, markup, a log or settings; --set read.format=text would read it as text")
+        reason = "code, markup, a log or settings; --set read.format=text would read it as text"
+        raise NotData(uri, f"{reason}, or {_FOR_PAGES}" if _HTML.search(uri) else reason)
     # Very long records leave too few lines in a short head to judge by.
     if len(head) >= _HEAD and head.count(b"\n") < 3:
         head = streams.read_head(uri, compression, _LONG_HEAD)
@@ -112,6 +123,30 @@ def detect(file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = ()
         if len(whole) < _LONG_HEAD:
             found = _detect_text(uri, whole, claimed, options, compression, text_fields)
     return replace(found, doubts=_encoding_doubts(head, found.encoding, options))
+
+
+def _page_format(uri: str, head: bytes, options: ReadOptions, wanted: Collection[str]) -> FormatName | None:
+    """Saved pages often have no ending, or one such as .php, so their content counts too."""
+    if options.format:
+        return options.format if options.format in wanted else None
+    text, claimed = head.decode("utf-8-sig", "replace"), _claimed_by_name(uri, wanted)
+    if claimed == "wet" and _signed_format(text):
+        return None
+    if "warc" in wanted and FORMATS["warc"].load().recognises(text):
+        return "warc"
+    if _signed_format(text):
+        return None
+    if claimed == "warc":
+        raise DamagedSource(uri, "it does not begin as WARC files do")
+    if _CRAWL_INDEX.search(uri):
+        raise NotData(uri, "the index of a WARC file")
+    if "html" in wanted and claimed in (None, "text") and FORMATS["html"].load().recognises(text):
+        return "html"
+    return claimed if claimed in wanted else None
+
+
+def _page_doubts(name: FormatName, head: bytes, options: ReadOptions) -> tuple[Doubt, ...]:
+    return _encoding_doubts(head, options.encoding, options) if options.encoding and name == "html" else ()
 
 
 def _encoding_doubts(head: bytes, encoding: str, options: ReadOptions) -> tuple[Doubt, ...]:
@@ -166,7 +201,9 @@ def _text_format(uri: str, text: str, claimed: FormatName | None, options: ReadO
     if name := _signed_format(text):
         return name
     if re.match(r"\s*WARC/\d\.\d+\r?\n", text):
-        raise NotData(uri, "a WARC or WAT file, with no extracted text; use the crawl's WET files")
+        raise NotData(
+            uri, f"a WARC or WAT file, with no extracted text; use the crawl's WET files, or {_FOR_PAGES}"
+        )
     if claimed not in (None, "text") and re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise DamagedSource(uri, "it holds a web page, as a failed download does")
     if claimed in ("json", "jsonl"):
@@ -193,8 +230,10 @@ def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
         raise NotData(uri, "a binary file in no supported format")
 
 
-def _claimed_by_name(uri: str) -> FormatName | None:
+def _claimed_by_name(uri: str, page_formats: Collection[str] = ()) -> FormatName | None:
     for name, entry in FORMATS.items():
+        if entry.holds_pages and name not in page_formats:
+            continue
         if entry.suffixes and re.search(rf"\.({entry.suffixes}){_COMPRESSED}", uri, re.IGNORECASE):
             return name
     return None

@@ -13,6 +13,18 @@ class Doubt(NamedTuple):
     detail: str = ""
 
 
+_COUNT = "count of "
+
+
+def count_doubt(name: str, count: int) -> Doubt:
+    """What a format counted in a whole source. It travels with the doubts, and ends in a step's tally."""
+    return Doubt(_COUNT + name, str(count))
+
+
+def counts_in(doubts: Doubts) -> dict[str, int]:
+    return {kind.removeprefix(_COUNT): int(n) for kind, n in doubts.items() if kind.startswith(_COUNT)}
+
+
 # The kinds of doubt that a single rejected record raises about its source, by the reason for the rejection.
 OF_REJECTION = {
     UNDECODABLE: "invalid bytes",

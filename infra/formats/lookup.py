@@ -1,7 +1,7 @@
 """One record of a source by its number, for showing to a person."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ..errors import ShardwiseError
@@ -12,10 +12,14 @@ from .options import ReadOptions
 
 
 def record_at(
-    file: FileInfo, options: ReadOptions, number: int, text_fields: Sequence[str] = ()
+    file: FileInfo,
+    options: ReadOptions,
+    number: int,
+    text_fields: Sequence[str] = (),
+    page_formats: Collection[str] = (),
 ) -> dict[str, Any]:
     """`number` counts lines or rows from 1. The source is read from its start, in bounded memory."""
-    format = detect(file, options, text_fields)
+    format = detect(file, options, text_fields, page_formats)
     with tempfile.NamedTemporaryFile() as copy:
         uri, start = copy.name, number - 1
         if not format.tabular:

@@ -59,9 +59,10 @@ def staged_lines(
     """
     entry, doubts = FORMATS[format.name], {} if doubts is None else doubts
     blocks = read_blocks(uri, format.compression, progress)
-    if options.encoding and not options.encoding.startswith("utf"):
+    if options.encoding and not options.encoding.startswith("utf") and format.name != "warc":
         blocks = _watch_encoding(blocks, options.encoding, doubts)
-    blocks = to_utf8(blocks, format.encoding)
+    if not entry.holds_pages:
+        blocks = to_utf8(blocks, format.encoding)
     if entry.wants_lf:
         blocks = with_lf(blocks, format.lone_cr)
     small_pieces = bytearray()

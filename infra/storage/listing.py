@@ -28,6 +28,7 @@ T = TypeVar("T")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _DOCUMENT = re.compile(r".*\.(md|markdown|rst)", re.IGNORECASE)
 _ASSET = re.compile(r".*\.(png|jpe?g|gif|svg|webp|ico|pdf|html?|css|js|py|ipynb|sh|bat|toml)", re.IGNORECASE)
+_PAGE = re.compile(r".*\.html?", re.IGNORECASE)
 # Files that list a folder's data: the key that marks one, the key of its list, and the field with a path.
 _INDEXES = {
     "manifest.json": ("format_version", "data", "path"),
@@ -91,12 +92,17 @@ class TooManyFiles(Exception):
 
 
 def list_inputs(
-    inputs: Sequence[str], exclude: Sequence[str], roots: Sequence[str] | None = None, most: int = sys.maxsize
+    inputs: Sequence[str],
+    exclude: Sequence[str],
+    roots: Sequence[str] | None = None,
+    most: int = sys.maxsize,
+    with_pages: bool = False,
 ) -> Listing:
     """List the files of every input, leaving out everything inside the folders `exclude`.
 
     If `roots` is given, a path that leads outside them is refused before it is accessed.
     Raises `TooManyFiles` on finding over `most` files, or a folder with more entries than that.
+    `with_pages` says that HTML files are data.
     """
     excluded = tuple(_real_path(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
     files: Packed[tuple[int, FileInfo]] = Packed()
@@ -105,7 +111,7 @@ def list_inputs(
     warnings: list[str] = []
     tables = TableFinder(lambda folder: _is_allowed(folder, roots))
     for given in inputs:
-        lister = _InputLister(excluded, roots, tables, most, skipped)
+        lister = _InputLister(excluded, roots, tables, most, skipped, with_pages)
         try:
             found = lister.files(given)
             warnings += _check_layout(given, found, lister, tables)
@@ -168,11 +174,13 @@ class _InputLister:
         tables: TableFinder,
         most: int,
         skipped: Packed[tuple[int, Skipped]],
+        with_pages: bool,
     ) -> None:
         """It appends what it skips to `skipped`, each with its identity."""
         self.is_named = False  # Whether the input is a file itself.
         self._excluded, self._roots, self._tables, self._most = excluded, roots, tables, most
         self._skipped, self._skipped_before = skipped, len(skipped)
+        self._with_pages = with_pages
         self._visited: set[tuple[str, int]] = set()
 
     def skipped(self) -> Iterator[Skipped]:
@@ -328,7 +336,8 @@ class _InputLister:
 
     def _without_documents(self, found: Sequence[_Entry]) -> Sequence[_Entry]:
         """Skip Markdown beside data files, as it describes them. With only pictures and code, it is kept."""
-        if all(_DOCUMENT.fullmatch(entry.uri) or _ASSET.fullmatch(entry.uri) for entry in found):
+        has_pages = self._with_pages and any(_PAGE.fullmatch(entry.uri) for entry in found)
+        if not has_pages and all(_DOCUMENT.fullmatch(e.uri) or _ASSET.fullmatch(e.uri) for e in found):
             return found
         others: Packed[_Entry] = Packed()
         for entry in found:

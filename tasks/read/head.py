@@ -45,7 +45,8 @@ def read_head(source: Source, progress: Progress) -> Head:
     stream = Stream(lambda: source.lines(count))
     if len(data := stream.read(HEAD_BYTES)) < HEAD_BYTES:
         return Head(source, data, True, len(data))
-    while not _is_enough(stored, stream.position, source.file.size) and stream.read(BLOCK):
+    limit = source.stream_limit(LARGEST_STREAM)
+    while not _is_enough(stored, stream.position, source.file.size, limit) and stream.read(BLOCK):
         pass
     return Head(source, data[: data.rfind(b"\n") + 1], False, stream.position * source.file.size // stored)
 
@@ -68,7 +69,7 @@ def spaced_lines(source: Source, size: int, longest_line: int, progress: Progres
     return list((places | dict(last)).values())
 
 
-def _is_enough(stored: int, unpacked: int, size: int) -> bool:
+def _is_enough(stored: int, unpacked: int, size: int, limit: int) -> bool:
     """Whether what was read of a file of this `size` is enough to estimate the rest from.
 
     A start that compresses unusually well must not get an ordinary source staged. So one that looks too large
@@ -76,4 +77,4 @@ def _is_enough(stored: int, unpacked: int, size: int) -> bool:
     """
     if stored < _LEAST_STORED and unpacked < _FAR_ENOUGH:
         return False
-    return unpacked * size <= stored * LARGEST_STREAM or unpacked + size - stored > LARGEST_STREAM
+    return unpacked * size <= stored * limit or unpacked + size - stored > limit

@@ -23,25 +23,28 @@ class Recognised:
 
 
 def recognise_stage(
-    files: Sequence[FileInfo], options: ReadOptions, text_fields: tuple[str, ...]
+    files: Sequence[FileInfo],
+    options: ReadOptions,
+    text_fields: tuple[str, ...],
+    page_formats: tuple[str, ...] = (),
 ) -> Stage[Recognised]:
-    settings = cache_key(ALGORITHM, options_key(options), text_fields)
+    settings = cache_key(ALGORITHM, options_key(options), text_fields, *page_formats)
     keys = Packed(cache_key(settings, file.uri, file.fingerprint) for file in files)
     extents = Mapped(
         lambda key, file: Extent(key, file.uri, 1, min(file.size, _USUALLY_READ), file), keys, files
     )
-    work = functools.partial(_recognise, options, text_fields)
+    work = functools.partial(_recognise, options, text_fields, page_formats)
     return Stage("recognise", extents, work, Recognised, keep_after_publish=True)
 
 
 def _recognise(
-    options: ReadOptions, text_fields: tuple[str, ...], job: Job
+    options: ReadOptions, text_fields: tuple[str, ...], page_formats: tuple[str, ...], job: Job
 ) -> list[Recognised | DamagedSource]:
     values: list[Recognised | DamagedSource] = []
     for span in job.spans:
         file: FileInfo = span.extent.payload
         try:
-            values.append(Recognised(detect(file, options, text_fields)))
+            values.append(Recognised(detect(file, options, text_fields, page_formats)))
         except NotData as error:
             values.append(Recognised(not_data=error.reason))
         except DamagedSource as error:

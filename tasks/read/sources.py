@@ -15,12 +15,13 @@ from ...infra.formats.doubts import Doubts
 from ...infra.formats.json.line_stream import Stream, StreamReader
 from ...infra.formats.json.lines import LineReader
 from ...infra.formats.options import ReadOptions
+from ...infra.formats.registry import FORMATS, PAGE_FIELD
 from ...infra.formats.staging import Copy
 from ...infra.packed import Packed
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
 from ...infra.storage import Progress, no_progress
-from ..records.texts import TextFields, find_fields
+from ..records.texts import RawInput, TextFields, find_fields, find_raw_fields
 
 # Raise this when any stage would compute or store something else for the same input, to void users' caches.
 ALGORITHM = 4
@@ -29,6 +30,8 @@ ALGORITHM = 4
 UNKNOWN_LENGTH = 1 << 50
 # Unless the user sets a shard size, this is how many unpacked bytes are read as a stream by one shard.
 LARGEST_STREAM = 512 * MB
+# A stream of web pages may be this many times larger. Only the scan reads it, so a copy helps little.
+_PAGES_FACTOR = 16
 
 _BATCH_BYTES = 2 << 20
 _FEW_SHARDS = 4
@@ -42,6 +45,7 @@ class Source:
     options: ReadOptions
     wanted_fields: tuple[str, ...] = ()  # The user's choice of text fields.
     wants_examples: bool = False  # See `RecordStep.converts`.
+    raw: RawInput | None = None  # What a step reads of it in place of text.
     # The survey finds the rest.
     length: int = 0  # In bytes or rows, or UNKNOWN_LENGTH.
     size: int = 0  # In bytes, unpacked. With an unknown length, it is an estimate until the scan.
@@ -50,6 +54,7 @@ class Source:
     stretch: int = 0  # The most bytes that are decoded to reach a record: a whole stream, or a row group.
     staged: bool = False  # This run reads it through a copy, though it could be read in place.
     converted: TextFields | None = None  # Where the text is after the scan, if a step moves it.
+    stored: bool = False  # The scan has stored its kept records whole, so later stages need not open it.
 
     @property
     def uri(self) -> str:
@@ -67,16 +72,39 @@ class Source:
     @property
     def is_padded(self) -> bool:
         """Whether the objects in `kept_fields` may have nulls that a table added."""
-        return self.format.tabular and not self.converted
+        return self.format.tabular and (not self.converted or self.converted == self.fields)
 
     @property
     def is_copied(self) -> bool:
         """An Arrow file and a compressed table always are."""
-        return self.staged or (self.format.tabular and not self.format.direct)
+        return (self.staged and not self.stored) or (self.format.tabular and not self.format.direct)
 
     @property
     def is_streamed(self) -> bool:
-        return self.format.is_stream and not self.staged
+        return self.format.is_stream and not (self.staged or self.stored)
+
+    @property
+    def holds_pages(self) -> bool:
+        return FORMATS[self.format.name].holds_pages
+
+    def stream_limit(self, usual: int) -> int:
+        """How many bytes of it one shard may decode, if the user sets no shard size."""
+        return usual * _PAGES_FACTOR if self.holds_pages else usual
+
+    def with_raw_input(self, raw: RawInput, format_name: str) -> "Source":
+        """A format with fields of its own goes by those. A trial's sample has the format of its origin."""
+        if FORMATS[format_name].holds_text:
+            return replace(self, wanted_fields=())
+        if FORMATS[format_name].holds_pages:
+            return replace(self, wanted_fields=(), raw=replace(raw, field=PAGE_FIELD))
+        return replace(self, raw=raw)
+
+    def find_fields(self, sample: Sequence[dict[str, Any]]) -> TextFields:
+        if self.raw and self.holds_pages:
+            return TextFields((PAGE_FIELD,), raw=PAGE_FIELD)
+        if self.raw:
+            return find_raw_fields(self.uri, sample, self.wanted_fields, self.raw)
+        return find_fields(self.uri, sample, self.wanted_fields, self.wants_examples)
 
     def lines(self, progress: Progress, doubts: Doubts | None = None) -> Iterator[bytes]:
         return staging.staged_lines(self.uri, self.format, self.options, progress, doubts)

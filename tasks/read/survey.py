@@ -17,7 +17,7 @@ from ...infra.packed import Mapped, Packed, shared
 from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
 from ..records.text_names import NoText, field_kinds
-from ..records.texts import TextFields, find_fields
+from ..records.texts import TextFields
 from . import parquet
 from .head import read_head, spaced_lines
 from .sources import UNKNOWN_LENGTH, Readers, Source, for_each_source, unpack_spans
@@ -51,13 +51,17 @@ def survey_stage(sources: Sequence[Source], budget: Budget, edits_text: bool) ->
     """If a step `edits_text`, streams are read through, since a copy of the text must be edited with it."""
 
     def reads_all(source: Source) -> bool:
-        return edits_text if source.format.is_stream else _is_read_through(source)
+        return edits_text and not source.holds_pages if source.format.is_stream else _is_read_through(source)
 
     def extent(key: str, source: Source) -> Extent:
         size = source.file.size if reads_all(source) else min(source.file.size, _SAMPLE_BYTES)
         return Extent(key, source.uri, 1, size, source)
 
-    keys = Packed(cache_key(s.key, s.wanted_fields, reads_all(s), s.wants_examples) for s in sources)
+    def key(s: Source) -> str:
+        raw = [s.raw.field] if s.raw else []
+        return cache_key(s.key, s.wanted_fields, reads_all(s), s.wants_examples, *raw)
+
+    keys = Packed(map(key, sources))
     extents = Mapped(extent, keys, sources)
     work = functools.partial(_survey, budget, edits_text)
     return Stage("survey", extents, work, Survey, _BATCH_BYTES, needs=unpack_spans, keep_after_publish=True)
@@ -106,7 +110,9 @@ def _is_read_through(source: Source) -> bool:
 
 def _survey(budget: Budget, edits_text: bool, job: Job) -> list[Survey | DamagedSource]:
     def survey(source: Source, span: Span) -> Survey:
-        if source.format.is_stream:
+        if source.holds_pages:
+            found = _survey_pages(source, job)
+        elif source.format.is_stream:
             found = _survey_stream(source, edits_text, job)
         else:
             found = _survey_file(source, budget, job)
@@ -127,6 +133,14 @@ def _survey_file(source: Source, budget: Budget, job: Job) -> Survey:
     is_searched = not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED)
     later = _later_records(reader, length, size) if is_searched else iter(())
     return Survey(length, size, *_sample(source, reader, length, size, later, job), stretch)
+
+
+def _survey_pages(source: Source, job: Job) -> Survey:
+    """Their fields are known, so only their size is looked for."""
+    head = read_head(source, job.progress)
+    length = head.size if head.is_whole else UNKNOWN_LENGTH
+    record_size = len(head.lines) / max(1, head.lines.count(b"\n"))
+    return Survey(length, head.size, record_size, source.find_fields([]), head.size)
 
 
 def _survey_stream(source: Source, read_through: bool, job: Job) -> Survey:
@@ -153,8 +167,10 @@ def _sample(
     """The mean size of the first records, and the fields that hold their text."""
     samples = _samples(source, reader, length, job)
     sample, record_size = next(samples)
-    fields = _find_fields(source, sample, (further for further, _ in samples)) if sample else None
-    if fields and (len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES):
+    fields = (
+        _find_fields(source, sample, (further for further, _ in samples)) if sample or source.raw else None
+    )
+    if fields and sample and (len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES):
         sample += later
         fields = fields.with_other_fields(sample).with_sampled_fields(sample)
     return record_size, fields
@@ -217,11 +233,11 @@ def _size_of(value: Any) -> int:
 
 def _find_fields(source: Source, first: Records, further: Iterator[Records]) -> TextFields:
     try:
-        return find_fields(source.uri, first[:_SAMPLE_RECORDS], source.wanted_fields, source.wants_examples)
+        return source.find_fields(first[:_SAMPLE_RECORDS])
     except InputError as error:
         # A sorted export can begin with all its empty rows.
-        if isinstance(error.__context__, NoText):
+        if isinstance(error.__cause__ or error.__context__, NoText):
             for sample in filter(None, itertools.islice(itertools.chain([first], further), _MOST_SAMPLES)):
                 with contextlib.suppress(InputError):
-                    return find_fields(source.uri, sample, source.wanted_fields, source.wants_examples)
+                    return source.find_fields(sample)
         raise

@@ -28,6 +28,7 @@ _PLACES_IN_LINES, _PLACES_IN_TABLES = 256, 8
 @dataclass(frozen=True)
 class Sample:
     uri: str  # of the source
+    format_name: str  # of the source too
     file: Path | None  # None if no record could be read
     rejected: int  # records that were sampled but could not be read
     weight: float  # how many of the source's records each of these stands for
@@ -59,15 +60,17 @@ def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
         if file:
             _store(file, reader.fetch(starts, stops, MB), tabular)
     whole = int(total / opened.share)
-    is_copied = source.is_copied or (source.format.is_stream and whole > LARGEST_STREAM)
+    is_copied = source.is_copied or (source.format.is_stream and whole > source.stream_limit(LARGEST_STREAM))
     unpacked = copy_size(source, whole) if is_copied else 0
     # A source is decoded once for its copy, or else by the scan and again by `write`.
-    unpacking = 0.0 if source.format.direct else seconds * (1 if is_copied else 2)
+    unpacking = 0.0 if source.format.direct else seconds * (1 if is_copied or source.holds_pages else 2)
     weight = length / (covered or 1) / opened.share
     doubts = {
         kind: detail for kind, detail in opened.doubts.items() if kind not in dict(source.format.doubts)
     }
-    return Sample(source.uri, file, rejected, weight, opened.share < 1, unpacked, unpacking, doubts)
+    return Sample(
+        source.uri, source.format.name, file, rejected, weight, opened.share < 1, unpacked, unpacking, doubts
+    )
 
 
 def _readable_records(reader: Reader, ranges: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray, int]:

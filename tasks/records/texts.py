@@ -14,7 +14,7 @@ from .fields import Path, columns_of, keys_to, locate, value_at
 from .layouts import meanings_of, read_example
 from .other_fields import OtherFields, find_late_prose, varied
 from .rewriting import Edit, rewrite_field
-from .text_names import choose
+from .text_names import NoText, choose, field_kinds
 from .turns import has_roles, is_answered
 from .values import decoded, from_cell, is_filled, parsed
 
@@ -34,6 +34,15 @@ class Text:
 
 
 @dataclass(frozen=True)
+class RawInput:
+    """What a step reads in place of text, such as HTML, and turns into text."""
+
+    field: str
+    option: str  # The one that names the field, for messages.
+    formats: tuple[str, ...]  # The formats of web pages that become inputs with the step.
+
+
+@dataclass(frozen=True)
 class TextFields:
     names: tuple[str, ...]
     # These are read too where a record has them, so that a field which first appears late is not overlooked.
@@ -45,6 +54,7 @@ class TextFields:
     # empty. The scan looks for prose in any field but the filled ones.
     sampled: tuple[str, ...] = ()
     empty: tuple[str, ...] = ()
+    raw: str = ""  # The one of the `names` that a step has yet to turn into text. See `RawInput`.
 
     def __str__(self) -> str:
         return " + ".join(self.names)
@@ -62,7 +72,7 @@ class TextFields:
 
     @property
     def cache_data(self) -> list[Sequence[str]]:
-        return [self.names, self.optional, self.cells, self.copies]
+        return [self.names, self.optional, self.cells, self.copies, *([self.raw] if self.raw else [])]
 
     @functools.cached_property
     def only(self) -> str | None:
@@ -226,6 +236,26 @@ def find_fields(
         return TextFields(*choose(sample, wanted, wants_examples)).with_other_fields(sample)
     except LookupError as error:
         raise InputError(f"{uri}: {json_codec.escape_surrogates(error.args[0])}") from None
+
+
+def find_raw_fields(
+    uri: str, sample: Sequence[dict[str, Any]], wanted: Sequence[str], raw: RawInput
+) -> TextFields:
+    """Like `find_fields`, but the raw field stands for `text`. A source without it needs `wanted` fields."""
+    values = [decoded(value_at(record, raw.field)) for record in sample]
+    if not sample or any(isinstance(value, str) for value in values):
+        names = [raw.field if name == "text" else name for name in wanted]
+        names = list(dict.fromkeys(names if raw.field in names else [raw.field, *names]))
+        found = find_fields(uri, sample, names) if len(names) > 1 else TextFields((raw.field,))
+        return replace(found, raw=raw.field).with_other_fields(sample)
+    if wanted and raw.field not in wanted:
+        return find_fields(uri, sample, wanted)
+    names = [json_codec.escape_surrogates(name[:80]) for name in list(field_kinds(sample))[:40]]
+    raise InputError(
+        f"{uri}: its first records have no text in the field {raw.field!r}. Their fields: "
+        f"{', '.join(names)}. Name the right one with --set {raw.option}=NAME. If the source holds "
+        "plain text, name that with --text-field, and it is passed on as it is."
+    ) from NoText()
 
 
 def record_id(record: dict[str, Any], id_field: str) -> str | None:

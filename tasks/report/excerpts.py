@@ -11,13 +11,16 @@ import numpy as np
 
 from ...infra.errors import InputError
 from ...infra.formats.json import codec as json_codec
+from ...infra.formats.registry import PAGE_FIELD
 from ...infra.shards import Job
 from ...infra.sizes import MB
 from ...infra.storage.arrays import groups
+from ..records.fields import value_at
 from ..records.texts import Text, TextFields, find_fields
+from ..records.values import decoded
 from ..scan.corpus import Corpus
 from ..scan.results import Fate
-from ..step import REWRITTEN, Step, converter, redacted
+from ..step import REWRITTEN, RecordStep, Step, converter, redacted, wants_examples
 
 _MAX_RECORD_BYTES = 4 * MB
 _MAX_TEXT_CHARS = 100_000
@@ -47,15 +50,26 @@ class Excerpt(msgspec.Struct):
 
 def text_to_show(record: dict[str, Any], fields: TextFields | Sequence[str], steps: Sequence[Step]) -> str:
     """Return the record's masked text, changing it in place. `fields` may be names that the user gave."""
+    if (step := converter(steps)) and (raw := _raw_value(record, fields, step)) is not None:
+        return redacted(steps, step.raw_to_text(raw))
     try:
         if not isinstance(fields, TextFields):
-            fields = find_fields("", [record], fields, wants_examples=bool(converter(steps)))
+            fields = find_fields("", [record], fields, wants_examples(steps))
     except InputError:
         return redacted(steps, json_codec.encode(record))
     # Mask each string separately, as the scan does, so that exactly the same text is masked.
     fields.rewrite(record, lambda text: redacted(steps, text))
     found = fields.extract(record)
     return found.body if isinstance(found, Text) else redacted(steps, json_codec.encode(record))
+
+
+def _raw_value(record: dict[str, Any], fields: TextFields | Sequence[str], step: RecordStep) -> str | None:
+    """What the step has yet to turn into text, such as HTML, in which masking would miss an address."""
+    if not (raw := step.raw_input()):
+        return None
+    names = [fields.raw] if isinstance(fields, TextFields) else [raw.field, PAGE_FIELD]
+    values = (decoded(value_at(record, name)) for name in names if name)
+    return next((value for value in values if isinstance(value, str)), None)
 
 
 def has_rewritten_texts(corpus: Corpus) -> bool:
@@ -83,6 +97,9 @@ class ExcerptReader:
             excerpt.score, excerpt.text = note.get("score"), note.get("excerpt")
         small = np.maximum(rows["stop"] - rows["start"], rows["characters"]) <= _MAX_RECORD_BYTES
         shown = with_text & small & (rows["fate"] != Fate.REJECTED)
+        # A page that gave the scan no text has a length of 0. It may never have met the parser, and kill it.
+        is_raw = [bool(corpus.sources[n].raw) for n in corpus.source_of(records).tolist()]
+        shown &= ~np.array(is_raw) | (rows["characters"] > 0)
         if has_rewritten_texts(corpus):
             shown &= rows["fate"] == Fate.KEPT  # Edits are applied only to records that the scan kept.
         wanted = np.flatnonzero(shown)

@@ -18,7 +18,7 @@ from ...infra.formats.tables.inferred_schema import InferredSchema
 from ...infra.formats.tables.values import holds_others, is_list
 from ..records.field_edits import to_array
 from ..records.record import Record
-from ..step import Step, converter, edits_any_field
+from ..step import Step, converter, edits_any_field, wants_examples
 from .results import Scanned
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
@@ -64,7 +64,7 @@ def output_schema(
     """A field that a step adds gets its declared type, even if it is always null."""
     converted = moving.converts if (moving := converter(steps)) else ()
     schema = _edited_schema(scanned, converted, warn)
-    for name in set(converted) & set(schema.names):
+    for name in set(converted) & set(schema.names) if wants_examples(steps) else ():
         schema = schema.set(schema.get_field_index(name), _unpadded(schema.field(name)))
     for n, step in enumerate(steps):
         is_final = not edits_any_field(steps[n + 1 :])  # Otherwise a later step may change or delete it.

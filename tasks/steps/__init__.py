@@ -10,6 +10,7 @@ from .clean import Clean
 from .custom.step import Custom
 from .decontaminate.step import Decontaminate
 from .exact import Exact
+from .extract.step import Extract
 from .fuzzy import Fuzzy
 from .language.step import Language
 from .messages.step import Messages
@@ -27,6 +28,7 @@ class Steps(Options):
 
     where: Where | None = None
     urls: Urls | None = None
+    extract: Extract | None = None
     messages: Messages | None = None
     clean: Clean | None = None
     language: Language | None = None

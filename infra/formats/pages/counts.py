@@ -1,0 +1,4 @@
+"""What the readers of web pages count beside the pages, under the names that the manifest shows."""
+
+NOT_A_PAGE = "not a page: "  # What it is follows.
+CUT_SHORT = "pages cut short by the crawler"

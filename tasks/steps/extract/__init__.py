@@ -1,0 +1,1 @@
+"""The `extract` step: the main text of web pages."""
