@@ -145,13 +145,14 @@ def _file_entries(results: Iterable[SpanResult[Any]]) -> tuple[dict[str, str], d
 
 def _step_entry(step: Step, removed: int, corpus: Corpus) -> entries.StepEntry:
     counts = corpus.step_counts[step.name]
-    capped = (found.capped_buckets for found in corpus.decisions if found.step == step.name)
+    decisions = next((found for found in corpus.decisions if found.step == step.name), None)
     return entries.StepEntry(
         name=step.name,
         removed=removed,
         seconds=counts.seconds if isinstance(step, RecordStep) else None,
-        capped_buckets=next(capped, None),
-        tally=counts.constants | dict(sorted(counts.tally.items())),
+        capped_buckets=decisions.capped_buckets if decisions else None,
+        tally=counts.constants
+        | dict(sorted({**counts.tally, **(decisions.tally if decisions else {})}.items())),
     )
 
 

@@ -14,17 +14,19 @@ from ...infra import storage
 from ...infra.errors import InputError, ShardwiseError
 from ...infra.formats.lookup import record_at
 from ...infra.formats.options import ReadOptions
-from ...infra.output.audit import PLACES_SUFFIX
+from ...infra.output.audit import PLACES, PLACES_SUFFIX
 from ...infra.output.manifest import FileEntry, published_manifest
 from ...infra.output.writers import read_records
+from ...infra.sizes import counted
 from ...tasks.records.texts import TextFields
 from ...tasks.report.excerpts import text_to_show
-from ...tasks.step import converter
+from ...tasks.step import converter, page_formats
 from ...tasks.steps import Steps
 from .terminal import say, show_table
 
 _SHOWN_CHARACTERS = 600
 _SHOWN_WITH_TEXT = 20
+_SHOWN_CUTS = 10
 
 # A row of the audit, with its "fate" added. A kept record's also has its data file's "path" and its "index".
 Row = dict[str, Any]
@@ -36,7 +38,7 @@ class _Query:
     sources: Sequence[str]
     record: int
 
-    def matches(self, batch: pa.RecordBatch) -> pa.Array:
+    def matches(self, batch: pa.Table) -> pa.Array:
         placed = pc.and_(
             pc.is_in(batch["source"], pa.array(self.sources, pa.string())),
             pc.equal(batch["record"], self.record),
@@ -72,6 +74,12 @@ class _Audit:
                     if placed or row["id"] == query.id:
                         yield row | {"fate": "rejected"}
 
+    def cuts(self, row: Row) -> Iterator[Row]:
+        """What steps cut out of a record's text."""
+        query = _Query(None, [row["source"]], row["record"])
+        for entry in self.manifest.cuts:
+            yield from self._search(entry, query)
+
     def texts(self, row: Row) -> dict[str, str]:
         """What to show of a record, by heading."""
         if row["fate"] == "kept":
@@ -99,20 +107,25 @@ class _Audit:
         if (file := storage.info(uri)) is None or file.fingerprint != fingerprint:
             return "(not shown: its source has changed or gone since the run)"
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
-        return self._text(record_at(file, options, record, self.manifest.recipe["text_field"]))
+        text_field = self.manifest.recipe["text_field"]
+        return self._text(record_at(file, options, record, text_field, page_formats(self._steps)))
 
     def _text(self, record: Row, fields: TextFields | None = None) -> str:
         text = text_to_show(record, fields or self.manifest.recipe["text_field"], self._steps)
-        more = len(text) - _SHOWN_CHARACTERS
-        return text[:_SHOWN_CHARACTERS] + (f"... ({more:,} more characters)" if more > 0 else "")
+        return _shortened(text)
 
     def _search(self, entry: FileEntry, query: _Query) -> Iterator[Row]:
         with storage.open_read(storage.join(self.uri, entry.path)) as file:
-            passed = 0
-            for batch in pq.ParquetFile(file).iter_batches():
-                for n in pc.indices_nonzero(query.matches(batch)).to_pylist():
-                    yield batch.slice(n, 1).to_pylist()[0] | {"index": passed + n}
-                passed += len(batch)
+            table, passed = pq.ParquetFile(file), 0
+            for group in range(table.num_row_groups):
+                # The other columns may hold long texts, and are read only where a record is found.
+                places = table.read_row_group(group, PLACES.names)
+                if len(found := pc.indices_nonzero(query.matches(places))):
+                    rows = table.read_row_group(group).take(found).to_pylist()
+                    yield from (
+                        row | {"index": passed + n} for row, n in zip(rows, found.to_pylist(), strict=True)
+                    )
+                passed += len(places)
 
 
 def show_why(location: str, id: str) -> None:
@@ -122,11 +135,27 @@ def show_why(location: str, id: str) -> None:
             say(f"\n{_verdict(row)}" if 0 < shown <= _SHOWN_WITH_TEXT else _verdict(row), "bold")
             if (shown := shown + 1) <= _SHOWN_WITH_TEXT:
                 show_table([audit.texts(row)])
+                _show_cuts(audit.cuts(row))
     except (OSError, ValueError, StopIteration) as error:
         advice = "`shardwise verify` checks its files."
         raise ShardwiseError(f"Cannot read {audit.uri}: {error}. {advice}") from None
     if not shown:
         raise InputError(f"{audit.uri} has no record {id!r}. Give an id, or SOURCE:RECORD.")
+
+
+def _show_cuts(cuts: Iterator[Row]) -> None:
+    for cut in itertools.islice(cuts, _SHOWN_CUTS):
+        first, last = cut["first_line"], cut["last_line"]
+        lines = f"line {first:,}" if first == last else f"lines {first:,} to {last:,}"
+        say(f"{cut['step']} cut {lines} as a {cut['reason']}, first seen in {_name(cut, 'twin_')}.")
+        show_table([{"cut": _shortened(cut["text"])}])
+    if more := sum(1 for _ in cuts):
+        say(f"The files in cuts/ have {counted(more, 'more cut')} of this record.")
+
+
+def _shortened(text: str) -> str:
+    more = len(text) - _SHOWN_CHARACTERS
+    return text[:_SHOWN_CHARACTERS] + (f"... ({more:,} more characters)" if more > 0 else "")
 
 
 def _spelled(name: str) -> str:

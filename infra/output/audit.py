@@ -1,4 +1,4 @@
-"""The files that account for records: `removed/`, `rejected/` and the places in `index/`."""
+"""The files that account for records: `removed/`, `rejected/`, `cuts/` and the places in `index/`."""
 
 import json
 from collections.abc import Iterable
@@ -16,6 +16,19 @@ REMOVED = pa.schema(
         ("step", pa.string()),
         ("reason", pa.string()),
         ("score", pa.float64()),
+        *(field.with_name(f"twin_{field.name}") for field in PLACES),
+    ]
+)
+
+# Lines that were cut out of a record's text. They are counted from 1, in the text as the step found it.
+CUTS = pa.schema(
+    [
+        *PLACES,
+        ("step", pa.string()),
+        ("reason", pa.string()),
+        ("first_line", pa.int32()),
+        ("last_line", pa.int32()),
+        ("text", pa.string()),
         *(field.with_name(f"twin_{field.name}") for field in PLACES),
     ]
 )

@@ -14,7 +14,7 @@ from ..storage.json_stream import read_object
 
 FORMAT_VERSION = 2  # The latest. See `Manifest.lowest_format_version`.
 NAME = "manifest.json"
-FOLDERS = ("data", "removed", "rejected", "index", "tokens")
+FOLDERS = ("data", "removed", "rejected", "index", "tokens", "cuts")
 SPLITS = ("train", "validation", "test")
 
 _ENTRIES_AT_ONCE = 1000
@@ -127,6 +127,7 @@ class Manifest(BaseModel):
     rejected: list[FileEntry]
     index: list[FileEntry]
     tokens: list[FileEntry] = []
+    cuts: list[FileEntry] = []  # The `records` of these count cuts, of which a record may have several.
     tokenizer: TokenizerEntry | None = None
     splits: dict[str, int] = {}  # The records of each split that the run asked for, even if there are none.
     totals: dict[str, Totals] = {}  # By split. An output without splits has only "train".
@@ -134,8 +135,8 @@ class Manifest(BaseModel):
     languages: dict[str, dict[str, Totals]] = {}
 
     def lowest_format_version(self) -> int:
-        """Splits and masks need version 2. Releases that know only version 1 can open all other outputs."""
-        return 2 if self.splits or (self.tokenizer and self.tokenizer.mask) else 1
+        """Splits, masks and cuts need version 2. Releases that know only version 1 can open the others."""
+        return 2 if self.splits or self.cuts or (self.tokenizer and self.tokenizer.mask) else 1
 
     def beside_data(self, suffix: str) -> list[FileEntry]:
         """The files in `index/` or `tokens/` with this suffix. If there are any, each data file has one."""

@@ -8,8 +8,8 @@ from ..step import RunContext
 from .band import sorted_keys
 from .banding import Banding
 from .bucket import SlotNumbers, bucket_stage
-from .history import History, keys_of_index
-from .index import index_stage
+from .history import History
+from .index import first_members, index_stage, keys_of_index, with_fewer_layers
 from .keep_first import KeepFirst
 from .links import CANDIDATE, LINK
 from .match import Match
@@ -30,19 +30,13 @@ def find_duplicates(
     history = History(name, banding, corpus, context)
     decisions, index = history.decisions, history.index
 
-    def match_of(records: range) -> Match:
-        return Match(name, corpus, banding, records, history.key(records), context.budget)
-
     if new := range(history.settled, len(corpus)):
-        if small := history.layers_to_join():
-            records = range(small[0].records.start, history.settled)
-            joined = Layer(records, context.run(index_stage(match_of(records), keys_of_index(small))))
-            index = [*index[: -len(small)], joined]
-        match = match_of(new)
+        match = Match(name, corpus, new, history.stored.key(new), context.budget, banding)
+        index = with_fewer_layers(index, match, history.stored, first_members, context)
         keys = sorted_keys(match, context)
         settled = history.finished_pass(new) or _settle(match, keys, keys_of_index(index), rule, context)
         decisions = [*decisions, settled]
-        index = [*index, Layer(new, context.run(index_stage(match, keys, settled.results)))]
+        index = [*index, Layer(new, context.run(index_stage(match, keys, first_members, settled.results)))]
     context.discard([f"{name}-{stage}" for stage in _STAGES], keep=results_of([*decisions, *index]))
     return Decisions(name, reason, results_of(decisions))
 

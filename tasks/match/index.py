@@ -4,8 +4,8 @@ Only the first SLOTS kept records of a key are ever compared with a later record
 """
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,18 @@ from ...infra.shards import Extent, Job, SpanResult, Stage
 from ...infra.sizes import KB, MB
 from ...infra.storage.arrays import groups
 from ..kernels.dedup.matching import rows_with_keys
+from ..scan.layers import Layer, StoredLayers, results_of
 from ..sort.merging import write_in_order
 from ..sort.pieces import BLOCK_BYTES, Piece, block_keys, block_rows, count_below, in_key_order, read_rows
 from ..sort.runs import SortedRows
+from ..step import RunContext
 from .keep_first import KeepFirst
 from .links import ENTRY
-from .match import KEY_RANGES, SLOTS, Match, keys_in
+from .match import KEY_RANGES, SLOTS, Pass, keys_in
 
+Select = Callable[[np.ndarray], np.ndarray]  # Of sorted entries, it gives those that the index needs.
+
+_MOST_LAYERS = 8  # Each one is searched for every new key, so layers are joined when there are this many.
 _LOOKUP_SPEED = 16  # Searching a byte of the index is this many times quicker than grouping one.
 # For a disk and for S3: the largest gap that is read rather than skipped, and the largest read.
 _LOCAL_READS = 16 * KB, MB
@@ -34,14 +39,38 @@ class Indexed:
     records: tuple[int, int]  # The start and the stop of the records whose keys the whole stage holds.
 
 
-def index_stage(match: Match, keys: SortedRows, settled: Sequence[SpanResult[Any]] = ()) -> Stage[Indexed]:
+def keys_of_index(layers: Iterable[Layer]) -> SortedRows:
+    return SortedRows.of(ENTRY, results_of(layers), lambda indexed: indexed.pieces)
+
+
+def with_fewer_layers(
+    layers: list[Layer], match: Pass, stored: StoredLayers, select: Select, context: RunContext
+) -> list[Layer]:
+    """Of many layers, join the latest, from the oldest that is no larger than all after it together.
+
+    A key's layer thus at least doubles when it is rewritten, so each key is rewritten only a few times.
+    """
+    if len(layers) < _MOST_LAYERS:
+        return layers
+    for first, layer in enumerate(layers):
+        records = range(layer.records.start, layers[-1].records.stop)
+        if 2 * len(layer.records) <= len(records):
+            joining = replace(match, records=records, key=stored.key(records))
+            joined = context.run(index_stage(joining, keys_of_index(layers[first:]), select))
+            return [*layers[:first], Layer(records, joined)]
+    return layers
+
+
+def index_stage(
+    match: Pass, keys: SortedRows, select: Select, settled: Sequence[SpanResult[Any]] = ()
+) -> Stage[Indexed]:
     """Make one run of these keys, without those of the records that `settled` removed."""
     # Each shard loads a bit for each record, which must stay a small part of its work.
     smallest = max(4 * match.batch_bytes, len(match.records) // 4)
     return Stage(
         f"{match.name}-index",
         [Extent(match.key, "keys", KEY_RANGES, max(1, keys.size))],
-        functools.partial(_index, match.records, keys, settled[-1:]),
+        functools.partial(_index, match.records, keys, select, settled[-1:]),
         Indexed,
         match.batch_bytes,
         smallest_shard=smallest,
@@ -49,19 +78,21 @@ def index_stage(match: Match, keys: SortedRows, settled: Sequence[SpanResult[Any
     )
 
 
-def _index(records: range, keys: SortedRows, settled: Sequence[SpanResult[Any]], job: Job) -> list[Indexed]:
+def _index(
+    records: range, keys: SortedRows, select: Select, settled: Sequence[SpanResult[Any]], job: Job
+) -> list[Indexed]:
     (span,), rule = job.spans, KeepFirst(records, settled)
 
     def batches() -> Iterator[np.ndarray]:
         for entries in keys.unsorted_batches(*keys_in(span), job.batch_bytes, whole_keys=False):
             kept = entries.compress(~rule.was_removed(entries["record"])) if settled else entries
-            yield _first_members(in_key_order(kept))
+            yield select(in_key_order(kept))
             job.progress(entries.nbytes)
 
     return [Indexed(write_in_order(job, "keys", batches()), (records.start, records.stop))]
 
 
-def _first_members(entries: np.ndarray) -> np.ndarray:
+def first_members(entries: np.ndarray) -> np.ndarray:
     """Of sorted entries, those of the first SLOTS records of each key."""
     keys = entries["key"]
     if not len(excess := SLOTS + np.flatnonzero(keys[SLOTS:] == keys[:-SLOTS])):

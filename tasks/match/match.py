@@ -29,17 +29,14 @@ def keys_in(span: Span) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Match:
-    name: str  # The step's name, which its signatures also have among the scan's columns.
+class Pass:
+    """The work of one step on the records that are new to it."""
+
+    name: str  # The step's name, with which those of its stages begin.
     corpus: Corpus
-    banding: Banding
     records: range  # The records to be judged. Earlier runs have settled all before them.
     key: str
     budget: Budget
-
-    @property
-    def signatures(self) -> Column:
-        return self.corpus.column(self.name)
 
     @property
     def batch_bytes(self) -> int:
@@ -58,3 +55,14 @@ class Match:
         """Prepare rows for a stage that reads them in batches, and has `work` bytes of work in all."""
         tasks = max(1, -(-work // self.budget.shard_bytes(work)))
         return for_readers(rows, f"{self.name}-merge", min(self.batch_bytes, rows.size // tasks), context)
+
+
+@dataclass(frozen=True)
+class Match(Pass):
+    """A pass that compares signatures. They have the step's name among the scan's columns."""
+
+    banding: Banding
+
+    @property
+    def signatures(self) -> Column:
+        return self.corpus.column(self.name)

@@ -91,6 +91,11 @@ class Corpus:
         assert isinstance(span.extent, _RecordExtent)
         return span.extent.source
 
+    def records_of(self, spans: Sequence[Span]) -> range:
+        """The records from the first of these spans of `record_extents` to the last."""
+        start, end = (self.bounds.item(self.source_index(span)) for span in (spans[0], spans[-1]))
+        return range(start + spans[0].start, end + spans[-1].stop)
+
     def source_uris(self, numbers: np.ndarray) -> pa.Array:
         """The names that the audit gives to the sources with these numbers, which may be in any order."""
         used, which = np.unique(numbers, return_inverse=True)

@@ -1,4 +1,4 @@
-"""What a corpus step decided: its removals, edits, scores and splits, stored by record number."""
+"""What a corpus step decided: its removals, edits, cuts, scores and splits, stored by record number."""
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +16,7 @@ from ..records.edits import dump_edits
 from ..records.record import Record
 from ..sort.pieces import Piece, PieceWriter
 from ..sort.runs import SortedRows
+from .cuts import CUT_ROWS, CUT_TEXTS, Cuts
 from .scores import Scores
 
 NO_TWIN = -1
@@ -35,6 +36,7 @@ class Decided:
 
     removals: list[Piece]
     edited: list[Piece]
+    cuts: list[Piece]
     # From `first_source` on, a hash of the decisions on each source. `write` redoes the sources whose hash
     # has changed. It is a sum over the decisions, so it does not depend on how tasks shared them.
     first_source: int
@@ -48,6 +50,7 @@ class Decisions:
     reason: str  # What the audit says of each record that was removed.
     results: Sequence[SpanResult[Any]]  # Their values are `Decided`, and their records do not overlap.
     scores: Scores | None = None  # A step that gives these has no results.
+    cuts: Cuts | None = None
     tally: Mapping[str, int] = field(default_factory=dict)  # Whatever it wants counted in the manifest.
 
     @cached_property
@@ -121,6 +124,7 @@ class DecisionWriter(contextlib.ExitStack):
         self._job, self._bounds, self._adds, self._last = job, bounds, adds, -1
         self._removals = PieceWriter(self.enter_context(job.create("removals")), "removals")
         self._edited: PieceWriter | None = None  # Few steps edit, so their files are made when needed.
+        self._cuts: PieceWriter | None = None
         self._splits: Sink | None = None
         self._source_ids = np.fromiter((int(key[:15], 16) for key in source_keys), np.int64)
         self._hashes = np.zeros(len(bounds), _HASH)
@@ -130,50 +134,88 @@ class DecisionWriter(contextlib.ExitStack):
         self.remove_all(np.array([(record.index, NO_TWIN, score)], REMOVAL))
 
     def remove_all(self, removals: np.ndarray) -> None:
-        self._require_order(removals["record"])
-        self._removals.write(removals)
-        source, row = self._place(removals["record"])
-        # A twin is named by its source's key, so that the hash does not depend on any other source.
-        twin_source, twin_row = self._place(removals["twin"].clip(min=0))
-        twin_ids = np.where(removals["twin"] == NO_TWIN, 0, self._source_ids[twin_source])
-        np.add.at(self._hashes, source, hash_rows(row, twin_ids, twin_row, removals["score"].view(np.int32)))
+        self.decide([], removals)
 
     def save(self, record: Record) -> None:
         """Store what the step has added to a record or rewritten in it."""
-        if record.outcome:
-            raise AssertionError("a corpus step removes a record with DecisionWriter.remove")
-        if edits := record.edits():
-            edits.require_declared(self._adds)
-            self._require_order(np.array([record.index]))
+        self.decide([record], np.zeros(0, REMOVAL))
+
+    def decide(self, changed: Sequence[Record], removals: np.ndarray) -> None:
+        """`save` some records of a batch and remove others, which is much quicker than one at a time."""
+        stored = [(record.index, blob) for record in changed if (blob := self._dump(record))]
+        edited = np.array([(index, 0, 0) for index, _ in stored], _EDIT)
+        self._require_order(edited["record"], removals["record"])
+        if len(removals):
+            self._removals.write(removals)
+            self._add_to_hashes(
+                removals["record"], *self._name_twins(removals), removals["score"].view(np.int32)
+            )
+        if stored:
             if not self._edited:
                 self._edited = PieceWriter(self.enter_context(self._job.create("edited")), "edited")
                 self._edits = self.enter_context(self._job.create("edits"))
-            start, stored = self._edits.size, dump_edits(edits)
-            self._edited.write(np.array([(record.index, start, start + self._edits.write(stored))], _EDIT))
-            source, row = self._place(np.array([record.index]))
-            self._hashes[source] += _HASH.type(xxhash.xxh3_64_intdigest(row.tobytes() + stored))
+            self._add_to_hashes(edited["record"], _append(self._edits, [blob for _, blob in stored], edited))
+            self._edited.write(edited)
+
+    def cut(self, cuts: np.ndarray, texts: Sequence[bytes | memoryview]) -> None:
+        """Note these `CUT` rows and their lines for the audit. Their records must be saved or removed too."""
+        if not self._cuts:
+            self._cuts = PieceWriter(self.enter_context(self._job.create(CUT_ROWS)), CUT_ROWS)
+            self._cut_texts = self.enter_context(self._job.create(CUT_TEXTS))
+        digests = _append(self._cut_texts, texts, cuts := cuts.copy())
+        self._add_to_hashes(
+            cuts["record"], *self._name_twins(cuts), cuts["first_line"], cuts["reason"], digests
+        )
+        self._cuts.write(cuts)
 
     def assign(self, start: int, splits: np.ndarray) -> None:
         """Give the records from `start` on their places in SPLITS. Removed records need one too."""
         self._splits = self._splits or self.enter_context(self._job.create(_SPLITS))
         self._splits.write(splits.astype(np.uint8))
-        source, row = self._place(start + np.arange(len(splits)))
-        np.add.at(self._hashes, source, hash_rows(row, splits))
+        self._add_to_hashes(start + np.arange(len(splits)), splits)
 
     def finish(self) -> Decided:
         decided = np.flatnonzero(self._hashes)
         first, stop = (int(decided[0]), int(decided[-1]) + 1) if len(decided) else (0, 0)
-        edited, hashes = self._edited.finish() if self._edited else [], self._hashes[first:stop].tobytes()
-        return Decided(self._removals.finish(), edited, first, hashes, self.capped_buckets)
+        edited, cuts = (writer.finish() if writer else [] for writer in (self._edited, self._cuts))
+        hashes = self._hashes[first:stop].tobytes()
+        return Decided(self._removals.finish(), edited, cuts, first, hashes, self.capped_buckets)
 
-    def _require_order(self, records: np.ndarray) -> None:
-        if (np.diff(records, prepend=self._last) <= 0).any():
+    def _dump(self, record: Record) -> bytes | None:
+        if record.outcome:
+            raise AssertionError("a corpus step removes a record with DecisionWriter.remove")
+        if not (edits := record.edits()):
+            return None
+        edits.require_declared(self._adds)
+        return dump_edits(edits)
+
+    def _require_order(self, edited: np.ndarray, removed: np.ndarray) -> None:
+        both = np.sort(np.concatenate([edited, removed]), kind="stable")
+        if any((np.diff(records, prepend=self._last) <= 0).any() for records in (edited, removed, both)):
             raise AssertionError("a corpus step must decide on each record once, in input order")
-        self._last = records.max(initial=self._last)
+        self._last = both.max(initial=self._last)
+
+    def _add_to_hashes(self, records: np.ndarray, *decided: np.ndarray) -> None:
+        source, row = self._place(records)
+        np.add.at(self._hashes, source, hash_rows(row, *decided))
+
+    def _name_twins(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A twin is named by its source's key, so that a hash does not depend on any other source."""
+        source, row = self._place(rows["twin"].clip(min=0))
+        return np.where(rows["twin"] == NO_TWIN, 0, self._source_ids[source]), row
 
     def _place(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         source = np.searchsorted(self._bounds, records, "right") - 1
         return source, records - self._bounds[source]
+
+
+def _append(sink: Sink, blobs: Sequence[bytes | memoryview], rows: np.ndarray) -> np.ndarray:
+    """Write the blobs, and set the `start` and `stop` of a row for each. Returns their hashes."""
+    sizes = np.fromiter(map(len, blobs), np.int64, len(blobs))
+    rows["stop"] = sink.size + np.cumsum(sizes)
+    rows["start"] = rows["stop"] - sizes
+    sink.write(b"".join(blobs))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, blobs), _HASH, len(blobs))
 
 
 def hash_rows(*columns: np.ndarray) -> np.ndarray:

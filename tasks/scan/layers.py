@@ -1,12 +1,17 @@
-"""Results that each run adds to those of the runs before it, for the records that it brought."""
+"""Results that each run adds to those of the runs before it, for the records that it brought.
+
+A layer's key names all records up to its end, so it holds for as long as sources are only added.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...infra.shards import Extent, SpanResult, Stage
+from ...infra.shards import Extent, Json, SpanResult, Stage, cache_key
 from ..step import RunContext
+from .corpus import Corpus
+from .prefixes import prefix_keys
 
 
 @dataclass(frozen=True)
@@ -17,21 +22,42 @@ class Layer:
     results: Sequence[SpanResult[Any]]
 
 
+class StoredLayers:
+    """Names the layers of some stages, and finds those that earlier runs stored."""
+
+    def __init__(
+        self, stages: Mapping[str, type], settings: Json, corpus: Corpus, context: RunContext
+    ) -> None:
+        """`stages` has the type of each stage's values. Their `records` are a layer's start and stop."""
+        self._stages, self._settings, self._context = stages, settings, context
+        self._ranges = {
+            name: {range(*value.records) for value in context.stored(name, value_type)}
+            for name, value_type in stages.items()
+        }
+        stops = [records.stop for ranges in self._ranges.values() for records in ranges]
+        self._prefixes = prefix_keys(corpus, [len(corpus), *stops])
+
+    def key(self, records: range) -> str:
+        """They must end where the corpus or a stored layer does."""
+        return cache_key(self._prefixes[records.stop], records.start, self._settings)
+
+    def find(self, name: str, length: Callable[[range], int] = len) -> list[Layer]:
+        """Those that fit this corpus, are complete, and are not damaged. `length` is that of their extent."""
+        fitting = (records for records in self._ranges[name] if records.stop in self._prefixes)
+        extents = [Extent(self.key(records), "", length(records), 0, records) for records in fitting]
+        stage: Stage[Any] = Stage(name, extents, lambda job: [], self._stages[name], keep_after_publish=True)
+        found = defaultdict(list)
+        for result in sorted(self._context.cached(stage), key=lambda result: result.span.start):
+            found[result.span.extent.payload].append(result)
+        return [
+            Layer(records, results)
+            for records, results in found.items()
+            if sum(result.span.stop - result.span.start for result in results) == length(records)
+        ]
+
+
 def results_of(layers: Iterable[Layer]) -> list[SpanResult[Any]]:
     return [result for layer in layers for result in layer.results]
-
-
-def stored_layers(name: str, value_type: type, extents: Sequence[Extent], context: RunContext) -> list[Layer]:
-    """The stored results of a stage that are complete and not damaged. An extent's payload is its records."""
-    stage: Stage[Any] = Stage(name, extents, lambda job: [], value_type, keep_after_publish=True)
-    found = defaultdict(list)
-    for result in sorted(context.cached(stage), key=lambda result: result.span.start):
-        found[result.span.extent.payload].append(result)
-    return [
-        Layer(records, results)
-        for records, results in found.items()
-        if sum(result.span.stop - result.span.start for result in results) == results[0].span.extent.length
-    ]
 
 
 def chain(layers: Iterable[Layer]) -> list[Layer]:

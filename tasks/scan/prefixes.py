@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from .corpus import Corpus
+from .index import SourceKeys
 
 
 def prefix_keys(corpus: Corpus, counts: Iterable[int]) -> dict[int, str]:
@@ -22,3 +23,12 @@ def prefix_keys(corpus: Corpus, counts: Iterable[int]) -> dict[int, str]:
                 digest.update(key.encode())
             hashed, keys[count] = sources, digest.hexdigest()[:32]
     return keys
+
+
+def running_keys(corpus: Corpus, name: str) -> SourceKeys:
+    """For each source, a key that names its records and all before them, as the steps have left them."""
+    digest, digests = hashlib.sha256(), bytearray()
+    for key in corpus.source_keys():
+        digest.update(key.encode())
+        digests += digest.digest()[:16]
+    return SourceKeys(name, [np.frombuffer(digests, "V16")])

@@ -14,6 +14,7 @@ from .extract.step import Extract
 from .fuzzy import Fuzzy
 from .language.step import Language
 from .messages.step import Messages
+from .passages.step import Passages
 from .pii.step import Pii
 from .quality.step import Quality
 from .semantic.step import Semantic
@@ -39,6 +40,7 @@ class Steps(Options):
     exact: Exact | None = None
     fuzzy: Fuzzy | None = None
     semantic: Semantic | None = None
+    passages: Passages | None = None
     split: Split | None = None
     tokenize: Tokenize | None = None
 

@@ -16,6 +16,8 @@ from ...infra.output.writers import open_writer
 from ...infra.shards import Job
 
 _ROW_GROUP = 1 << 16
+_ROW_GROUP_BYTES = 16 << 20
+_AUDIT_TABLES = {"index": audit.PLACES, "removed": audit.REMOVED, "cuts": audit.CUTS}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Parts(contextlib.ExitStack):
             "offsets": offsets.SUFFIX,
             "index": audit.PLACES_SUFFIX,
             "removed": "parquet",
+            "cuts": "parquet",
             "rejected": "jsonl",
         }
         self._writers: dict[tuple[str, str | None], Any] = {}
@@ -64,7 +67,7 @@ class Parts(contextlib.ExitStack):
         if folder == "rejected":
             return sink
         if folder != "data":
-            return self.enter_context(_AuditTable(sink, audit.PLACES if folder == "index" else audit.REMOVED))
+            return self.enter_context(_AuditTable(sink, _AUDIT_TABLES[folder]))
         index = None if self._format == "parquet" else self.enter_context(self._create("offsets", split))
         return self.enter_context(open_writer(self._format, sink, self._schema, index))
 
@@ -87,12 +90,14 @@ class _AuditTable(contextlib.AbstractContextManager["_AuditTable"]):
         repeating = [name for name in schema.names if name.endswith(("source", "step", "reason", "score"))]
         self._writer = pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=repeating)
         self._held: list[pa.Table] = []
-        self._rows = 0
+        self._rows = self._text_bytes = 0
 
     def write(self, table: pa.Table) -> None:
         self._held.append(table)
         self._rows += len(table)
-        if self._rows >= _ROW_GROUP:
+        if "text" in table.schema.names:
+            self._text_bytes += table["text"].nbytes
+        if self._rows >= _ROW_GROUP or self._text_bytes >= _ROW_GROUP_BYTES:
             self._flush()
 
     def __exit__(self, *error: object) -> None:
@@ -102,4 +107,4 @@ class _AuditTable(contextlib.AbstractContextManager["_AuditTable"]):
     def _flush(self) -> None:
         if self._held:
             self._writer.write_table(pa.concat_tables(self._held))
-        self._held, self._rows = [], 0
+        self._held, self._rows, self._text_bytes = [], 0, 0

@@ -22,7 +22,9 @@ from ...infra.shards import Extent, Job, Span, Stage, cache_key
 from ...infra.storage.arrays import groups
 from ..read.sources import Readers, Source, unpack_spans
 from ..scan.corpus import Corpus
+from ..scan.cuts import texts_of
 from ..scan.decisions import Decisions
+from ..scan.fetching import fetch
 from ..scan.results import Fate
 from ..step import RunContext
 from .parts import Parts, Written
@@ -46,8 +48,7 @@ def write_stage(
     extents = Mapped(lambda e: replace(e, in_one_piece=e.payload.is_streamed), corpus.record_extents(keys))
 
     def with_named_twins(gaps: Sequence[Span]) -> _Write:
-        start, end = (int(corpus.bounds[corpus.source_index(gap)]) for gap in (gaps[0], gaps[-1]))
-        records, size = range(start + gaps[0].start, end + gaps[-1].stop), sum(gap.size for gap in gaps)
+        records, size = corpus.records_of(gaps), sum(gap.size for gap in gaps)
         batches = size // context.budget.shard_bytes(size) + len(records) * _BYTES_PER_RECORD // _BATCH_BYTES
         return _Write(corpus, format, schema, name_twins(corpus, records, batches, context))
 
@@ -91,16 +92,18 @@ class _Write:
         sources = list(map(corpus.source_index, job.spans))
         counts = {n: Counter[str]() for n in sources}
         in_splits: dict[int, Counter[str]] = defaultdict(Counter)
-        # The spans adjoin, so small sources share the work on the tables.
-        first = int(corpus.bounds[sources[0]]) + job.spans[0].start
-        end = int(corpus.bounds[sources[-1]]) + job.spans[-1].stop
+        shard = corpus.records_of(
+            job.spans
+        )  # The spans adjoin, so small sources share the work on the tables.
         at_once = max(1, job.batch_bytes // _BYTES_PER_RECORD)
         with Parts(job, Place(sources[0], job.spans[0].start), self.format, self.schema) as parts:
-            for start in range(first, end, at_once):
-                records = np.arange(start, min(start + at_once, end))
+            for start in shard[::at_once]:
+                records = np.arange(start, min(start + at_once, shard.stop))
                 rows = corpus.rows.read(start, start + len(records))
                 splits = corpus.splits(start, start + len(records))
-                fates = self._write_audit(records, rows, splits, parts)
+                places = corpus.identify(records, rows)
+                fates = self._write_audit(records, rows, places, splits, parts)
+                self._write_cuts(start, places, parts, job)
                 for n, part in groups(corpus.source_of(records)):
                     counts[n].update(fates[part].tolist())
                     kept = part.start + np.flatnonzero(fates[part] == "kept")
@@ -115,11 +118,10 @@ class _Write:
         return [Written(counts[n], in_splits.get(n, {})) for n in sources]
 
     def _write_audit(
-        self, records: np.ndarray, rows: np.ndarray, splits: np.ndarray | None, parts: Parts
+        self, records: np.ndarray, rows: np.ndarray, places: pa.Table, splits: np.ndarray | None, parts: Parts
     ) -> np.ndarray:
         """Returns the fates of these consecutive records: "kept", "rejected", or a step's name."""
-        start, places = int(records[0]), self.corpus.identify(records, rows)
-        fates = np.empty(len(records), object)
+        start, fates = int(records[0]), np.empty(len(records), object)
         fates.fill("kept")
 
         def with_notes(fate: Fate) -> tuple[np.ndarray, list[dict[str, Any]]]:
@@ -148,6 +150,24 @@ class _Write:
             parts.write("index", places.take(kept[mask]), int(mask.sum()), split)
         return fates
 
+    def _write_cuts(self, start: int, places: pa.Table, parts: Parts, job: Job) -> None:
+        """`places` are those of the records from `start` on."""
+        for decisions in self.corpus.decisions:
+            if not (cuts := decisions.cuts):
+                continue
+            for rows, file in cuts.batches(start, start + len(places), job.batch_bytes):
+                arrays = [
+                    *places.take(rows["record"] - start).columns,
+                    pa.repeat(decisions.step, len(rows)),
+                    pa.array(cuts.reasons).take(rows["reason"].copy()),
+                    rows["first_line"].copy(),
+                    rows["last_line"].copy(),
+                    texts_of(rows, file),
+                    *self.twins.places(rows).columns,
+                ]
+                parts.write("cuts", pa.Table.from_arrays(arrays, schema=audit.CUTS), len(rows))
+                job.progress(0)
+
     def _fetch(
         self, source: Source, reader: Reader, records: np.ndarray, rows: np.ndarray, job: Job
     ) -> Iterator[Chunk]:
@@ -159,7 +179,7 @@ class _Write:
             # Rows become lines before they are edited, since only a line can lack a field that was deleted.
             return chunk if self.format == "parquet" else as_lines(chunk)
 
-        chunks = reader.fetch(rows["start"], rows["stop"], job.batch_bytes)
+        chunks = fetch(source, reader, rows, job.batch_bytes)
         for chunk in self.corpus.with_edits(map(converted, chunks), records, rows):
             yield chunk
             job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)

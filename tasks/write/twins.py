@@ -1,11 +1,13 @@
-"""Naming the twins of removed records, for the audit.
+"""Naming the twins of removed records and of cuts, for the audit.
 
 A twin may lie anywhere before its duplicate. If each batch of `write` looked its own up, each would read from
-the whole scan. So for more than a few batches, `twins-sort` orders the removals by twin, `twins-name` reads
-the names in that order, and the names are sorted back into the order of the removed records.
+the whole scan. So for more than a few batches, `twins-sort` orders the decisions by twin, `twins-name` reads
+the names in that order, and the names are sorted back into the order of the records.
 """
 
 import functools
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +23,7 @@ from ..sort.runs import SortedRows, SortingWriter
 from ..step import RunContext
 
 _FEW_BATCHES = 8
+_TWIN_BITS = 40
 _NAMES_AT_ONCE = 1 << 14
 _COPY = np.dtype([("twin", "<i8"), ("record", "<i8")])
 # Rows have one width and ids have any, so an id takes as many rows as it needs.
@@ -28,6 +31,7 @@ _ID_BYTES = 27
 _NAME = np.dtype(
     [
         ("record", "<i8"),
+        ("twin", "<i8"),
         ("number", "<i8"),  # The twin's line or row in its source.
         ("part", "<u4"),
         ("size", "u1"),
@@ -41,44 +45,55 @@ class Twins:
     corpus: Corpus
     names: SortedRows | None = None  # Without them, twins are looked up in the scan.
 
-    def places(self, removals: np.ndarray) -> pa.Table:
-        """The id, source and record number of each removal's twin, or nulls where it has none."""
-        has_twin = removals["twin"] != NO_TWIN
+    def places(self, decided: np.ndarray) -> pa.Table:
+        """For ascending removals or cuts: the id, source and record number of each twin, or nulls."""
+        has_twin = decided["twin"] != NO_TWIN
         if self.names is None or not has_twin.any():
-            twins, which = np.unique(removals["twin"].clip(min=0), return_inverse=True)
+            twins, which = np.unique(decided["twin"].clip(min=0), return_inverse=True)
             places = self.corpus.identify(twins, self.corpus.rows.take(twins))
         else:
-            places, which = self._stored(self.names, removals[has_twin]), np.cumsum(has_twin) - 1
+            places, which = self._stored(self.names, decided[has_twin]), np.cumsum(has_twin) - 1
         return places.take(pa.array(which, mask=~has_twin))
 
-    def _stored(self, names: SortedRows, removals: np.ndarray) -> pa.Table:
-        records = removals["record"]
-        rows = names.between(int(records[0]), int(records[-1]) + 1)
-        rows = rows.compress(np.isin(rows["record"], records))
-        rows = rows.take(np.lexsort((rows["part"], rows["record"])))
-        bounds = runs(rows["record"])
-        if not np.array_equal(rows["record"][bounds[:-1]], records):
-            raise AssertionError("the twins of some removed records were not named")
+    def _stored(self, names: SortedRows, decided: np.ndarray) -> pa.Table:
+        first, last = int(decided["record"][0]), int(decided["record"][-1])
+
+        def pairs(rows: np.ndarray) -> np.ndarray:
+            return rows["record"] - first << _TWIN_BITS | rows["twin"]
+
+        wanted, which = np.unique(pairs(decided), return_inverse=True)
+        rows = names.between(first, last + 1)
+        rows = rows.compress(np.isin(pairs(rows), wanted))
+        rows = rows.take(np.lexsort((rows["part"], pairs(rows))))
+        # A record with several cuts may have had one twin named several times.
+        rows = rows.take(np.union1d(runs(pairs(rows)), runs(rows["part"]))[:-1])
+        firsts = (bounds := runs(pairs(rows)))[:-1]
+        if not np.array_equal(pairs(rows)[firsts], wanted):
+            raise AssertionError("the twins of some records were not named")
         offsets = np.concatenate([[0], np.cumsum(rows["size"], dtype=np.int64)])[bounds]
         data = rows["id"][np.arange(_ID_BYTES) < rows["size"][:, None]]
-        ids = pa.LargeStringArray.from_buffers(len(records), pa.py_buffer(offsets), pa.py_buffer(data))
-        sources = self.corpus.source_uris(self.corpus.source_of(removals["twin"]))
-        numbers = rows["number"][bounds[:-1]]
-        return pa.table({"id": ids.cast(pa.string()), "source": sources, "record": numbers})
+        ids = pa.LargeStringArray.from_buffers(len(wanted), pa.py_buffer(offsets), pa.py_buffer(data))
+        sources = self.corpus.source_uris(self.corpus.source_of(rows["twin"][firsts]))
+        places = {"id": ids.cast(pa.string()), "source": sources, "record": rows["number"][firsts]}
+        return pa.table(places).take(which)
 
 
 def name_twins(corpus: Corpus, records: range, batches: int, context: RunContext) -> Twins:
     """Prepare for `write` to take these records in about this many batches."""
-    pieces = (piece for decisions in corpus.decisions for piece in decisions.all_removals.pieces)
-    removals = SortedRows(
-        REMOVAL, [p for p in pieces if p.least < records.stop and p.greatest >= records.start]
-    )
-    if batches <= _FEW_BATCHES or len(removals) <= batches:
+    removals = sum((decisions.all_removals for decisions in corpus.decisions), SortedRows(REMOVAL))
+    cuts = (decisions.cuts.rows for decisions in corpus.decisions if decisions.cuts)
+    decided = [
+        SortedRows(
+            rows.dtype, [p for p in rows.pieces if p.least < records.stop and p.greatest >= records.start]
+        )
+        for rows in (removals, *cuts)
+    ]
+    if batches <= _FEW_BATCHES or sum(map(len, decided)) <= batches:
         return Twins(corpus)
     key, batch_bytes = cache_key(corpus.key(), records.start, records.stop), context.budget.array_bytes // 4
 
-    extent = Extent(key, "removals", len(records), removals.size)
-    work = functools.partial(_sort, removals, records)
+    extent = Extent(key, "decisions", len(records), sum(rows.size for rows in decided))
+    work = functools.partial(_sort, decided, records)
     copies = SortedRows.of(_COPY, context.run(Stage("twins-sort", [extent], work, list[Piece], batch_bytes)))
     if not len(copies):
         return Twins(corpus)
@@ -90,11 +105,12 @@ def name_twins(corpus: Corpus, records: range, batches: int, context: RunContext
     return Twins(corpus, for_readers(names, "twins-merge", names.size // batches, context))
 
 
-def _sort(removals: SortedRows, records: range, job: Job) -> list[list[Piece]]:
+def _sort(decided: Sequence[SortedRows], records: range, job: Job) -> list[list[Piece]]:
     (span,) = job.spans
     start, stop = records.start + span.start, records.start + span.stop
     with SortingWriter(job, "copies", 4 * job.batch_bytes) as writer:
-        for batch in removals.unsorted_batches(start, stop, job.batch_bytes, whole_keys=False):
+        kinds = (rows.unsorted_batches(start, stop, job.batch_bytes, whole_keys=False) for rows in decided)
+        for batch in itertools.chain.from_iterable(kinds):
             copies = np.empty(len(batch), _COPY)
             copies["twin"], copies["record"] = batch["twin"], batch["record"]
             writer.write(copies.compress(copies["twin"] != NO_TWIN))
@@ -112,20 +128,21 @@ def _name(corpus: Corpus, copies: SortedRows, job: Job) -> list[list[Piece]]:
                 some = ordered[first : first + at_once]
                 twins, which = np.unique(some["twin"], return_inverse=True)
                 places = corpus.identify(twins, corpus.rows.take(twins)).select(["id", "record"])
-                writer.write(_as_rows(some["record"], places.take(which)))
+                writer.write(_as_rows(some, places.take(which)))
                 job.progress(some.nbytes)
     return [writer.pieces]
 
 
-def _as_rows(records: np.ndarray, places: pa.Table) -> np.ndarray:
+def _as_rows(copies: np.ndarray, places: pa.Table) -> np.ndarray:
     ids = places["id"].cast(pa.large_binary()).combine_chunks()
     offsets = np.frombuffer(ids.buffers()[1], np.int64, len(ids) + 1, 8 * ids.offset)
     sizes = np.diff(offsets)
     counts = np.maximum(1, -(-sizes // _ID_BYTES))
-    owner = np.repeat(np.arange(len(records)), counts)
+    owner = np.repeat(np.arange(len(copies)), counts)
     parts = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
     rows = np.zeros(len(owner), _NAME)
-    rows["record"], rows["number"], rows["part"] = records[owner], places["record"].to_numpy()[owner], parts
+    rows["record"], rows["twin"] = copies["record"][owner], copies["twin"][owner]
+    rows["number"], rows["part"] = places["record"].to_numpy()[owner], parts
     rows["size"] = np.minimum(_ID_BYTES, sizes[owner] - parts * _ID_BYTES)
     data = np.frombuffer(ids.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     rows["id"][np.arange(_ID_BYTES) < rows["size"][:, None]] = data

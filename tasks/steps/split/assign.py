@@ -13,13 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....infra.output.manifest import SPLITS
-from ....infra.shards import Extent, Job, Json, SpanResult, cache_key
+from ....infra.shards import Job, Json, SpanResult
 from ....infra.storage.arrays import Column, groups
 from ...match.keep_first import sequential_stage, share_of
 from ...scan.corpus import Corpus
 from ...scan.decisions import Decided, Decisions, hash_rows
-from ...scan.layers import chain, results_of, stored_layers
-from ...scan.prefixes import prefix_keys
+from ...scan.layers import StoredLayers, chain, results_of
 from ...step import RunContext
 from . import keys
 
@@ -40,18 +39,13 @@ class Assigned(Decided):
 def assign(assigner: "Assigner", settings: Json, context: RunContext) -> list[SpanResult[Assigned]]:
     """The results for all records, in order. Only the records that no earlier run has seen are worked on."""
     corpus = assigner.corpus
-    passes = {range(*value.records) for value in context.stored(_STAGE, Assigned)}
-    prefixes = prefix_keys(corpus, [len(corpus), *(records.stop for records in passes)])
-
-    def key(records: range) -> str:
-        return cache_key(prefixes[records.stop], records.start, settings)
-
-    extents = [Extent(key(r), "", len(r), 0, r) for r in passes if r.stop in prefixes]
-    layers = chain(stored_layers(_STAGE, Assigned, extents, context))
+    stored = StoredLayers({_STAGE: Assigned}, settings, corpus, context)
+    layers = chain(stored.find(_STAGE))
     results = results_of(layers)
     if new := range(layers[-1].records.stop if layers else 0, len(corpus)):
         work, size = functools.partial(assigner.work, new, list(results)), len(new) * _BYTES_PER_RECORD
-        results += context.run(sequential_stage(_STAGE, key(new), new, size, work, Assigned, _BATCH_BYTES))
+        stage = sequential_stage(_STAGE, stored.key(new), new, size, work, Assigned, _BATCH_BYTES)
+        results += context.run(stage)
     context.discard([_STAGE], keep=results)
     return results
 

@@ -1,0 +1,87 @@
+"""The `cut` stage, which takes the repeated lines out of the records and notes each cut for the audit."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....infra.shards import Job
+from ....infra.storage.arrays import runs
+from ...kernels.dedup.passages import NOT_CUT, find_cut_lines
+from ...scan.corpus import Corpus
+from ...scan.cuts import CUT
+from ...scan.decisions import REMOVAL, Decided, DecisionWriter
+from ...sort.runs import SortedRows
+from .texts import REASONS_TO_LEAVE, Rule, Texts
+
+REASONS = "repeated passage", "repeated line"  # By the kind of key.
+
+
+@dataclass(frozen=True)
+class Cut(Decided):
+    tally: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Cutter:
+    corpus: Corpus
+    rule: Rule
+    repeats: SortedRows  # Only the records that have any are read.
+    left_alone: SortedRows  # They are counted here, since only this stage's results are kept for later runs.
+    batch_bytes: int
+
+    def __call__(self, records: range, job: Job) -> Cut:
+        tally = Counter[str]()
+        for rows in self.left_alone.batches(records.start, records.stop, self.batch_bytes):
+            counts = np.bincount(rows["reason"]).tolist()
+            tally += Counter(dict(zip(REASONS_TO_LEAVE, counts, strict=False)))
+        with self.corpus.decision_writer(job) as writer:
+            for found in self.repeats.batches(records.start, records.stop, self.batch_bytes):
+                owners = found["record"].copy()
+                for batch in self.corpus.read(job, owners[runs(owners)[:-1]], only_text=True):
+                    texts = Texts(batch, self.rule)
+                    bounds = np.searchsorted(owners, [*texts.numbers, batch[-1].index + 1])
+                    tally += _cut_batch(texts, found[bounds[0] : bounds[-1]], bounds - bounds[0], writer)
+                    job.progress(len(texts.data))
+            return Cut(**vars(writer.finish()), tally=tally)
+
+
+def _cut_batch(texts: Texts, repeats: np.ndarray, bounds: np.ndarray, writer: DecisionWriter) -> Counter[str]:
+    """`bounds` has each text's first row of `repeats`, and then the end."""
+    causes = find_cut_lines(texts.keys, texts.text_of_line, repeats["key"].copy(), bounds)
+    is_cut = causes != NOT_CUT
+    lost = np.bincount(texts.text_of_line[is_cut], minlength=len(texts.records))
+    if not lost.all():
+        raise AssertionError("a record no longer has the passages that it had when its keys were made")
+    cuts = _as_cuts(texts, np.flatnonzero(is_cut), repeats[causes[is_cut]])
+    writer.cut(cuts, [texts.data[start:stop].data for start, stop in cuts[["start", "stop"]].tolist()])
+
+    is_emptied = lost == np.diff(texts.lines.bounds)
+    texts.cut(is_cut, shortened := np.flatnonzero(~is_emptied).tolist())
+    # A record of which nothing is left has the twin of its longest cut.
+    longest = cuts[np.lexsort((-cuts["characters"], cuts["record"]))][runs(cuts["record"])[:-1]][is_emptied]
+    removals = np.empty(len(longest), REMOVAL)
+    removals["record"], removals["twin"], removals["score"] = longest["record"], longest["twin"], np.nan
+    writer.decide([texts.records[n] for n in shortened], removals)
+    characters = int(cuts["characters"].sum())
+    return Counter({"changed": len(shortened), "cuts": len(cuts), "characters cut": characters})
+
+
+def _as_cuts(texts: Texts, cut: np.ndarray, causes: np.ndarray) -> np.ndarray:
+    """Join the cut lines that follow each other, and have one twin and one reason. Each has a REPEAT."""
+    lines, kinds = texts.lines, causes["key"] & 1
+    is_first = np.diff(cut, prepend=-2) != 1
+    for column in causes["record"], causes["twin"], kinds:
+        is_first[1:] |= column[1:] != column[:-1]
+    firsts = np.flatnonzero(is_first)
+    first, last = cut[firsts], cut[np.append(firsts[1:], len(cut)) - 1]
+    cuts = np.empty(len(firsts), CUT)
+    cuts["record"], cuts["twin"], cuts["reason"] = (
+        causes["record"][firsts],
+        causes["twin"][firsts],
+        kinds[firsts],
+    )
+    cuts["start"], cuts["stop"] = lines.starts[first], lines.stops[last]
+    cuts["first_line"], cuts["last_line"] = lines.numbers[first], lines.numbers[last]
+    cuts["characters"] = np.add.reduceat(lines.characters[cut], firsts)
+    return cuts
