@@ -220,7 +220,8 @@ def find_cut_lines(found: Keys, texts: Offsets, repeated: Hashes, bounds: Offset
     for n in range(len(keys)):
         text = texts[firsts[n]]
         slot = _slot(keys[n], text, mask)
-        while (row := table[slot]) != NOT_CUT:
+        while table[slot] != NOT_CUT:
+            row = table[slot]
             if repeated[row] == keys[n] and bounds[text] <= row < bounds[text + 1]:
                 # Passages come in order, so those of its lines that are cut already are the first ones.
                 line = beyonds[n] - 1

@@ -10,7 +10,7 @@ from shardwise.flows.cli import app
 from shardwise.flows.recipe.loading import build_recipe
 
 
-@pytest.mark.parametrize("name", ["dedup", "web", "chat", "sft"])
+@pytest.mark.parametrize("name", ["dedup", "web", "chat", "sft", "crawl"])
 def test_a_printed_recipe_is_the_recipe(tmp_path, name):
     (copy := tmp_path / "mine.yaml").write_text(CliRunner().invoke(app, ["recipe", name]).stdout)
     flags = {"inputs": "a", "output": "b"}
