@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from ...infra.formats.json import codec as json_codec
@@ -15,28 +16,63 @@ from .values import canonical
 
 # It matches a whole string, a bracket or a comma.
 JSON_TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{},]', re.DOTALL)
+_KEY = re.compile(rb'\s*("[^"\\]*+(?:\\.[^"\\]*+)*+")\s*:\s*', re.DOTALL)
+_END = re.compile(rb"\s*[,}]")
+_LONG_LINE = 4096
+_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+_Members = list[tuple[str, int, int]]  # The name of each, and where it starts and stops in its line.
 
 
 def set_members(line: bytes, edits: Edits) -> bytes:
     """Replace, delete and append members of a JSON object, and copy the others."""
     members: list[bytes] = []
-    depth, start, name, seen = 0, 0, None, set()
+    found = (len(line) >= _LONG_LINE and _measured_members(line)) or _scanned_members(line)
+    for name, start, stop in found:
+        if name in edits.fields:
+            members.append(_member(name, edits.fields[name]))
+        elif name not in edits.deleted:
+            members.append(line[start:stop])
+    seen = {name for name, _, _ in found}
+    members += [_member(name, value) for name, value in edits.fields.items() if name not in seen]
+    return b"{%b}" % b",".join(members)
+
+
+def _scanned_members(line: bytes) -> _Members:
+    found: _Members = []
+    depth, start, name = 0, 0, None
     for token in JSON_TOKEN.finditer(line):
         mark = line[token.start()]
         if depth == 1 and mark == ord('"') and name is None:
             name = json_codec.decode(token[0])
         elif depth == 1 and mark in b",}" and name is not None:
-            if name in edits.fields:
-                members.append(_member(name, edits.fields[name]))
-            elif name not in edits.deleted:
-                members.append(line[start : token.start()])
-            seen.add(name)
+            found.append((name, start, token.start()))
             name = None
         depth += (mark in b"{[") - (mark in b"}]")
         if depth == 1 and name is None:
             start = token.end()
-    members += [_member(name, value) for name, value in edits.fields.items() if name not in seen]
-    return b"{%b}" % b",".join(members)
+    return found
+
+
+def _measured_members(line: bytes) -> _Members | None:
+    """The same, several times faster on long values such as a web page, since the parser measures them.
+
+    It gives None for a line that the parser refuses or that repeats a name.
+    """
+    try:
+        values = _raw_values(line)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+    found: _Members = []
+    start = line.index(b"{") + 1
+    for name, value in values.items():
+        if not (key := _KEY.match(line, start)) or not line.startswith(value, key.end()):  # type: ignore[arg-type]
+            return None
+        if json_codec.decode(key[1]) != name or not (end := _END.match(line, key.end() + len(value))):
+            return None
+        found.append((name, start, end.end() - 1))
+        start = end.end()
+    return None if line[start:].strip() else found
 
 
 def _member(name: str, value: Any) -> bytes:

@@ -68,5 +68,7 @@ def _read_headers(file: io.BufferedReader) -> dict[str, str] | None:
             raise BrokenFraming("it is cut short")
         name, _, value = line.decode(errors="replace").partition(":")
         if (name := name.lower()) in _WANTED:
+            if name == "warc-type" and name in headers:
+                raise BrokenFraming("the headers of two WARC records run together")
             headers[name] = value.strip()
     return headers

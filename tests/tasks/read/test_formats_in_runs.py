@@ -332,9 +332,10 @@ def test_datasets_loads_the_output(tmp_path, out, format):
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared data")
 def test_real_chats_and_crawls_need_no_flags(tmp_path):
-    patterns = ("data/chat/*", "data/eval/*", "data/warc/*.wet.gz")
+    patterns = ("data/chat/*", "data/eval/*", "data/warc/*")
     for source in [path for pattern in patterns for path in SHARED.glob(pattern)]:
-        counts = inline.curate([source], tmp_path / source.name).counts
+        steps = {"steps": "extract"} if ".warc" in source.name and ".wet" not in source.name else {}
+        counts = inline.curate([source], tmp_path / source.name, **steps).counts
         assert counts.kept > 0, source
         assert counts.rejected == 0, source
 

@@ -11,6 +11,7 @@ from inline import InlinePool, curate
 
 from shardwise.infra.formats.tables import values as columns
 from shardwise.tasks.records.edits import apply, dump_edits, load_edits
+from shardwise.tasks.records.field_edits import set_members
 from shardwise.tasks.records.record import Edits
 from shardwise.tasks.records.texts import TextFields
 
@@ -148,3 +149,19 @@ def test_setting_and_deleting_members_of_a_line_equals_doing_so_to_its_record():
         line = json.dumps(record, separators=rng.choice([(",", ":"), (" , ", " : ")])).encode() + b"\n"
         found = json.loads(apply(line, {0: load_edits(dump_edits(Edits({}, new, deleted)))}))
         assert list(found.items()) == [item for item in (record | new).items() if item[0] not in deleted]
+
+
+def test_long_lines_are_edited_as_short_ones_are():
+    rng, filler = random.Random(0), "x" * 5000
+    names = ['"a"', '"b"', '"\\u0061"', '"c\\""', '"d"']
+    values = ["1", "12", '"},\\""', '{"a": [1, "]"]}', "[]", "null", "NaN", '"\\ud800"', "1e999"]
+    for _ in range(500):
+        members = [(rng.choice(names), rng.choice(values)) for _ in range(rng.randrange(4))]
+        members.insert(rng.randrange(len(members) + 1), ('"long"', '"FILLER"'))
+        gap = rng.choice(["", " ", "\t "])
+        line = gap + "{" + ",".join(f"{gap}{name}{gap}:{gap}{value}{gap}" for name, value in members) + "}"
+        changes = Edits({}, {rng.choice("abe"): 5}, [rng.choice(["a", "d", "long"])])
+        short = set_members(line.encode(), changes).decode()
+        assert set_members(line.replace("FILLER", filler).encode(), changes).decode() == short.replace(
+            "FILLER", filler
+        )
