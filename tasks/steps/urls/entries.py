@@ -55,7 +55,8 @@ def rule_of(entry: str) -> str | None:
     entry = entry.removeprefix("*:")
     if "/" in entry:
         entry = entry.removesuffix("*")
-    if "*" in entry or "\ufffd" in entry or _NETWORK.fullmatch(entry) or not (address := parse_url(entry)):
+    has_wildcard = "*" in entry.partition("?")[0]  # Real queries hold stars.
+    if has_wildcard or "\ufffd" in entry or _NETWORK.fullmatch(entry) or not (address := parse_url(entry)):
         return None
     if address.path != "/":
         return address.site + address.path

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ....infra import storage
+from ....infra.budget import Budget
 from ....infra.errors import InputError
 from ....infra.shards import Extent, Job, Stage
-from ....infra.sizes import MB
 from ....infra.storage.listing import Listed
 from ...sort.pieces import in_key_order
 from ...sort.runs import ALL_KEYS, SortedRows, SortingWriter
@@ -17,8 +17,7 @@ from .keys import BUCKETS, ENTRIES, FILTER, ROW, ROWS, KeyFilter, bucket_of, has
 from .lists import read_entries
 
 _RUNS = "runs"
-_SORTED_AT_ONCE = 8 * MB
-_CHARACTERS_AT_ONCE = 500_000
+_CHARACTERS_AT_ONCE = 200_000
 # With 5 million entries, the filter takes 8 MB and lets 1% of other keys pass, and a bucket is 1.2 KB.
 _MOST_FILTER_WORDS = 1 << 20
 _MOST_BUCKETS = 1 << 16
@@ -32,10 +31,11 @@ class Indexed:
     warnings: list[str] = field(default_factory=list)
 
 
-def index_stage(key: str, files: Sequence[Listed]) -> Stage[Indexed]:
+def index_stage(key: str, files: Sequence[Listed], budget: Budget) -> Stage[Indexed]:
     extent = Extent(key, "the block lists", 1, max(1, sum(listed.info.size for listed in files)))
     work = functools.partial(_index, files)
-    return Stage("urls-index", [extent], work, Indexed, _SORTED_AT_ONCE, keep_after_publish=True)
+    sorted_at_once = budget.array_bytes // 2  # The filter and the detection of encodings need room too.
+    return Stage("urls-index", [extent], work, Indexed, sorted_at_once, keep_after_publish=True)
 
 
 def _index(files: Sequence[Listed], job: Job) -> list[Indexed]:

@@ -53,7 +53,8 @@ class Urls(RecordStep):
     def prepare(self, context: RunContext) -> None:
         from .indexing import index_stage
 
-        (result,) = context.run(index_stage(cache_key(self._index_data()), self._lists.files))
+        stage = index_stage(cache_key(self._index_data()), self._lists.files, context.budget)
+        (result,) = context.run(stage)
         self._folder, self._indexed = result.folder, result.value
 
     def load(self) -> dict[str, int]:
