@@ -1,7 +1,6 @@
 """Turns texts into unit vectors with sentence-transformers. Only workers import this."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,18 +11,14 @@ import transformers
 from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer
 
-from ....infra.errors import InputError
-from ...kernels.vectors.tiles import free_memory
-from .model import Model
+from ...models.batches import GPU_BATCH_TOKENS, batch_tokens, padded_batches
+from ...models.finding import Model
+from ...models.loading import loading
 from .search import unit_rows
 from .windows import TokenPlaces, windows_of
 
 # Attention is quadratic in a window's width, so models with a long context get no wider ones.
 _WIDEST_WINDOW = 512
-_CPU_BATCH_TOKENS = 2048
-_GPU_BATCH_TOKENS = 1 << 17
-# The memory that a transformer takes for each token and each dimension of its output.
-_BYTES_PER_ACTIVATION = 256
 # This stands in for a tokenizer that cannot say where its tokens are.
 _ROUGH_TOKEN = re.compile(r"[!-~]{1,4}|\S")
 
@@ -54,28 +49,18 @@ class Encoder:
             for n, text in enumerate(texts)
             for window in windows_of(text, self._tokenize, self._window, most_windows)
         ]
-        owned.sort(key=lambda pair: pair[0].tokens)  # Windows of similar length need little padding.
         sums = np.zeros((len(texts), self.width), np.float32)
-        batch_tokens = int(self._batch_tokens() * share)
-        while owned:
-            count = max(1, batch_tokens // (owned[-1][0].tokens + 2))
-            windows, owners = zip(*owned[-count:], strict=True)
-            del owned[-count:]
+        # A static model has no activations, only the id of each token.
+        tokens = GPU_BATCH_TOKENS // 4 if self._static else batch_tokens(self._device, self.width)
+        for batch in padded_batches([window.tokens + 2 for window, _ in owned], int(tokens * share)):
+            windows, owners = zip(*(owned[n] for n in batch), strict=True)
             vectors = self._model.encode(
-                [window.text for window in windows], batch_size=count, show_progress_bar=False
+                [window.text for window in windows], batch_size=len(batch), show_progress_bar=False
             )
             weights = np.array([window.tokens for window in windows], np.float32)
             np.add.at(sums, list(owners), unit_rows(np.asarray(vectors)) * weights[:, None])
             progress(0)
         return unit_rows(sums)
-
-    def _batch_tokens(self) -> int:
-        if self._static:  # A static model has no activations, only the id of each token.
-            return _GPU_BATCH_TOKENS // 4
-        if self._device == "cpu":
-            return _CPU_BATCH_TOKENS
-        affordable = free_memory(self._device) // (2 * _BYTES_PER_ACTIVATION * self.width)
-        return min(max(affordable, _CPU_BATCH_TOKENS), _GPU_BATCH_TOKENS)
 
     def _tokenize(self, text: str) -> TokenPlaces:
         if not self._tokenizer:
@@ -94,18 +79,9 @@ encoder_of = functools.lru_cache(maxsize=1)(Encoder)  # A worker loads the model
 
 def _load(model: Model, device: str) -> SentenceTransformer:
     transformers.logging.disable_progress_bar()
-    # A worker on another host does not share the driver's download.
-    here = os.path.isdir(model.folder) or model.name == model.folder
-    try:
-        loaded = SentenceTransformer(
-            model.folder if here else model.name, revision=None if here else model.revision, device="cpu"
-        )
-    except Exception as error:
-        if isinstance(error, MemoryError) or "allocate memory" in str(error):
-            raise
-        raise InputError(
-            f"semantic.model: sentence-transformers cannot load {model.name}: {str(error).strip()[:500]}"
-        ) from None
+    name, revision = model.location()
+    with loading("semantic", "sentence-transformers", model.name):
+        loaded = SentenceTransformer(name, revision=revision, device="cpu")
     # Every device uses float32, so that vectors from a GPU and from a CPU can share a cache.
     return loaded.to(device, torch.float32)
 

@@ -4,10 +4,8 @@ import numpy as np
 
 from ...kernels.vectors.kmeans import kmeans
 from ...kernels.vectors.tiles import Tiling, earliest_similar
-from .model import Model
-
-# Texts of unequal length, so that padding and the attention mask are used too.
-_TEXTS = ["The tide came in.", "Write to the harbour master about the 3 boats that left before dawn. " * 12]
+from ...models.batches import PROBE_TEXTS
+from ...models.finding import Model
 
 
 def tiles_agree(device: str) -> bool:
@@ -35,8 +33,8 @@ def model_agrees(model: Model, device: str) -> bool:
     from .encoder import Encoder, encoder_of
 
     # The CPU's copy of the model is gone before the device's is loaded, which the worker then keeps.
-    expected = Encoder(model, "cpu").encode(_TEXTS, 2, 1, lambda size: None)
-    found = encoder_of(model, device).encode(_TEXTS, 2, 1, lambda size: None)
+    expected = Encoder(model, "cpu").encode(PROBE_TEXTS, 2, 1, lambda size: None)
+    found = encoder_of(model, device).encode(PROBE_TEXTS, 2, 1, lambda size: None)
     return found.shape == expected.shape and bool(np.all(np.linalg.norm(found - expected, axis=1) < 0.01))
 
 

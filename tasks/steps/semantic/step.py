@@ -1,19 +1,15 @@
 """The `semantic` step: cosine similarity of embeddings."""
 
-import importlib.metadata
-import importlib.util
-import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
-from ....infra.errors import InputError
-from ....infra.sizes import MB
 from ...match.parts import PartOption, warn_of_plain_text
+from ...models.finding import TRANSFORMER_EFFORT, Model, require_libraries
 from ...step import CorpusStep, Needs, RunContext, ScanColumn
-from .model import INSTALL, Model, find_model
+from .model import find_model
 
 if TYPE_CHECKING:
     from ...read.sources import Source
@@ -21,11 +17,6 @@ if TYPE_CHECKING:
     from ...scan.decisions import Decisions
 
 _VECTOR_BYTES = 4 * 384  # The disk estimate assumes the vectors of the default model.
-_CPU_TORCH = 220 * MB  # This and the next two are the memory that importing the library takes.
-_CUDA_TORCH = 500 * MB
-_TRANSFORMERS = 350 * MB
-# A model takes thousands of times longer over a byte than the scan does.
-_EMBEDDING_EFFORT = 64
 
 
 class Semantic(CorpusStep):
@@ -64,16 +55,12 @@ class Semantic(CorpusStep):
         return [self.embedding_field] if self.embedding_field else []
 
     def needs(self) -> Needs:
-        for package in ["torch"] if self.embedding_field else ["torch", "sentence_transformers"]:
-            if importlib.util.find_spec(package) is None:
-                raise InputError(f"The semantic step needs {package}, which is not installed. {INSTALL}")
-        cpu_only = sys.platform != "linux" or importlib.metadata.version("torch").endswith("+cpu")
-        torch = _CPU_TORCH if cpu_only else _CUDA_TORCH
         # Beside the vectors, there is one group's copy in the order of clusters, and that copy merged.
         disk = _VECTOR_BYTES * (1 if self.clusters == 1 else 3)
         if self.embedding_field:
-            return Needs(torch, disk_per_record=disk)
-        return Needs(torch + _TRANSFORMERS + self._model.size, _EMBEDDING_EFFORT, disk)
+            return Needs(require_libraries(self.name), disk_per_record=disk)
+        libraries = require_libraries(self.name, "sentence_transformers")
+        return Needs(libraries + self._model.size, TRANSFORMER_EFFORT, disk)
 
     def check_gpu(self, device: str) -> dict[str, bool]:
         from .gpu_checks import kmeans_agrees, model_agrees, tiles_agree
