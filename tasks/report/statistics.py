@@ -23,6 +23,7 @@ from ..scan.prefixes import prefix_keys
 from ..scan.results import RECORD
 from ..step import RunContext, Step
 from .allowance import Allowance
+from .cutoffs import Cutoffs, choose_cutoffs
 from .excerpts import Excerpt, ExcerptReader, differences, has_rewritten_texts
 from .totals import Candidate, Cause, Totals
 
@@ -53,6 +54,7 @@ class Statistics(msgspec.Struct):
     causes: list[tuple[int, list[Excerpt]]]  # A count and examples for each of the commonest reasons.
     other_causes: int  # The number of records lost for rarer reasons.
     most_copied: list[tuple[int, bool, Excerpt]]  # With False, the count is only a lower bound.
+    cutoffs: dict[str, Cutoffs] = {}  # For each step that gives every record a score.
 
 
 class _Carried(msgspec.Struct):
@@ -125,6 +127,9 @@ class _Selection:
     def __init__(self, corpus: Corpus, carried: _Carried, allowance: Allowance) -> None:
         self._carried, self._allowance, self._totals = carried, allowance, carried.totals
         self._reasons = {decisions.step: decisions.reason for decisions in corpus.decisions}
+        self._scores = {
+            decisions.step: decisions.scores for decisions in corpus.decisions if decisions.scores
+        }
         self._needed: dict[int, bool] = {}  # The records to look up, and whether to read their text.
         self._pairs = {step: self._choose_pairs(self._totals.weakest[step]) for step in self._similar_steps()}
         self._copied = self._totals.copies.commonest(_MOST_COPIED)
@@ -177,6 +182,13 @@ class _Selection:
             ],
             other_causes=totals.lost - sum(cause.count for _, cause in self._causes),
             most_copied=[(copies, exact, excerpts[twin]) for twin, copies, exact in self._copied],
+            cutoffs={
+                step: choose_cutoffs(
+                    scores.field, bins, scores.cutoff, totals.step_causes.get(step, Cause()).count
+                )
+                for step, scores in self._scores.items()
+                if (bins := totals.score_bins.get(step))
+            },
         )
 
     def _similar_steps(self) -> list[str]:

@@ -11,6 +11,7 @@ from ..scan.corpus import Corpus
 from ..scan.decisions import NO_TWIN, REMOVAL
 from ..scan.results import Fate
 from .copies import Batch, CopyCounts
+from .cutoffs import Bins, count_scores
 
 LENGTH_BINS = 64  # Two for each doubling.
 SCORE_BINS = 100
@@ -46,6 +47,7 @@ class Totals(msgspec.Struct):
     scan_causes: dict[int, Cause] = {}  # By the hash that the scan gave a reason.
     step_causes: dict[str, Cause] = {}  # By the name of a corpus step.
     copies: CopyCounts = CopyCounts()
+    score_bins: dict[str, Bins] = {}  # For each step that gives every record a score.
 
     def catch_up(
         self,
@@ -63,6 +65,9 @@ class Totals(msgspec.Struct):
             lost = rows["fate"] != Fate.KEPT
             self._add_scan_losses(start + np.flatnonzero(lost), rows["cause"][lost], cost)
             for decisions in corpus.decisions:
+                if decisions.scores:
+                    bins = self.score_bins.setdefault(decisions.step, {})
+                    count_scores(bins, decisions.scores.read(start, stop))
                 if len(removals := decisions.removals(start, stop)):
                     lost[removals["record"] - start] = True
                     _count(self.step_causes.setdefault(decisions.step, Cause()), removals, cost)

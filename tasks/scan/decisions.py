@@ -80,10 +80,10 @@ class Decisions:
         return sum(counts) if counts else None
 
     def removals(self, start: int, stop: int) -> np.ndarray:
-        if not self.scores or self.scores.cut is None:
+        if not self.scores or self.scores.cutoff is None:
             return self.all_removals.between(int(start), int(stop))
         scores = self.scores.read(int(start), int(stop))
-        removals = np.empty(len(below := np.flatnonzero(scores < self.scores.cut)), REMOVAL)
+        removals = np.empty(len(below := np.flatnonzero(scores < self.scores.cutoff)), REMOVAL)
         removals["record"], removals["twin"] = start + below, NO_TWIN
         removals["score"] = np.where(np.isfinite(scores[below]), scores[below], np.nan)
         return removals
@@ -105,7 +105,7 @@ class Decisions:
     def source_hashes(self, sources: int) -> np.ndarray:
         """A hash of the decisions on each source, which is zero where there were none."""
         if scores := self.scores:
-            settings = xxhash.xxh3_64_intdigest(cache_key(scores.field, scores.cut).encode())
+            settings = xxhash.xxh3_64_intdigest(cache_key(scores.field, scores.cutoff).encode())
             return np.where(scores.hashes != 0, scores.hashes + _HASH.type(settings), scores.hashes)
         hashes = np.zeros(sources, _HASH)
         for result in self.results:

@@ -1,7 +1,7 @@
 """A score that a corpus step gives to every record, as a new field and as a ground for removal.
 
 Storing an edit for each record would cost more than a quick model does. So the scores stay in one column, and
-both the removals and the field are derived from it when they are needed. A new cut thus needs no stage.
+both the removals and the field are derived from it when they are needed. A new cutoff thus needs no stage.
 """
 
 import math
@@ -17,19 +17,19 @@ from ...infra.storage.arrays import Column
 
 SCORE = np.dtype("<f4")
 NOT_SEEN = math.nan  # An earlier step removed the record.
-NO_SCORE = -math.inf  # The step could not judge the record. Its field is null, and it is below every cut.
+NO_SCORE = -math.inf  # The step could not judge the record. Its field is null, and it is below every cutoff.
 
 
 @dataclass(frozen=True)
 class Scores:
     field: str
     values: Column  # A `SCORE` for each record of the corpus.
-    cut: float | None  # Records below it are removed.
+    cutoff: float | None  # Records below it are removed.
     hashes: np.ndarray  # For each source, a 64-bit hash of its scores.
     taken_field_advice: str = ""  # As in `Step`.
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """As they are published, in double precision. NumPy would otherwise round a cut to compare it."""
+        """As they are published, in double precision. NumPy would otherwise round a cutoff to compare it."""
         return self.values.read(start, stop).astype(np.float64)
 
 

@@ -6,6 +6,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer, model_vali
 
 from ...infra.options import Options, unknown
 from ..step import Step
+from .classify.step import Classify
 from .clean import Clean
 from .custom.step import Custom
 from .decontaminate.step import Decontaminate
@@ -39,6 +40,7 @@ class Steps(Options):
     decontaminate: Decontaminate | None = None
     exact: Exact | None = None
     fuzzy: Fuzzy | None = None
+    classify: Classify | None = None
     semantic: Semantic | None = None
     passages: Passages | None = None
     split: Split | None = None

@@ -87,6 +87,7 @@ def test_with_every_step_only_the_form_is_open(served):
         "quality": {"rules": [], "c4": {"rewrite": False}},
         "custom": {"function": "mine:keep"},
         "decontaminate": {"against": "private", "field": "question"},
+        "classify": {"model": "private/quality.bin"},
         "semantic": {"model": "models/private"},
         "tokenize": {"tokenizer": "private/tokenizer.json"},
     }

@@ -1,0 +1,44 @@
+"""What the step needs of either kind of model."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from ....infra.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_LABELS_NAMED = 300
+
+
+class Scored(NamedTuple):
+    scores: (
+        "np.ndarray"  # They are NaN where the model failed, and `NO_SCORE` where it found nothing to read.
+    )
+    shortened: int  # How many of the texts the model saw only in part.
+
+
+class Scorer(Protocol):
+    def score(self, texts: Sequence[str], share: float, progress: Callable[[int], None]) -> Scored:
+        """`share` is the part of a full batch to take at once."""
+
+
+def choose_label(model: str, labels: Sequence[str], wanted: str | None, prefix: str = "") -> int:
+    """The position of the wanted label, which may be given without the `prefix`."""
+    if wanted is None and len(labels) == 1:
+        return 0
+    for name in [] if wanted is None else [wanted, prefix + wanted]:
+        if name in labels:
+            return labels.index(name)
+    listed = ", ".join(repr(label.removeprefix(prefix)[:80]) for label in sorted(labels)[:_LABELS_NAMED])
+    if len(labels) > _LABELS_NAMED:
+        listed += f" and {len(labels) - _LABELS_NAMED:,} more"
+    if wanted is None:
+        raise InputError(f"Set classify.label to the label to score. The labels of {model} are {listed}.")
+    choice = f"Its labels are {listed}." if len(labels) > 1 else f"It has only {listed}, and needs no label."
+    raise InputError(f"classify.label: {model} has no label {wanted!r}. {choice}")
+
+
+def well_formed(text: str) -> str:
+    """Both libraries refuse a lone surrogate."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

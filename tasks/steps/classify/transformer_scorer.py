@@ -1,0 +1,140 @@
+"""Scores texts with a transformers sequence classifier. Only workers import this.
+
+The last bits of a score depend on the shape of its batch, and can decide a record near `min_score`.
+So on a CPU the shape depends only on the text itself: a batch has texts of one length, without padding, and
+always the same number of rows. That costs next to nothing, since one core gains nothing from large batches.
+A GPU does, and gets padded batches that are as large as its memory allows.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from ....infra.errors import InputError
+from ...models.batches import PROBE_TEXTS, batch_tokens, padded_batches
+from ...models.loading import loading
+from ...scan.scores import NO_SCORE, SCORE
+from .classifier import Scored, well_formed
+from .transformer_files import TransformerModel, token_limit
+
+_CPU_BATCH_TOKENS = 256
+# A long text is first cut to this many characters for each token that is wanted, which is enough for prose.
+_CHARACTERS_PER_TOKEN = 8
+_MOST_CHARACTERS = 1 << 18  # The cut grows up to this, for a text with very long tokens or much white space.
+_SPARE_TOKENS = (
+    128  # Cutting a word can change its tokens, so the cut lies this far beyond the model's limit.
+)
+
+Inputs = dict[str, list[int]]  # The token ids of one text, with its masks.
+
+
+class TransformerScorer:
+    def __init__(self, model: TransformerModel, device: str) -> None:
+        self._output, self._function, self._device = model.output, model.function, device
+        self._tokenizer, self._model = _load(model, device)
+        self._limit = token_limit(self._tokenizer.model_max_length, _positions(self._model))
+        config, padding = self._model.config, self._tokenizer.pad_token_id
+        # A decoder finds the end of a text by the padding id of its configuration.
+        stated = getattr(config, "pad_token_id", None)
+        self._can_pad = padding is not None and padding == stated and self._tokenizer.padding_side == "right"
+        if stated is None:
+            config.pad_token_id = -1  # Without one, a decoder refuses even a batch that has no padding.
+        config.use_cache = False
+
+    def score(self, texts: Sequence[str], share: float, progress: Callable[[int], None]) -> Scored:
+        encoded, shortened = self._tokenize(texts)
+        readable = [n for n, inputs in enumerate(encoded) if inputs["input_ids"]]
+        scores = np.full(len(texts), NO_SCORE, SCORE)
+        for batch in self._batches([len(encoded[n]["input_ids"]) for n in readable], share):
+            rows = [readable[n] for n in batch]
+            # A text may fill several rows. Only the first counts, in case its place in the batch matters.
+            scores[rows[::-1]] = self._run([encoded[n] for n in rows])[::-1]
+            progress(0)
+        return Scored(scores, shortened)
+
+    def _tokenize(self, texts: Sequence[str]) -> tuple[list[Inputs], int]:
+        """Also returns how many texts are over the model's limit."""
+        encoded, shortened = [], 0
+        for text in texts:
+            size = (self._limit + _SPARE_TOKENS) * _CHARACTERS_PER_TOKEN
+            while True:
+                part = well_formed(
+                    text[:size] if self._tokenizer.truncation_side == "right" else text[-size:]
+                )
+                inputs = self._tokenizer(part, verbose=False)
+                tokens = len(inputs["input_ids"])
+                if size >= min(len(text), _MOST_CHARACTERS) or tokens >= self._limit + _SPARE_TOKENS:
+                    break
+                size *= 2
+            if tokens > self._limit:
+                inputs = self._tokenizer(part, truncation=True, max_length=self._limit)
+            shortened += tokens > self._limit or size < len(text)
+            encoded.append(dict(inputs))
+        return encoded, shortened
+
+    def _batches(self, lengths: Sequence[int], share: float) -> Iterator[list[int]]:
+        is_cpu, width = self._device == "cpu", getattr(self._model.config, "hidden_size", 1024)
+        tokens = _CPU_BATCH_TOKENS if is_cpu else int(batch_tokens(self._device, width) * share)
+        if self._can_pad and not is_cpu:
+            yield from padded_batches(lengths, tokens)
+            return
+        by_length = defaultdict(list)
+        for n, length in enumerate(lengths):
+            by_length[length].append(n)
+        for length, group in by_length.items():
+            rows = max(1, tokens // length)
+            for start in range(0, len(group), rows):
+                batch = group[start : start + rows]
+                yield batch + batch[-1:] * (rows - len(batch)) if is_cpu else batch
+
+    def _run(self, batch: Sequence[Inputs]) -> np.ndarray:
+        width, inputs = max(len(row["input_ids"]) for row in batch), {}
+        for name in batch[0]:
+            padding = [self._tokenizer.pad_token_id if name == "input_ids" else 0]
+            rows = np.array([row[name] + padding * (width - len(row[name])) for row in batch], np.int64)
+            inputs[name] = torch.from_numpy(rows).to(self._model.device)
+        with torch.inference_mode():
+            logits = self._model(**inputs).logits.cpu().double()
+        if self._function != "none":
+            logits = logits.softmax(-1) if self._function == "softmax" else logits.sigmoid()
+        return logits[:, self._output].nan_to_num(np.nan, np.nan, np.nan).numpy()
+
+
+def _load(model: TransformerModel, device: str) -> tuple[Any, Any]:
+    transformers.logging.disable_progress_bar()
+    name, revision = model.files.location()
+    with loading("classify", "transformers", model.name):
+        options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        loaded, notes = transformers.AutoModelForSequenceClassification.from_pretrained(
+            name, output_loading_info=True, **options
+        )
+    # transformers makes up whatever is missing, and every score would be noise.
+    if missing := sorted(notes["missing_keys"]):
+        raise InputError(
+            f"classify.model: {model.name} has no weights for {', '.join(missing[:4])}, "
+            "so it is not a trained sequence classifier."
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise InputError(f"classify.model: {model.name} has no tokenizer. Save it in the model's folder.")
+    # Every device uses float32, so that scores from a GPU and from a CPU can share a cache.
+    return tokenizer, loaded.to(device, torch.float32).eval()
+
+
+def _positions(model: Any) -> int | None:
+    """RoBERTa and its relatives number the positions from after their padding id."""
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if isinstance(table, torch.nn.Embedding) and table.padding_idx is not None:
+        return table.num_embeddings - table.padding_idx - 1
+    return getattr(model.config, "max_position_embeddings", None)
+
+
+def agrees_with_cpu(model: TransformerModel, on_device: Callable[[], Any]) -> bool:
+    """The CPU's copy of the model is gone before `on_device` loads the one that the worker then keeps."""
+    expected = TransformerScorer(model, "cpu").score(PROBE_TEXTS, 1, lambda size: None).scores
+    found = on_device().score(PROBE_TEXTS, 1, lambda size: None).scores
+    return bool(np.allclose(found, expected, rtol=0, atol=1e-4, equal_nan=True))
