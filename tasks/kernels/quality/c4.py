@@ -3,7 +3,18 @@
 import numpy as np
 from numba import njit
 
-from .char_flags import DIGIT, PUNCTUATION, SPACE, TERMINAL, Codes, Flags, flags_at, line_end, stripped
+from .char_flags import (
+    DIGIT,
+    PUNCTUATION,
+    SPACE,
+    TERMINAL,
+    Codes,
+    Flags,
+    ends_sentence,
+    flags_at,
+    line_end,
+    stripped,
+)
 from .splitting import ALL, START, STOP, split
 
 LOREM_IPSUM, JAVASCRIPT, POLICY, CURLY_BRACKET, CITATIONS, UNPUNCTUATED = (1 << bit for bit in range(6))
@@ -62,7 +73,7 @@ def _broken_rules(table: Flags, line: Codes) -> int:
                 if tail == _TAILS[n] and head & _MASKS[n] == _HEADS[n]:
                     found |= _FLAGS[n]
     last = len(line) - 1
-    ended = last >= 0 and (flags_at(table, line, last) & TERMINAL != 0 or line[last] in _ENDINGS)
+    ended = last >= 0 and (ends_sentence(table, line, 0, len(line)) or line[last] in _ENDINGS)
     if not ended or (last > 1 and line[last] == line[last - 1] == line[last - 2] == _DOT):
         found |= UNPUNCTUATED
     return found

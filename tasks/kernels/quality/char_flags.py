@@ -13,7 +13,7 @@ Codes = NDArray[np.uint32]
 Flags = NDArray[np.uint16]
 
 SPACE, BREAK, LETTER, LOWER, UPPER, DIGIT, PUNCTUATION, TERMINAL = (1 << bit for bit in range(8))
-UNSPACED, QUOTE, EDGE, ICON, CURRENCY = (1 << bit for bit in range(8, 13))
+UNSPACED, QUOTE, EDGE, ICON, CURRENCY, TRAILING = (1 << bit for bit in range(8, 14))
 
 # Higher code points are Han or not text, so they share this one's flags.
 _LAST = 0x20000
@@ -57,6 +57,15 @@ def flag_table() -> Flags:
     return table
 
 
+@cache
+def flag_table_with(full_stops: str) -> Flags:
+    """For other languages: these marks end sentences too, and a quote or a direction mark may follow any."""
+    table = flag_table().copy()
+    table[list(map(ord, full_stops))] |= PUNCTUATION | TERMINAL | EDGE
+    table[list(map(ord, "\"'«»‹›“”‘’\u200e\u200f\u061c\u202c\u2069"))] |= TRAILING
+    return table
+
+
 def code_points(text: str) -> Codes:
     """The array is writable, like those that kernels return, as Numba would recompile for a read-only one."""
     return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), np.uint32)
@@ -74,6 +83,14 @@ def stripped(table: Flags, codes: Codes, start: int, stop: int) -> tuple[int, in
     while start < stop and flags_at(table, codes, stop - 1) & SPACE:
         stop -= 1
     return start, stop
+
+
+@njit
+def ends_sentence(table: Flags, codes: Codes, start: int, stop: int) -> bool:
+    """Whether this line does. French puts a space between a full stop and the quote that follows it."""
+    while start < stop and flags_at(table, codes, stop - 1) & TRAILING:
+        start, stop = stripped(table, codes, start, stop - 1)
+    return start < stop and flags_at(table, codes, stop - 1) & TERMINAL != 0
 
 
 @njit

@@ -3,7 +3,17 @@
 import numpy as np
 from numba import njit
 
-from .char_flags import LETTER, PUNCTUATION, TERMINAL, UNSPACED, Codes, Flags, flags_at, line_end, stripped
+from .char_flags import (
+    LETTER,
+    PUNCTUATION,
+    UNSPACED,
+    Codes,
+    Flags,
+    ends_sentence,
+    flags_at,
+    line_end,
+    stripped,
+)
 from .splitting import ALL, ANY, START, STOP, Hashes, TokenRows, token_hashes
 
 _STOP_WORDS = token_hashes("the be to of and that have with")
@@ -38,6 +48,20 @@ def unspaced_share(table: Flags, codes: Codes) -> float:
 
 
 @njit(cache=True, nogil=True)
+def count_scripts(table: Flags, codes: Codes) -> tuple[int, int, int, int]:
+    """Counts all letters, Chinese characters, Japanese kana and Thai letters."""
+    letters = han = kana = thai = 0
+    for at in range(len(codes)):
+        if flags_at(table, codes, at) & LETTER:
+            code = codes[at]
+            letters += 1
+            han += 0x3400 <= code <= 0x9FFF
+            kana += 0x3041 <= code <= 0x30FF
+            thai += 0x0E01 <= code <= 0x0E5B
+    return letters, han, kana, thai
+
+
+@njit(cache=True, nogil=True)
 def count_marked_lines(table: Flags, codes: Codes) -> tuple[int, int, int]:
     """Counts all lines, those that start with a bullet, and those that end in an ellipsis."""
     lines = bullets = ellipses = at = 0
@@ -63,7 +87,7 @@ def count_filled_lines(table: Flags, codes: Codes, short: int) -> tuple[int, int
         first, last = stripped(table, codes, start, at)
         if first < last:
             lines += 1
-            ended += flags_at(table, codes, last - 1) & TERMINAL != 0
+            ended += ends_sentence(table, codes, first, last)
             brief += at - start - (codes[at - 1] == 13) <= short
         at += 1
     return lines, ended, brief

@@ -1,5 +1,6 @@
 """The `language` step: keep the records that are written in the chosen languages."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,20 @@ from . import model as languages
 
 # The model has one label for Norwegian, and its own for Filipino.
 _SAME = {"nb": "no", "fil": "tl"}
+
+
+def language_code(given: Any) -> str:
+    """The model's code for one that a user typed. YAML reads Norwegian's code as false."""
+    typed = "no" if given is False else str(given).strip()
+    first, *variant = re.split("[-_]", typed.lower())
+    code, known = _SAME.get(first, first), languages.known_codes()
+    if code not in known:
+        raise ValueError(unknown("language code", typed.lower(), known))
+    if variant:
+        raise ValueError(
+            f"unknown language code {typed!r}; did you mean {code!r}? Regions and scripts are not told apart"
+        )
+    return code
 
 
 class Language(RecordStep):
@@ -32,13 +47,7 @@ class Language(RecordStep):
         given = given.replace(",", " ").split() if isinstance(given, str) else given
         if not isinstance(given := [given] if given is False else given, list | tuple):
             return given
-        # YAML reads Norwegian's code as false.
-        codes = ["no" if code is False else str(code).lower() for code in given]
-        codes, known = [_SAME.get(code, code) for code in codes], languages.known_codes()
-        for code in codes:
-            if code not in known:
-                raise ValueError(unknown("language code", code, known))
-        return tuple(dict.fromkeys(codes))
+        return tuple(dict.fromkeys(map(language_code, given)))
 
     def adds(self) -> Mapping[str, type]:
         return {"language": str, "language_score": float} if self.annotate else {}
@@ -66,7 +75,7 @@ class Language(RecordStep):
             if self.remove and (removal := self._verdict(found)):
                 record.remove(removal)
 
-    def _verdict(self, found: dict[str, float]) -> Removal | None:
+    def _verdict(self, found: Mapping[str, float]) -> Removal | None:
         if not found:
             return Removal("no letters")
         best = next(iter(found))

@@ -1,26 +1,54 @@
-"""One text as the quality rules see it: its measures, and the assumptions that it breaks."""
+"""One text as the quality rules see it: its language and its measures."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 from ...kernels.quality import c4, char_flags, counting, repeats, splitting
 from ..language import model as languages
-from .rules import C4, ENGLISH, SPACES, FineWeb, GopherRepetition, Measures, Rules
+from . import stop_words
+from .overrides import CHINESE
+from .rules import C4, ENGLISH, SPACES, FineWeb, GopherQuality, Measures, Rules
 
 # Only this many characters are measured, to bound memory. Gopher's longest page, 100,000 words, has fewer.
 _MEASURED = 1 << 21
 # A text is unspaced if this share of its letters is from scripts without spaces. The share is low, since
 # one such character says as much as several letters, and such texts often quote English.
 _UNSPACED_SHARE = 0.15
+_UNSPACED_WITH_LISTS = ("ja", "th", "zh")
+_KANA_IN_JAPANESE = 0.2  # The least share. Chinese may quote a Japanese name or title.
 # English prose has a stop word in about every eight tokens, and no other language has this many.
 _ENGLISH_STOP_WORD_SHARE = 0.05
 _SURELY_FOREIGN = 0.5
+_HARDLY_ENGLISH = 0.1
+# The detector is seldom sure of these languages, so their stop words must confirm its guess.
+_POORLY_DETECTED = ("so", "sw", "yo")
+_CONFIRMING = stop_words.Found(distinct=5, share=0.03)
+# What people type for a full stop or a question mark, beside the characters that Unicode gives that name.
+_FULL_STOPS = {
+    **dict.fromkeys(["as", "bh", "bn", "hi", "mai", "mr", "ne", "or", "pa", "sa"], "|৷"),
+    "am": "፡:",
+    "el": ";",
+    "hy": ":",
+}
+
+
+class Language(NamedTuple):
+    code: str = "en"
+    broken: tuple[str, ...] = ()  # The assumptions of the rules that do not hold.
+    has_stop_words: bool = True
+    is_clear: bool = False  # It is not English, nor partly English, nor junk that got a weak guess.
+
+
+_AS_ENGLISH = Language()
 
 
 class Page:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, language: Language = _AS_ENGLISH) -> None:
+        self.text, self.language = text, language
         self._head = text[:_MEASURED]
         self._table, self._codes = char_flags.flag_table(), char_flags.code_points(self._head)
+        if language.broken:
+            self._table = char_flags.flag_table_with(_FULL_STOPS.get(language.code, ""))
 
     @cached_property
     def _tokens(self) -> tuple[splitting.TokenRows, splitting.Hashes]:
@@ -34,26 +62,70 @@ class Page:
     def _lines(self) -> tuple[int, int, int]:
         return repeats.repeated_parts(self._table, self._codes, 1)
 
-    def broken_assumptions(self) -> tuple[str, ...]:
-        """Whether it is unspaced or not English. Unclear text counts as English, so that junk is caught."""
-        if not self._head.isascii() and counting.unspaced_share(self._table, self._codes) >= _UNSPACED_SHARE:
-            return SPACES, ENGLISH
+    def in_its_language(self) -> "Page":
+        """A page is made as English, which most are. This gives one that is measured as what it is."""
+        language = self._identify()
+        return Page(self.text, language) if language.broken else self
+
+    def with_text(self, text: str) -> "Page":
+        return Page(text, self.language)
+
+    def _identify(self) -> Language:
+        """Unclear text counts as English, so that junk is caught."""
+        if self._is_unspaced():
+            code = self._unspaced_language()
+            return Language(code, (SPACES, ENGLISH), code in _UNSPACED_WITH_LISTS)
         *_, stops, distinct = self._words
         if distinct > 2 and stops >= _ENGLISH_STOP_WORD_SHARE * len(self._tokens[1]):
-            return ()
-        found = languages.identify(self._head)
-        english = found.pop("en", 0)
+            return _AS_ENGLISH
+        found = dict(languages.identify(self._head))
+        english, scores = found.pop("en", 0), list(found.values())
+        is_sure, is_mixed = max(scores, default=0) >= _SURELY_FOREIGN, english >= _HARDLY_ENGLISH
+        if not is_sure and english < 2 * _HARDLY_ENGLISH:
+            for code in found:
+                if code in _POORLY_DETECTED and self._confirms(code):
+                    return Language(code, (ENGLISH,), is_clear=True)
         # Close neighbours, such as Croatian and Bosnian, share their probability.
-        foreign = english < 0.1 and sum(list(found.values())[:3]) >= _SURELY_FOREIGN
-        return (ENGLISH,) if foreign or max(found.values(), default=0) >= _SURELY_FOREIGN else ()
+        if not is_sure and (is_mixed or sum(scores[:3]) < _SURELY_FOREIGN):
+            return _AS_ENGLISH
+        code = next(iter(found))
+        has_list = stop_words.has_list(code)
+        is_mixed |= code in _UNSPACED_WITH_LISTS  # Few of its letters are, or it would be unspaced.
+        is_clear = not is_mixed and (is_sure or (has_list and self._confirms(code)))
+        return Language(code, (ENGLISH,), has_list, is_clear)
 
-    def measure(self, rules: Rules, spaced: bool) -> tuple[str, Measures]:
+    def _unspaced_language(self) -> str:
+        """The script is quicker than the detector, which also confuses Chinese and Japanese."""
+        letters, han, kana, thai = counting.count_scripts(self._table, self._codes)
+        if 2 * thai > letters:
+            return "th"
+        if 2 * (han + kana) <= letters:
+            code = next(iter(languages.identify(self._head)), "en")
+            if code not in ("ja", "zh", *CHINESE):
+                return code
+        return "ja" if kana > _KANA_IN_JAPANESE * (han + kana) else "zh"
+
+    def _confirms(self, code: str) -> bool:
+        found = stop_words.count(self._head, code)
+        return (
+            found is not None and found.distinct >= _CONFIRMING.distinct and found.share >= _CONFIRMING.share
+        )
+
+    def _is_unspaced(self) -> bool:
+        if self._head.isascii():
+            return False
+        # Traditional Amharic has a mark of its own between words.
+        if "፡" in self._head and self._head.count("፡") > self._head.count(" "):
+            return True
+        return counting.unspaced_share(self._table, self._codes) >= _UNSPACED_SHARE
+
+    def measure(self, rules: Rules) -> tuple[str, Measures]:
         """The text as this set of rules leaves it, and the measures that they bound."""
         if isinstance(rules, C4):
-            return self._c4(rules, spaced)
+            return self._c4(rules)
         if isinstance(rules, FineWeb):
             return self.text, self._fineweb(rules)
-        return self.text, self._repetition() if isinstance(rules, GopherRepetition) else self._quality()
+        return self.text, self._quality(rules) if isinstance(rules, GopherQuality) else self._repetition()
 
     def _repetition(self) -> Measures:
         length = len(self._codes) or 1
@@ -64,8 +136,8 @@ class Page:
         for n, characters in enumerate(repeats.repeated_grams(*self._tokens).tolist()[2:], 2):
             yield f"top_{n}_gram" if n < 5 else f"repeated_{n}_grams", characters / length
 
-    def _quality(self) -> Measures:
-        words, characters, lettered, _, stop_words = self._words
+    def _quality(self, rules: GopherQuality) -> Measures:
+        words, characters, lettered, _, distinct = self._words
         tokens, text = len(self._tokens[1]) or 1, self._head
         yield "words", words * len(self.text) // (len(text) or 1)
         yield "word_length", characters / (words or 1)
@@ -75,7 +147,14 @@ class Page:
         yield "bullet_lines", bullets / (lines or 1)
         yield "ellipsis_lines", ellipses / (lines or 1)
         yield "tokens_with_letters", lettered / tokens
-        yield "stop_words", stop_words
+        code, broken, has_stop_words, _ = self.language
+        if not broken:
+            yield "stop_words", distinct
+        is_wanted = rules.min_stop_word_share or (broken and rules.min_stop_words)
+        if is_wanted and has_stop_words and (found := stop_words.count(text, code)):
+            if broken:
+                yield "stop_words", found.distinct
+            yield "stop_word_share", found.share
 
     def _fineweb(self, rules: FineWeb) -> Measures:
         lines, ended, short = counting.count_filled_lines(self._table, self._codes, rules.short_line_length)
@@ -85,7 +164,7 @@ class Page:
         yield "repeated_line_characters", self._lines[2] / (len(self._codes) - newlines or 1)
         yield "newlines", newlines / (len(self._tokens[1]) or 1)
 
-    def _c4(self, rules: C4, spaced: bool) -> tuple[str, Measures]:
+    def _c4(self, rules: C4) -> tuple[str, Measures]:
         """The text without the lines that C4 drops, and its measures."""
         switches = {
             c4.LOREM_IPSUM: rules.lorem_ipsum,
@@ -93,11 +172,10 @@ class Page:
             c4.JAVASCRIPT: rules.javascript_lines,
             c4.POLICY: rules.policy_lines,
             c4.CITATIONS: rules.citations,
-            c4.UNPUNCTUATED: rules.unpunctuated_lines and spaced,
+            c4.UNPUNCTUATED: rules.unpunctuated_lines,
         }
         chosen = sum(flag for flag, is_on in switches.items() if is_on)
-        least = (rules.min_line_words or 0) if spaced else 1
-        longest = rules.max_word_length if spaced and rules.max_word_length else _MEASURED
+        least, longest = rules.min_line_words or 0, rules.max_word_length or _MEASURED
         kept, sentences, fatal = c4.keep_lines(
             self._table, self._codes, chosen, least, longest, rules.min_sentences or 0
         )

@@ -3,9 +3,9 @@
 import functools
 import math
 from collections.abc import Collection, Iterable
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, WrapValidator
 
 from ....infra.options import Options
 from ...records.record import Removal
@@ -18,6 +18,16 @@ Measures = Iterable[tuple[str, float]]
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Ratio = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int | None, Field(ge=0, lt=2**62)]
+_SHARE: TypeAdapter[float | None] = TypeAdapter(Share)
+
+
+def _share_or_auto(given: Any, _: object) -> Any:
+    return given if given == "auto" else _SHARE.validate_python(given)
+
+
+# A default that depends on the language is a value of its own, so that a recipe that was saved with all
+# its defaults still tells them from what the user chose.
+ShareByLanguage = Annotated[float | Literal["auto"] | None, WrapValidator(_share_or_auto)]
 
 
 def _rule(default: Any, description: str) -> Any:
@@ -27,6 +37,13 @@ def _rule(default: Any, description: str) -> Any:
 class Rules(Options):
     name: ClassVar[str]
     assumes: ClassVar[dict[str, str]]  # A measure is skipped for a text that breaks its assumption.
+
+    def skipping(self, broken: Collection[str]) -> dict[str, Any]:
+        """Its options, with those turned off whose assumption is broken."""
+        return {
+            option: None if self.assumes.get(option.partition("_")[2]) in broken else value
+            for option, value in self
+        }
 
     @functools.cached_property
     def _bounds(self) -> dict[str, list[tuple[str, float, float]]]:
@@ -40,12 +57,12 @@ class Rules(Options):
                 bounds.setdefault(measure, []).append((option, least, most))
         return bounds
 
-    def first_failure(self, measures: Measures, broken: Collection[str]) -> Removal | None:
+    def first_failure(self, measures: Measures) -> Removal | None:
         """The reason is the option that would let the text through, and the score is what was measured."""
         bounds = self._bounds
         for measure, value in measures:
             for option, least, most in bounds.get(measure, ()):
-                if not least <= value <= most and self.assumes.get(measure) not in broken:
+                if not least <= value <= most:
                     return Removal(f"{self.name}.{option}", float(value))
         return None
 
@@ -73,7 +90,7 @@ class GopherQuality(Rules):
     name = "gopher_quality"
     assumes: ClassVar = {
         **dict.fromkeys(["words", "hashes", "ellipses", "tokens_with_letters"], SPACES),
-        **dict.fromkeys(["word_length", "stop_words"], ENGLISH),
+        "word_length": ENGLISH,
     }
 
     min_words: Count = _rule(50, "Words, which are tokens that are not all punctuation.")
@@ -84,8 +101,15 @@ class GopherQuality(Rules):
     max_ellipses: Ratio = _rule(0.1, "Ellipses per token.")
     max_bullet_lines: Share = _rule(0.9, "Share of lines that start with a bullet or a dash.")
     max_ellipsis_lines: Share = _rule(0.3, "Share of lines that end in an ellipsis.")
-    min_tokens_with_letters: Share = _rule(0.8, "Share of tokens that hold a letter.")
-    min_stop_words: Count = _rule(2, "How many of the, be, to, of, and, that, have, with occur.")
+    min_tokens_with_letters: ShareByLanguage = _rule(
+        "auto", "Share of tokens that hold a letter; auto is 0.8 in English, and 0.65 in other languages."
+    )
+    min_stop_words: Count = _rule(
+        2, "How many different stop words occur. In English: the, be, to, of, and, that, have, with."
+    )
+    min_stop_word_share: ShareByLanguage = _rule(
+        "auto", "Share of stop words, without the two commonest; auto is off in English, and set by language."
+    )
 
 
 class C4(Rules):
@@ -103,6 +127,10 @@ class C4(Rules):
     min_sentences: Count = _rule(5, "Sentences in the lines that stay.")
     rewrite: bool = _rule(True, "The lines that stay become the text; false only judges.")
 
+    def skipping(self, broken: Collection[str]) -> dict[str, Any]:
+        by_line = {"max_word_length": None, "unpunctuated_lines": False, "min_line_words": 1}
+        return super().skipping(broken) | (by_line if SPACES in broken else {})
+
 
 class FineWeb(Rules):
     name = "fineweb"
@@ -115,3 +143,6 @@ class FineWeb(Rules):
     )
     max_repeated_line_characters: Share = _rule(0.01, "Share of characters in repeated lines.")
     max_newlines: Ratio = _rule(0.3, "Line feeds per token.")
+
+
+SETS: dict[str, type[Rules]] = {rules.name: rules for rules in (GopherRepetition, GopherQuality, C4, FineWeb)}

@@ -1,21 +1,31 @@
 """The `quality` step: length bounds, and the heuristics of Gopher, C4 and FineWeb."""
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from ....infra.options import unknown
 from ....infra.shards import Json
 from ....infra.sizes import MB
 from ...records.record import Record, Removal
 from ...step import BatchContext, Needs, RecordStep, Tally
-from ..language import model as languages
-from .rules import C4, SPACES, Count, FineWeb, GopherQuality, GopherRepetition
+from ..language import model as detector
+from . import overrides, stop_words
+from .rules import C4, ENGLISH, SETS, Count, FineWeb, GopherQuality, GopherRepetition
+
+if TYPE_CHECKING:
+    from .page import Language, Page
 
 RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 
-_VERSION = 1  # Raise this when the same text and options would get another verdict.
+NO_STOP_WORDS = "skipped stop words for lack of a list"
+
+_VERSION = 2  # Raise this when the same text and options would get another verdict.
+# Each punctuation mark is a token, so languages with longer words or more commas than English have fewer
+# tokens with letters. Tables of numbers and markup have fewer still.
+_LETTERED_IN_ENGLISH, _LETTERED_ELSEWHERE = 0.8, 0.65
 
 
 class Quality(RecordStep):
@@ -31,6 +41,9 @@ class Quality(RecordStep):
     gopher_quality: GopherQuality = GopherQuality.model_validate({})
     c4: C4 = C4.model_validate({})
     fineweb: FineWeb = FineWeb.model_validate({})
+    languages: dict[str, overrides.Overrides] = Field(
+        {}, description="For a language code, the options of the rules that differ for its texts."
+    )
     annotate: bool = Field(
         False, description="Add the field `quality_reason`: the rule that failed, or null."
     )
@@ -47,6 +60,11 @@ class Quality(RecordStep):
                 raise ValueError(unknown("set of rules", name, get_args(RuleSet)))
         return tuple(name for name in get_args(RuleSet) if name in given)
 
+    @field_validator("languages", mode="before")
+    @classmethod
+    def _read_languages(cls, given: Any) -> Any:
+        return overrides.by_code(given or {}) if given is None or isinstance(given, Mapping) else given
+
     @model_validator(mode="after")
     def _check_bounds(self) -> "Quality":
         words = self.gopher_quality
@@ -59,6 +77,42 @@ class Quality(RecordStep):
                 raise ValueError(f"min_{measure} is above max_{measure}, which would remove every record")
         return self
 
+    @model_validator(mode="after")
+    def _check_languages(self) -> "Quality":
+        for code, changes in self.languages.items():
+            try:
+                self._with(changes, broken=() if code == "en" else (ENGLISH,))
+            except ValidationError as error:
+                problem = error.errors()[0]
+                place = ".".join(map(str, ["languages", code, *problem["loc"]]))
+                raise ValueError(f"{place}: {problem['msg'].removeprefix('Value error, ')}") from None
+        return self
+
+    def _with(self, changes: overrides.Overrides, broken: Sequence[str]) -> "Quality":
+        """The rules that assume too much are turned off first, so that a language's own options all apply."""
+        options = self.model_dump(exclude={"languages"})
+        options |= {name: getattr(self, name).skipping(broken) for name in SETS}
+        return Quality.model_validate(overrides.merged(options, changes))
+
+    @functools.cached_property
+    def _settled(self) -> dict["Language", "Quality"]:
+        return {}
+
+    def _for(self, language: "Language") -> "Quality":
+        """The options for the texts of one language, with a number or null in place of each `auto`."""
+        if language not in self._settled:
+            step = self._with(self.languages.get(language.code, {}), language.broken)
+            words, automatic = step.gopher_quality, dict[str, float | None]()
+            if words.min_tokens_with_letters == "auto":
+                lettered = _LETTERED_ELSEWHERE if language.is_clear else _LETTERED_IN_ENGLISH
+                automatic["min_tokens_with_letters"] = lettered
+            if words.min_stop_word_share == "auto":
+                # Whoever asks for fewer stop words than Gopher does not want a stricter rule in its place.
+                is_on = language.broken and (words.min_stop_words or 0) >= 2
+                automatic["min_stop_word_share"] = stop_words.least_share(language.code) if is_on else None
+            self._settled[language] = step._with({"gopher_quality": automatic}, broken=())
+        return self._settled[language]
+
     def adds(self) -> Mapping[str, type]:
         return {"quality_reason": str} if self.annotate else {}
 
@@ -66,33 +120,46 @@ class Quality(RecordStep):
         return self.remove
 
     def edits(self) -> Literal["nothing", "text"]:
-        return "text" if "c4" in self.rules and self.c4.rewrite else "nothing"
+        steps = [self, *(self._with(changes, broken=()) for changes in self.languages.values())]
+        return "text" if any("c4" in step.rules and step.c4.rewrite for step in steps) else "nothing"
 
     def needs(self) -> Needs:
-        return Needs(memory=languages.RESIDENT + 30 * MB if self.rules else 0)
+        return Needs(memory=detector.RESIDENT + 35 * MB if self.rules or self.languages else 0)
 
     def cache_data(self) -> Json:
-        return [super().cache_data(), _VERSION, languages.model_checksum()]
+        return [super().cache_data(), _VERSION, detector.model_checksum(), stop_words.version()]
 
     def load(self) -> dict[str, int]:
-        if self.rules:
+        if self.rules or self.languages:
             from .page import Page
 
-            page = Page("Grüße aus Wien.")
-            page.broken_assumptions()
+            page = Page("Grüße aus Wien.").in_its_language()
             for name in self.rules:
-                list(page.measure(getattr(self, name), spaced=True)[1])  # This loads their kernels.
+                list(page.measure(getattr(self, name))[1])  # This loads their kernels.
         return {}
 
     def apply(self, records: Sequence[Record], context: BatchContext) -> None:
         for record in records:
-            verdict = self._by_length(record.text) or self._by_rules(record.text, context.tally)
+            verdict = self._judge(record.text, context.tally)
             if self.annotate:
                 record.add("quality_reason", verdict.reason if isinstance(verdict, Removal) else None)
             if isinstance(verdict, Removal) and self.remove:
                 record.remove(verdict)
             elif isinstance(verdict, str) and record.content.is_plain:
                 record.replace_text(verdict)
+
+    def _judge(self, text: str, tally: Tally) -> Removal | str | None:
+        """The rule that fails, or else the new text if C4 drops lines of it."""
+        if not self.languages and ((removal := self._by_length(text)) or not self.rules):
+            return removal  # The language makes no difference, so it is not looked for.
+        from .page import Page
+
+        page = Page(text).in_its_language()
+        step = self._for(page.language)
+        tally.update(page.language.broken)
+        if not page.language.has_stop_words and "gopher_quality" in step.rules:
+            tally[NO_STOP_WORDS] += 1
+        return step._by_length(text) or step._by_rules(page)
 
     def _by_length(self, text: str) -> Removal | None:
         if self.min_characters is None and self.max_characters is None:
@@ -102,19 +169,13 @@ class Quality(RecordStep):
         too_long = self.max_characters is not None and length > self.max_characters
         return Removal("max_characters", length) if too_long else None
 
-    def _by_rules(self, text: str, tally: Tally) -> Removal | str | None:
-        """The rule that fails, or else the new text if C4 drops lines of it."""
-        if not self.rules:
-            return None
-        from .page import Page
-
-        page = Page(text)
-        tally.update(broken := page.broken_assumptions())
+    def _by_rules(self, page: "Page") -> Removal | str | None:
+        text = page.text
         for name in self.rules:
             rules = getattr(self, name)
-            kept, measures = page.measure(rules, spaced=SPACES not in broken)
-            if removal := rules.first_failure(measures, broken):
+            kept, measures = page.measure(rules)
+            if removal := rules.first_failure(measures):
                 return removal
             if self.c4.rewrite and kept != page.text:
-                page = Page(kept)
+                page = page.with_text(kept)
         return None if page.text is text else page.text
