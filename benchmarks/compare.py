@@ -26,6 +26,9 @@ PEERS = {
     "datasketch": (["datasketch==2.0.0", "orjson"], "signatures and bands, unverified"),
     "datatrove": (["datatrove[processing]==0.10.1", "spacy", "orjson"], "the whole job, unverified"),
 }
+_PACKAGES = {name: packages for name, (packages, _) in PEERS.items()} | {
+    "fineweb": ["datatrove[processing,io]==0.10.1", "spacy", "orjson", "lxml_html_clean"]  # For crawl.py.
+}
 _QUIET = {"DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -46,14 +49,14 @@ def install(name: str) -> Path:
     folder = HERE.parent / "build/peers" / name
     if not (folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *PEERS[name][0]], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *_PACKAGES[name]], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"
 
 
-def run_peer(name: str, corpus: Path) -> tuple[Usage, set[int]]:
+def run_peer(name: str, *files: Path) -> tuple[Usage, set[int]]:
     """Also returns the numbers that its job printed."""
-    command = [install(name), HERE / f"peers/job_{name}.py", corpus]
+    command = [install(name), HERE / f"peers/job_{name}.py", *files]
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as log:
         try:
             usage = measure(command, env=os.environ | _QUIET, stdout=printed, stderr=log)

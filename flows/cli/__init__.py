@@ -96,7 +96,7 @@ def run(
 
 
 @app.command("recipe")
-def print_recipe(name: str = _argument("NAME", "dedup, web, chat or sft.")) -> None:
+def print_recipe(name: str = _argument("NAME", "dedup, web, crawl, chat or sft.")) -> None:
     """Print a built-in recipe, to copy and change."""
     from ..recipe.loading import built_in_text
 

@@ -35,7 +35,8 @@ _TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part
 
 def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> Statistics | None:
     """Run the report stage. If it fails, warn and return None, so that the corpus is still published."""
-    if kept == len(corpus) <= _FEW_RECORDS:  # No text is to be read, so this is not worth a task.
+    has_cuts = any(decisions.cuts for decisions in corpus.decisions)
+    if kept == len(corpus) <= _FEW_RECORDS and not has_cuts:  # With no text to read, it is not worth a task.
         return ReportTask(corpus, [], []).gather(Job([], 0, ""))
     work = ReportTask(corpus, run.recipe.steps.chosen(), loop.cached(unpack_stage(corpus.sources)))
     try:

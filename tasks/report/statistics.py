@@ -24,6 +24,7 @@ from ..scan.results import RECORD
 from ..step import RunContext, Step
 from .allowance import Allowance
 from .cutoffs import Cutoffs, choose_cutoffs
+from .cuts import CutExample, choose_examples
 from .excerpts import Excerpt, ExcerptReader, differences, has_rewritten_texts
 from .totals import Candidate, Cause, Totals
 
@@ -55,6 +56,7 @@ class Statistics(msgspec.Struct):
     other_causes: int  # The number of records lost for rarer reasons.
     most_copied: list[tuple[int, bool, Excerpt]]  # With False, the count is only a lower bound.
     cutoffs: dict[str, Cutoffs] = {}  # For each step that gives every record a score.
+    cuts: list[CutExample] = []
 
 
 class _Carried(msgspec.Struct):
@@ -63,6 +65,7 @@ class _Carried(msgspec.Struct):
     totals: Totals = msgspec.field(default_factory=Totals)
     excerpts: dict[int, Excerpt] = {}
     pairs: dict[int, Pair] = {}
+    cuts: list[CutExample] = []
     rewritten: bool = False
 
 
@@ -117,8 +120,11 @@ class ReportTask:
         job = replace(job, inputs=self.unpacked)
         allowance = Allowance(self.corpus, carried.totals.records, Readers.of(job))
         by_similarity = {step.name for step in self.steps if step.finds_duplicates == "similar"}
+        carried.cuts = choose_examples(carried.cuts, self.corpus, carried.totals.records, self.steps)
         carried.totals.catch_up(self.corpus, job, by_similarity, allowance.cost_class)
-        return _Selection(self.corpus, carried, allowance).quote(ExcerptReader(self.corpus, job, self.steps))
+        # Duplicates are shown as they were compared, before any corpus step cut lines out of them.
+        reader = ExcerptReader(self.corpus.as_scanned(), job, self.steps)
+        return _Selection(self.corpus, carried, allowance).quote(reader)
 
 
 class _Selection:
@@ -181,6 +187,7 @@ class _Selection:
                 for step, cause in self._causes
             ],
             other_causes=totals.lost - sum(cause.count for _, cause in self._causes),
+            cuts=carried.cuts,
             most_copied=[(copies, exact, excerpts[twin]) for twin, copies, exact in self._copied],
             cutoffs={
                 step: choose_cutoffs(

@@ -100,7 +100,7 @@ class Totals(msgspec.Struct):
         bins = np.clip((scores * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
         _add_to_histogram(self.scores, step, bins, SCORE_BINS)
         # Ties are broken at random, so that the pairs do not all come from one source.
-        ranks = scores + _shuffled(removals["record"]) * 1e-9
+        ranks = scores + shuffled(removals["record"]) * 1e-9
         self.weakest[step] = _lowest(self.weakest.get(step, []), ranks, removals, _WEAKEST)
 
     def _add_lengths(self, rows: np.ndarray, lost: np.ndarray) -> None:
@@ -115,11 +115,11 @@ def _add_to_histogram(histograms: dict[str, list[int]], name: str, bins: np.ndar
 
 def _count(cause: Cause, losses: np.ndarray, cost: Callable[[np.ndarray], np.ndarray]) -> None:
     cause.count += len(losses)
-    ranks = cost(losses["record"]) + _shuffled(losses["record"])
+    ranks = cost(losses["record"]) + shuffled(losses["record"])
     cause.examples = _lowest(cause.examples, ranks, losses, _EXAMPLES)
 
 
-def _shuffled(records: np.ndarray) -> np.ndarray:
+def shuffled(records: np.ndarray) -> np.ndarray:
     """A pseudorandom number below 1 for each record."""
     return (records + 1) * 0.6180339887498949 % 1
 

@@ -68,6 +68,12 @@ class Corpus:
         corpus.decisions += (decisions,) if decisions else ()
         return corpus
 
+    def as_scanned(self) -> "Corpus":
+        """The corpus without the decisions of any corpus step."""
+        corpus = copy.copy(self)
+        corpus.decisions = ()
+        return corpus
+
     def source_keys(self) -> SourceKeys:
         """Names each source's records as the steps so far have left them, whatever sources come after it."""
         steps = cache_key([[decisions.step, decisions.reason] for decisions in self.decisions])

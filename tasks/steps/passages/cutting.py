@@ -12,7 +12,8 @@ from ...scan.corpus import Corpus
 from ...scan.cuts import CUT
 from ...scan.decisions import REMOVAL, Decided, DecisionWriter
 from ...sort.runs import SortedRows
-from .texts import REASONS_TO_LEAVE, Rule, Texts
+from .rule import REASONS_TO_LEAVE, Rule
+from .texts import Texts
 
 REASONS = "repeated passage", "repeated line"  # By the kind of key.
 

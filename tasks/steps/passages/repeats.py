@@ -12,7 +12,8 @@ from ...match.match import keys_in
 from ...scan.corpus import Corpus
 from ...sort.pieces import Piece, PieceWriter, in_key_order
 from ...sort.runs import WHOLE_KEY_ROWS, SortedRows, SortingWriter
-from .texts import Rule, Texts
+from .rule import Rule
+from .texts import Texts
 
 # A key of `record` whose lines are to be cut. `twin` is the first record that has it.
 REPEAT = np.dtype([("record", "<i8"), ("key", "<u8"), ("twin", "<i8")])

@@ -28,7 +28,8 @@ from ...sort.runs import SortedRows
 from ...step import RunContext
 from .cutting import REASONS, Cut, Cutter
 from .repeats import REPEAT, Bucketed, Keyed, find_repeats, write_keys
-from .texts import LEFT_ALONE, Rule
+from .rule import Rule
+from .texts import LEFT_ALONE
 
 Value = TypeVar("Value")
 Work = Callable[[Job], list[Any]]

@@ -7,16 +7,11 @@ from pydantic import Field
 
 from ....infra.sizes import MB, counted
 from ...step import CorpusStep, Needs, RunContext
+from .rule import EXAMPLES, MOST_LINES, TOO_LONG, Rule
 
 if TYPE_CHECKING:
     from ...scan.corpus import Corpus
     from ...scan.decisions import Decisions
-
-# Each line takes about 100 bytes while its text is worked on. The limit is fixed, so that the result does not
-# depend on the budget.
-MOST_LINES = 2_000_000
-TOO_LONG = "texts with too many lines"
-EXAMPLES = "examples left alone"
 
 
 class Passages(CorpusStep):
@@ -52,6 +47,5 @@ class Passages(CorpusStep):
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
         from .stages import cut_passages
-        from .texts import Rule
 
         return cut_passages(self.name, Rule(self.min_characters, self.max_line_repeats), corpus, context)

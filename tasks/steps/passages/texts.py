@@ -1,22 +1,15 @@
 """The texts of a batch of records as lines and keys. The `keys` and `cut` stages both work from it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ...kernels.dedup import passages as kernel
 from ...records.encoded import example_of, pack
 from ...records.record import Record
-from .step import EXAMPLES, MOST_LINES, TOO_LONG
+from .rule import EXAMPLES, MOST_LINES, REASONS_TO_LEAVE, TOO_LONG, Rule
 
-LEFT_ALONE = np.dtype([("record", "<i8"), ("reason", "<i8")])  # The reason is a place in the next line.
-REASONS_TO_LEAVE = EXAMPLES, TOO_LONG
-
-
-class Rule(NamedTuple):
-    min_characters: int
-    max_line_repeats: int | None
+LEFT_ALONE = np.dtype([("record", "<i8"), ("reason", "<i8")])  # The reason is a place in REASONS_TO_LEAVE.
 
 
 class Texts:
