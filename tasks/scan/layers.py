@@ -26,7 +26,7 @@ class StoredLayers:
     """Names the layers of some stages, and finds those that earlier runs stored."""
 
     def __init__(
-        self, stages: Mapping[str, type], settings: Json, corpus: Corpus, context: RunContext
+        self, stages: Mapping[str, Any], settings: Json, corpus: Corpus, context: RunContext
     ) -> None:
         """`stages` has the type of each stage's values. Their `records` are a layer's start and stop."""
         self._stages, self._settings, self._context = stages, settings, context

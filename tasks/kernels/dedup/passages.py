@@ -54,8 +54,9 @@ def split_lines(data: Bytes, offsets: Offsets) -> Lines:
     most = np.count_nonzero(data == _NEWLINE) + len(offsets)
     starts, stops, numbers, characters = np.empty((4, most), np.int64)
     hashes, bounds = np.empty((most, 2), np.uint64), np.zeros(len(offsets), np.int64)
-    _split(padded, wide, offsets, lines := Lines(bounds, starts, stops, numbers, characters, hashes))
-    return Lines(bounds, *(column[: bounds[-1]] for column in lines[1:]))
+    columns = starts, stops, numbers, characters, hashes
+    _split(padded, wide, offsets, Lines(bounds, *columns))
+    return Lines._make([bounds, *(column[: bounds[-1]] for column in columns)])
 
 
 def keys_of_lines(lines: Lines, min_characters: int, with_single_lines: bool) -> Keys:
@@ -63,7 +64,7 @@ def keys_of_lines(lines: Lines, min_characters: int, with_single_lines: bool) ->
     most = len(lines.starts) * (2 if with_single_lines else 1)
     found = Keys(np.empty(most, np.uint64), *np.empty((3, most), np.int64))
     count = _find_keys(lines, min_characters, with_single_lines, found)
-    return Keys(*(column[:count] for column in found))
+    return Keys._make(column[:count] for column in found)
 
 
 @njit(cache=True, nogil=True)
