@@ -85,13 +85,6 @@ class Step(Options):
         return excerpt
 
 
-def taken_field(step: str, name: str, uri: str, advice: str) -> InputError:
-    return InputError(
-        f"{step} adds the field {name!r}, but records of {uri} already have it, and it is never "
-        f"overwritten. {advice or f'Rename it in the source, or set {step} not to add it.'}"
-    )
-
-
 def check_added_fields(steps: Sequence[Step]) -> None:
     """Refuse two steps that add one field, and a step that reads a field which the scan cannot see yet."""
     added_by: dict[str, Step] = {}

@@ -24,12 +24,12 @@ from ...infra.storage.arrays import Column, Rows, gather, groups
 from ..read.sources import Readers, Source, unpack_stage
 from ..records import edits
 from ..records.record import Edits, Record
-from ..step import taken_field
 from .decisions import Decided, Decisions, DecisionWriter
 from .fetching import fetch
 from .index import ScanIndex, SourceKeys
 from .results import RECORD, Fate, Scanned
 from .scores import Scores, with_scores
+from .taken_fields import taken_field
 
 Decide = Callable[[Job, DecisionWriter], None]
 

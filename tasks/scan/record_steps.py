@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from ..records.fields import locate
 from ..records.record import Record
-from ..step import BatchContext, RecordStep, Step, taken_field
+from ..step import BatchContext, RecordStep, Step
 from .results import StepCounts
+from .taken_fields import taken_field
 
 
 class StepRunner:
