@@ -1,5 +1,6 @@
 """Adding, replacing and deleting top-level fields in JSON lines and in tables."""
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -66,7 +67,7 @@ def _measured_members(line: bytes) -> _Members | None:
     found: _Members = []
     start = line.index(b"{") + 1
     for name, value in values.items():
-        if not (key := _KEY.match(line, start)) or not line.startswith(value, key.end()):  # type: ignore[arg-type]
+        if not (key := _KEY.match(line, start)) or not line.startswith(value, key.end()):
             return None
         if json_codec.decode(key[1]) != name or not (end := _END.match(line, key.end() + len(value))):
             return None
@@ -76,6 +77,9 @@ def _measured_members(line: bytes) -> _Members | None:
 
 
 def _member(name: str, value: Any) -> bytes:
+    if type(value) is str:
+        with contextlib.suppress(UnicodeEncodeError):  # For a long text, this gives the same much faster.
+            return msgspec.json.encode({name: value})[1:-1]
     return json_codec.encode({name: value})[1:-1].encode()
 
 

@@ -76,9 +76,7 @@ class Extract(RecordStep):
                 context.tally[_NO_HTML] += 1
 
     def raw_to_text(self, raw: str) -> str:
-        if not raw.isascii():  # JSON may hold lone surrogates, which the parsers refuse.
-            raw = raw.encode(errors="replace").decode()
-        return (extractors.load(self.extractor)(raw) or "").strip()
+        return extractors.load(self.extractor)(raw).strip()
 
     def warnings(self, tally: Mapping[str, int]) -> list[str]:
         others = {
@@ -100,8 +98,8 @@ class Extract(RecordStep):
             )
         if count := tally.get(_UNDECODABLE):
             found.append(
-                f"The text of {counted(count, 'page')} has characters that could not be decoded, which are "
-                "now U+FFFD. If HTML files declare the wrong encoding, name the right one with read.encoding."
+                f"extract found U+FFFD, which stands for undecodable bytes, in {counted(count, 'text')}. "
+                "If HTML files declare the wrong encoding, name the right one with read.encoding."
             )
         return found
 

@@ -12,6 +12,7 @@ import pytest
 from corpora import SHARED, data_bytes, kept, kept_ids, rejected, removed, result, write_jsonl
 from crawls import crawl, page, prose, response, warc_record
 from reports import Report, Warnings
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from shardwise.flows import Recipe
 from shardwise.flows.cli.why import show_why
@@ -19,7 +20,7 @@ from shardwise.flows.trial import run_trial
 from shardwise.infra.attempts import Death
 from shardwise.infra.errors import DamagedSource, InputError
 from shardwise.infra.formats.pages import html as html_format
-from shardwise.loader import Records
+from shardwise.loader import Records, Tokens
 from shardwise.tasks.steps.extract import extractors
 
 pytest.importorskip("resiliparse")
@@ -59,6 +60,16 @@ def test_pages_become_their_main_text(tmp_path, out, extractor):
     ]
     assert (manifest.counts.read, tally(manifest)["not a page: requests"]) == (2, 1)
     assert any("not pages: requests 1." in warning for warning in warnings)
+
+
+@pytest.mark.parametrize("extractor", ["resiliparse", "trafilatura"])
+def test_a_lone_surrogate_costs_one_character(tmp_path, out, extractor):
+    source = saved(tmp_path / "a.jsonl", json.dumps({"html": page(f"{prose(0) * 3} \ud800 é")}))
+    inline.curate(
+        [source], out, observer=(warnings := Warnings()), steps={"extract": {"extractor": extractor}}
+    )
+    assert texts(out) == [f"{prose(0) * 3} \ufffd é"]
+    assert any("U+FFFD" in warning for warning in warnings)
 
 
 def test_results_and_counts_do_not_depend_on_shard_size(tmp_path):
@@ -259,3 +270,14 @@ def test_real_crawls(out):
     assert [source.counts.read for source in manifest.sources] == [1, 22, 16, 16, 1, 1, 1]
     assert (manifest.counts.rejected, tally(manifest)["not a page: revisits"]) == (0, 123)
     assert not any("\ufffd" in text or "</" in text for text in texts(out))
+
+
+def test_the_text_is_tokenized(tmp_path, out):
+    words = {word: n for n, word in enumerate(["[UNK]", "</s>", *sorted(set(TEXTS[0].split()))])}
+    tokenizer = Tokenizer(models.WordLevel(words, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(["</s>"])
+    tokenizer.save(file := str(tmp_path / "tokenizer.json"))
+    steps = {"extract": {}, "tokenize": {"tokenizer": file}}
+    inline.curate([saved(tmp_path / "a.warc", crawl(TEXTS[:1]))], out, steps=steps)
+    assert Tokens(str(out))[0].tolist() == [words[word] for word in (*TEXTS[0].split(), "</s>")]
