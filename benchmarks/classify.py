@@ -102,17 +102,19 @@ def main() -> None:
     step.needs()
     load = bare_fasttext if os.path.isfile(arguments.model) else bare_transformer
     ways = load(arguments.model, arguments.label)
-    bare, stage, added, difference = [], [], [], 0.0
+    bare, stage, whole, without, difference = [], [], [], [], 0.0
     with tempfile.TemporaryDirectory() as folder, arguments.corpus.open("rb") as corpus:
         source = Path(folder, "corpus.jsonl")
-        source.write_text('{"text": "This loads the model."}\n')
+        source.write_text('{"text": "This loads the model and the kernels."}\n')
         run(source, {"classify": step})
+        run(source, {})
         source.write_bytes(b"".join(itertools.islice(corpus, arguments.records)))
         size = source.stat().st_size
         for _ in range(arguments.rounds):
             seconds, scores = run(source, {"classify": step})
             stage.append(seconds["classify-score"])
-            added.append(seconds.total() - run(source, {})[0].total())
+            whole.append(seconds.total())
+            without.append(run(source, {})[0].total())
             for way in ways:
                 started = time.process_time()
                 with source.open("rb") as lines:
@@ -122,6 +124,7 @@ def main() -> None:
     print(
         f"{len(scores):,} records, {size / 1e6:.2f} MB; the largest difference in a score is {difference:.1e}"
     )
+    added = [min(whole) - min(without)]
     for name, times in ("bare library", bare), ("classify-score", stage), ("all that the step adds", added):
         print(f"{name}: {min(times):.2f} s, {min(bare) / min(times):.0%} of the bare library's speed")
 

@@ -33,7 +33,8 @@ _LONGEST_ENTRY = 16 * MB
 _BYTES_PER_WORD = 140
 _BYTES_PER_SUBWORD_LENGTH = 64  # For each word, and each length of the character n-grams that the model uses.
 _BYTES_PER_KEPT_BUCKET = 48
-_WORKING_MEMORY = 50 * MB
+_TEXT_MEMORY = 60 * MB  # For a text of `LONGEST_TEXT` characters.
+_TEXT_MEMORY_WITH_SUBWORDS = 135 * MB
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class FastTextModel:
     def revision(self) -> str:
         """A hash of its content, so that a fresh download of the same model scores nothing again."""
         with open(self.name, "rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def read_fasttext(path: str, label: str | None) -> FastTextModel:
@@ -82,7 +83,7 @@ def _read(file: BinaryIO) -> tuple[list[str], int]:
         max(0, longest - shortest + 1) if longest else 0
     )
     tables = (words + labels) * per_word + max(0, kept_buckets) * _BYTES_PER_KEPT_BUCKET
-    return names, file.tell() + tables + _WORKING_MEMORY
+    return names, file.tell() + tables + (_TEXT_MEMORY_WITH_SUBWORDS if longest else _TEXT_MEMORY)
 
 
 def _labels(file: BinaryIO, words: int, labels: int) -> list[str]:

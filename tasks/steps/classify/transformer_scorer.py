@@ -2,7 +2,7 @@
 
 The last bits of a score depend on the shape of its batch, and can decide a record near `min_score`.
 So on a CPU the shape depends only on the text itself: a batch has texts of one length, without padding, and
-always the same number of rows. That costs next to nothing, since one core gains nothing from large batches.
+always the same number of rows. That costs little, since one core gains next to nothing from large batches.
 A GPU does, and gets padded batches that are as large as its memory allows.
 """
 
@@ -21,7 +21,7 @@ from ...scan.scores import NO_SCORE, SCORE
 from .classifier import Scored, well_formed
 from .transformer_files import TransformerModel, token_limit
 
-_CPU_BATCH_TOKENS = 256
+_CPU_BATCH_TOKENS = 160  # More would be little quicker, and leave more rows to be filled with copies.
 # A long text is first cut to this many characters for each token that is wanted, which is enough for prose.
 _CHARACTERS_PER_TOKEN = 8
 _MOST_CHARACTERS = 1 << 18  # The cut grows up to this, for a text with very long tokens or much white space.
@@ -51,8 +51,7 @@ class TransformerScorer:
         scores = np.full(len(texts), NO_SCORE, SCORE)
         for batch in self._batches([len(encoded[n]["input_ids"]) for n in readable], share):
             rows = [readable[n] for n in batch]
-            # A text may fill several rows. Only the first counts, in case its place in the batch matters.
-            scores[rows[::-1]] = self._run([encoded[n] for n in rows])[::-1]
+            scores[rows] = self._run([encoded[n] for n in rows])
             progress(0)
         return Scored(scores, shortened)
 
@@ -77,19 +76,15 @@ class TransformerScorer:
         return encoded, shortened
 
     def _batches(self, lengths: Sequence[int], share: float) -> Iterator[list[int]]:
-        is_cpu, width = self._device == "cpu", getattr(self._model.config, "hidden_size", 1024)
-        tokens = _CPU_BATCH_TOKENS if is_cpu else int(batch_tokens(self._device, width) * share)
-        if self._can_pad and not is_cpu:
-            yield from padded_batches(lengths, tokens)
+        if self._device == "cpu":
+            for batch in _equal_batches(lengths, _cpu_rows):
+                yield batch + batch[-1:] * (_cpu_rows(lengths[batch[0]]) - len(batch))
             return
-        by_length = defaultdict(list)
-        for n, length in enumerate(lengths):
-            by_length[length].append(n)
-        for length, group in by_length.items():
-            rows = max(1, tokens // length)
-            for start in range(0, len(group), rows):
-                batch = group[start : start + rows]
-                yield batch + batch[-1:] * (rows - len(batch)) if is_cpu else batch
+        tokens = int(batch_tokens(self._device, getattr(self._model.config, "hidden_size", 1024)) * share)
+        if self._can_pad:
+            yield from padded_batches(lengths, tokens)
+        else:
+            yield from _equal_batches(lengths, lambda length: max(1, tokens // length))
 
     def _run(self, batch: Sequence[Inputs]) -> np.ndarray:
         width, inputs = max(len(row["input_ids"]) for row in batch), {}
@@ -102,6 +97,21 @@ class TransformerScorer:
         if self._function != "none":
             logits = logits.softmax(-1) if self._function == "softmax" else logits.sigmoid()
         return logits[:, self._output].nan_to_num(np.nan, np.nan, np.nan).numpy()
+
+
+def _equal_batches(lengths: Sequence[int], rows: Callable[[int], int]) -> Iterator[list[int]]:
+    """Like `padded_batches`, but each has texts of one length. `rows` says how many of them at most."""
+    by_length = defaultdict(list)
+    for n, length in enumerate(lengths):
+        by_length[length].append(n)
+    for length, group in by_length.items():
+        yield from (group[start : start + rows(length)] for start in range(0, len(group), rows(length)))
+
+
+def _cpu_rows(length: int) -> int:
+    """A matrix product takes rows in groups of four or more, and rounds any left over in another way."""
+    fitting = _CPU_BATCH_TOKENS // length
+    return 1 << fitting.bit_length() - 1 if fitting >= 4 else 1
 
 
 def _load(model: TransformerModel, device: str) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from classifiers import save_transformer, text
-from corpora import kept, result, write_jsonl
+from corpora import kept, write_jsonl
 from inline import InlinePool, curate
 from safetensors.torch import load_file, save_file
 
@@ -24,6 +24,15 @@ from shardwise.tasks.steps.classify.transformer_scorer import TransformerScorer
 
 TEXTS = [*(text(n, 1 + n % 9 * 5) for n in range(27)), text(0, 5000), " " * 9000 + text(1, 50)]
 NAMED = {"id2label": {0: "bad", 1: "fair", 2: "good"}}
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """As on a worker."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")
@@ -82,11 +91,13 @@ def test_scores_are_the_pipelines_in_any_batch(tmp_path, gpu, settings, label, f
         np.testing.assert_allclose(score(scorer, TEXTS, share), expected, rtol=0, atol=1e-5)
 
 
-def test_on_a_cpu_not_a_bit_depends_on_the_shards(tmp_path, model):
-    texts = [text(n, 1 + n % 7) for n in range(100)]
-    assert len(set(run(tmp_path, model, texts, "a"))) > 90
-    run(tmp_path, model, texts, "b", shard_size="1KB")
-    assert result(tmp_path / "a") == result(tmp_path / "b")
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_on_a_cpu_not_a_bit_depends_on_the_other_texts(tmp_path, outputs):
+    scorer = TransformerScorer(
+        read_transformer(save_transformer(tmp_path, num_labels=outputs), "LABEL_0"), "cpu"
+    )
+    texts = [text(n, 3 + n % 6 * 2) for n in range(80)]
+    assert score(scorer, texts).tolist() == [score(scorer, [one], 0.1)[0] for one in texts]
 
 
 def test_a_gpu_that_runs_out_of_memory_gets_smaller_batches(tmp_path, model, gpu, monkeypatch):
