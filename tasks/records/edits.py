@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.json import turn_lists
 from ...infra.formats.tables import values as columns
-from .field_edits import JSON_TOKEN, set_columns, set_members
+from .field_edits import JSON_TOKEN, set_columns, set_long_strings, set_members
 from .fields import Path
 from .record import Edits
 
@@ -19,7 +19,9 @@ _QUOTE, _COMMA, _OBJECT, _ARRAY = b'",{['
 
 def dump_edits(edits: Edits) -> bytes:
     rebuilt = [edits.rebuilt] if edits.rebuilt else []
-    return json_codec.encode([list(edits.strings.items()), edits.fields, edits.deleted, *rebuilt]).encode()
+    stored = [list(edits.strings.items()), edits.fields, edits.deleted, *rebuilt]
+    is_text = all(type(value) is str for value in edits.fields.values())
+    return json_codec.encode_text(stored) if is_text else json_codec.encode(stored).encode()
 
 
 def load_edits(stored: bytes | memoryview) -> Edits:
@@ -46,6 +48,8 @@ def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | 
 
 
 def _in_json(text: bytes, edits: _Strings) -> bytes:
+    if (edited := set_long_strings(text, edits)) is not None:
+        return edited
     pieces: list[bytes | memoryview] = []
     path: list[str | int | None] = []  # None stands for a key that is yet to come.
     view, copied = memoryview(text), 0
@@ -55,7 +59,7 @@ def _in_json(text: bytes, edits: _Strings) -> bytes:
             if path and path[-1] is None:
                 path[-1] = json_codec.decode(view[start:stop])
             elif (new := edits.get(tuple(path))) is not None:  # type: ignore[arg-type]
-                pieces += view[copied:start], json_codec.encode(new).encode()
+                pieces += view[copied:start], json_codec.encode_text(new)
                 copied = stop
         elif mark == _COMMA:
             path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None

@@ -1,6 +1,5 @@
 """Adding, replacing and deleting top-level fields in JSON lines and in tables."""
 
-import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ import pyarrow as pa
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.tables import dictionaries
 from ...infra.formats.tables import values as columns
+from .fields import Path
 from .record import Edits
 from .values import canonical
 
@@ -37,6 +37,22 @@ def set_members(line: bytes, edits: Edits) -> bytes:
     seen = {name for name, _, _ in found}
     members += [_member(name, value) for name, value in edits.fields.items() if name not in seen]
     return b"{%b}" % b",".join(members)
+
+
+def set_long_strings(line: bytes, strings: Mapping[Path, str]) -> bytes | None:
+    """The quick way to replace top-level strings in a long line. It gives None where it does not apply."""
+    is_simple = len(line) >= _LONG_LINE and all(len(path) == 1 for path in strings)
+    if not (is_simple and (members := _measured_members(line))):
+        return None
+    pieces: list[bytes | memoryview] = []
+    view, copied = memoryview(line), 0
+    for name, start, stop in members:
+        if (name,) in strings:
+            if not (key := _KEY.match(line, start)) or not line.startswith(b'"', key.end()):
+                return None
+            pieces += view[copied : key.end()], json_codec.encode_text(strings[(name,)])
+            copied = line.rindex(b'"', start, stop) + 1
+    return b"".join([*pieces, view[copied:]])
 
 
 def _scanned_members(line: bytes) -> _Members:
@@ -77,10 +93,8 @@ def _measured_members(line: bytes) -> _Members | None:
 
 
 def _member(name: str, value: Any) -> bytes:
-    if type(value) is str:
-        with contextlib.suppress(UnicodeEncodeError):  # For a long text, this gives the same much faster.
-            return msgspec.json.encode({name: value})[1:-1]
-    return json_codec.encode({name: value})[1:-1].encode()
+    spelled = json_codec.encode_text(value) if type(value) is str else json_codec.encode(value).encode()
+    return b"%b:%b" % (json_codec.encode_text(name), spelled)
 
 
 def set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordBatch:

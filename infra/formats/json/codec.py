@@ -44,6 +44,14 @@ def encode(value: Any) -> str:
     return escape_surrogates(_encoder.encode(value))
 
 
+def encode_text(value: Any) -> bytes:
+    """What `encode` gives, in UTF-8 and several times faster. The value may hold no floats and no bytes."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return encode(value).encode()
+
+
 def escape_surrogates(text: str) -> str:
     """Spell each lone surrogate as JSON does, since UTF-8 cannot hold one."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from inline import InlinePool, curate
 
+from shardwise.infra.formats.json import codec as json_codec
 from shardwise.infra.formats.tables import values as columns
 from shardwise.tasks.records.edits import apply, dump_edits, load_edits
-from shardwise.tasks.records.field_edits import set_members
 from shardwise.tasks.records.record import Edits
 from shardwise.tasks.records.texts import TextFields
 
@@ -160,8 +160,17 @@ def test_long_lines_are_edited_as_short_ones_are():
         members.insert(rng.randrange(len(members) + 1), ('"long"', '"FILLER"'))
         gap = rng.choice(["", " ", "\t "])
         line = gap + "{" + ",".join(f"{gap}{name}{gap}:{gap}{value}{gap}" for name, value in members) + "}"
-        changes = Edits({}, {rng.choice("abe"): 5}, [rng.choice(["a", "d", "long"])])
-        short = set_members(line.encode(), changes).decode()
-        assert set_members(line.replace("FILLER", filler).encode(), changes).decode() == short.replace(
-            "FILLER", filler
-        )
+        strings = {(name,): 'new "\ud800' for name in rng.sample(["a", "b", 'c"', "long"], 2)}
+        for changes in (
+            Edits({}, {rng.choice("abe"): 5}, [rng.choice(["a", "d", "long"])]),
+            Edits(strings, {}, []),
+        ):
+            short, long = (
+                apply(f"{text}\n".encode(), {0: changes}) for text in (line, line.replace("FILLER", filler))
+            )
+            assert long.decode() == short.decode().replace("FILLER", filler)
+
+
+def test_the_quick_encoder_spells_every_character_as_the_usual_one():
+    for text in "".join(map(chr, [*range(0x300), 0x2028, 0xFFFF, 0x1F600])), "a\ud800":
+        assert json_codec.encode_text([text, 1]) == json_codec.encode([text, 1]).encode()
