@@ -49,8 +49,9 @@ def write_warc(pages: Iterable[Page], path: Path) -> Path:
     with path.open("wb") as file:
         for page in pages:
             response = b"HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\n\r\n"
-            file.write(record("request", f"request-{page['id']}", page["url"], b"GET / HTTP/1.1\r\n\r\n"))
-            file.write(record("response", page["id"], page["url"], response + page["html"].encode()))
+            url = page["url"] or "https://unknown.example/"
+            file.write(record("request", f"request-{page['id']}", url, b"GET / HTTP/1.1\r\n\r\n"))
+            file.write(record("response", page["id"], url, response + page["html"].encode()))
     return path
 
 

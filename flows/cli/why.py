@@ -168,9 +168,13 @@ def _verdict(row: Row) -> str:
         return f"{_name(row)} was kept: record {row['index'] + 1} of {row['path']}."
     if row["fate"] == "rejected":
         return f"{_name(row)} was rejected: {row['reason']}."
-    score = "" if row["score"] is None else f", score {row['score']:.3f}"
+    score = "" if row["score"] is None else f", score {_number(row['score'])}"
     twin = "" if row["twin_source"] is None else f" Its twin is {_name(row, 'twin_')}."
     return f"{_name(row)} was removed by {row['step']}: {row['reason']}{score}.{twin}"
+
+
+def _number(score: float) -> str:
+    return f"{score:.2g}" if 0 < abs(score) < 0.01 else f"{score:.3f}"
 
 
 def _name(row: Row, prefix: str = "") -> str:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeAlias, cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from isal import igzip
@@ -44,7 +45,9 @@ _COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
 
 
 def records_in(chunk: Chunk) -> int:
-    return chunk.count(b"\n") if isinstance(chunk, bytes) else int(chunk.num_rows)
+    if isinstance(chunk, bytes):  # NumPy counts many times faster than `bytes.count`.
+        return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+    return int(chunk.num_rows)
 
 
 def as_lines(chunk: Chunk) -> bytes:

@@ -1,5 +1,6 @@
 """Putting edits into fetched records. Every other byte of a line, and every other column, stays as it is."""
 
+import io
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -36,15 +37,15 @@ def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | 
     if not isinstance(chunk, bytes):
         arrays = _in_fields(list(chunk.schema), chunk.columns, strings)
         return set_columns(pa.RecordBatch.from_arrays(arrays, schema=chunk.schema), fields)
-    lines = chunk.split(b"\n")
+    lines = io.BytesIO(chunk).readlines()  # For long lines, this is much faster than `split`.
     for row, changes in strings.items():
         is_bare = turn_lists.is_bare(lines[row])  # Such a line is the value of the record's only field.
         lines[row] = _in_json(
             lines[row], {p[1:]: text for p, text in changes.items()} if is_bare else changes
         )
     for row, edit in fields.items():
-        lines[row] = set_members(turn_lists.as_object(lines[row]), edit)
-    return b"\n".join(lines)
+        lines[row] = set_members(turn_lists.as_object(lines[row][:-1]), edit) + b"\n"
+    return b"".join(lines)
 
 
 def _in_json(text: bytes, edits: _Strings) -> bytes:

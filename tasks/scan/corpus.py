@@ -12,11 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...infra import storage
-from ...infra.errors import ShardwiseError
-from ...infra.formats.json.turn_lists import decode_record
-from ...infra.formats.rejection import Rejection
 from ...infra.formats.tables import values as columns
-from ...infra.formats.tables.files import present
 from ...infra.output.writers import Chunk, records_in
 from ...infra.packed import Mapped
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
@@ -25,7 +21,7 @@ from ..read.sources import Readers, Source, unpack_stage
 from ..records import edits
 from ..records.record import Edits, Record
 from .decisions import Decided, Decisions, DecisionWriter
-from .fetching import fetch
+from .fetching import Fetched, fetch, parse
 from .index import ScanIndex, SourceKeys
 from .results import RECORD, Fate, Scanned
 from .scores import Scores, with_scores
@@ -156,16 +152,20 @@ class Corpus:
 
     def read(self, job: Job, records: np.ndarray, only_text: bool = False) -> Iterator[list[Record]]:
         """Batches of these ascending records, as the steps left them. The job's inputs come from `unpack`."""
+        return (batch.records() for batch in self.fetch(job, records, only_text))
+
+    def fetch(self, job: Job, records: np.ndarray, only_text: bool = False) -> Iterator[Fetched]:
+        """The batches of `read`, before they are parsed."""
         readers, rows = Readers.of(job), self.rows.take(records)
         for n, part in groups(self.source_of(records)):
-            source, is_kept = self.sources[n], rows["fate"][part] == Fate.KEPT
-            places = zip(records[part].tolist(), is_kept.tolist(), strict=True)
-            wanted = source.kept_fields.columns if only_text and source.kept_fields else None
+            source, first = self.sources[n], part.start
             with source.unchanged():
                 chunks = fetch(source, readers.open(source), rows[part], job.batch_bytes)
                 edit = self._with_stored_edits if only_text else self.with_edits
                 for chunk in edit(chunks, records[part], rows[part]):
-                    yield [_as_record(source, fields, *next(places)) for fields in _parse(chunk, wanted)]
+                    own = slice(first, first + records_in(chunk))
+                    yield Fetched(source, records[own], rows["fate"][own] == Fate.KEPT, chunk, only_text)
+                    first = own.stop
                     job.progress(0)
 
     def with_edits(self, chunks: Iterable[Chunk], records: np.ndarray, rows: np.ndarray) -> Iterator[Chunk]:
@@ -193,7 +193,7 @@ class Corpus:
         """The scan checks this too, but it does not run again only because a field got another name."""
         if not isinstance(chunk, bytes):
             chunk = chunk.select([f.name for f in chunk.schema if f.name == field or columns.holds_others(f)])
-        if any(field in fields for fields in _parse(chunk, None)):
+        if any(field in fields for fields in parse(chunk, None)):
             raise taken_field(step, field, self._uris[int(self.source_of(records[0]))], advice)
 
     def _with_stored_edits(
@@ -260,17 +260,3 @@ class _RecordExtent(Extent):
 
 def _loaded(stored: Mapping[int, Any]) -> dict[int, Edits]:
     return {n: edits.load_edits(memoryview(blob)) for n, blob in stored.items()}
-
-
-def _parse(chunk: Chunk, wanted: Sequence[str] | None) -> list[dict[str, Any]]:
-    if isinstance(chunk, bytes):
-        return [decode_record(line) for line in chunk.split(b"\n")[:-1]]
-    return columns.rows(chunk.select(names) if (names := present(chunk.schema, wanted)) else chunk)
-
-
-def _as_record(source: Source, fields: dict[str, Any], index: int, is_kept: bool) -> Record:
-    """A record that the scan removed has no edits, so its text is where the source has it."""
-    text_fields = source.converted if source.converted and is_kept else source.text_fields(fields)
-    if isinstance(content := text_fields.extract(fields), Rejection):
-        raise ShardwiseError(f"A record of {source.uri} is not as the scan found it: {content.reason}.")
-    return Record(fields, text_fields, content, index)

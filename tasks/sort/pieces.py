@@ -30,7 +30,21 @@ def keys_of(rows: np.ndarray) -> np.ndarray:
 
 def in_key_order(rows: np.ndarray) -> np.ndarray:
     """Rows with equal keys come in any order."""
-    return rows.take(np.argsort(keys_of(rows)))
+    if len(rows) < 2:
+        return rows.copy()
+    # NumPy sorts numbers much faster than it finds their order, so each row's place is packed below its key.
+    # That may take the key's lowest bits, and the few rows that they would have told apart are sorted again.
+    packed, place_bits = keys_of(rows) - keys_of(rows).min(), (len(rows) - 1).bit_length()
+    lost_bits = max(0, int(packed.max()).bit_length() + place_bits - 64)
+    packed >>= _KEY.type(lost_bits)
+    packed <<= _KEY.type(place_bits)
+    packed |= np.arange(len(rows), dtype=_KEY)
+    packed.sort()
+    packed &= _KEY.type((1 << place_bits) - 1)
+    keys = keys_of(rows := rows.take(packed.view(np.int64)))
+    if lost_bits and (keys[1:] < keys[:-1]).any():
+        return rows.take(np.argsort(keys, kind="stable"))
+    return rows
 
 
 def count_below(keys: np.ndarray, key: int) -> int:

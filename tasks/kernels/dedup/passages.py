@@ -27,6 +27,7 @@ _NEWLINE, _SPACE, _TAB, _RETURN = b"\n \t\r"
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 _INVERSE = np.uint64(pow(int(_BASE), -1, 1 << 64))
 _ONE = np.uint64(1)
+_LOW_BITS, _HIGH_BITS, _NEWLINES = (np.uint64(0x0101010101010101 * byte) for byte in b"\x01\x80\n")
 
 
 class Lines(NamedTuple):
@@ -74,10 +75,7 @@ def _split(data: Bytes, wide: Hashes, offsets: Offsets, lines: Lines) -> None:
     for text in range(len(offsets) - 1):
         start, end, number = offsets[text], offsets[text + 1], 1
         while start < end:
-            stop, continuations = start, 0
-            while stop < end and data[np.uint64(stop)] != _NEWLINE:
-                continuations += data[np.uint64(stop)] & 0xC0 == 0x80
-                stop += 1
+            stop = _end_of_line(wide, start, end)
             first, beyond = start, stop
             while first < beyond and _is_blank(data[np.uint64(first)]):
                 first += 1
@@ -85,8 +83,7 @@ def _split(data: Bytes, wide: Hashes, offsets: Offsets, lines: Lines) -> None:
                 beyond -= 1
             if first < beyond:
                 starts[count], stops[count], numbers[count] = start, stop, number
-                characters[count] = beyond - first - continuations
-                hashes[count, 0], hashes[count, 1] = _hash(wide, first, beyond)
+                hashes[count, 0], hashes[count, 1], characters[count] = _measure(wide, first, beyond)
                 count += 1
             start, number = stop + 1, number + 1
         bounds[text + 1] = count
@@ -98,14 +95,34 @@ def _is_blank(byte: int) -> bool:
 
 
 @njit
-def _hash(wide: Hashes, start: int, stop: int) -> tuple[np.uint64, np.uint64]:
-    a, b = np.uint64(stop - start) * _BASE, np.uint64(stop - start) * _INVERSE
+def _end_of_line(wide: Hashes, at: int, end: int) -> int:
+    while at < end:
+        others = wide[np.uint64(at)] ^ _NEWLINES
+        # `marks` gets the high bit of the first newline, and perhaps of later bytes.
+        marks = (others - _LOW_BITS) & ~others & _HIGH_BITS
+        if marks:
+            return min(end, at + _count_bytes((marks ^ marks - _ONE) >> np.uint64(1) & _HIGH_BITS))
+        at += 8
+    return end
+
+
+@njit
+def _count_bytes(marks: np.uint64) -> int:
+    """`marks` has only high bits of bytes."""
+    return int(np.int64((marks >> np.uint64(7)) * _LOW_BITS >> np.uint64(56)))
+
+
+@njit
+def _measure(wide: Hashes, start: int, stop: int) -> tuple[np.uint64, np.uint64, int]:
+    """Two hashes of some UTF-8, and its number of characters."""
+    a = b = _mix(np.uint64(stop - start))
+    characters = stop - start
     for at in range(start, stop, 8):
-        eight = wide[np.uint64(at)]
-        if stop - at < 8:
-            eight <<= np.uint64(8 * (at + 8 - stop))  # This drops the bytes beyond the end.
-        a, b = _mix(a ^ eight), _mix(b + eight)
-    return a, b
+        eight = wide[np.uint64(at)] << np.uint64(8 * max(0, at + 8 - stop))  # It drops bytes beyond the end.
+        characters -= _count_bytes(eight & ~(eight << _ONE) & _HIGH_BITS)  # These continue a character.
+        a = _mix(a ^ eight)
+        b = b * _BASE + a  # Texts whose `a` meet by chance have come there by different values.
+    return a, _mix(b), characters
 
 
 @njit

@@ -1,6 +1,7 @@
 """The `cut` stage, which takes the repeated lines out of the records and notes each cut for the audit."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ....infra.shards import Job
 from ....infra.storage.arrays import runs
 from ...kernels.dedup.passages import NOT_CUT, find_cut_lines
+from ...records.record import Record
 from ...scan.corpus import Corpus
 from ...scan.cuts import CUT
 from ...scan.decisions import REMOVAL, Decided, DecisionWriter
@@ -40,30 +42,34 @@ class Cutter:
             for found in self.repeats.batches(records.start, records.stop, self.batch_bytes):
                 owners = found["record"].copy()
                 for batch in self.corpus.read(job, owners[runs(owners)[:-1]], only_text=True):
-                    texts = Texts(batch, self.rule)
+                    texts = Texts.of(batch, self.rule)
                     bounds = np.searchsorted(owners, [*texts.numbers, batch[-1].index + 1])
-                    tally += _cut_batch(texts, found[bounds[0] : bounds[-1]], bounds - bounds[0], writer)
+                    tally += _cut_batch(
+                        batch, texts, found[bounds[0] : bounds[-1]], bounds - bounds[0], writer
+                    )
                     job.progress(len(texts.data))
             return Cut(**vars(writer.finish()), tally=tally)
 
 
-def _cut_batch(texts: Texts, repeats: np.ndarray, bounds: np.ndarray, writer: DecisionWriter) -> Counter[str]:
+def _cut_batch(
+    records: Sequence[Record], texts: Texts, repeats: np.ndarray, bounds: np.ndarray, writer: DecisionWriter
+) -> Counter[str]:
     """`bounds` has each text's first row of `repeats`, and then the end."""
     causes = find_cut_lines(texts.keys, texts.text_of_line, repeats["key"].copy(), bounds)
     is_cut = causes != NOT_CUT
-    lost = np.bincount(texts.text_of_line[is_cut], minlength=len(texts.records))
+    lost = np.bincount(texts.text_of_line[is_cut], minlength=len(records))
     if not lost.all():
         raise AssertionError("a record no longer has the passages that it had when its keys were made")
     cuts = _as_cuts(texts, np.flatnonzero(is_cut), repeats[causes[is_cut]])
     writer.cut(cuts, [texts.data[start:stop].data for start, stop in cuts[["start", "stop"]].tolist()])
 
     is_emptied = lost == np.diff(texts.lines.bounds)
-    texts.cut(is_cut, shortened := np.flatnonzero(~is_emptied).tolist())
+    texts.cut(is_cut, shortened := {n: records[n] for n in np.flatnonzero(~is_emptied).tolist()})
     # A record of which nothing is left has the twin of its longest cut.
     longest = cuts[np.lexsort((-cuts["characters"], cuts["record"]))][runs(cuts["record"])[:-1]][is_emptied]
     removals = np.empty(len(longest), REMOVAL)
     removals["record"], removals["twin"], removals["score"] = longest["record"], longest["twin"], np.nan
-    writer.decide([texts.records[n] for n in shortened], removals)
+    writer.decide(list(shortened.values()), removals)
     characters = int(cuts["characters"].sum())
     return Counter({"changed": len(shortened), "cuts": len(cuts), "characters cut": characters})
 

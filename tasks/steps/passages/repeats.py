@@ -13,7 +13,7 @@ from ...scan.corpus import Corpus
 from ...sort.pieces import Piece, PieceWriter, in_key_order
 from ...sort.runs import WHOLE_KEY_ROWS, SortedRows, SortingWriter
 from .rule import Rule
-from .texts import Texts
+from .texts import take_texts
 
 # A key of `record` whose lines are to be cut. `twin` is the first record that has it.
 REPEAT = np.dtype([("record", "<i8"), ("key", "<u8"), ("twin", "<i8")])
@@ -42,14 +42,14 @@ def write_keys(corpus: Corpus, rule: Rule, piece_bytes: int, records: range, job
     ):
         for start in records[::_RECORDS_AT_ONCE]:
             kept = corpus.kept(start, min(start + _RECORDS_AT_ONCE, records.stop))
-            for batch in corpus.read(job, kept, only_text=True):
-                texts = Texts(batch, rule)
+            for batch in corpus.fetch(job, kept, only_text=True):
+                texts, others = take_texts(batch, rule)
                 entries = np.empty(len(texts.keys.keys), ENTRY)
                 entries["key"] = texts.keys.keys
                 holders = texts.numbers[texts.text_of_line[texts.keys.firsts]]
                 entries["record"] = texts.keys.checks << RECORD_BITS | holders
                 keys.write(entries)
-                left_alone.write(texts.left_alone)
+                left_alone.write(others)
                 job.progress(len(texts.data))
     return Keyed(keys.pieces, left_alone.pieces)
 

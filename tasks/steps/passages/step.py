@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from ....infra.sizes import MB, counted
+from ....infra.sizes import counted
 from ...step import CorpusStep, Needs, RunContext
 from .rule import EXAMPLES, MOST_LINES, TOO_LONG, Rule
 
@@ -29,7 +29,7 @@ class Passages(CorpusStep):
 
     def needs(self) -> Needs:
         # The texts are stored once. A line has about 50 bytes, and each of its keys takes 16 in three files.
-        return Needs(memory=40 * MB, effort=2, disk_per_byte=3 if self.max_line_repeats else 2)
+        return Needs(effort=2, disk_per_byte=3 if self.max_line_repeats else 2)
 
     def warnings(self, tally: Mapping[str, int]) -> list[str]:
         warnings = []

@@ -8,6 +8,7 @@ import pytest
 
 from shardwise.infra import storage
 from shardwise.infra.shards import Job, SpanResult
+from shardwise.tasks.sort.pieces import in_key_order
 from shardwise.tasks.sort.runs import ALL_KEYS, WHOLE_KEY_ROWS, SortedRows, SortingWriter
 
 ROW = np.dtype([("key", "<u8"), ("number", "<i8")])
@@ -76,3 +77,15 @@ def test_a_narrow_range_reads_only_the_blocks_around_it(tmp_path, monkeypatch):
     assert found.between(70_000, 70_010)["key"].tolist() == list(range(70_000, 70_010))
     assert len(read) == 2
     assert sum(read) < 20_000
+
+
+@pytest.mark.parametrize("highest", [1, 50, 2**40, 2**64 - 4])
+@pytest.mark.parametrize("count", [0, 1, 2, 1024, 1025])
+def test_rows_are_put_in_order_even_if_their_keys_differ_only_in_the_lowest_bits(highest, count):
+    rng, rows = np.random.default_rng(count), np.zeros(count, [("key", "<u8"), ("place", "<i8")])
+    rows["key"] = rng.choice(rng.integers(highest, size=9, dtype=np.uint64), count)
+    rows["key"] += rng.integers(4, size=count, dtype=np.uint64)
+    rows["place"] = np.arange(count)
+    ordered = in_key_order(rows)
+    assert ordered["key"].tolist() == sorted(rows["key"].tolist())
+    assert sorted(ordered.tolist()) == sorted(rows.tolist())
