@@ -3,7 +3,9 @@
 import io
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import cast
 
+import msgspec
 import pyarrow as pa
 
 from ...infra.formats.json import codec as json_codec
@@ -18,6 +20,16 @@ _Strings = dict[Path, str]
 _QUOTE, _COMMA, _OBJECT, _ARRAY = b'",{['
 
 
+class _Outline(msgspec.Struct, array_like=True):
+    strings: list[tuple[tuple[str | int, ...], msgspec.Raw]]
+    fields: dict[str, msgspec.Raw]
+    deleted: list[str]
+    rebuilt: list[str] = []
+
+
+_decode_outline = msgspec.json.Decoder(_Outline).decode
+
+
 def dump_edits(edits: Edits) -> bytes:
     rebuilt = [edits.rebuilt] if edits.rebuilt else []
     stored = [list(edits.strings.items()), edits.fields, edits.deleted, *rebuilt]
@@ -28,6 +40,15 @@ def dump_edits(edits: Edits) -> bytes:
 def load_edits(stored: bytes | memoryview) -> Edits:
     strings, *others = json_codec.decode(stored)
     return Edits({tuple(path): text for path, text in strings}, *others)
+
+
+def load_for_lines(stored: bytes | memoryview) -> Edits:
+    """Like `load_edits`, but new values stay in JSON where they can, to be copied into a line as they are."""
+    try:
+        edits = _decode_outline(stored)
+    except (msgspec.DecodeError, ValueError, RecursionError):  # It holds NaN, for example.
+        return load_edits(stored)
+    return Edits(cast(_Strings, dict(edits.strings)), edits.fields, edits.deleted, edits.rebuilt)
 
 
 def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | pa.RecordBatch:

@@ -93,7 +93,8 @@ def _measured_members(line: bytes) -> _Members | None:
 
 
 def _member(name: str, value: Any) -> bytes:
-    spelled = json_codec.encode_text(value) if type(value) is str else json_codec.encode(value).encode()
+    is_text = isinstance(value, str | msgspec.Raw)
+    spelled = json_codec.encode_text(value) if is_text else json_codec.encode(value).encode()
     return b"%b:%b" % (json_codec.encode_text(name), spelled)
 
 

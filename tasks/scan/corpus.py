@@ -213,9 +213,9 @@ class Corpus:
                 zip(within.tolist(), (b.as_buffer() for array in blobs for b in array), strict=True)
             )
             if in_scan:
-                chunk = edits.apply(chunk, _loaded(in_scan))
+                chunk = edits.apply(chunk, _loaded(in_scan, chunk))
             for decisions in later:
-                if loaded := _loaded(decisions.edits(records[first:last])):
+                if loaded := _loaded(decisions.edits(records[first:last]), chunk):
                     for field in {name for edit in loaded.values() for name in edit.fields}:
                         self._require_new(chunk, field, records, decisions.step)
                     chunk = edits.apply(chunk, loaded)
@@ -258,5 +258,6 @@ class _RecordExtent(Extent):
     source: int = 0
 
 
-def _loaded(stored: Mapping[int, Any]) -> dict[int, Edits]:
-    return {n: edits.load_edits(memoryview(blob)) for n, blob in stored.items()}
+def _loaded(stored: Mapping[int, Any], chunk: Chunk) -> dict[int, Edits]:
+    load = edits.load_for_lines if isinstance(chunk, bytes) else edits.load_edits
+    return {n: load(memoryview(blob)) for n, blob in stored.items()}

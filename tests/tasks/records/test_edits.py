@@ -11,7 +11,7 @@ from inline import InlinePool, curate
 
 from shardwise.infra.formats.json import codec as json_codec
 from shardwise.infra.formats.tables import values as columns
-from shardwise.tasks.records.edits import apply, dump_edits, load_edits
+from shardwise.tasks.records.edits import apply, dump_edits, load_edits, load_for_lines
 from shardwise.tasks.records.record import Edits
 from shardwise.tasks.records.texts import TextFields
 
@@ -162,12 +162,17 @@ def test_long_lines_are_edited_as_short_ones_are():
         line = gap + "{" + ",".join(f"{gap}{name}{gap}:{gap}{value}{gap}" for name, value in members) + "}"
         strings = {(name,): 'new "\ud800' for name in rng.sample(["a", "b", 'c"', "long"], 2)}
         for changes in (
-            Edits({}, {rng.choice("abe"): 5}, [rng.choice(["a", "d", "long"])]),
+            Edits(
+                {},
+                {rng.choice("abe"): rng.choice([5, float("nan"), 1e300, ["\udc00"]])},
+                [rng.choice(["a", "d", "long"])],
+            ),
             Edits(strings, {}, []),
         ):
             short, long = (
                 apply(f"{text}\n".encode(), {0: changes}) for text in (line, line.replace("FILLER", filler))
             )
+            assert apply(f"{line}\n".encode(), {0: load_for_lines(dump_edits(changes))}) == short
             assert long.decode() == short.decode().replace("FILLER", filler)
 
 
