@@ -40,7 +40,7 @@ test-optional: install-dev
 # The versions in the CUDA image. This needs uv.
 pin-cuda:
 	for cuda in cuda12 cuda13; do \
-		uv pip compile pyproject.toml --extra $$cuda --extra postgres --only-binary :all: --quiet \
+		uv pip compile pyproject.toml --extra $$cuda --extra postgres --extra html --only-binary :all: --quiet \
 			--python-version 3.11 --python-platform x86_64-manylinux_2_36 --no-annotate \
 			--custom-compile-command 'make pin-cuda' --output-file docker/constraints-$$cuda.txt || exit; \
 	done

@@ -1,7 +1,7 @@
 # From the repository's root: docker build -f docker/cpu.Dockerfile -t shardwise .
 FROM python:3.11-slim-bookworm
 
-ARG EXTRAS=postgres
+ARG EXTRAS=html,postgres
 RUN --mount=type=bind,target=/src,rw \
     pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]" \
     && useradd --create-home --uid 1000 shardwise \

@@ -2,8 +2,8 @@
 # Run it with --gpus all. The wheels bring CUDA's libraries, and the host brings the driver.
 FROM python:3.11-slim-bookworm
 
-# For a card older than Turing, or a driver that lacks CUDA 13: --build-arg EXTRAS=cuda12,semantic,postgres
-ARG EXTRAS=cuda13,semantic,postgres
+# For a card older than Turing, or a driver that lacks CUDA 13: --build-arg EXTRAS=cuda12,semantic,html,postgres
+ARG EXTRAS=cuda13,semantic,html,postgres
 # RAPIDS pins its own Dask, Numba and Arrow, so each CUDA has its own constraints. `make pin-cuda` writes them.
 RUN --mount=type=bind,target=/src,rw \
     case "${EXTRAS}" in *cuda12*) pins=cuda12 ;; *) pins=cuda13 ;; esac \

@@ -38,7 +38,7 @@ def test_the_cuda_image_pins_every_requirement_to_a_version_that_it_allows(extra
         re.findall(r"^(\S+)==(\S+)", (ROOT / f"docker/constraints-{extra}.txt").read_text(), re.MULTILINE)
     )
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [project["optional-dependencies"][name] for name in (extra, "semantic", "postgres")]
+    extras = [project["optional-dependencies"][name] for name in (extra, "semantic", "html", "postgres")]
     for wanted in map(Requirement, itertools.chain(project["dependencies"], *extras)):
         if wanted.name != "shardwise":
             assert canonicalize_name(wanted.name) in pins, "Run `make pin-cuda`."
