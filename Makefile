@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_FLAGS)
 
 .PHONY: install install-dev demo test test-tokenizers-1 test-optional pin-cuda lint bench
 
@@ -27,14 +27,18 @@ test: install-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # transformers holds the environment at tokenizers 0.23, so 1.x goes in a folder that comes first on the path.
-test-tokenizers-1: install-dev
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/tokenizers-1 'tokenizers==1.0.*'
+build/tokenizers-1: Makefile | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $@ 'tokenizers==1.0.*'
+
+test-tokenizers-1: install-dev build/tokenizers-1
 	PYTHONPATH=$(CURDIR)/build/tokenizers-1 $(BIN)/pytest tests/tasks/steps/tokenize tests/flows/cli/test_export.py
 
 # The packages that users install for gs://, az:// and Slurm stay out of the environment, which runs without them.
-test-optional: install-dev
-	$(INSTALL) --ignore-installed --upgrade --no-compile --target build/optional \
+build/optional: Makefile constraints.txt | $(BIN)/python
+	$(INSTALL) --ignore-installed --upgrade --no-compile --target $@ \
 		gcsfs==2026.12.0 adlfs==2026.8.0 dask-jobqueue==0.9.0
+
+test-optional: install-dev build/optional
 	PYTHONPATH=$(CURDIR)/build/optional $(BIN)/pytest tests/infra/storage/test_stores.py tests/end_to_end/test_slurm.py
 
 # The versions in the CUDA image. This needs uv.
