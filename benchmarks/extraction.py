@@ -1,16 +1,18 @@
 """How well and how fast `extract` finds the main text, beside the bare library.
 
-    python benchmarks/extraction.py PAGES.jsonl.zst [--extractor trafilatura] [--copies 4]
+    python benchmarks/extraction.py PAGES.jsonl.zst [--extractor trafilatura] [--copies 4] [--rounds 5]
 
 PAGES has the fields `id`, `url`, `html` and `gold`. F1 is the mean over pages, on word 4-grams, of a run's
 output. The speeds are pages per CPU second. Runs use the in-process executor, so they count every stage but
-no start-up. With a WARC file, the bare library is fastwarc and the extractor in a plain loop.
+no start-up. The bare library is the extractor in a plain loop, behind fastwarc or Python's JSON parser.
+Other work on the machine only ever adds time, so the two take turns, and each one's least time counts.
 """
 
 import argparse
 import gzip
 import json
 import re
+import shutil
 import statistics
 import tempfile
 import time
@@ -78,18 +80,26 @@ def bare_warc(source: Path, extract: Callable[[str], object]) -> None:
             extract(record.reader.read().decode())
 
 
+def bare_lines(source: Path, extract: Callable[[str], object]) -> None:
+    with source.open("rb") as file:
+        for line in file:
+            extract(json.loads(line)["html"])
+
+
+def cpu_seconds(work: Callable[..., object], *given: object) -> float:
+    started = time.process_time()
+    work(*given)
+    return time.process_time() - started
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", type=Path)
     parser.add_argument("--extractor", default="resiliparse", choices=["resiliparse", "trafilatura"])
     parser.add_argument("--copies", type=int, default=1, help="How often each page occurs.")
+    parser.add_argument("--rounds", type=int, default=5, help="How often each contestant is timed.")
     arguments = parser.parse_args()
     pages, extract = read_pages(arguments.pages) * arguments.copies, extractors.load(arguments.extractor)
-
-    def speed(work: Callable[..., object], *given: object) -> float:
-        started = time.process_time()
-        work(*given)
-        return len(pages) / (time.process_time() - started)
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -97,16 +107,14 @@ def main() -> None:
         warc, lines = write_warc(pages, folder / "pages.warc.gz"), folder / "pages.jsonl"
         records = ({key: page[key] for key in ("id", "url", "html")} for page in pages)
         lines.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
-        in_memory = speed(lambda: [extract(page["html"]) for page in pages])
-        print(f"{arguments.extractor} on pages in memory: {in_memory:.1f} pages per CPU second")
-
-        def bare_lines() -> None:
-            with lines.open("rb") as file:
-                for line in file:
-                    extract(json.loads(line)["html"])
-
-        for source, bare in (warc, speed(bare_warc, warc, extract)), (lines, speed(bare_lines)):
-            ours = speed(run, source, out := folder / f"out{source.suffix}", arguments.extractor)
+        out = folder / "out"
+        for source, bare_loop in (warc, bare_warc), (lines, bare_lines):
+            bare_times, our_times = [], []
+            for _ in range(arguments.rounds):
+                shutil.rmtree(out, ignore_errors=True)
+                bare_times.append(cpu_seconds(bare_loop, source, extract))
+                our_times.append(cpu_seconds(run, source, out, arguments.extractor))
+            ours, bare = len(pages) / min(our_times), len(pages) / min(bare_times)
             texts = {row["id"]: row["text"] for part in out.glob("data/*") for row in read_pages(part)}
             score = statistics.mean(f1(texts.get(page["id"], ""), page["gold"]) for page in pages)
             print(f"{source.name}: F1 {score:.3f}; a run {ours:.1f}, bare {bare:.1f}: {ours / bare:.0%}")
