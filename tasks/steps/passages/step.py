@@ -40,8 +40,9 @@ class Passages(CorpusStep):
             )
         if count := tally.get(EXAMPLES):
             warnings.append(
-                f"passages left alone {counted(count, 'record')} that hold chats or other examples, since "
-                "it cuts only plain text. To treat one field as plain text, name it with --text-field."
+                f"passages left alone {counted(count, 'record')} with chats, other examples or lists of "
+                "objects, since it cuts only plain text. To treat one field as plain text, name it with "
+                "--text-field."
             )
         return warnings
 

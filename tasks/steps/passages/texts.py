@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ...kernels.dedup import passages as kernel
-from ...records.encoded import example_of, pack
+from ...records.encoded import pack
 from ...records.record import Record
 from ...scan.fetching import Fetched
 from .rule import EXAMPLES, MOST_LINES, REASONS_TO_LEAVE, TOO_LONG, Rule
@@ -45,13 +45,21 @@ def take_texts(batch: Fetched, rule: Rule) -> tuple[Texts, np.ndarray]:
         return Texts(data, plain.offsets, batch.numbers, rule), np.zeros(0, LEFT_ALONE)
     records, left_alone = [], []
     for record in batch.records():
-        if example_of(record.content):
+        if not _is_only_text(record):
             left_alone.append((record.index, REASONS_TO_LEAVE.index(EXAMPLES)))
         elif len(record.text) >= MOST_LINES and record.text.count("\n") >= MOST_LINES:
             left_alone.append((record.index, REASONS_TO_LEAVE.index(TOO_LONG)))
         else:
             records.append(record)
     return Texts.of(records, rule), np.array(left_alone, LEFT_ALONE)
+
+
+def _is_only_text(record: Record) -> bool:
+    """Objects, such as a list of sections, also hold labels and addresses, which must never be cut."""
+    if (example := record.content.example) is None:
+        return True
+    has_more = example.attachments or example.system or example.tools
+    return example.is_document and not (has_more or any(turn.unknown for turn in example.turns))
 
 
 def _strings(record: Record) -> list[str]:
@@ -61,9 +69,11 @@ def _strings(record: Record) -> list[str]:
 
 def _cut_fields(record: Record, numbers: set[int]) -> None:
     """`numbers` counts the lines through all pieces of the text."""
-    shortened, first = {}, 1
-    for string in _strings(record):
+    strings, shortened, first = _strings(record), [], 1
+    for string in strings:
         lines = string.split("\n")
-        shortened[string] = "\n".join(line for n, line in enumerate(lines, first) if n not in numbers)
+        shortened.append("\n".join(line for n, line in enumerate(lines, first) if n not in numbers))
         first += len(lines)
-    record.rewrite(lambda string: shortened.get(string, string))
+    # Equal pieces may lose different lines, so they are replaced in order. Their copies come after them.
+    in_order, copies = iter(shortened), dict(zip(strings, shortened, strict=True))
+    record.rewrite(lambda string: next(in_order, copies.get(string, string)))

@@ -181,6 +181,21 @@ def test_a_title_and_a_body_are_cut_where_they_stand(tmp_path, output_format):
     assert found == [rows[0], rows[1] | {"body": f"{article(1)}\n\nThe end 1"}]
 
 
+def test_equal_pieces_of_a_text_each_lose_only_their_own_lines(tmp_path):
+    one, two, own = (article(n, 20) for n in range(3))
+    rows = [{"text": [one, two]}, {"text": [one, two, own, one]}, {"text": [two, one, two, "The end"]}]
+    curate([write_jsonl(tmp_path / "in.jsonl", rows)], out := tmp_path / "out", steps="passages")
+    assert [row["text"] for row in kept(out)] == [[one, two], ["", "", own, one], [two, "", "", "The end"]]
+
+
+def test_the_labels_in_a_list_of_sections_are_never_cut(tmp_path):
+    rows = [{"title": f"Page {n}", "text": [{"type": "paragraph", "text": article(n)}]} for n in range(2)]
+    source, steps = write_jsonl(tmp_path / "in.jsonl", rows), {"passages": {"max_line_repeats": 1}}
+    curate([source], out := tmp_path / "out", observer=(told := Warnings()), steps=steps)
+    assert kept(out) == rows
+    assert "left alone 2 records with chats, other examples or lists of objects" in " ".join(told)
+
+
 def test_examples_and_texts_past_the_limit_are_left_alone_and_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(step_texts, "MOST_LINES", 10)
     chat = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": FOOTER}]}
@@ -190,7 +205,7 @@ def test_examples_and_texts_past_the_limit_are_left_alone_and_counted(tmp_path, 
         curate([tmp_path / "in"], out := tmp_path / "out", observer=(told := Warnings()), steps="passages")
         assert [record.get("text", record) for record in kept(out)] == [chat, chat, *texts]
         assert "left alone 1 text of over" in " ".join(told)
-        assert "left alone 2 records that hold chats" in " ".join(told)
+        assert "left alone 2 records with chats" in " ".join(told)
 
 
 def test_a_lone_surrogate_stays_in_the_text_and_is_replaced_in_the_audit(tmp_path):
