@@ -83,6 +83,7 @@ class Classify(CorpusStep):
         from ...scan.scores import Scores
         from .scoring import score_corpus
 
+        self._refuse_text_column(corpus)
         values, hashes, counts = score_corpus(corpus, self._model, context)
         if counts["unread"]:
             fate = (
@@ -103,6 +104,15 @@ class Classify(CorpusStep):
         tally = {"scored in part": counts["shortened"], "without a score": counts["unread"]}
         tally = {what: count for what, count in tally.items() if count}
         return Decisions(self.name, "min_score", (), scores=scores, tally=tally)
+
+    def _refuse_text_column(self, corpus: "Corpus") -> None:
+        """Some fields are read wherever a record has them, so the score would end up in the tokens."""
+        for source in corpus.sources:
+            if source.kept_fields and self.column in source.kept_fields.columns:
+                raise InputError(
+                    f"classify cannot add the field {self.column!r}: in the records of {source.uri}, a field "
+                    f"of that name is read as part of the text. {self.taken_field_advice}"
+                )
 
     @property
     def _path(self) -> str:

@@ -159,7 +159,12 @@ def test_it_sees_only_what_earlier_steps_kept_as_they_left_it(tmp_path):
         {"id": "copy", "good": True, "text": f"{article(0)}\n{FOOTER}\nann@mail.org"},
         {"id": "second", "good": True, "text": f"{article(1)}\n{FOOTER}\nbob@mail.org"},
     ]
-    steps = {"where": {"condition": "good == true"}, "pii": {}, "exact": {}, "passages": {"min_characters": 100}}
+    steps = {
+        "where": {"condition": "good == true"},
+        "pii": {},
+        "exact": {},
+        "passages": {"min_characters": 100},
+    }
     manifest = curate([write_jsonl(tmp_path / "in.jsonl", records)], out := tmp_path / "out", steps=steps)
     assert [record["text"] for record in kept(out)] == [f"{article(0)}\n{FOOTER}\n<EMAIL>", article(1)]
     assert [(c["id"], c["twin_id"], c["text"]) for c in cuts(out)] == [

@@ -182,6 +182,13 @@ def test_other_steps_can_neither_add_nor_read_the_field(tmp_path, run):
         run(source, before={"split": {"by": "score"}})
 
 
+def test_the_score_never_goes_where_it_would_be_tokenized_as_part_of_an_example(tmp_path, run, scored):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"instruction": text(1), "output": text(2)}])
+    with pytest.raises(InputError, match=r"'reasoning'.* read as part of the text\. Set classify\.column"):
+        run(source, column="reasoning")
+    assert not scored
+
+
 def cutoffs_of(out):
     """The report's table, as the kept records for each cutoff."""
     page = Report(out)
