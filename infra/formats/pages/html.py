@@ -9,6 +9,7 @@ from ...sizes import MB, format_size
 from ..options import ReadOptions
 from ..registry import PAGE_FIELD
 from ..rejection import rejection_line, too_large
+from ..text.encoding import contradiction
 from ..text.plain_text import joined
 
 # A page is held in several copies before the scan, where it could not be rejected for killing its worker.
@@ -16,6 +17,11 @@ _LARGEST_PAGE = 32 * MB
 _START = re.compile(
     r"\s*+(<\?xml[^>]*+>\s*+)?(<!--(?>.*?-->)\s*+)*+<(!doctype\s+html|html|head|body)[\s>]", re.I | re.DOTALL
 )
+_UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff", b"<\0", b"\0<")
+# A tenth of the bytes of compressed data are among these. Text has next to none.
+_CONTROLS = bytes([*range(0x09), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
+_SNIFFED = 1024
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def recognises(head: str) -> bool:
@@ -26,6 +32,8 @@ def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadO
     limit, reason = size_limit(options)
     if len(page := joined(blocks, b"", limit)) > limit:
         yield rejection_line(reason, page)
+    elif not options.encoding and is_binary(page):
+        yield rejection_line("binary data, not HTML", "")
     else:
         yield page_line({}, page.decode(options.encoding, "replace") if options.encoding else decode(page))
 
@@ -37,12 +45,27 @@ def size_limit(options: ReadOptions) -> tuple[int, str]:
     return _LARGEST_PAGE, f"a page of more than {format_size(_LARGEST_PAGE)}"
 
 
+def is_binary(page: bytes) -> bool:
+    start = page[:_SNIFFED]
+    if start.startswith(_UTF16_STARTS):
+        return False
+    controls = len(start) - len(start.translate(None, _CONTROLS))
+    return controls > 1 + len(start) // 50 or start.startswith(b"%PDF-")
+
+
 def decode(page: bytes, content_type: str | None = None) -> str:
-    """As a browser does: by the byte-order mark, the HTTP header, the page's own tag, or else its bytes."""
+    """As a browser does: by the byte-order mark, the HTTP header, the page's own tag, or else its bytes.
+
+    Many servers declare Latin-1 for every page, and a browser then shows UTF-8 as `cafÃ©`. No warning could
+    find such a text later, so a declaration that the bytes plainly contradict is not followed.
+    """
     from w3lib.encoding import html_to_unicode
 
-    return html_to_unicode(content_type, page)[1]
+    encoding, text = html_to_unicode(content_type, page)
+    if (other := contradiction(page, encoding)) == "UTF-8":
+        return page.decode(errors="replace")
+    return decode(page) if other and content_type else text
 
 
 def page_line(fields: Mapping[str, str], html: str) -> bytes:
-    return msgspec.json.encode({**fields, PAGE_FIELD: html}) + b"\n"
+    return _encode_lines([{**fields, PAGE_FIELD: html}])

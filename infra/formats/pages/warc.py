@@ -25,7 +25,6 @@ _OTHER_RECORDS = {
 # Servers send these types when they do not know better, and ClueWeb has none.
 _VAGUE_TYPES = ("", "application/octet-stream", "application/http", "unknown/unknown", "*/*")
 _TAG = re.compile(rb"<(!doctype\s+html|html|head|body|title|meta|div|p|h[1-6]|br|table|a)[\s/>]", re.I)
-_BINARY = re.compile(rb"%PDF-|(?!\xff\xfe|\xfe\xff|<\x00|\x00<).{0,64}\x00", re.DOTALL)
 
 
 class _NotAPage(Exception):
@@ -63,15 +62,17 @@ def _line(record: WarcRecord, options: ReadOptions, counts: Counter[str]) -> byt
         fields["url"] = url[1:-1]
     limit, too_large = html.size_limit(options)
     try:
-        if record.length - head.size > limit:
+        if head.size == _LONGEST_HEAD:
+            raise BrokenBody("its HTTP headers do not end")
+        if (stored := record.length - head.size) > limit:
             raise BrokenBody(too_large)
         if len(body := decode_body(start + record.read(limit), head, limit)) > limit:
             raise BrokenBody(too_large)
     except BrokenBody as error:
         return rejection_line(str(error), fields.get("url") or fields.get("id", ""))
-    if _BINARY.match(body) or (_media_type(head) in _VAGUE_TYPES and not _TAG.search(body, 0, _SNIFFED)):
+    if html.is_binary(body) or (_media_type(head) in _VAGUE_TYPES and not _has_tags(body)):
         raise _NotAPage("other content types")
-    if "warc-truncated" in record.headers or "warc-segment-number" in record.headers:
+    if record.headers.keys() & {"warc-truncated", "warc-segment-number"} or head.promises_more_than(stored):
         counts[CUT_SHORT] += 1
     return html.page_line(fields, html.decode(body, head.headers.get("content-type")))
 
@@ -88,6 +89,11 @@ def _head_of_page(record: WarcRecord) -> tuple[Head, bytes]:
     if "html" not in kind and kind not in _VAGUE_TYPES:
         raise _NotAPage("images" if kind.startswith("image/") else "other content types")
     return head, start[head.size :]
+
+
+def _has_tags(body: bytes) -> bool:
+    """Without its zero bytes, a tag in UTF-16 is one in ASCII."""
+    return bool(_TAG.search(body[:_SNIFFED].replace(b"\0", b"")))
 
 
 def _media_type(head: Head) -> str:

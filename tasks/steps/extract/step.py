@@ -20,7 +20,7 @@ from ...step import BatchContext, Needs, RecordStep
 from . import extractors
 
 # Raise this when the same page would give another text.
-_VERSION = 1
+_VERSION = 2
 _TEXT = "text"
 _NO_HTML = "records with no HTML"
 _OLD_TEXT = "old texts replaced"

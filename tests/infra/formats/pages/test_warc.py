@@ -64,6 +64,14 @@ BODIES = {
     "stored without br": ("Content-Encoding: br", BODY),
     "no coding": ("Content-Encoding: UTF-8", BODY),
     "renamed": ("X-Crawler-Content-Encoding: br", BODY),
+    "gzip in pieces": ("Content-Encoding: gzip", gzip.compress(BODY[:90]) + gzip.compress(BODY[90:])),
+    "zstd in pieces": ("Content-Encoding: zstd", zstd.compress(BODY[:90]) + zstd.compress(BODY[90:])),
+    "a comment after gzip": ("Content-Encoding: gzip", gzip.compress(BODY) + b"<!-- cached -->"),
+    "gzip twice": ("Content-Encoding: gzip", gzip.compress(gzip.compress(BODY))),
+    "two headers": ("Content-Encoding: br\r\nContent-Encoding: gzip", gzip.compress(brotli.compress(BODY))),
+    "undeclared gzip": ("Server: x", gzip.compress(BODY)),
+    "undeclared chunks": ("Server: x", chunked(BODY)),
+    "chunks after an empty line": ("Transfer-Encoding: chunked", b"\r\n" + chunked(BODY)),
 }
 
 
@@ -96,6 +104,10 @@ def test_a_body_that_is_cut_short_is_rejected_alone(tmp_path, case):
         ("“5 €”", "cp1252", "; charset=iso-8859-1", ""),
         ("①日本語", "cp932", "", '<meta charset="Shift_JIS">'),
         ("朱镕基", "gbk", "; charset=gb2312", ""),
+        ("It\u2019s a café", "utf-8", "; charset=iso-8859-1", '<meta charset="utf-8">'),
+        (RUSSIAN, "utf-8", "", '<meta charset="windows-1251">'),
+        ("café\n", "cp1252", "; charset=utf-16", '<meta charset="latin1">'),
+        ("5 €", "iso8859-15", ";\r\n charset=iso-8859-15", ""),
     ],
 )
 def test_charsets(tmp_path, text, encoding, charset, tag):
@@ -109,6 +121,38 @@ def test_charsets(tmp_path, text, encoding, charset, tag):
 def test_one_bad_byte_costs_one_character(tmp_path):
     (record,), _ = read(tmp_path, response(BODY + b"\xc3", http="Content-Type: text/html; charset=utf-8\r\n"))
     assert record["html"] == HTML + "\ufffd"
+
+
+def test_one_bad_byte_does_not_turn_undeclared_utf8_into_a_code_page(tmp_path):
+    (record,), _ = read(tmp_path, response(page(RUSSIAN).encode().replace(b"Home", b"\xa9")))
+    assert record["html"] == page(RUSSIAN).replace("Home", "\ufffd")
+
+
+@pytest.mark.parametrize("start", ["0\r\n\r\n", "12\r\n", "\0"])
+def test_a_page_may_begin_like_chunks_or_with_a_zero_byte(tmp_path, start):
+    assert read(tmp_path, response(start + HTML))[0][0]["html"] == start + HTML
+
+
+def test_a_page_in_utf16_needs_no_content_type(tmp_path):
+    assert read(tmp_path, response(HTML.encode("utf-16"), http=""))[0][0]["html"] == HTML
+
+
+def test_binary_data_never_becomes_a_page(tmp_path):
+    bodies = [random.Random(n).randbytes(2000) for n in range(20)]
+    assert read(tmp_path, b"".join(map(response, bodies))) == ([], {"not a page: other content types": 20})
+    assert read(tmp_path, bodies[0], "a.html")[0][0].reason == "binary data, not HTML"
+
+
+def test_headers_never_become_text(tmp_path):
+    error = warc_record("response", b"HTTP 404 Not Found\r\nContent-Type: text/html\r\n\r\n" + BODY)
+    (record,), counts = read(tmp_path, error + response(HTML, http=f"Set-Cookie: {'a' * 70_000}\r\n"))
+    assert (record.reason, counts) == ("its HTTP headers do not end", {"not a page: errors": 1})
+
+
+def test_a_body_that_is_shorter_than_its_server_said_is_counted(tmp_path):
+    http = f"Content-Length: {len(BODY)}\r\n"
+    records, counts = read(tmp_path, response(BODY, http=http) + response(BODY[:-30], http=http))
+    assert (len(records), counts) == (2, {"pages cut short by the crawler": 1})
 
 
 def test_what_is_not_a_page_is_counted(tmp_path):
