@@ -1,7 +1,11 @@
 """What the step needs of either kind of model."""
 
+import hashlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import xxhash
 
 from ....infra.errors import InputError
 
@@ -12,9 +16,7 @@ _LABELS_NAMED = 300
 
 
 class Scored(NamedTuple):
-    scores: (
-        "np.ndarray"  # They are NaN where the model failed, and `NO_SCORE` where it found nothing to read.
-    )
+    scores: "np.ndarray"  # NaN where the model failed, and `NO_SCORE` where it found nothing to read.
     shortened: int  # How many of the texts the model saw only in part.
 
 
@@ -37,6 +39,11 @@ def choose_label(model: str, labels: Sequence[str], wanted: str | None, prefix: 
         raise InputError(f"Set classify.label to the label to score. The labels of {model} are {listed}.")
     choice = f"Its labels are {listed}." if len(labels) > 1 else f"It has only {listed}, and needs no label."
     raise InputError(f"classify.label: {model} has no label {wanted!r}. {choice}")
+
+
+def content_hash(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def well_formed(text: str) -> str:

@@ -3,18 +3,15 @@
 This also finds a file that was cut short. fastText itself would hang on one, or score with what is there.
 """
 
-import hashlib
 import os
 import re
 import struct
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import xxhash
-
 from ....infra.errors import InputError
 from ....infra.sizes import MB
-from .classifier import choose_label
+from .classifier import choose_label, content_hash
 
 # fastText holds an id for every n-gram of a text, which takes many times the text's own size.
 LONGEST_TEXT = 4_000_000
@@ -45,8 +42,7 @@ class FastTextModel:
 
     def revision(self) -> str:
         """A hash of its content, so that a fresh download of the same model scores nothing again."""
-        with open(self.name, "rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+        return content_hash(self.name)
 
 
 def read_fasttext(path: str, label: str | None) -> FastTextModel:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ....infra.errors import InputError
+from ....infra.shards import cache_key
 from ...models.finding import Model, fetch_model
-from .classifier import choose_label
+from .classifier import choose_label, content_hash
 
 _USUAL_LIMIT = 512  # The tokens for a model that states no limit.
 _NO_LIMIT = 10**9  # transformers spells a missing limit as a huge number.
@@ -27,7 +28,14 @@ class TransformerModel:
         return self.files.name
 
     def revision(self) -> str:
-        return self.files.revision
+        """The hub's commit, or a hash of the files that can be loaded from the user's folder.
+
+        Sizes and times would not do: fine-tunes of one model have equal sizes, and images reset all times.
+        """
+        if self.files.name != self.files.folder:
+            return self.files.revision
+        files = (file for file in sorted(Path(self.files.folder).iterdir()) if file.is_file())
+        return cache_key([[file.name, content_hash(file)] for file in files if not file.name.startswith(".")])
 
 
 def read_transformer(name: str, label: str | None) -> TransformerModel:

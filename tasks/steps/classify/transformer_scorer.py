@@ -47,13 +47,25 @@ class TransformerScorer:
 
     def score(self, texts: Sequence[str], share: float, progress: Callable[[int], None]) -> Scored:
         encoded, shortened = self._tokenize(texts)
-        readable = [n for n, inputs in enumerate(encoded) if inputs["input_ids"]]
         scores = np.full(len(texts), NO_SCORE, SCORE)
-        for batch in self._batches([len(encoded[n]["input_ids"]) for n in readable], share):
-            rows = [readable[n] for n in batch]
-            scores[rows] = self._run([encoded[n] for n in rows])
-            progress(0)
+        for group in self._groups(encoded):
+            for batch in self._batches([len(encoded[n]["input_ids"]) for n in group], share):
+                rows = [group[n] for n in batch]
+                scores[rows] = self._run([encoded[n] for n in rows])
+                progress(0)
         return Scored(scores, shortened)
+
+    def _groups(self, encoded: Sequence[Inputs]) -> list[list[int]]:
+        """The positions of the texts that have tokens, in groups that may share a batch.
+
+        BART and T5 need equally many end markers in each row, and a page may spell one, as in `</s>`.
+        """
+        config, groups = self._model.config, defaultdict(list)
+        marker = config.eos_token_id if getattr(config, "is_encoder_decoder", False) else None
+        for n, inputs in enumerate(encoded):
+            if ids := inputs["input_ids"]:
+                groups[0 if marker is None else ids.count(marker)].append(n)
+        return list(groups.values())
 
     def _tokenize(self, texts: Sequence[str]) -> tuple[list[Inputs], int]:
         """Also returns how many texts are over the model's limit."""

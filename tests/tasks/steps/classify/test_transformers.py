@@ -1,6 +1,7 @@
 """The step with tiny transformers. The batches of a GPU are run on the CPU."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -64,7 +65,9 @@ def score(scorer, texts, share=1):
 
 def run(tmp_path, model, texts=("w1",), out="out", pool=None, label="good", **settings):
     steps = {"classify": {"model": model, "label": label}}
-    curate(write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / out, pool, steps=steps, **settings)
+    if not (source := tmp_path / "in.jsonl").exists():  # Writing it again would empty the cache.
+        write_jsonl(source, texts)
+    curate(source, tmp_path / out, pool, steps=steps, **settings)
     return [record["score"] for record in kept(tmp_path / out)]
 
 
@@ -144,6 +147,28 @@ def test_a_text_without_tokens_gets_no_score(tmp_path):
 def test_a_changed_model_scores_again(tmp_path):
     first, second = (run(tmp_path, save_transformer(tmp_path / "m", seed=seed, **NAMED)) for seed in (1, 2))
     assert first != second
+
+
+def test_only_the_content_of_a_models_folder_decides_whether_to_score_again(tmp_path):
+    """Images and archives often give all files one time, and two fine-tunes of a model have equal sizes."""
+    scores, stages = [], []
+    for name, seed, time in ("a", 1, 0), ("b", 2, 0), ("b", 2, 100):
+        folder = save_transformer(tmp_path / name, seed=seed, **NAMED)
+        for file in Path(folder).iterdir():
+            os.utime(file, (time, time))
+        scores.append(run(tmp_path, folder, pool=(pool := InlinePool())))
+        stages.append(bool(pool.ran("classify-score")))
+    assert scores[0] != scores[1] == scores[2]
+    assert stages == [True, True, False]
+
+
+def test_a_text_that_spells_the_end_marker_is_batched_apart_for_an_encoder_decoder(tmp_path, gpu):
+    sizes = {"decoder_layers": 1, "decoder_attention_heads": 2, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    model = read_transformer(save_transformer(tmp_path, "bart", init_std=0.4, **sizes, **NAMED), "good")
+    texts = ["w1 w2 w3", "w1 [SEP] w3", "w4 w5 w6 w7"]
+    for device in "cpu", "cuda":
+        scorer = TransformerScorer(model, device)
+        assert score(scorer, texts) == pytest.approx([score(scorer, [one])[0] for one in texts], abs=1e-5)
 
 
 def change_weights(folder, change):
