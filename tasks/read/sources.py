@@ -15,8 +15,10 @@ from ...infra.formats.doubts import Doubts
 from ...infra.formats.json.line_stream import Stream, StreamReader
 from ...infra.formats.json.lines import LineReader
 from ...infra.formats.options import ReadOptions
+from ...infra.formats.pages.reader import WarcReader
 from ...infra.formats.registry import FORMATS, PAGE_FIELD
 from ...infra.formats.staging import Copy
+from ...infra.formats.streams import read_blocks
 from ...infra.packed import Packed
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
@@ -203,9 +205,17 @@ class Readers:
         if source.format.tabular:
             raise AssertionError(f"{source.uri} can only be read through a copy")
         self._streamed_doubts, progress = {}, self._progress
-        # The callers count unpacked bytes. This only shows that a task which seeks far is not hung.
-        lines = partial(source.lines, lambda size: progress(0), self._streamed_doubts)
-        return StreamReader(source.uri, source.options, stream=Stream(lines))
+
+        def alive(size: int) -> None:
+            """The callers count unpacked bytes. This only shows that a task which seeks far is not hung."""
+            progress(0)
+
+        uri, doubts = source.uri, self._streamed_doubts
+        stream = Stream(partial(source.lines, alive, doubts))
+        if source.format.name == "warc":
+            blocks = partial(read_blocks, uri, source.format.compression, alive)
+            return WarcReader(uri, source.options, stream=stream, blocks=blocks, doubts=doubts)
+        return StreamReader(uri, source.options, stream=stream)
 
     def _copy(self, source: Source) -> SpanResult[Copy] | None:
         if not self._copies or (source.format.direct and not source.staged):

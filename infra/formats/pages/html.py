@@ -21,7 +21,14 @@ _UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff", b"<\0", b"\0<")
 # A tenth of the bytes of compressed data are among these. Text has next to none.
 _CONTROLS = bytes([*range(0x09), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
 _SNIFFED = 1024
+_ENOUGH_EVIDENCE = 16  # Bytes that continue a character in UTF-8.
 _encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class PageLine(bytes):
+    """A line of JSON, with the record that it was made from."""
+
+    record: dict[str, str]
 
 
 def recognises(head: str) -> bool:
@@ -35,7 +42,9 @@ def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadO
     elif not options.encoding and is_binary(page):
         yield rejection_line("binary data, not HTML", "")
     else:
-        yield page_line({}, page.decode(options.encoding, "replace") if options.encoding else decode(page))
+        # As plain bytes, the line does not keep the decoded page in memory.
+        encoding = options.encoding
+        yield bytes(page_line({}, page.decode(encoding, "replace") if encoding else decode(page)))
 
 
 def size_limit(options: ReadOptions) -> tuple[int, str]:
@@ -62,10 +71,15 @@ def decode(page: bytes, content_type: str | None = None) -> str:
     from w3lib.encoding import html_to_unicode
 
     encoding, text = html_to_unicode(content_type, page)
-    if (other := contradiction(page, encoding)) == "UTF-8":
-        return page.decode(errors="replace")
-    return decode(page) if other and content_type else text
+    if (other := contradiction(page, encoding)) != "UTF-8":
+        return decode(page) if other and content_type else text
+    as_utf8 = page.decode(errors="replace")
+    # A few Chinese, Japanese or Korean characters may be valid UTF-8 by chance.
+    is_chance = encoding != "cp1252" and len(page) - len(as_utf8) < _ENOUGH_EVIDENCE
+    return text if is_chance else as_utf8
 
 
-def page_line(fields: Mapping[str, str], html: str) -> bytes:
-    return _encode_lines([{**fields, PAGE_FIELD: html}])
+def page_line(fields: Mapping[str, str], html: str) -> PageLine:
+    line = PageLine(_encode_lines([record := {**fields, PAGE_FIELD: html}]))
+    line.record = record
+    return line

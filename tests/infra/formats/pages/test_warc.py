@@ -14,7 +14,9 @@ from shardwise.infra import storage
 from shardwise.infra.errors import DamagedSource, InputError
 from shardwise.infra.formats.detect import NotData, detect
 from shardwise.infra.formats.doubts import counts_in
+from shardwise.infra.formats.json.line_stream import Stream, StreamReader
 from shardwise.infra.formats.options import ReadOptions
+from shardwise.infra.formats.pages.reader import WarcReader
 from shardwise.infra.formats.rejection import from_line
 from shardwise.infra.formats.staging import staged_lines
 from shardwise.infra.formats.streams import zstd
@@ -107,6 +109,7 @@ def test_a_body_that_is_cut_short_is_rejected_alone(tmp_path, case):
         ("It\u2019s a café", "utf-8", "; charset=iso-8859-1", '<meta charset="utf-8">'),
         (RUSSIAN, "utf-8", "", '<meta charset="windows-1251">'),
         ("café\n", "cp1252", "; charset=utf-16", '<meta charset="latin1">'),
+        ("The name is 山.", "gbk", "; charset=gbk", ""),  # These two bytes are valid UTF-8 too.
         ("5 €", "iso8859-15", ";\r\n charset=iso-8859-15", ""),
     ],
 )
@@ -225,6 +228,32 @@ def test_a_huge_page_is_rejected_without_being_held(tmp_path, coding):
         tracemalloc.stop()
     assert "read.max_record_size" in first.reason
     assert second["html"] == HTML
+
+
+@pytest.mark.parametrize("pages", [0, 30])
+@pytest.mark.parametrize(("start", "stop"), [(0, 10**9), (0, 2000), (0, 0), (2000, 10**9)])
+@pytest.mark.parametrize("batch_bytes", [1, 1000, 10**6])
+def test_the_quick_reader_finds_what_parsing_the_lines_finds(tmp_path, pages, start, stop, batch_bytes):
+    kinds = [
+        response(HTML),
+        response('<p a="\r\n\u2028\\">'),
+        response('"' * 900),  # Only its JSON is too large.
+        response("a" * 2000),
+        response(gzip.compress(BODY)[:-9]),
+    ]
+    content = response(HTML, status=404) + b"".join(random.Random(0).choices(kinds, k=pages))
+    (path := tmp_path / "a.warc").write_bytes(content)
+    uri, options, doubts, quick_doubts = str(path), ReadOptions(max_record_size=1500), {}, {}
+    format = detect(storage.info(uri), options, (), PAGES)
+
+    def found(kind, doubts, /, **more):
+        stream = Stream(lambda: staged_lines(uri, format, options, storage.no_progress, doubts))
+        batches = list(kind(uri, options, stream=stream, **more).read(start, stop, batch_bytes))
+        rows = [row for b in batches for row in zip(b.records, b.starts, b.stops, b.numbers, strict=True)]
+        return rows, batches[-1].seen, sum(batch.size for batch in batches), doubts if stop == 10**9 else None
+
+    quick = found(WarcReader, quick_doubts, blocks=lambda: iter([content]), doubts=quick_doubts)
+    assert quick == found(StreamReader, doubts)
 
 
 @pytest.mark.parametrize("name", ["a.html", "A.HTM", "a.html.gz", "about", "index.php", "a.txt"])
