@@ -14,6 +14,11 @@ from . import model as languages
 
 # The model has one label for Norwegian, and its own for Filipino.
 _SAME = {"nb": "no", "fil": "tl"}
+# Countries' codes that people type for a language. The nearest spelling would suggest Sicilian for `cn`.
+_MISTAKEN = {
+    **{"cn": "zh", "cz": "cs", "dk": "da", "gr": "el", "il": "he", "ir": "fa", "jp": "ja"},
+    **{"kr": "ko", "rs": "sr", "se": "sv", "tw": "zh", "ua": "uk", "us": "en", "vn": "vi"},
+}
 
 
 def language_code(given: Any) -> str:
@@ -21,6 +26,8 @@ def language_code(given: Any) -> str:
     typed = "no" if given is False else str(given).strip()
     first, *variant = re.split("[-_]", typed.lower())
     code, known = _SAME.get(first, first), languages.known_codes()
+    if code in _MISTAKEN:
+        raise ValueError(f"unknown language code {typed!r}; did you mean {_MISTAKEN[code]!r}?")
     if code not in known:
         raise ValueError(unknown("language code", typed.lower(), known))
     if variant:

@@ -10,6 +10,7 @@ from .rules import SETS
 Overrides = dict[str, Any]  # Shaped like the options of `quality`.
 
 CHINESE = ("wuu", "yue")  # The detector has these codes too, but the rules take all Chinese as `zh`.
+UNDETECTED = ("ha", "st")  # The detector lacks Hausa and Sotho, so the rules tell them by their stop words.
 _OF_THE_STEP = ("rules", "min_characters", "max_characters")
 
 
@@ -17,7 +18,7 @@ def by_code(given: Mapping[Any, Any]) -> dict[str, Overrides]:
     """Two spellings of a code, such as a recipe's `RU` and a flag's `ru`, are joined. The later one wins."""
     languages: dict[str, Overrides] = {}
     for key, options in given.items():
-        code = language_code(key)
+        code = typed if (typed := str(key).strip().lower()) in UNDETECTED else language_code(key)
         if code in CHINESE:
             raise ValueError(f"{code!r} is not told apart from other Chinese; use 'zh'")
         languages.setdefault(code, {})

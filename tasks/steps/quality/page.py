@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...kernels.quality import c4, char_flags, counting, repeats, splitting
 from ..language import model as languages
 from . import stop_words
-from .overrides import CHINESE
+from .overrides import CHINESE, UNDETECTED
 from .rules import C4, ENGLISH, SPACES, FineWeb, GopherQuality, Measures, Rules
 
 # Only this many characters are measured, to bound memory. Gopher's longest page, 100,000 words, has fewer.
@@ -19,14 +19,19 @@ _KANA_IN_JAPANESE = 0.2  # The least share. Chinese may quote a Japanese name or
 # English prose has a stop word in about every eight tokens, and no other language has this many.
 _ENGLISH_STOP_WORD_SHARE = 0.05
 _SURELY_FOREIGN = 0.5
+_CLEARLY_FOREIGN = 0.65  # Below this, a table of foreign letters in an English text can win the guess.
 _HARDLY_ENGLISH = 0.1
 # The detector is seldom sure of these languages, so their stop words must confirm its guess.
 _POORLY_DETECTED = ("so", "sw", "yo")
 _CONFIRMING = stop_words.Found(distinct=5, share=0.03)
+# It may not guess Yoruba at all, and has no code for some others. Their stop words alone must tell.
+_NOT_GUESSED = (*UNDETECTED, "yo")
+_TELLING = stop_words.Found(distinct=8, share=0.12)
 # What people type for a full stop or a question mark, beside the characters that Unicode gives that name.
 _FULL_STOPS = {
     **dict.fromkeys(["as", "bh", "bn", "hi", "mai", "mr", "ne", "or", "pa", "sa"], "|৷"),
     "am": "፡:",
+    **dict.fromkeys(["ar", "arz"], "،"),  # Arabic joins a paragraph's sentences with commas.
     "el": ";",
     "hy": ":",
 }
@@ -85,13 +90,19 @@ class Page:
             for code in found:
                 if code in _POORLY_DETECTED and self._confirms(code):
                     return Language(code, (ENGLISH,), is_clear=True)
+            for code in _NOT_GUESSED:
+                if self._confirms(code, _TELLING):
+                    return Language(code, (ENGLISH,), is_clear=True)
         # Close neighbours, such as Croatian and Bosnian, share their probability.
         if not is_sure and (is_mixed or sum(scores[:3]) < _SURELY_FOREIGN):
             return _AS_ENGLISH
         code = next(iter(found))
         has_list = stop_words.has_list(code)
         is_mixed |= code in _UNSPACED_WITH_LISTS  # Few of its letters are, or it would be unspaced.
-        is_clear = not is_mixed and (is_sure or (has_list and self._confirms(code)))
+        # Single letters do not confirm a guess, since a table of an alphabet or of codes has them all.
+        is_clear = not is_mixed and (
+            scores[0] >= _CLEARLY_FOREIGN or (has_list and self._confirms(code, shortest=2))
+        )
         return Language(code, (ENGLISH,), has_list, is_clear)
 
     def _unspaced_language(self) -> str:
@@ -105,11 +116,9 @@ class Page:
                 return code
         return "ja" if kana > _KANA_IN_JAPANESE * (han + kana) else "zh"
 
-    def _confirms(self, code: str) -> bool:
-        found = stop_words.count(self._head, code)
-        return (
-            found is not None and found.distinct >= _CONFIRMING.distinct and found.share >= _CONFIRMING.share
-        )
+    def _confirms(self, code: str, least: stop_words.Found = _CONFIRMING, shortest: int = 1) -> bool:
+        found = stop_words.count(self._head, code, shortest)
+        return found is not None and found.distinct >= least.distinct and found.share >= least.share
 
     def _is_unspaced(self) -> bool:
         if self._head.isascii():

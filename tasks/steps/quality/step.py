@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from ....infra.options import unknown
 from ....infra.shards import Json
-from ....infra.sizes import MB
+from ....infra.sizes import MB, counted
 from ...records.record import Record, Removal
 from ...step import BatchContext, Needs, RecordStep, Tally
 from ..language import model as detector
@@ -22,7 +22,7 @@ RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 
 NO_STOP_WORDS = "skipped stop words for lack of a list"
 
-_VERSION = 2  # Raise this when the same text and options would get another verdict.
+_VERSION = 3  # Raise this when the same text and options would get another verdict.
 # Each punctuation mark is a token, so languages with longer words or more commas than English have fewer
 # tokens with letters. Tables of numbers and markup have fewer still.
 _LETTERED_IN_ENGLISH, _LETTERED_ELSEWHERE = 0.8, 0.65
@@ -148,6 +148,15 @@ class Quality(RecordStep):
             elif isinstance(verdict, str) and record.content.is_plain:
                 record.replace_text(verdict)
 
+    def warnings(self, tally: Mapping[str, int]) -> list[str]:
+        if not (unchecked := tally.get(NO_STOP_WORDS)):
+            return []
+        return [
+            f"quality passed {counted(unchecked, 'record')} in languages for which it has no stop words, so "
+            "keyword spam may be among them. Leave those languages out with language.keep, or accept this "
+            "with quality.languages.CODE.min_stop_words=null."
+        ]
+
     def _judge(self, text: str, tally: Tally) -> Removal | str | None:
         """The rule that fails, or else the new text if C4 drops lines of it."""
         if not self.languages and ((removal := self._by_length(text)) or not self.rules):
@@ -157,9 +166,11 @@ class Quality(RecordStep):
         page = Page(text).in_its_language()
         step = self._for(page.language)
         tally.update(page.language.broken)
-        if not page.language.has_stop_words and "gopher_quality" in step.rules:
+        verdict = step._by_length(text) or step._by_rules(page)
+        is_wanted = "gopher_quality" in step.rules and step.gopher_quality.min_stop_words
+        if is_wanted and not page.language.has_stop_words and not isinstance(verdict, Removal):
             tally[NO_STOP_WORDS] += 1
-        return step._by_length(text) or step._by_rules(page)
+        return verdict
 
     def _by_length(self, text: str) -> Removal | None:
         if self.min_characters is None and self.max_characters is None:

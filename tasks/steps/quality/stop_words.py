@@ -1,4 +1,4 @@
-"""Stop words outside English, from the stopwords-iso lists. Prose is full of them; keyword spam is not."""
+"""Stop words outside English, mostly from the stopwords-iso lists. Prose has many; keyword spam has few."""
 
 import functools
 import importlib.metadata
@@ -12,29 +12,57 @@ _LISTS = {"bs": "hr", "sh": "hr", "sr": "hr", "mk": "bg", "nn": "no", "ckb": "ku
 _COMPLETED_BY = {"uk": "ru"}  # The Ukrainian list lacks its commonest words, which Russian has too.
 
 # The lists also hold words such as "money" and "work". The commonest words of a language are short, so
-# leaving out the long ones costs prose little. Chinese, Japanese and Korean are matched by single characters.
+# leaving out the long ones costs prose little.
 _LONGEST_WORD = 4
-_BY_CHARACTER = ("zh", "ja", "ko")
+# These are short enough, but they are nouns and adjectives, which lists of keywords are made of.
+_CONTENT_WORDS = {
+    "fr": "beau bon cher neuf",
+    "hu": "jó nagy új",
+    "id": "baik baru hari ibu",
+    "it": "anni anno nome uomo vita",
+    "pt": "ano anos boa boas bom bons dia hora mês nome nova novo obra povo tipo área",
+    "ru": "вид вода глаз год дело день дом друг душа жена лицо люди мать мир мира нога ночь окно отец пол "
+    "путь рука свет сила стол утро час",
+    "tr": "iyi",
+}
+
+# Chinese, Japanese and Korean are matched by single characters, for which the package's lists do not serve:
+# theirs, such as 大 and い, are as common inside keywords as in prose. These are particles, endings and
+# pronouns. The Chinese ones are simplified, traditional and Cantonese.
+_CHARACTERS = {
+    "zh": "的了是在和与與不也都就而及或被把这這那其之我你您他她它们們有为為以于於从從对對将將但并並"
+    "很吗嗎呢吧着著该該此个個没沒还還又再已曾所因由至到向让讓给給等些每各么麼却卻则則即虽雖据據要"
+    "应應请請仍均须須嘅係喺唔咗佢啲",
+    "ja": "のはをがにとでてたもへ",
+    "ko": "은는이가을를의에로과와도다고서며면한할된요",
+}
 
 # A list of keywords may still hold a stop word or two, many times over, where prose has a variety.
 # So the share leaves out this many of the text's commonest.
 _BY_CHANCE = 2
 
-# The least share is a third or less of what prose has. That depends on how much of its grammar a language
-# puts into separate words, and on how full its list is. A language that borrows a list gets the lowest.
+# The least share is well under what terse prose has, such as a recipe. That depends on how much of its
+# grammar a language puts into separate words, and on how full its list is. A language that borrows a list
+# gets the lowest.
 _LEAST_SHARES = {
-    0.1: "af bg br ca da de el eo es fa fr ga gl hi it ko nl no pt ro sv th tl vi",
-    0.08: "zh",
-    0.04: "ar bn cs hr ja pl ru sk sl uk",
+    0.12: "th",
+    0.1: "ko",
+    0.08: "vi",
+    0.06: "af bg br ca da de el eo es fa fr ga gl hi it nl no pt ro sv tl",
+    0.04: "ar bn cs gu hr hu ja pl sk sl uk ur",
+    0.03: "ru",
+    0.02: "zh",
 }
 _LEAST_SHARE = 0.01
 
-_FEWEST_WORDS = 25  # Fewer prove nothing.
+_FEWEST_WORDS, _FEWEST_CHARACTERS = 25, 80  # Fewer prove nothing.
 _EXCERPTS, _EXCERPT_WORDS = 8, 100  # A word is about five characters, or one of Chinese or Japanese.
 
 # `\w` would cut words at their combining marks, so a word is whatever lies between separators.
 _WORD = re.compile(r"[^\s\x00-@\[-`{-¿\u2000-\u206f،؛؟۔।॥։՝־]+")
 _VOWEL_POINTS = re.compile("[\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u0652]")  # Hebrew and Arabic
+# The three letters that become two are left as they are, which costs only a few pronouns.
+_SERBIAN_IN_LATIN = str.maketrans("абвгдђежзијклмнопрстћуфхцчш", "abvgdđežzijklmnoprstćufhcčš")
 
 
 class Found(NamedTuple):
@@ -56,18 +84,25 @@ def least_share(language: str) -> float:
     return next((share for share, codes in _LEAST_SHARES.items() if language in codes.split()), _LEAST_SHARE)
 
 
-def count(text: str, language: str) -> Found | None:
+def count(text: str, language: str, shortest: int = 1) -> Found | None:
     """The stop words among the words in the list's script, or None if there are too few of those to judge.
 
-    So English quoted in Russian does not dilute it, and Serbian in Cyrillic does not fail a list in Latin.
+    So English quoted in Russian does not dilute it, and Hindi in Latin letters does not fail its list.
+    Stop words with fewer characters than `shortest` are not counted.
     """
     name = _LISTS.get(language, language)
-    text = _folded(_excerpts(text, _EXCERPT_WORDS * (1 if name in ("zh", "ja") else 5)))
+    by_character = name in ("zh", "ja")
+    text = _folded(_excerpts(text, _EXCERPT_WORDS * (1 if by_character else 5)))
+    if name == "hr":
+        text = text.translate(_SERBIAN_IN_LATIN)
     known, script = _load(name)
     counts = Counter(_words(text, name))
-    if (total := sum(n for word, n in counts.items() if _script(word[0]) == script)) < _FEWEST_WORDS:
+    total = sum(n for word, n in counts.items() if _script(word[0]) == script)
+    if total < (_FEWEST_CHARACTERS if by_character else _FEWEST_WORDS):
         return None
-    found = sorted((counts[word] for word in known.intersection(counts)), reverse=True)
+    found = sorted(
+        (counts[word] for word in known.intersection(counts) if len(word) >= shortest), reverse=True
+    )
     return Found(len(found), sum(found[_BY_CHANCE:]) / total)
 
 
@@ -93,10 +128,12 @@ def _load(name: str) -> tuple[frozenset[str], str]:
     """The short words of a list, and the script of most of them."""
     import stopwordsiso
 
-    longest = 1 if name in _BY_CHARACTER else _LONGEST_WORD
-    listed = stopwordsiso.stopwords([name, _COMPLETED_BY.get(name, name)])
+    if characters := _CHARACTERS.get(name):
+        return frozenset(characters), _script(characters[0])
+    names = [name, _COMPLETED_BY.get(name, name)]
+    listed = stopwordsiso.stopwords(names).difference(*(_CONTENT_WORDS.get(n, "").split() for n in names))
     words = [word for word in map(_folded, sorted(listed)) if word[:1].isalpha()]
-    short = [word for word in words if _WORD.fullmatch(word) and sum(map(str.isalpha, word)) <= longest]
+    short = [word for word in words if _WORD.fullmatch(word) and sum(map(str.isalpha, word)) <= _LONGEST_WORD]
     ((script, _),) = Counter(_script(word[0]) for word in short).most_common(1)
     return frozenset(word for word in short if _script(word[0]) == script), script
 
@@ -110,7 +147,9 @@ def _script(character: str) -> str:
 def _folded(text: str) -> str:
     """One spelling for a word, whatever its case, its vowel points, and the keyboard that typed it."""
     text = _VOWEL_POINTS.sub("", unicodedata.normalize("NFC", text).lower())
-    return text.replace("ی", "ي").replace("ک", "ك")
+    return (
+        text.replace("ی", "ي").replace("ک", "ك").replace("\u0e4d\u0e32", "\u0e33")
+    )  # The last is Thai's "am".
 
 
 def _excerpts(text: str, length: int) -> str:

@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import unicodedata
+from collections import Counter
 
 import corpora
 import pytest
@@ -74,6 +75,33 @@ KEYWORDS = {
     "zh": "自行车 配件 女装 手机 手表 轮胎 玩具 鞋子 酒店 免费 购买 家具 折扣 保险 贷款",
     "hi": "साइकिल मोबाइल घड़ी टायर खिलौने जूते होटल सस्ता मुफ्त फर्नीचर छूट कपड़े बीमा घर किताबें",
 }
+# Each of these has words or characters that its language's list holds, although they carry no grammar.
+LOOKALIKES = {
+    "zh": "大衣 上海 下载 中文 最新 小说 成人 日本 地图 二手车 儿童 家用 打折 会员 照片 内衣",
+    "ja": "おすすめ お得 ふるさと納税 引っ越し おもちゃ かばん 安い 美味しい お取り寄せ 出会い 占い 靴",
+    "ko": "타이어 가구 영어 과일 의자 모자 이사 여행 호텔 보험 게임 가방 스타일 노트북",
+    "ru": "дом свет мир вода день год окно стол телефон часы шины обувь отель мебель",
+    "pt": "novo nova bom dia ano área obra bicicleta relógios sapatos grátis móveis preço viagem",
+    "sr": "бицикл сатови гуме играчке ципеле јефтино куповина намештај попуст кућа Београд одећа посао",
+}
+# Good texts that a rule could take for junk.
+PLAIN = {
+    "de": "Zwiebeln schälen und fein würfeln. Butter in einem Topf erhitzen, Zwiebeln darin glasig dünsten. "
+    "Kartoffeln, Möhren und Sellerie waschen, schälen, klein schneiden und zugeben. Mit Brühe ablöschen, "
+    "aufkochen und zugedeckt etwa 20 Minuten köcheln lassen. Suppe fein pürieren, Sahne einrühren und mit "
+    "Salz, Pfeffer und Muskat abschmecken. Würstchen in Scheiben schneiden und kurz darin erwärmen.",
+    "zh": "中央氣象署表示，受東北季風影響，明天北部及東北部天氣轉涼，低溫約攝氏十六度，中南部日夜溫差大，"
+    "民眾早出晚歸應注意保暖。週末起水氣增多，各地降雨機率提高，山區可能出現較大雨勢，"
+    "前往登山請留意落石與坍方，並隨時掌握最新天氣資訊。",
+    "ar": PROSE["ar"].replace(".", "،", 3),
+    "sr": "Лука је била тиха када су се први чамци вратили са уловом. Рибари су на молу слагали мреже, а "
+    "галебови су кружили изнад њих. До подне се пијаца напунила људима који су хтели да купе нешто свеже. "
+    "Увече је пала киша, па су сви пожурили кући. Само је у канцеларији још горела једна лампа.",
+    "ha": "Tashar jiragen ruwa ta yi shiru da safe lokacin da masunta suka dawo daga teku. Wani tsoho ya "
+    "zauna a bakin ruwa yana gyara taru, kuma yara suna wasa a kusa da shi. Da rana kasuwa ta cika da mutane "
+    "masu son sayen kifi. Wata mata ta ce farashin ya yi tsada, amma mai sayarwa bai rage ba. Da yamma sai "
+    "aka yi ruwan sama, don haka kowa ya tafi gida.",
+}
 LETTERS = "gopher_quality.min_tokens_with_letters"
 
 
@@ -97,6 +125,25 @@ def test_keywords_go_even_with_a_stop_word_or_two(code):
     assert reasons(Quality(rules="gopher_quality"), spam)[0].startswith("gopher_quality.min_stop_word")
     off = Quality(rules="gopher_quality", gopher_quality={"min_stop_words": None})
     assert reasons(off, spam) == [None]
+
+
+@pytest.mark.parametrize(
+    ("code", "separator"), [*((code, " ") for code in LOOKALIKES), ("zh", ""), ("ja", "")]
+)
+def test_keywords_that_look_like_stop_words_go(code, separator):
+    rng, words = random.Random(0), LOOKALIKES[code].split()
+    spam = "\n".join(separator.join(rng.sample(words, 12)) + "." for _ in range(9))
+    assert reasons(Quality(rules="gopher_quality"), spam)[0].startswith("gopher_quality.min_stop_word")
+
+
+@pytest.mark.parametrize("code", PLAIN)
+def test_terse_or_unusual_prose_is_kept_and_known_by_its_code(code):
+    assert verdicts(Quality(), [PLAIN[code]]) == [None]
+    assert reasons(Quality(languages={code: {"max_characters": 9}}), PLAIN[code]) == ["max_characters"]
+
+
+def test_thai_stop_words_are_found_as_they_are_typed():
+    assert stop_words.count("ทำ นำ " * 20, "th").distinct == 2
 
 
 @pytest.mark.parametrize(
@@ -126,10 +173,18 @@ def test_every_list_that_the_detector_can_lead_to_loads():
     assert [stop_words.count("", code) for code in listed] == [None] * len(listed)
 
 
-def test_a_language_without_a_list_is_counted(tmp_path):
+def test_a_language_without_a_list_is_counted(tmp_path, caplog):
     source = corpora.write_jsonl(tmp_path / "in.jsonl", [PROSE["am"], PROSE["ru"], PROSE["en"]])
     manifest = curate(source, tmp_path / "out", steps="quality")
     assert (manifest.counts.kept, manifest.steps[0].tally[NO_STOP_WORDS]) == (3, 1)
+    assert "quality passed 1 record in languages for which it has no stop words" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{"min_stop_words": None}, {"max_characters": 9}], ids=str)
+def test_no_warning_about_a_list_if_none_is_wanted_or_the_text_goes(options):
+    step, tally = Quality(languages={"am": options}), Counter()
+    step._judge(PROSE["am"], tally)
+    assert step.warnings(tally) == []
 
 
 @pytest.mark.parametrize(
@@ -138,6 +193,13 @@ def test_a_language_without_a_list_is_counted(tmp_path):
 def test_a_doubtful_guess_does_not_relax_the_rules_for_english_junk(found, monkeypatch):
     monkeypatch.setattr(model, "identify", lambda text: found)
     assert reasons(Quality(rules="gopher_quality"), "cheap shoes online 42 " * 20) == [LETTERS]
+
+
+@pytest.mark.parametrize("found", [{"uk": 0.53}, {"de": 0.45, "sv": 0.1}], ids=str)
+def test_a_table_of_letters_does_not_confirm_a_weak_guess(found, monkeypatch):
+    monkeypatch.setattr(model, "identify", lambda text: found)
+    table = "".join(f"small letter {letter} 42\n" for letter in "abcdefghijklmnopабвгдежзиклмнопрстуфхцчшэюя")
+    assert reasons(Quality(rules="gopher_quality"), table) == [LETTERS]
 
 
 def test_both_steps_share_one_detection(monkeypatch):
@@ -215,6 +277,7 @@ def test_codes_as_people_type_them(tmp_path):
     [
         ("rus.min_words=9", "did you mean 'ru'"),
         ("pt-BR.min_words=9", "did you mean 'pt'. Regions"),
+        ("cn.min_words=9", "did you mean 'zh'"),
         ("yue.min_words=9", "use 'zh'"),
         ("ru.min_wrds=9", "ru: unknown option 'min_wrds'; did you mean 'min_words'"),
         ("ru.c4.min_sentence=9", "languages.ru.c4: .* did you mean 'min_sentences'"),
