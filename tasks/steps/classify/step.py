@@ -27,7 +27,7 @@ class Classify(CorpusStep):
     """Add a classifier's score to each record, and remove the records that score too low."""
 
     name = "classify"
-    caller_options = ("min_score",)
+    caller_options = ("label", "min_score", "column")
     verbatim_options = ("label", "column")
     taken_field_advice = "Set classify.column to another name."
 
@@ -125,6 +125,15 @@ class Classify(CorpusStep):
 
     @cached_property
     def _model(self) -> FastTextModel | TransformerModel:
-        if self._is_fasttext:
-            return read_fasttext(self._path, self.label)
-        return read_transformer(self.model, self.label)
+        model = (
+            read_fasttext(self._path, self.label)
+            if self._is_fasttext
+            else read_transformer(self.model, self.label)
+        )
+        is_regression = isinstance(model, TransformerModel) and model.function == "none"
+        if not is_regression and (self.min_score or 0) > 1:
+            raise InputError(
+                f"classify.min_score: {self.min_score:g} would remove every record, since the scores of "
+                f"{model.name} are probabilities from 0 to 1."
+            )
+        return model

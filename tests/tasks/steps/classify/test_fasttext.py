@@ -152,6 +152,9 @@ def test_the_score_reaches_every_format_and_the_loader(tmp_path, run, model, for
     else:
         header = yaml.safe_load((tmp_path / "out/README.md").read_text().split("---\n")[1])
         assert {"name": "gütE", "dtype": "float64"} in header["dataset_info"]["features"]
+        assert all(
+            shown in (tmp_path / "out/README.md").read_text() for shown in ("label: hq", "column: gütE")
+        )
 
 
 def test_a_record_is_scored_as_earlier_steps_left_it_and_keeps_its_other_bytes(tmp_path, run, model, scored):
@@ -245,12 +248,13 @@ def test_nan_stops_the_run(tmp_path, run):
         ({"label": "HQ"}, "has no label 'HQ'. Its labels are 'cc', 'hq'"),
         ({"label": None}, "Set classify.label .* are 'cc', 'hq'"),
         ({"model": LID, "label": "english"}, "'af', .*'en', .*'zh'"),
+        ({"min_score": 2.5}, "2.5 would remove every record, .* from 0 to 1"),
         ({"model": "missing.bin"}, "cannot read .*missing.bin: No such file"),
         ({"model": "./missing"}, "there is no .*missing"),
         ({"model": __file__}, "is not a fastText model"),
     ],
 )
-def test_a_wrong_model_or_label_is_refused_before_any_work(tmp_path, run, options, message):
+def test_a_wrong_model_label_or_cutoff_is_refused_before_any_work(tmp_path, run, options, message):
     with pytest.raises(InputError, match=message):
         run(write_jsonl(tmp_path / "in.jsonl", ["a"]), **options)
     assert not (tmp_path / "out").exists()
