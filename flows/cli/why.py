@@ -34,7 +34,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class _Query:
-    id: str | None
+    ids: Sequence[str]
     sources: Sequence[str]
     record: int
 
@@ -43,7 +43,7 @@ class _Query:
             pc.is_in(batch["source"], pa.array(self.sources, pa.string())),
             pc.equal(batch["record"], self.record),
         )
-        return placed if self.id is None else pc.or_(placed, pc.equal(batch["id"], self.id))
+        return pc.or_(placed, pc.is_in(batch["id"], pa.array(self.ids, pa.string())))
 
 
 class _Audit:
@@ -55,13 +55,15 @@ class _Audit:
         self._steps = Steps.model_validate(self.manifest.recipe["steps"]).chosen()
 
     def query(self, text: str) -> _Query:
+        # A WARC record's id is in angle brackets, which a shell takes for its own.
+        ids = [text, f"<{text}>"] if text.startswith("urn:") else [text]
         name, _, number = text.rpartition(":")
         if not (name and number.isdecimal() and len(number) < 19):
-            return _Query(text, [], 0)
+            return _Query(ids, [], 0)
         uris = self._sources
         whole = _spelled(storage.absolute(name)) if storage.is_local(name) else name
         named = [whole] if whole in uris else [uri for uri in uris if uri.endswith(f"/{name}")]
-        return _Query(text, named, int(number))
+        return _Query(ids, named, int(number))
 
     def find(self, query: _Query) -> Iterator[Row]:
         yield from self._kept(query)
@@ -71,12 +73,12 @@ class _Audit:
             with storage.open_read(storage.join(self.uri, entry.path)) as file:
                 for row in map(json.loads, file):
                     placed = row["source"] in query.sources and row["record"] == query.record
-                    if placed or row["id"] == query.id:
+                    if placed or row["id"] in query.ids:
                         yield row | {"fate": "rejected"}
 
     def cuts(self, row: Row) -> Iterator[Row]:
         """What steps cut out of a record's text."""
-        query = _Query(None, [row["source"]], row["record"])
+        query = _Query([], [row["source"]], row["record"])
         for entry in self.manifest.cuts:
             yield from self._search(entry, query)
 
@@ -89,7 +91,7 @@ class _Audit:
         texts = {"removed": self._source_text(row["source"], row["record"])}
         if (source := row["twin_source"]) is not None:
             # A later step may have removed the twin too.
-            kept = next(self._kept(_Query(None, [source], row["twin_record"])), None)
+            kept = next(self._kept(_Query([], [source], row["twin_record"])), None)
             texts["twin"] = self._kept_text(kept) if kept else self._source_text(source, row["twin_record"])
         return texts
 

@@ -13,3 +13,11 @@ def test_a_source_whose_name_is_not_unicode_is_found_and_shown(tmp_path, capsys,
     shown = capsys.readouterr().out
     assert "was removed by exact" in " ".join(shown.split())
     assert shown.count("twice") == 2
+
+
+@pytest.mark.parametrize("id", ["<urn:uuid:7>", "urn:uuid:7"])
+def test_the_angle_brackets_of_a_page_id_may_be_left_out(tmp_path, capsys, id):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"id": "<urn:uuid:7>", "text": "A page."}])
+    inline.curate([source], tmp_path / "out", steps="exact")
+    show_why(str(tmp_path / "out"), id)
+    assert "<urn:uuid:7>" in capsys.readouterr().out
