@@ -147,9 +147,8 @@ def _script(character: str) -> str:
 def _folded(text: str) -> str:
     """One spelling for a word, whatever its case, its vowel points, and the keyboard that typed it."""
     text = _VOWEL_POINTS.sub("", unicodedata.normalize("NFC", text).lower())
-    return (
-        text.replace("ی", "ي").replace("ک", "ك").replace("\u0e4d\u0e32", "\u0e33")
-    )  # The last is Thai's "am".
+    text = text.replace("\u0e4d\u0e32", "\u0e33")  # The Thai vowel "am" is typed as one character or two.
+    return text.replace("ی", "ي").replace("ک", "ك")
 
 
 def _excerpts(text: str, length: int) -> str:
