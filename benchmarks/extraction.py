@@ -6,6 +6,8 @@ PAGES has the fields `id`, `url`, `html` and `gold`. F1 is the mean over pages, 
 output. The speeds are pages per CPU second. Runs use the in-process executor, so they count every stage but
 no start-up. The bare library is the extractor in a plain loop, behind fastwarc or Python's JSON parser.
 Other work on the machine only ever adds time, so the two take turns, and each one's least time counts.
+Where the machine's speed changes from second to second, even that varies. So a second figure compares the
+shares of their time that the two spend inside the extractor, which such changes leave nearly alone.
 """
 
 import argparse
@@ -19,6 +21,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 from shardwise.flows import Recipe
 from shardwise.flows.engine.in_process import InProcessExecutor
@@ -86,10 +90,27 @@ def bare_lines(source: Path, extract: Callable[[str], object]) -> None:
             extract(json.loads(line)["html"])
 
 
-def cpu_seconds(work: Callable[..., object], *given: object) -> float:
-    started = time.process_time()
-    work(*given)
-    return time.process_time() - started
+class Timing(NamedTuple):
+    seconds: float
+    share: float  # Of those seconds, inside the extractor.
+
+
+class Timer:
+    def __init__(self, extract: Callable[[str], str]) -> None:
+        self._extract, self._inside = extract, 0.0
+
+    def extract(self, html: str) -> str:
+        started = time.process_time()
+        text = self._extract(html)
+        self._inside += time.process_time() - started
+        return text
+
+    def measure(self, work: Callable[..., object], *given: object) -> Timing:
+        self._inside, started = 0.0, time.process_time()
+        with mock.patch.object(extractors, "load", return_value=self.extract):
+            work(*given)
+        seconds = time.process_time() - started
+        return Timing(seconds, self._inside / seconds)
 
 
 def main() -> None:
@@ -99,7 +120,7 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=1, help="How often each page occurs.")
     parser.add_argument("--rounds", type=int, default=5, help="How often each contestant is timed.")
     arguments = parser.parse_args()
-    pages, extract = read_pages(arguments.pages) * arguments.copies, extractors.load(arguments.extractor)
+    pages, timer = read_pages(arguments.pages) * arguments.copies, Timer(extractors.load(arguments.extractor))
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -112,12 +133,14 @@ def main() -> None:
             bare_times, our_times = [], []
             for _ in range(arguments.rounds):
                 shutil.rmtree(out, ignore_errors=True)
-                bare_times.append(cpu_seconds(bare_loop, source, extract))
-                our_times.append(cpu_seconds(run, source, out, arguments.extractor))
-            ours, bare = len(pages) / min(our_times), len(pages) / min(bare_times)
+                bare_times.append(timer.measure(bare_loop, source, timer.extract))
+                our_times.append(timer.measure(run, source, out, arguments.extractor))
+            ours, bare = (len(pages) / min(times).seconds for times in (our_times, bare_times))
+            shares = [statistics.median(t.share for t in times) for times in (our_times, bare_times)]
             texts = {row["id"]: row["text"] for part in out.glob("data/*") for row in read_pages(part)}
             score = statistics.mean(f1(texts.get(page["id"], ""), page["gold"]) for page in pages)
             print(f"{source.name}: F1 {score:.3f}; a run {ours:.1f}, bare {bare:.1f}: {ours / bare:.0%}")
+            print(f"  in the extractor {shares[0]:.0%} and {shares[1]:.0%}: {shares[0] / shares[1]:.0%}")
 
 
 if __name__ == "__main__":
