@@ -14,7 +14,9 @@ from ...infra.sizes import KB, format_at_least, format_size
 _DEATHS_TO_REJECT = {"memory": 2, "timeout": 2, "crash": 3}
 _DEATHS_WITH_SMALLER_BATCHES = 5
 # What each event adds to the count of failures. Halving is expected to cure running out of memory.
-_FAILURES_FOR_DEATH = {"memory": 0, "timeout": 3, "crash": 1}
+_FAILURES_FOR_DEATH = {"memory": 0, "timeout": 1, "crash": 1}
+# Timeouts are slow to come, so a stage in which nothing has worked yet is given up after fewer of them.
+_FAILURES_FOR_EARLY_TIMEOUT = 3
 _FAILURES_FOR_REJECTION = 6
 _MOST_FAILURES = 24
 _MOST_POSTPONED = 4
@@ -111,14 +113,14 @@ class Backlog:
     def died(self, shard: Shard, death: Death) -> None:
         self._last_cause = death.cause
         if self.seeks_cut(shard):  # That takes next to no memory, so every kind of death counts.
-            self._count_failures(max(1, _FAILURES_FOR_DEATH[death.kind]))
+            self._count_failures(max(1, self._failures_for(death)))
             self.put_back(shard)
             return
         if len(shard.spans) == 1 and self._stage.postpone and self._stage.postpone(shard.spans[0]):
             self._postpone(shard, death)
             return
         if not shard.was_rejected:
-            self._count_failures(_FAILURES_FOR_DEATH[death.kind])
+            self._count_failures(self._failures_for(death))
         if self._lacks_cut(shard):
             self._seeking[shard.id] = death
             self.put_back(shard)
@@ -131,6 +133,10 @@ class Backlog:
                 self._note_too_large(shard)
             # Both halves run before either's own halves, so one bad record causes no long row of deaths.
             # Only one older shard stays urgent, or a stage in which all die would be searched breadth first.
+            # Timeouts leave few tries to find a shard that works, so there one pair is followed at a time.
+            if death.kind == "timeout" and len(self._urgent) > 1:
+                self._waiting.extendleft(reversed(halves))
+                return
             while len(self._urgent) > 1:
                 self._waiting.appendleft(self._urgent.pop())
             self._urgent.extend(halves)
@@ -183,6 +189,10 @@ class Backlog:
         # Trying a distant shard next tells a patch of bad records from a run in which all fail.
         if self._waiting:
             self._urgent.append(self._waiting.pop())
+
+    def _failures_for(self, death: Death) -> int:
+        is_early_timeout = death.kind == "timeout" and not self.succeeded
+        return _FAILURES_FOR_EARLY_TIMEOUT if is_early_timeout else _FAILURES_FOR_DEATH[death.kind]
 
     def _count_failures(self, failures: int) -> None:
         self._failures += failures

@@ -91,6 +91,14 @@ def test_a_record_that_was_rejected_in_a_stream_is_tried_again(tmp_path):
     assert kept_ids(out) == ["r0", "r1", "r2"]
 
 
+@pytest.mark.parametrize("hanging", [(20, 197, 215), (7, 109, 156, 193), (5, 18, 80, 106, 122, 266)])
+def test_several_records_that_hang_are_each_rejected_alone(tmp_path, hanging):
+    texts = [f"{'poison' if n in hanging else 'sample'} {n}" for n in range(300)]
+    source, out = write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "out"
+    inline.curate([source], out, poisoned(source, TIMEOUT), steps=[], read={"max_rejected": 0.1})
+    assert kept_ids(out) == [f"r{n}" for n in range(300) if n not in hanging]
+
+
 @pytest.mark.parametrize("death", [CRASH, MEMORY, TIMEOUT], ids=lambda death: death.kind)
 @pytest.mark.parametrize("records", [1, 3, 5000])
 def test_a_run_where_everything_dies_stops_soon_and_blames_no_record(tmp_path, death, records):
