@@ -13,7 +13,12 @@ SOURCES = [file.relative_to(ROOT) for folder in FOLDERS for file in (ROOT / fold
 
 STANDARD = {*sys.stdlib_module_names, "compression"}  # Python 3.14 added the last.
 # The modules that are not named after their distribution.
-DISTRIBUTIONS = {"backports": "backports-zstd", "pynvml": "nvidia-ml-py", "yaml": "pyyaml"}
+DISTRIBUTIONS = {
+    "backports": "backports-zstd",
+    "fasttext": "fasttext-predict",
+    "pynvml": "nvidia-ml-py",
+    "yaml": "pyyaml",
+}
 
 
 def names(requirements):
