@@ -13,7 +13,7 @@ from ...infra.shards import Job, SpanResult, cache_key
 from ...infra.storage import Sink
 from ...infra.storage.arrays import Column, Rows, gather
 from ..records.edits import dump_edits
-from ..records.record import Record
+from ..records.record import Edits, Record
 from ..sort.pieces import Piece, PieceWriter
 from ..sort.runs import SortedRows
 from .cuts import CUT_ROWS, CUT_TEXTS, Cuts
@@ -134,16 +134,19 @@ class DecisionWriter(contextlib.ExitStack):
         self.remove_all(np.array([(record.index, NO_TWIN, score)], REMOVAL))
 
     def remove_all(self, removals: np.ndarray) -> None:
-        self.decide([], removals)
+        self.decide({}, removals)
 
     def save(self, record: Record) -> None:
         """Store what the step has added to a record or rewritten in it."""
-        self.decide([record], np.zeros(0, REMOVAL))
+        if record.outcome:
+            raise AssertionError("a corpus step removes a record with DecisionWriter.remove")
+        if edits := record.edits():
+            self.decide({record.index: edits}, np.zeros(0, REMOVAL))
 
-    def decide(self, changed: Sequence[Record], removals: np.ndarray) -> None:
-        """`save` some records of a batch and remove others, which is much quicker than one at a time."""
-        stored = [(record.index, blob) for record in changed if (blob := self._dump(record))]
-        edited = np.array([(index, 0, 0) for index, _ in stored], _EDIT)
+    def decide(self, changed: Mapping[int, Edits], removals: np.ndarray) -> None:
+        """Edit some records of a batch and remove others, which is much quicker than one at a time."""
+        stored = [self._dump(edits) for edits in changed.values()]
+        edited = np.array([(index, 0, 0) for index in changed], _EDIT)
         self._require_order(edited["record"], removals["record"])
         if len(removals):
             self._removals.write(removals)
@@ -154,7 +157,7 @@ class DecisionWriter(contextlib.ExitStack):
             if not self._edited:
                 self._edited = PieceWriter(self.enter_context(self._job.create("edited")), "edited")
                 self._edits = self.enter_context(self._job.create("edits"))
-            self._add_to_hashes(edited["record"], _append(self._edits, [blob for _, blob in stored], edited))
+            self._add_to_hashes(edited["record"], _append(self._edits, stored, edited))
             self._edited.write(edited)
 
     def cut(self, cuts: np.ndarray, texts: Sequence[bytes | memoryview]) -> None:
@@ -181,11 +184,7 @@ class DecisionWriter(contextlib.ExitStack):
         hashes = self._hashes[first:stop].tobytes()
         return Decided(self._removals.finish(), edited, cuts, first, hashes, self.capped_buckets)
 
-    def _dump(self, record: Record) -> bytes | None:
-        if record.outcome:
-            raise AssertionError("a corpus step removes a record with DecisionWriter.remove")
-        if not (edits := record.edits()):
-            return None
+    def _dump(self, edits: Edits) -> bytes:
         edits.require_declared(self._adds)
         return dump_edits(edits)
 

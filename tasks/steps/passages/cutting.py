@@ -1,7 +1,6 @@
 """The `cut` stage, which takes the repeated lines out of the records and notes each cut for the audit."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +8,12 @@ import numpy as np
 from ....infra.shards import Job
 from ....infra.storage.arrays import runs
 from ...kernels.dedup.passages import NOT_CUT, find_cut_lines
-from ...records.record import Record
 from ...scan.corpus import Corpus
 from ...scan.cuts import CUT
 from ...scan.decisions import REMOVAL, Decided, DecisionWriter
 from ...sort.runs import SortedRows
 from .rule import REASONS_TO_LEAVE, Rule
-from .texts import Texts
+from .texts import Texts, take_texts
 
 REASONS = "repeated passage", "repeated line"  # By the kind of key.
 
@@ -41,35 +39,31 @@ class Cutter:
         with self.corpus.decision_writer(job) as writer:
             for found in self.repeats.batches(records.start, records.stop, self.batch_bytes):
                 owners = found["record"].copy()
-                for batch in self.corpus.read(job, owners[runs(owners)[:-1]], only_text=True):
-                    texts = Texts.of(batch, self.rule)
-                    bounds = np.searchsorted(owners, [*texts.numbers, batch[-1].index + 1])
-                    tally += _cut_batch(
-                        batch, texts, found[bounds[0] : bounds[-1]], bounds - bounds[0], writer
-                    )
+                for batch in self.corpus.fetch(job, owners[runs(owners)[:-1]], only_text=True):
+                    texts, _ = take_texts(batch, self.rule)
+                    bounds = np.searchsorted(owners, [*texts.numbers, texts.numbers[-1] + 1])
+                    tally += _cut_batch(texts, found[bounds[0] : bounds[-1]], bounds - bounds[0], writer)
                     job.progress(len(texts.data))
             return Cut(**vars(writer.finish()), tally=tally)
 
 
-def _cut_batch(
-    records: Sequence[Record], texts: Texts, repeats: np.ndarray, bounds: np.ndarray, writer: DecisionWriter
-) -> Counter[str]:
+def _cut_batch(texts: Texts, repeats: np.ndarray, bounds: np.ndarray, writer: DecisionWriter) -> Counter[str]:
     """`bounds` has each text's first row of `repeats`, and then the end."""
     causes = find_cut_lines(texts.keys, texts.text_of_line, repeats["key"].copy(), bounds)
     is_cut = causes != NOT_CUT
-    lost = np.bincount(texts.text_of_line[is_cut], minlength=len(records))
+    lost = np.bincount(texts.text_of_line[is_cut], minlength=len(texts.numbers))
     if not lost.all():
         raise AssertionError("a record no longer has the passages that it had when its keys were made")
     cuts = _as_cuts(texts, np.flatnonzero(is_cut), repeats[causes[is_cut]])
     writer.cut(cuts, [texts.data[start:stop].data for start, stop in cuts[["start", "stop"]].tolist()])
 
     is_emptied = lost == np.diff(texts.lines.bounds)
-    texts.cut(is_cut, shortened := {n: records[n] for n in np.flatnonzero(~is_emptied).tolist()})
+    shortened = dict(texts.cut(is_cut, np.flatnonzero(~is_emptied).tolist()))
     # A record of which nothing is left has the twin of its longest cut.
     longest = cuts[np.lexsort((-cuts["characters"], cuts["record"]))][runs(cuts["record"])[:-1]][is_emptied]
     removals = np.empty(len(longest), REMOVAL)
     removals["record"], removals["twin"], removals["score"] = longest["record"], longest["twin"], np.nan
-    writer.decide(list(shortened.values()), removals)
+    writer.decide(shortened, removals)
     characters = int(cuts["characters"].sum())
     return Counter({"changed": len(shortened), "cuts": len(cuts), "characters cut": characters})
 

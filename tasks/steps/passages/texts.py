@@ -1,48 +1,56 @@
 """The texts of a batch of records as lines and keys. The `keys` and `cut` stages both work from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from ...kernels.dedup import passages as kernel
 from ...records.encoded import pack
-from ...records.record import Record
+from ...records.record import Edits, Record
 from ...scan.fetching import Fetched
 from .rule import EXAMPLES, MOST_LINES, REASONS_TO_LEAVE, TOO_LONG, Rule
 
 LEFT_ALONE = np.dtype([("record", "<i8"), ("reason", "<i8")])  # The reason is a place in REASONS_TO_LEAVE.
 
+# The records of the texts, or the name of the field from which all were taken without parsing.
+Origin = Sequence[Record] | str
+
 
 class Texts:
-    def __init__(self, data: np.ndarray, offsets: np.ndarray, numbers: np.ndarray, rule: Rule) -> None:
+    def __init__(
+        self, data: np.ndarray, offsets: np.ndarray, numbers: np.ndarray, origin: Origin, rule: Rule
+    ) -> None:
         """The texts lie back to back in `data`. `numbers` are their records' places in the corpus."""
-        self.data, self.offsets, self.numbers = data, offsets, numbers
+        self.data, self.offsets, self.numbers, self._origin = data, offsets, numbers, origin
         self.lines = kernel.split_lines(data, offsets)
         self.keys = kernel.keys_of_lines(self.lines, rule.min_characters, rule.max_line_repeats is not None)
         self.text_of_line = np.repeat(np.arange(len(numbers)), np.diff(self.lines.bounds))
 
-    @classmethod
-    def of(cls, records: Sequence[Record], rule: Rule) -> "Texts":
-        data, offsets = pack("\n".join(_strings(record)) for record in records)
-        return cls(data, offsets, np.array([record.index for record in records], np.int64), rule)
-
-    def cut(self, is_cut: np.ndarray, records: Mapping[int, Record]) -> None:
-        """Take the lines that `is_cut` marks out of these records, which are given by their texts' places."""
+    def cut(self, is_cut: np.ndarray, places: Iterable[int]) -> Iterator[tuple[int, Edits]]:
+        """The edits that take the marked lines out of the texts at these places, by record number."""
         left, offsets = kernel.without_lines(self.data, self.offsets, self.lines, is_cut)
-        for n, record in records.items():
-            if record.content.is_plain:
-                record.replace_text(str(left[offsets[n] : offsets[n + 1]].data, "utf-8", "surrogatepass"))
+        for n in places:
+            text = str(left[offsets[n] : offsets[n + 1]].data, "utf-8", "surrogatepass")
+            if isinstance(self._origin, str):
+                yield int(self.numbers[n]), Edits({(self._origin,): text}, {}, [])
+                continue
+            if (record := self._origin[n]).content.is_plain:
+                record.replace_text(text)
             else:
                 own = slice(self.lines.bounds[n], self.lines.bounds[n + 1])
                 _cut_fields(record, set(self.lines.numbers[own][is_cut[own]].tolist()))
+            if edits := record.edits():
+                yield record.index, edits
 
 
 def take_texts(batch: Fetched, rule: Rule) -> tuple[Texts, np.ndarray]:
     """The texts that take part, and a LEFT_ALONE row for each other record."""
-    plain = batch.plain_texts()
-    if plain and plain.characters.max() < MOST_LINES:
-        data = plain.data[: plain.offsets[-1]]
-        return Texts(data, plain.offsets, batch.numbers, rule), np.zeros(0, LEFT_ALONE)
+    fields = batch.source.kept_fields
+    if fields and fields.only and not fields.copies:  # Then no record needs to be parsed.
+        plain = batch.plain_texts()
+        if plain and plain.characters.max() < MOST_LINES:
+            data = plain.data[: plain.offsets[-1]]
+            return Texts(data, plain.offsets, batch.numbers, fields.only, rule), np.zeros(0, LEFT_ALONE)
     records, left_alone = [], []
     for record in batch.records():
         if not _is_only_text(record):
@@ -51,7 +59,9 @@ def take_texts(batch: Fetched, rule: Rule) -> tuple[Texts, np.ndarray]:
             left_alone.append((record.index, REASONS_TO_LEAVE.index(TOO_LONG)))
         else:
             records.append(record)
-    return Texts.of(records, rule), np.array(left_alone, LEFT_ALONE)
+    data, offsets = pack("\n".join(_strings(record)) for record in records)
+    numbers = np.array([record.index for record in records], np.int64)
+    return Texts(data, offsets, numbers, records, rule), np.array(left_alone, LEFT_ALONE)
 
 
 def _is_only_text(record: Record) -> bool:
