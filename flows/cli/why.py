@@ -118,12 +118,13 @@ class _Audit:
 
     def _search(self, entry: FileEntry, query: _Query) -> Iterator[Row]:
         with storage.open_read(storage.join(self.uri, entry.path)) as file:
-            table, passed = pq.ParquetFile(file), 0
+            # An Arrow thread that still holds the Python file when the command ends would abort it.
+            table, passed = pq.ParquetFile(file, pre_buffer=False), 0
             for group in range(table.num_row_groups):
                 # The other columns may hold long texts, and are read only where a record is found.
-                places = table.read_row_group(group, PLACES.names)
+                places = table.read_row_group(group, PLACES.names, use_threads=False)
                 if len(found := pc.indices_nonzero(query.matches(places))):
-                    rows = table.read_row_group(group).take(found).to_pylist()
+                    rows = table.read_row_group(group, use_threads=False).take(found).to_pylist()
                     yield from (
                         row | {"index": passed + n} for row, n in zip(rows, found.to_pylist(), strict=True)
                     )
