@@ -1,11 +1,7 @@
 """What the step needs of either kind of model."""
 
-import hashlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
-
-import xxhash
 
 from ....infra.errors import InputError
 
@@ -39,11 +35,6 @@ def choose_label(model: str, labels: Sequence[str], wanted: str | None, prefix: 
         raise InputError(f"Set classify.label to the label to score. The labels of {model} are {listed}.")
     choice = f"Its labels are {listed}." if len(labels) > 1 else f"It has only {listed}, and needs no label."
     raise InputError(f"classify.label: {model} has no label {wanted!r}. {choice}")
-
-
-def content_hash(path: str | Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def well_formed(text: str) -> str:

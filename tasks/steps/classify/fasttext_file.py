@@ -9,9 +9,10 @@ import struct
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+from ....infra import storage
 from ....infra.errors import InputError
 from ....infra.sizes import MB
-from .classifier import choose_label, content_hash
+from .classifier import choose_label
 
 # fastText holds an id for every n-gram of a text, which takes many times the text's own size.
 LONGEST_TEXT = 4_000_000
@@ -42,7 +43,7 @@ class FastTextModel:
 
     def revision(self) -> str:
         """A hash of its content, so that a fresh download of the same model scores nothing again."""
-        return content_hash(self.name)
+        return storage.checksum(self.name)
 
 
 def read_fasttext(path: str, label: str | None) -> FastTextModel:

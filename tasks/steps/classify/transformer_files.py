@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ....infra import storage
 from ....infra.errors import InputError
 from ....infra.shards import cache_key
 from ...models.finding import Model, fetch_model
-from .classifier import choose_label, content_hash
+from .classifier import choose_label
 
 _USUAL_LIMIT = 512  # The tokens for a model that states no limit.
 _NO_LIMIT = 10**9  # transformers spells a missing limit as a huge number.
@@ -34,8 +35,9 @@ class TransformerModel:
         """
         if self.files.name != self.files.folder:
             return self.files.revision
-        files = (file for file in sorted(Path(self.files.folder).iterdir()) if file.is_file())
-        return cache_key([[file.name, content_hash(file)] for file in files if not file.name.startswith(".")])
+        entries = sorted(Path(self.files.folder).iterdir())
+        files = (entry for entry in entries if entry.is_file() and not entry.name.startswith("."))
+        return cache_key([[file.name, storage.checksum(str(file))] for file in files])
 
 
 def read_transformer(name: str, label: str | None) -> TransformerModel:
