@@ -132,11 +132,11 @@ class Backlog:
             if death.kind != "crash":
                 self._note_too_large(shard)
             # Both halves run before either's own halves, so one bad record causes no long row of deaths.
-            # Only one older shard stays urgent, or a stage in which all die would be searched breadth first.
             # Timeouts leave few tries to find a shard that works, so there one pair is followed at a time.
             if death.kind == "timeout" and len(self._urgent) > 1:
                 self._waiting.extendleft(reversed(halves))
                 return
+            # Only one older shard stays urgent, or a stage in which all die would be searched breadth first.
             while len(self._urgent) > 1:
                 self._waiting.appendleft(self._urgent.pop())
             self._urgent.extend(halves)

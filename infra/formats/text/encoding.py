@@ -36,7 +36,7 @@ def find_encoding(head: bytes, named: str | None) -> str:
 def contradiction(data: bytes, encoding: str) -> str | None:
     """The Unicode encoding that these bytes of a file plainly have, if that is not `encoding`.
 
-    This is only for a warning: the file is decoded as `encoding` whatever it holds.
+    An encoding that the user named still wins, with a warning. One that a web page declares does not.
     """
     for family, marks in _MARKS.items():
         if data.startswith(marks):
