@@ -84,8 +84,8 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
 def _unpublished(run: Run, sources: Sequence[Source]) -> Iterable[Source]:
     if not (manifest := run.output.manifest):
         return sources
-    known = KeyIndex.of(f"{entry.uri} {entry.fingerprint}" for entry in manifest.sources)
-    places = known.find(f"{source.uri} {source.file.fingerprint}" for source in sources)
+    known = KeyIndex.of(f"{entry.name} {entry.fingerprint}" for entry in manifest.sources)
+    places = known.find(f"{source.file.name} {source.file.fingerprint}" for source in sources)
     return (sources[n] for n in np.flatnonzero(places == MISSING).tolist())
 
 

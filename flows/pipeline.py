@@ -20,7 +20,7 @@ from . import checks
 from .disk import warn_of_small_disks
 from .engine.executor import Executor
 from .engine.loop import ShardLoop
-from .plan import keep_known_order
+from .known_sources import keep_known_order
 from .publish import publish
 from .recognising import first_warnings, introduce, recognise_sources
 from .run import Run

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import numpy as np
-
 from ..infra import storage
 from ..infra.budget import Budget, FileList, most_files_listed, plan_budget, too_many_files
 from ..infra.errors import InputError
 from ..infra.formats.options import OutputFormat
-from ..infra.key_index import MISSING, KeyIndex
 from ..infra.output.folder import Output
 from ..infra.packed import Packed
 from ..infra.shards import Json
@@ -87,19 +84,3 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
         Packed(listing.skipped),
         listing.warnings,
     )
-
-
-def keep_known_order(plan: Plan, output: Output) -> None:
-    """Published sources keep their places, so that new data can never displace what is already out."""
-    known = output.manifest.sources if output.manifest else []
-    places = KeyIndex.of(source.uri for source in known).find(file.uri for file in plan.files)
-    missing = np.setdiff1d(np.arange(len(known)), places)
-    if len(missing) and not plan.recipe.forget_missing:
-        more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
-        raise InputError(
-            f"{output.uri} was made from {known[int(missing[0])].uri}{more}, which is no longer among the "
-            "inputs. Add it back, or pass --forget-missing to drop its records."
-        )
-    places[places == MISSING] = len(known)
-    if (np.diff(places) < 0).any():
-        plan.files = Packed(plan.files.take(np.argsort(places, kind="stable")))

@@ -60,6 +60,7 @@ def publish(
         splits=loop.splits,
         worker_deaths=loop.deaths,
         seconds=round(time.monotonic() - run.started, 1),
+        output=run.output.uri,
     )
 
     write_report(run, manifest, summary, statistics)
@@ -118,6 +119,8 @@ def _source_entries(
             counts=_counts(fates),
             damaged=plan.damaged.get(file.uri),
             totals=accounts.of_next_source(spans),
+            known_as=file.known_as,
+            sample=file.sample,
         )
         yield entry, fates
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..infra.budget import Budget
@@ -34,6 +35,7 @@ def recognise_sources(plan: Plan, run: Callable[[Stage[Any]], Iterable[SpanResul
         if result.damage:
             plan.damaged[file.uri] = result.damage
         elif format := result.value.format:
+            file = replace(file, sample=result.value.sample)
             sources.append(Source(file, shared(format), options, wanted))
             filled.update([format.name] if file.size else [])
         elif file.uri in plan.named:

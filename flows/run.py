@@ -10,10 +10,13 @@ from ..infra.budget import Budget
 from ..infra.cluster.gpus import with_gpus
 from ..infra.errors import ShardwiseError
 from ..infra.output.folder import Output
+from ..infra.output.moves import Move, find_move
 from ..infra.state import database
+from ..infra.state.inheriting import inherit_results
 from ..infra.state.ledger import Ledger
+from .known_sources import follow_move, keep_known_order
 from .observer import Observer
-from .plan import Plan, keep_known_order, make_plan
+from .plan import Plan, make_plan
 from .recipe.model import Recipe
 
 
@@ -26,6 +29,7 @@ class Run:
     ledger: Ledger
     observer: Observer
     started: float
+    move: Move | None  # Set if the output is no longer where it was last published.
 
 
 @contextlib.contextmanager
@@ -40,13 +44,19 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         if not recipe.scheduler and (required or recipe.gpu_steps()):
             budget = with_gpus(budget, required, recipe.workers, plan.work, observer.warn)
         stack.enter_context(output.claim())
+        move = find_move(output.manifest, output.uri)
+        follow_move(plan, output, move)
         keep_known_order(plan, output)
 
         engine = stack.enter_context(database.connect(output, recipe.state_db, mend=True))
+        if move:
+            observer.note(f"the output has moved from {move.origin}")
+            output.take_over_work(move.origin)
+            inherit_results(engine, output, recipe.state_db, move.origin)
         ledger = Ledger(engine, database.owner(output, recipe.state_db), output.work, budget)
         stack.enter_context(_recorded(ledger))
         ledger.set_sources(plan.files)
-        yield Run(recipe, plan, output, budget, ledger, observer, started)
+        yield Run(recipe, plan, output, budget, ledger, observer, started, move)
 
 
 @contextlib.contextmanager

@@ -19,14 +19,18 @@ from ...infra.output.manifest import FileEntry, published_manifest
 from ...infra.output.writers import read_records
 from ...infra.sizes import counted
 from ...tasks.records.texts import TextFields
-from ...tasks.report.excerpts import text_to_show
-from ...tasks.step import converter, page_formats
+from ...tasks.report.comparing import Runs
+from ...tasks.report.edits import Changes, find_changes, has_edits_to_show
+from ...tasks.report.shown_text import ShownText, text_to_show
+from ...tasks.step import REWRITTEN, converter, page_formats
 from ...tasks.steps import Steps
 from .terminal import say, show_table
 
 _SHOWN_CHARACTERS = 600
 _SHOWN_WITH_TEXT = 20
 _SHOWN_CUTS = 10
+_AROUND_EDIT = 25
+_GONE = "its source has changed or gone since the run"
 
 # A row of the audit, with its "fate" added. A kept record's also has its data file's "path" and its "index".
 Row = dict[str, Any]
@@ -85,36 +89,52 @@ class _Audit:
     def texts(self, row: Row) -> dict[str, str]:
         """What to show of a record, by heading."""
         if row["fate"] == "kept":
-            return {"text": self._kept_text(row)}
+            return {"text": _brief(self._kept_text(row))}
         if row["fate"] == "rejected":
             return {"excerpt": str(row["excerpt"])}
         texts = {"removed": self._source_text(row["source"], row["record"])}
         if (source := row["twin_source"]) is not None:
             # A later step may have removed the twin too.
             kept = next(self._kept(_Query([], [source], row["twin_record"])), None)
-            texts["twin"] = self._kept_text(kept) if kept else self._source_text(source, row["twin_record"])
+            texts["twin"] = (
+                _brief(self._kept_text(kept)) if kept else self._source_text(source, row["twin_record"])
+            )
         return texts
+
+    def changes(self, row: Row) -> Changes | None:
+        """How a kept record's text differs from its source's. None if that has changed or gone."""
+        tallies = {entry.name: entry.tally for entry in self.manifest.steps}
+        if not any(has_edits_to_show(step, tallies[step.name]) for step in self._steps):
+            return Changes([], [])
+        if (original := self._original(row["source"], row["record"])) is None:
+            return None
+        is_rewritten = any(REWRITTEN in tally for tally in tallies.values())
+        final, fields = str(self._kept_text(row)), self.manifest.recipe["text_field"]
+        return find_changes(original, fields, final, self._steps, is_rewritten)
 
     def _kept(self, query: _Query) -> Iterator[Row]:
         for places, data in zip(self.manifest.beside_data(PLACES_SUFFIX), self.manifest.data, strict=True):
             yield from (row | {"fate": "kept", "path": data.path} for row in self._search(places, query))
 
-    def _kept_text(self, row: Row) -> str:
+    def _kept_text(self, row: Row) -> ShownText:
         records = read_records(storage.join(self.uri, row["path"]))
         fields = step.converted_fields(None) if (step := converter(self._steps)) else None
         return self._text(next(itertools.islice(records, row["index"], None)), fields)
 
     def _source_text(self, source: str, record: int) -> str:
+        original = self._original(source, record)
+        return f"(not shown: {_GONE})" if original is None else _brief(self._text(original))
+
+    def _original(self, source: str, record: int) -> Row | None:
         uri, fingerprint = self._sources.get(source, (source, None))
         if (file := storage.info(uri)) is None or file.fingerprint != fingerprint:
-            return "(not shown: its source has changed or gone since the run)"
+            return None
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
         text_field = self.manifest.recipe["text_field"]
-        return self._text(record_at(file, options, record, text_field, page_formats(self._steps)))
+        return record_at(file, options, record, text_field, page_formats(self._steps))
 
-    def _text(self, record: Row, fields: TextFields | None = None) -> str:
-        text = text_to_show(record, fields or self.manifest.recipe["text_field"], self._steps)
-        return _shortened(text)
+    def _text(self, record: Row, fields: TextFields | None = None) -> ShownText:
+        return text_to_show(record, fields or self.manifest.recipe["text_field"], self._steps)
 
     def _search(self, entry: FileEntry, query: _Query) -> Iterator[Row]:
         with storage.open_read(storage.join(self.uri, entry.path)) as file:
@@ -138,12 +158,31 @@ def show_why(location: str, id: str) -> None:
             say(f"\n{_verdict(row)}" if 0 < shown <= _SHOWN_WITH_TEXT else _verdict(row), "bold")
             if (shown := shown + 1) <= _SHOWN_WITH_TEXT:
                 show_table([audit.texts(row)])
+                if row["fate"] == "kept":
+                    _show_changes(audit.changes(row))
                 _show_cuts(audit.cuts(row))
     except (OSError, ValueError, StopIteration) as error:
         advice = "`shardwise verify` checks its files."
         raise ShardwiseError(f"Cannot read {audit.uri}: {error}. {advice}") from None
     if not shown:
         raise InputError(f"{audit.uri} has no record {id!r}. Give an id, or SOURCE:RECORD.")
+
+
+def _show_changes(changes: Changes | None) -> None:
+    if changes is None:
+        say(f"Any edits are not shown: {_GONE}.")
+    elif rows := [row for runs in changes for row in _edits(runs)]:
+        say("Its text was edited. Each change is in «», and ••• stands for what may not be shown.")
+        show_table(rows)
+
+
+def _edits(runs: Runs) -> Iterator[dict[str, str]]:
+    for n, (old, new) in enumerate(runs):
+        if old != new:
+            before = runs[n - 1][1][-_AROUND_EDIT:] if n else ""
+            after = runs[n + 1][1][:_AROUND_EDIT] if n + 1 < len(runs) else ""
+            sides = {"as read": old, "as published": new}
+            yield {name: f"{before}«{side}»{after}".replace("\n", "↵") for name, side in sides.items()}
 
 
 def _show_cuts(cuts: Iterator[Row]) -> None:
@@ -154,6 +193,10 @@ def _show_cuts(cuts: Iterator[Row]) -> None:
         show_table([{"cut": _shortened(cut["text"])}])
     if more := sum(1 for _ in cuts):
         say(f"The files in cuts/ have {counted(more, 'more cut')} of this record.")
+
+
+def _brief(text: ShownText) -> str:
+    return text.shortened(_SHOWN_CHARACTERS) if len(text.parts) > 1 else _shortened(str(text))
 
 
 def _shortened(text: str) -> str:

@@ -34,6 +34,11 @@ def name_hash(*texts: str) -> str:
     return hashlib.sha256(repr(texts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
+def _private_name(output: str) -> str:
+    """Of what an output keeps in folders that it shares with others."""
+    return f"shardwise-{name_hash(output)}"
+
+
 class Place(NamedTuple):
     """Where in the input a published file starts, and the split that it holds."""
 
@@ -71,7 +76,7 @@ class Output:
         self._next_card = storage.join(self._own, f"next-{CARD}")
         self._incoming = storage.join(self._own, "incoming")
         self._lease = storage.join(self._own, "lease")
-        name = f"shardwise-{name_hash(self.uri)}"
+        name = _private_name(self.uri)
         # A given work folder may be shared with other outputs and programs, so use a subfolder of it.
         self.work = (
             storage.join(storage.writable(work_dir, "work folder"), name) if work_dir else f"{self._own}/work"
@@ -131,6 +136,17 @@ class Output:
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
+
+    def take_over_work(self, origin: str) -> None:
+        """In a given work folder, move the files of this output that are still under its old address.
+
+        They stay if an output is still at `origin`, since this one is then a copy. It is safe to repeat.
+        """
+        old = storage.join(self.work.rpartition("/")[0], _private_name(origin))
+        if storage.is_folder(old) and not Output(origin).exists():
+            for uri in storage.unchanged_since(old, math.inf):
+                storage.move(uri, self.work + uri.removeprefix(old))
+            storage.remove_folder(old)
 
     def is_untouched(self, path: str) -> bool:
         """Whether a file is in the manifest and has not been written to since."""

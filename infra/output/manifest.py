@@ -53,6 +53,13 @@ class SourceEntry(BaseModel):
     counts: Counts = Field(default_factory=Counts)
     damaged: str | None = None  # If the source was left out as damaged, what is wrong with it.
     totals: dict[str, Totals] = Field(default_factory=dict)  # By split, if the output has splits or tokens.
+    known_as: str | None = None  # Its `name`, if that is not its `uri`, as after a move.
+    sample: str | None = None  # The `sample_hash` of a local file.
+
+    @property
+    def name(self) -> str:
+        """What the audit, the ids and the cache call it: the address at which the output first saw it."""
+        return self.known_as or self.uri
 
 
 class SkippedEntry(BaseModel):
@@ -110,6 +117,7 @@ class RunEntry(BaseModel):
     splits: int = 0
     worker_deaths: int = 0
     seconds: float = 0
+    output: str | None = None  # Where the output was, by which the next run notices a move.
 
 
 class Manifest(BaseModel):

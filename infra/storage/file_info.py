@@ -17,6 +17,13 @@ class FileInfo:
     size: int
     fingerprint: str  # changes when the content does, unless `hides_changes`
     modified: float
+    # The next two are set only for the sources of a run, and `SourceEntry` explains them.
+    known_as: str | None = None
+    sample: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.known_as or self.uri
 
     @property
     def hides_changes(self) -> bool:

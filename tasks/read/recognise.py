@@ -11,8 +11,10 @@ from ...infra.packed import Mapped, Packed
 from ...infra.shards import Extent, Job, Stage, cache_key
 from ...infra.sizes import KB
 from ...infra.storage import FileInfo
+from ...infra.storage.sampling import sample_hash
 from .sources import ALGORITHM, options_key, require_unchanged
 
+_VERSION = 2  # Raise this when `Recognised` gains a field.
 _USUALLY_READ = 64 * KB
 
 
@@ -20,6 +22,7 @@ _USUALLY_READ = 64 * KB
 class Recognised:
     format: Format | None = None
     not_data: str | None = None  # What it is instead.
+    sample: str | None = None
 
 
 def recognise_stage(
@@ -28,7 +31,8 @@ def recognise_stage(
     text_fields: tuple[str, ...],
     page_formats: tuple[str, ...] = (),
 ) -> Stage[Recognised]:
-    settings = cache_key(ALGORITHM, options_key(options), text_fields, *page_formats)
+    """Unlike later stages, it goes by a file's present address. So a file that has moved is sampled again."""
+    settings = cache_key(ALGORITHM, _VERSION, options_key(options), text_fields, *page_formats)
     keys = Packed(cache_key(settings, file.uri, file.fingerprint) for file in files)
     extents = Mapped(
         lambda key, file: Extent(key, file.uri, 1, min(file.size, _USUALLY_READ), file), keys, files
@@ -44,7 +48,8 @@ def _recognise(
     for span in job.spans:
         file: FileInfo = span.extent.payload
         try:
-            values.append(Recognised(detect(file, options, text_fields, page_formats)))
+            format = detect(file, options, text_fields, page_formats)
+            values.append(Recognised(format, sample=sample_hash(file)))
         except NotData as error:
             values.append(Recognised(not_data=error.reason))
         except DamagedSource as error:

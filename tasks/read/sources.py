@@ -64,7 +64,8 @@ class Source:
 
     @cached_property
     def key(self) -> str:
-        return cache_key(_reading_key(self.format, self.options), self.uri, self.file.fingerprint)
+        file = self.file
+        return cache_key(_reading_key(self.format, self.options), file.name, file.fingerprint, file.sample)
 
     @property
     def kept_fields(self) -> TextFields | None:

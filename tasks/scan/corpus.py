@@ -45,7 +45,7 @@ class Corpus:
         self.sources, self._dtypes = sources, dtypes | {"records": RECORD}
         self.decisions: tuple[Decisions, ...] = ()  # Those of the corpus steps that have run so far.
         index = ScanIndex(sources, scanned)
-        self._parts, self._spans, self._uris = index.parts, index.spans, index.uris
+        self._parts, self._spans, self._names = index.parts, index.spans, index.names
         self._part_bounds = np.cumsum([0, *(part.count for part in self._parts)])
         self._scan_keys = index.keys
         self.bounds = index.bounds  # Each source's first record, and then the end.
@@ -101,7 +101,7 @@ class Corpus:
     def source_uris(self, numbers: np.ndarray) -> pa.Array:
         """The names that the audit gives to the sources with these numbers, which may be in any order."""
         used, which = np.unique(numbers, return_inverse=True)
-        names = [self._uris[n].encode(errors="backslashreplace") for n in used.tolist()]
+        names = [self._names[n].encode(errors="backslashreplace") for n in used.tolist()]
         return pa.array(names, pa.string()).take(which)
 
     def decision_stage(
@@ -194,7 +194,7 @@ class Corpus:
         if not isinstance(chunk, bytes):
             chunk = chunk.select([f.name for f in chunk.schema if f.name == field or columns.holds_others(f)])
         if any(field in fields for fields in parse(chunk, None)):
-            raise taken_field(step, field, self._uris[int(self.source_of(records[0]))], advice)
+            raise taken_field(step, field, self.sources[int(self.source_of(records[0]))].uri, advice)
 
     def _with_stored_edits(
         self, chunks: Iterable[Chunk], records: np.ndarray, rows: np.ndarray

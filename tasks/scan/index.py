@@ -49,7 +49,7 @@ class ScanIndex:
 
     def __init__(self, sources: Sequence[Source], scanned: Iterable[SpanResult[Scanned]]) -> None:
         self.parts: list[Rows] = []  # Spans that follow each other in one shard's files share a part.
-        self.uris: Packed[str] = Packed()
+        self.names: Packed[str] = Packed()
         self.bounds, self.sizes = np.zeros(len(sources) + 1, np.int64), np.zeros(len(sources), np.int64)
         self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
         self.rejected = self._records = 0
@@ -61,7 +61,7 @@ class ScanIndex:
         for n, source in enumerate(sources):
             is_scanned = source.uri == uri  # An empty source has no result.
             keys += bytes.fromhex(self._add_source(source, results if is_scanned else ()))
-            self.uris.append(source.uri)
+            self.names.append(source.file.name)
             self.bounds[n + 1], self.sizes[n] = self._records, source.size
             if is_scanned:
                 uri, results = next(by_source, (None, ()))

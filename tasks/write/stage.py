@@ -68,8 +68,8 @@ def write_stage(
 
 def _published_shards(extents: Sequence[Extent], manifest: Manifest) -> Iterator[list[Span]]:
     """The shards that made the published files. Using them again keeps those files if the cache is lost."""
-    before = ((s.uri, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged)
-    now = ((extent.payload.uri, extent.payload.file.fingerprint, extent.length) for extent in extents)
+    before = ((s.name, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged)
+    now = ((extent.payload.file.name, extent.payload.file.fingerprint, extent.length) for extent in extents)
     same = next((n for n, (a, b) in enumerate(itertools.zip_longest(before, now)) if a != b), len(extents))
     starts = sorted({at for entry in manifest.files() if (at := place_of(entry.path)[:2])[0] < same})
     for (first, start), (last, stop) in itertools.pairwise([*starts, (same, 0)]):

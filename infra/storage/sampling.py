@@ -1,0 +1,25 @@
+"""A hash of parts of a local file, which tells apart files that have the same size and modification time."""
+
+import xxhash
+
+from .addresses import is_local
+from .file_info import FileInfo
+from .files import read_ranges
+
+_PIECES = 16
+_PIECE_BYTES = 16 << 10
+
+
+def sample_hash(file: FileInfo) -> str | None:
+    """It covers all of a small file, and evenly spaced pieces of a larger one, with its start and its end.
+
+    A remote file gets none, since its server gives a hash or a tag.
+    """
+    if not is_local(file.uri):
+        return None
+    starts, length = [0], file.size
+    if file.size > _PIECES * _PIECE_BYTES:
+        length = _PIECE_BYTES
+        starts = [(file.size - length) * n // (_PIECES - 1) for n in range(_PIECES)]
+    pieces = read_ranges(file.uri, starts, [start + length for start in starts])
+    return xxhash.xxh3_64_hexdigest(b"".join(pieces))
