@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...infra.formats.lookup import record_at
 from ...infra.formats.options import ReadOptions
 from ...infra.output.audit import PLACES, PLACES_SUFFIX
 from ...infra.output.manifest import FileEntry, published_manifest
+from ...infra.output.moves import find_move, unchanged_source
 from ...infra.output.writers import read_records
 from ...infra.sizes import counted
 from ...tasks.records.texts import TextFields
@@ -54,7 +55,7 @@ class _Audit:
     def __init__(self, location: str) -> None:
         self.uri = storage.absolute(location)
         self.manifest = published_manifest(self.uri)
-        self._sources = {_spelled(s.uri): (s.uri, s.fingerprint) for s in self.manifest.sources}
+        self._move = find_move(self.manifest, self.uri)
         # Sources still hold what the run masked, so its steps mask it again.
         self._steps = Steps.model_validate(self.manifest.recipe["steps"]).chosen()
 
@@ -64,10 +65,18 @@ class _Audit:
         name, _, number = text.rpartition(":")
         if not (name and number.isdecimal() and len(number) < 19):
             return _Query(ids, [], 0)
-        uris = self._sources
         whole = _spelled(storage.absolute(name)) if storage.is_local(name) else name
-        named = [whole] if whole in uris else [uri for uri in uris if uri.endswith(f"/{name}")]
-        return _Query(ids, named, int(number))
+        named = self._sources_where(lambda uri: uri == whole)
+        return _Query(ids, named or self._sources_where(lambda uri: uri.endswith(f"/{name}")), int(number))
+
+    def _sources_where(self, matches: Callable[[str], bool]) -> list[str]:
+        """The audit's names of the sources that match by that name, or by where they have moved."""
+        return [
+            _spelled(source.name)
+            for source in self.manifest.sources
+            if matches(_spelled(source.name))
+            or matches(_spelled(self._move.place_of(source.uri) if self._move else source.uri))
+        ]
 
     def find(self, query: _Query) -> Iterator[Row]:
         yield from self._kept(query)
@@ -126,8 +135,8 @@ class _Audit:
         return f"(not shown: {_GONE})" if original is None else _brief(self._text(original))
 
     def _original(self, source: str, record: int) -> Row | None:
-        uri, fingerprint = self._sources.get(source, (source, None))
-        if (file := storage.info(uri)) is None or file.fingerprint != fingerprint:
+        entry = next((entry for entry in self.manifest.sources if _spelled(entry.name) == source), None)
+        if entry is None or (file := unchanged_source(entry, self._move)) is None:
             return None
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
         text_field = self.manifest.recipe["text_field"]
