@@ -12,7 +12,7 @@ from .tables import attempts, runs, shards, sources
 
 @dataclass(frozen=True)
 class History:
-    """The latest run, with the unfinished runs that it resumed."""
+    """The latest run, with or without the unfinished runs that it resumed."""
 
     runs: Sequence[Any]
     sources: Any  # Their count and their total size.
@@ -82,12 +82,13 @@ _TROUBLES = (
 )
 
 
-def read_history(engine: sa.Engine, owner: str) -> History | None:
+def read_history(engine: sa.Engine, owner: str, with_resumed: bool = True) -> History | None:
     with engine.connect() as db:
         all_runs = db.execute(sa.select(runs).where(runs.c.output == owner).order_by(runs.c.id)).all()
         if not all_runs:
             return None
         first = max((n + 1 for n, run in enumerate(all_runs[:-1]) if run.status == "finished"), default=0)
+        first = first if with_resumed else len(all_runs) - 1
         in_these_runs = shards.c.run_id.in_([run.id for run in all_runs[first:]])
         listed = sa.select(sa.func.count(), _total(sources.c.size)).where(sources.c.run_id == all_runs[-1].id)
         stages, troubles = (db.execute(query.where(in_these_runs)).all() for query in (_STAGES, _TROUBLES))

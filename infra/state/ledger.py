@@ -166,7 +166,8 @@ class Ledger:
             return {shard: storage.join(self._work, folder) for shard, folder in db.execute(query)}
 
     def history(self) -> History:
-        history = read_history(self._engine, self._owner)
+        """What this run has done, without the runs that it resumed."""
+        history = read_history(self._engine, self._owner, with_resumed=False)
         assert history is not None  # It holds at least this run.
         return history
 
