@@ -48,6 +48,9 @@ class Step(Options):
     caller_options: ClassVar[tuple[str, ...]] = ()
     verbatim_options: ClassVar[tuple[str, ...]] = ()  # `--set` reads these as YAML only if they are quoted.
     finds_duplicates: ClassVar[Literal["identical", "similar"] | None] = None
+    # The option that the report shows beside a reason for removal, unless the reason is that option's name.
+    reason_options: ClassVar[Mapping[str, str]] = {}
+    hides: ClassVar[bool] = True  # False if what its `redact` replaces may be shown as an edit.
     missing_field_advice: ClassVar[str] = ""  # It ends the error about a field that no record has.
     taken_field_advice: ClassVar[str] = ""  # It ends the error about a field that it adds and a record has.
     # "preferred": it uses a GPU with `--device auto`. "possible": only with `--device cuda`.

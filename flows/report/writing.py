@@ -1,23 +1,29 @@
 """Writing report.html: one page with no script and nothing to fetch, whose size is bounded."""
 
+import datetime
 import itertools
 from typing import Any
 
 import jinja2
 import yaml
 
+from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.output.folder import REPORT
 from ...infra.output.manifest import Manifest
 from ...infra.shards import Job
 from ...infra.sizes import format_size
 from ...tasks.read.sources import unpack_stage
-from ...tasks.report.statistics import FILE, ReportTask, Statistics, load
+from ...tasks.report.comparing import has_same_words
+from ...tasks.report.edits import HIDDEN
+from ...tasks.report.statistics import FILE, ReportTask, Statistics, editors, load
 from ...tasks.scan.corpus import Corpus
+from ...tasks.step import TextEditStep
 from ..engine.loop import ShardLoop
 from ..printable import printable
 from ..run import Run
 from . import charts, tables
+from .reasons import explain
 from .sources import SourceSummary
 
 _FEW_RECORDS = 1 << 16
@@ -29,16 +35,19 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: f"{value:,}" if type(value) is int else value,
 )
-_TEMPLATES.globals.update(charts=charts, tables=tables)
+_TEMPLATES.globals.update(
+    charts=charts, tables=tables, explain=explain, has_same_words=has_same_words, HIDDEN=HIDDEN
+)
 _TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part / (whole or 1):.1%}")
 
 
 def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> Statistics | None:
     """Run the report stage. If it fails, warn and return None, so that the corpus is still published."""
-    has_cuts = any(decisions.cuts for decisions in corpus.decisions)
-    if kept == len(corpus) <= _FEW_RECORDS and not has_cuts:  # With no text to read, it is not worth a task.
+    steps = run.recipe.steps.chosen()
+    has_edits = editors(corpus, steps) or any(decisions.cuts for decisions in corpus.decisions)
+    if kept == len(corpus) <= _FEW_RECORDS and not has_edits:  # With no text to read, it is not worth a task.
         return ReportTask(corpus, [], []).gather(Job([], 0, ""))
-    work = ReportTask(corpus, run.recipe.steps.chosen(), loop.cached(unpack_stage(corpus.sources)))
+    work = ReportTask(corpus, steps, loop.cached(unpack_stage(corpus.sources)))
     try:
         (result,) = loop.run(work.stage(loop))
         if not (statistics := load(result, FILE, Statistics)):
@@ -61,17 +70,27 @@ def write_report(run: Run, manifest: Manifest, sources: SourceSummary, stats: St
         run.output.stage_report(None)
         return
     page = _TEMPLATES.get_template("report.html.jinja").render(
+        name="Trial on a sample" if run.plan.sampled_formats else storage.name_of(run.output.uri),
+        written=datetime.datetime.now(datetime.UTC),
         manifest=manifest,
+        steps={step.name: step for step in run.plan.steps},
+        masking_steps=[step.name for step in run.plan.steps if isinstance(step, TextEditStep)],
         funnel=funnel(manifest),
         sources=sources,
         warnings=warnings,
         stats=stats,
         history=history,
+        stages=_without_empty_columns(history.stage_table()),
         steps_yaml=yaml.safe_dump(manifest.recipe["steps"], default_flow_style=None, sort_keys=False),
         relative=sources.relative,
     )
     # Applying this to the whole page means that no value in the template can be missed.
     run.output.stage_report(printable(page.replace("\r\n", "\n")))
+
+
+def _without_empty_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Most runs have no splits or deaths, and a phone has no room for columns of zeros."""
+    return [{name: value for name, value in row.items() if any(r[name] for r in rows)} for row in rows]
 
 
 def funnel(manifest: Manifest) -> list[dict[str, Any]]:

@@ -43,6 +43,7 @@ class Record:
     index: int = 0  # Its place in the corpus. Inside the scan, its place in the batch.
     outcome: Removal | Rejection | None = None  # None while it is kept.
     revisions: int = 0  # How often something that it had was changed. Adding a field does not count.
+    changed_by: int = 0  # Bit n is set if the recipe's record step n has changed it. The scan sets this.
     _strings: dict[Path, str] = field(default_factory=dict)
     _replaced: dict[str, None] = field(default_factory=dict)
     _rebuilt: Sequence[str] = ()

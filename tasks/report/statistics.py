@@ -10,7 +10,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,19 +19,22 @@ from ...infra import storage
 from ...infra.shards import Extent, Job, SpanResult, Stage, cache_key
 from ..read.sources import Readers
 from ..scan.corpus import Corpus
+from ..scan.decisions import NO_TWIN
 from ..scan.prefixes import prefix_keys
 from ..scan.results import RECORD
 from ..step import RunContext, Step
 from .allowance import Allowance
+from .comparing import Runs, differences
 from .cutoffs import Cutoffs, choose_cutoffs
 from .cuts import CutExample, choose_examples
-from .excerpts import Excerpt, ExcerptReader, differences, has_rewritten_texts
+from .edits import has_edits_to_show
+from .excerpts import Excerpt, ExcerptReader, has_rewritten_texts
 from .totals import Candidate, Cause, Totals
 
 FILE = "statistics.json"
 
 _STAGE = "report"
-_VERSION = 2  # Raise this when the stage's files change their form or meaning.
+_VERSION = 3  # Raise this when the stage's files change their form or meaning.
 _CARRIED_FILE = "carried.json"
 _CAUSES = 40
 _PAIRS = 5
@@ -44,7 +47,12 @@ class Pair(msgspec.Struct):
     score: float
     twin: Excerpt
     removed: Excerpt
-    runs: list[tuple[str, str]]  # See `differences`.
+    runs: Runs
+
+
+class Loss(NamedTuple):
+    removed: Excerpt
+    twin: Excerpt | None
 
 
 class Statistics(msgspec.Struct):
@@ -52,11 +60,12 @@ class Statistics(msgspec.Struct):
     scores: dict[str, list[int]]  # A histogram for each step that removes near duplicates.
     weakest: dict[str, list[Pair]]  # The least similar pairs of each of those steps.
     passed_over: dict[str, float]  # For a step whose weakest pairs cost too much to read, its lowest score.
-    causes: list[tuple[int, list[Excerpt]]]  # A count and examples for each of the commonest reasons.
+    causes: list[tuple[int, list[Loss]]]  # A count and examples for each of the commonest reasons.
     other_causes: int  # The number of records lost for rarer reasons.
     most_copied: list[tuple[int, bool, Excerpt]]  # With False, the count is only a lower bound.
     cutoffs: dict[str, Cutoffs] = {}  # For each step that gives every record a score.
     cuts: list[CutExample] = []
+    edits: dict[str, tuple[int, list[Excerpt]]] = {}  # By step, how many kept records it changed, and some.
 
 
 class _Carried(msgspec.Struct):
@@ -75,6 +84,15 @@ def load(result: SpanResult[Any], name: str, kind: type[Stored]) -> Stored | Non
     if f"sha256:{hashlib.sha256(content).hexdigest()}" != result.files[name].checksum:
         return None
     return msgspec.convert(json.loads(content), kind, str_keys=True)
+
+
+def editors(corpus: Corpus, steps: Sequence[Step]) -> dict[str, int]:
+    """The steps that have edits to show, each with its bit."""
+    return {
+        step.name: 1 << n
+        for n, step in enumerate(steps)  # Record steps come first, so their places are those in the scan.
+        if has_edits_to_show(step, corpus.step_counts[step.name].tally)
+    }
 
 
 def _store(job: Job, name: str, value: object) -> None:
@@ -121,10 +139,12 @@ class ReportTask:
         allowance = Allowance(self.corpus, carried.totals.records, Readers.of(job))
         by_similarity = {step.name for step in self.steps if step.finds_duplicates == "similar"}
         carried.cuts = choose_examples(carried.cuts, self.corpus, carried.totals.records, self.steps)
-        carried.totals.catch_up(self.corpus, job, by_similarity, allowance.cost_class)
+        carried.totals.catch_up(
+            self.corpus, job, by_similarity, editors(self.corpus, self.steps), allowance.cost_class
+        )
         # Duplicates are shown as they were compared, before any corpus step cut lines out of them.
-        reader = ExcerptReader(self.corpus.as_scanned(), job, self.steps)
-        return _Selection(self.corpus, carried, allowance).quote(reader)
+        selection = _Selection(self.corpus, carried, allowance)
+        return selection.quote(ExcerptReader(self.corpus.as_scanned(), job, self.steps, selection.edited))
 
 
 class _Selection:
@@ -150,9 +170,12 @@ class _Selection:
         ]
         self._causes = sorted(causes, key=lambda cause: -cause[1].count)[:_CAUSES]
         examples = (example.record for _, cause in self._causes for example in cause.examples)
-        self._singles = [*(twin for twin, _, _ in self._copied), *examples]
+        twins = (one.twin for step, cause in self._causes for one in cause.examples if _has_twin(step, one))
+        self.edited = sorted({one.record for cause in self._totals.edited.values() for one in cause.examples})
+        self._singles = [*(twin for twin, _, _ in self._copied), *examples, *twins, *self.edited]
         for record in self._singles:
-            if record not in carried.excerpts:
+            held = carried.excerpts.get(record)
+            if held is None or (record in self.edited and held.changes is None):
                 self._needed[record] = allowance.grant([record])
 
     def quote(self, reader: ExcerptReader) -> Statistics:
@@ -161,7 +184,8 @@ class _Selection:
         records = np.array(sorted(self._needed), np.int64)
         found = reader.read(records, np.array([self._needed[record] for record in records.tolist()], bool))
         excerpts = {
-            record: carried.excerpts.get(record) or found[record].shortened() for record in self._singles
+            record: _best(carried.excerpts.get(record), found.get(record), record in self.edited)
+            for record in self._singles
         }
         pairs = {
             pair.record: carried.pairs.get(pair.record) or _pair(pair, found)
@@ -183,11 +207,15 @@ class _Selection:
                 if chosen != totals.weakest[step][:_PAIRS]
             },
             causes=[
-                (cause.count, [self._example(step, one, excerpts[one.record]) for one in cause.examples])
+                (cause.count, [self._loss(step, one, excerpts) for one in cause.examples])
                 for step, cause in self._causes
             ],
             other_causes=totals.lost - sum(cause.count for _, cause in self._causes),
             cuts=carried.cuts,
+            edits={
+                step: (cause.count, [excerpts[one.record] for one in cause.examples])
+                for step, cause in totals.edited.items()
+            },
             most_copied=[(copies, exact, excerpts[twin]) for twin, copies, exact in self._copied],
             cutoffs={
                 step: choose_cutoffs(
@@ -219,13 +247,27 @@ class _Selection:
                 self._needed[record] = self._allowance.grant([record])
         return sorted(chosen)
 
-    def _example(self, step: str | None, candidate: Candidate, excerpt: Excerpt) -> Excerpt:
-        if step is None:
-            return excerpt
-        score = None if math.isnan(candidate.score) else candidate.score
-        return msgspec.structs.replace(excerpt, step=step, reason=self._reasons[step], score=score)
+    def _loss(self, step: str | None, candidate: Candidate, excerpts: dict[int, Excerpt]) -> Loss:
+        excerpt = excerpts[candidate.record]
+        if step is not None:
+            score = None if math.isnan(candidate.score) else candidate.score
+            excerpt = msgspec.structs.replace(excerpt, step=step, reason=self._reasons[step], score=score)
+        return Loss(excerpt, excerpts[candidate.twin] if _has_twin(step, candidate) else None)
+
+
+def _has_twin(step: str | None, candidate: Candidate) -> bool:
+    """`step` is None for a record that the scan removed."""
+    return step is not None and candidate.twin != NO_TWIN
+
+
+def _best(held: Excerpt | None, read: Excerpt | None, with_changes: bool) -> Excerpt:
+    """Of an earlier run's excerpt and this run's, one of which exists, the one that shows more."""
+    excerpt = read.shortened() if read and (held is None or read.text is not None) else held
+    assert excerpt is not None
+    return excerpt if with_changes else msgspec.structs.replace(excerpt, changes=None)
 
 
 def _pair(candidate: Candidate, excerpts: dict[int, Excerpt]) -> Pair:
     twin, removed = excerpts[candidate.twin], excerpts[candidate.record]
-    return Pair(candidate.score, twin.shortened(), removed.shortened(), differences(twin.text, removed.text))
+    runs = differences(twin.text, removed.text)
+    return Pair(candidate.score, _best(None, twin, False), _best(None, removed, False), runs)

@@ -1,6 +1,6 @@
 """Counts, histograms and the candidates for examples, which each run takes over and adds its records to."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -48,15 +48,20 @@ class Totals(msgspec.Struct):
     step_causes: dict[str, Cause] = {}  # By the name of a corpus step.
     copies: CopyCounts = CopyCounts()
     score_bins: dict[str, Bins] = {}  # For each step that gives every record a score.
+    edited: dict[str, Cause] = {}  # The kept records that each record step has changed.
 
     def catch_up(
         self,
         corpus: Corpus,
         job: Job,
         by_similarity: Collection[str],
+        editors: Mapping[str, int],
         cost: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """Add the records that follow. `cost` is 0 for those that are cheap to show, and otherwise whole."""
+        """Add the records that follow. `cost` is 0 for those that are cheap to show, and otherwise whole.
+
+        `editors` has the steps whose edits are shown, each with its bit in `Record.changed_by`.
+        """
         ranges = [
             (n, min(n + _ROWS_AT_ONCE, len(corpus))) for n in range(self.records, len(corpus), _ROWS_AT_ONCE)
         ]
@@ -74,6 +79,7 @@ class Totals(msgspec.Struct):
                     if decisions.step in by_similarity:
                         self._add_scores(decisions.step, removals)
             self._add_lengths(rows, lost)
+            self._add_edits(start, np.where(lost, 0, rows["cause"]), editors, cost)
             self.lost += int(np.count_nonzero(lost))
             job.progress(rows.nbytes)
 
@@ -94,6 +100,24 @@ class Totals(msgspec.Struct):
         for cause in causes[np.sort(np.unique(causes, return_index=True)[1])].tolist():
             if cause in self.scan_causes or len(self.scan_causes) < _MOST_CAUSES:
                 _count(self.scan_causes.setdefault(cause, Cause()), losses[causes == cause], cost)
+
+    def _add_edits(
+        self,
+        start: int,
+        changed_by: np.ndarray,
+        editors: Mapping[str, int],
+        cost: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        for step, bit in editors.items():
+            if len(places := np.flatnonzero(changed_by & bit)):
+                found = np.zeros(len(places), REMOVAL)
+                found["record"] = start + places
+                # A record that only this step has changed shows best what it does.
+                is_mixed = changed_by[places] & sum(editors.values()) != bit
+                ranks = cost(found["record"]) + (is_mixed + shuffled(found["record"])) / 2
+                cause = self.edited.setdefault(step, Cause())
+                cause.count += len(places)
+                cause.examples = _lowest(cause.examples, ranks, found, _EXAMPLES)
 
     def _add_scores(self, step: str, removals: np.ndarray) -> None:
         scores = removals["score"].astype(float)

@@ -34,19 +34,20 @@ class StepRunner:
             if isinstance(step, RecordStep):
                 read_later = {path for later in self._steps[n + 1 :] for path in later.reads()}
                 context = BatchContext(Counter(), self._alive, self._timeout, read_later, table)
-                counts[step.name].add(self._apply(step, records, context))
+                counts[step.name].add(self._apply(step, 1 << n, records, context))
                 removed_by |= {record.index: step.name for record in records if record.outcome}
                 records = [record for record in records if not record.outcome]
         return removed_by
 
-    def _apply(self, step: RecordStep, records: list[Record], context: BatchContext) -> StepCounts:
+    def _apply(self, step: RecordStep, bit: int, records: list[Record], context: BatchContext) -> StepCounts:
         started, tally = time.perf_counter(), context.tally
         before = [record.revisions for record in records]
         step.apply(records, context)
         self._alive()
-        tally["changed"] += sum(
-            record.revisions > count for record, count in zip(records, before, strict=True)
-        )
+        for record, count in zip(records, before, strict=True):
+            if record.revisions > count:
+                record.changed_by |= bit
+                tally["changed"] += 1
         return StepCounts(time.perf_counter() - started, +tally)
 
 

@@ -28,7 +28,7 @@ RECORD = np.dtype(
         ("ids_size", "<u4"),
         ("notes_size", "<u4"),
         ("characters", "<u4"),  # The length of its text, as it was read.
-        ("cause", "<u4"),  # A hash of the step and the reason, if it was not kept.
+        ("cause", "<u4"),  # A hash of the step and the reason, or if it was kept, `Record.changed_by`.
         ("has_id", "?"),
         ("fate", "u1"),
     ]

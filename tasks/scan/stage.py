@@ -257,6 +257,7 @@ class _Scanner:
                 if self._declared is not None:
                     edits.require_declared(self._declared)
                 rows.notes[record.index] = dump_edits(edits)
+                rows.rows["cause"][record.index] = record.changed_by
 
     def _reject(self, n: int, rejection: Rejection, rows: _Rows, scanned: Scanned) -> None:
         reason = redacted(self._scan.steps, rejection.reason)

@@ -20,6 +20,7 @@ class Clean(TextEditStep):
     """Repair mojibake and remove control characters. Quotes, widths, entities and spacing stay."""
 
     name = "clean"
+    hides = False
 
     def cache_data(self) -> Json:
         return importlib.metadata.version("ftfy")

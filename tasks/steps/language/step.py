@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
@@ -42,6 +42,7 @@ class Language(RecordStep):
 
     name = "language"
     caller_options = ("keep", "min_confidence")
+    reason_options: ClassVar = {"unwanted language": "keep"}
 
     keep: tuple[str, ...] = Field(("en",), min_length=1, description="ISO 639-1 codes, such as [en, de].")
     min_confidence: float = Field(0.65, ge=0, le=1, description="The least probability of those languages.")

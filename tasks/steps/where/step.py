@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from pydantic import Field, field_validator
 
@@ -21,6 +22,7 @@ class Where(RecordStep):
 
     name = "where"
     caller_options = verbatim_options = ("condition",)
+    reason_options: ClassVar = {"condition not met": "condition"}
     missing_field_advice = "Text needs quotes, as in lang == 'de'. Fields that other steps add come too late."
 
     condition: str = Field(description="A Python expression, such as score >= 3 and meta.lang == 'de'.")

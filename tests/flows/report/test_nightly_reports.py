@@ -141,7 +141,7 @@ def test_reasons_beyond_those_that_are_told_apart_are_still_counted(tmp_path, mo
     monkeypatch.setattr(totals, "_MOST_CAUSES", 1)
     source = corpora.write_jsonl(tmp_path / "in.jsonl", [article(1), "x", *[{"id": "none"}] * 3, "y"])
     curate(source, tmp_path / "out", steps=STEPS, read={"max_rejected": 1})
-    assert "2 quality: min_characters" in Report(tmp_path / "out").text
+    assert "2 quality: characters below 3" in Report(tmp_path / "out").text
     assert "3 more records had rarer reasons" in Report(tmp_path / "out").text
 
 

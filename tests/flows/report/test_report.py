@@ -9,7 +9,7 @@ from reports import Report, Warnings
 from shardwise.flows import ShardwiseError
 from shardwise.flows.cli.why import show_why
 from shardwise.tasks.report import copies, totals
-from shardwise.tasks.report.excerpts import differences
+from shardwise.tasks.report.comparing import differences
 
 
 def near_copy(text, word):
@@ -29,7 +29,8 @@ def test_the_report_shows_the_evidence(tmp_path):
     for expected in (
         "4 of 12 records kept",
         "bad.jsonl lost 8",
-        "1 quality: min_characters measured 1 r8 (bad.jsonl:9)x",
+        "1 quality: characters below 2",
+        "measured 1 r8 (bad.jsonl:9)x",
         "1 rejected: no text: text is missing",
         "5 removed as its copies r2 (bad.jsonl:3)popular page",
         "fuzzy-settle",

@@ -1,0 +1,54 @@
+"""What the steps changed in a record's text, without showing anything that they are there to hide."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..records.texts import TextFields
+from ..step import RecordStep, Step
+from .comparing import Runs, differences
+from .shown_text import text_to_show
+
+HIDDEN = "•••"
+
+
+class Changes(NamedTuple):
+    """Each is empty if there is no such change."""
+
+    hidden: Runs  # Only their new side is given. HIDDEN stands for the old one.
+    open: Runs  # Both sides are given. They are masked, if anything in the record is.
+
+
+def has_edits_to_show(step: Step, tally: Mapping[str, int]) -> bool:
+    """A step that converts records changes them all, and a corpus step's cuts are shown on their own."""
+    return isinstance(step, RecordStep) and not step.converts and bool(tally.get("changed"))
+
+
+def find_changes(
+    original: dict[str, Any],
+    fields: TextFields | Sequence[str],
+    final: str,
+    steps: Sequence[Step],
+    is_rewritten: bool,
+) -> Changes:
+    """Compare a record as its source has it with its `final` text. For `is_rewritten`, see `REWRITTEN`."""
+
+    def text(masks: Sequence[Step]) -> str:
+        return str(text_to_show(copy.deepcopy(original), fields, steps, masks))
+
+    raw = text([])
+    if is_rewritten:
+        return Changes(_hiding(_compare(raw, final)), [])
+    # A step that hides may find something as the source has it, or only after another step's repairs.
+    masked = text(steps)
+    if text([s for s in steps if s.hides]) == raw and text([s for s in steps if not s.hides]) == masked:
+        return Changes([], _compare(raw, final))
+    return Changes(_hiding(_compare(raw, masked)), _compare(masked, final))
+
+
+def _compare(before: str, after: str) -> Runs:
+    return differences(before, after, with_spacing=True) if before != after else []
+
+
+def _hiding(runs: Runs) -> Runs:
+    return [(old if old == new or not old else HIDDEN + old[len(old.rstrip()) :], new) for old, new in runs]
