@@ -20,7 +20,9 @@ from ..tasks.write.parts import Written
 from .card.features import features_of
 from .card.totals import Accounts, take_census
 from .card.writing import write_card
+from .changes import Changes
 from .engine.loop import ShardLoop
+from .history import record_run
 from .plan import Plan
 from .report.sources import SourceSummary
 from .report.writing import gather_statistics, write_report
@@ -55,6 +57,7 @@ def publish(
     accounts = Accounts(manifest, take_census(run, loop, corpus, written, manifest, built, schema))
     summary = _count_records(manifest, run.plan, corpus, written, accounts)
     statistics = gather_statistics(run, loop, corpus, manifest.counts.kept)
+    changes = Changes(manifest, built, loop)
     manifest.run = entries.RunEntry(
         bytes_scanned=loop.bytes_done["scan"],
         splits=loop.splits,
@@ -62,6 +65,7 @@ def publish(
         seconds=round(time.monotonic() - run.started, 1),
         output=run.output.uri,
     )
+    built |= record_run(run, manifest, changes)
 
     write_report(run, manifest, summary, statistics)
     write_card(run, manifest, summary, features_of(accounts.columns, schema))

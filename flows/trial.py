@@ -101,7 +101,7 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
             fates,
             _START_UP_SECONDS + preparing + working / workers,
             workers,
-            int(scale * sum(entry.size for entry in manifest.files())),
+            int(scale * sum(entry.size for entry in manifest.files() if entry not in manifest.history)),
             int(work_bytes + stride * sum(sample.unpacked for sample in samples)),
             sum(sample.from_head for sample in samples),
             report,

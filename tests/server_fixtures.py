@@ -34,3 +34,9 @@ def proxy(s3_server):
 def bucket(proxy):
     """A prefix of this test's own."""
     return f"s3://tests/{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request, tmp_path):
+    """An empty folder of each kind that an output can be in."""
+    return str(tmp_path) if request.param == "disk" else request.getfixturevalue("bucket")

@@ -112,6 +112,14 @@ def status(output: str = _FOLDER, state_db: str | None = _STATE_DB) -> None:
 
 
 @app.command()
+def log(output: str = _FOLDER) -> None:
+    """Show what each run added, dropped and changed."""
+    from .log import show_log
+
+    show_log(output)
+
+
+@app.command()
 def why(output: str = _FOLDER, id: str = _argument("ID", "An id, or SOURCE:RECORD.")) -> None:
     """Show what became of a record, beside its twin."""
     from .why import show_why

@@ -11,12 +11,16 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn, 
 from rich.table import Table
 from rich.text import Text
 
+from ...infra import storage
+from ...infra.output.folder import REPORT
 from ...infra.output.manifest import Manifest
 from ...infra.sizes import format_size
+from ..history_text import NOTHING, Described, describe_latest
 from ..observer import Observer, StageProgress
 from ..printable import printable
 from ..recipe.model import Recipe
 
+MOST_SOURCES = 20  # Of those that a run affected.
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -60,6 +64,16 @@ def show_fates(read: float, fates: Mapping[str, float], remarks: Mapping[str, st
     show_table(rows, right=[1, 2])
 
 
+def show_entry(subject: str, described: Described) -> None:
+    say(f"{subject} {described.outcome}", "bold")
+    for cause in described.causes:
+        say(cause)
+    if rows := described.sources:
+        show_table(rows, right=range(2, len(rows[0])))
+    if described.left_out:
+        say(described.left_out)
+
+
 def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     counts, run, output = manifest.counts, manifest.run, recipe.output
     removing = [step.name for step in recipe.steps.chosen() if step.removes()]
@@ -74,8 +88,14 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     if tokenizer := manifest.tokenizer:
         masked = f", and the loss covers {tokenizer.loss_tokens:,} of them" if tokenizer.mask else ""
         say(f"Wrote {tokenizer.tokens:,} tokens{masked}.")
+    say("")
+    if described := describe_latest(storage.absolute(output), manifest, MOST_SOURCES):
+        show_entry("This run", described)
+    else:
+        say(f"This run {NOTHING}.", "bold")
     trouble = f"; {run.worker_deaths} worker deaths, {run.splits} splits" if run.worker_deaths else ""
     say(f"\nPublished {output} in {run.seconds:.0f} s; scanned {format_size(run.bytes_scanned)}{trouble}.")
+    say(f"Report: {storage.join(storage.absolute(output), REPORT)}")
 
 
 class _Lines(Observer):

@@ -8,17 +8,24 @@ from dataclasses import replace
 from typing import cast
 from uuid import UUID
 
-from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
 from prefect.events import emit_event
 
 from ...infra.cluster.ui_updates import UiUpdates
 from ...infra.output.folder import name_hash
 from ...infra.output.manifest import Manifest
 from ...infra.sizes import format_size
+from ..history_text import NOTHING, describe_latest
 from ..observer import Observer, StageProgress
 from ..printable import printable
 from ..report.writing import funnel
 from ..run import Run
+from .description import code
 
 EVENT = "shardwise.run.finished"
 _SECONDS_BETWEEN_UPDATES = 2
@@ -38,10 +45,12 @@ def reported(run: Run, stages: Callable[[Run], Manifest], ui: UiUpdates) -> Mani
         if rows := run.ledger.history().trouble_table():
             more = f"; `shardwise status` lists all {len(rows):,}" if len(rows) > _MOST_ROWS else ""
             title = f"Splits and deaths{more}"
-            ui.send(lambda: create_table_artifact(rows[:_MOST_ROWS], f"{key}-splits-and-deaths", title))
+            shown = [row | {"range": code(row["range"])} for row in rows[:_MOST_ROWS]]
+            ui.send(lambda: create_table_artifact(shown, f"{key}-splits-and-deaths", title))
     progress.show(100, f"Published; scanned {format_size(manifest.run.bytes_scanned)}")
+    ui.send(lambda: _show_changes(run.output.uri, manifest, key))
     counts = funnel(manifest)
-    ui.send(lambda: create_table_artifact(counts, f"{key}-counts", "Records by step"))
+    ui.send(lambda: create_table_artifact(counts, f"{key}-counts", "Records by step, over all sources"))
     after, uri = {entry.path for entry in manifest.data}, printable(run.output.uri)
     emit_event(
         EVENT,
@@ -50,10 +59,26 @@ def reported(run: Run, stages: Callable[[Run], Manifest], ui: UiUpdates) -> Mani
             "output": uri,
             "changed": after != before,
             "counts": manifest.counts.model_dump(),
-            "run": manifest.run.model_dump(),
+            "run": manifest.run.model_dump() | {"output": uri},
         },
     )
     return manifest
+
+
+def _show_changes(output: str, manifest: Manifest, key: str) -> None:
+    """The UI renders descriptions and the cells of tables as Markdown, so users' text goes in code spans."""
+    described = describe_latest(output, manifest, _MOST_ROWS)
+    title = (
+        f"This run {described.outcome} {described.left_out}".strip() if described else f"This run {NOTHING}."
+    )
+    if described and described.sources:
+        rows = [row | {"source": code(row["source"])} for row in described.sources]
+        create_table_artifact(rows, f"{key}-changes", title)
+    else:
+        create_markdown_artifact(title, f"{key}-changes", title)
+    if described and described.causes:
+        rows = [{"change": code(cause)} for cause in described.causes]
+        create_table_artifact(rows, f"{key}-settings", "What else differs from the run before")
 
 
 class _Progress(Observer):

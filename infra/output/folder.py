@@ -176,14 +176,17 @@ class Output:
             storage.write_bytes(self._next_card, card.encode())
 
     def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
-        """Move new files in and delete outdated ones. `built` maps published paths to work files."""
+        """Move new files in and delete outdated ones. `built` maps published paths to work files.
+
+        A file that it lacks must be published already.
+        """
         self._load(self.manifest)  # Files may have been touched during the run.
         new = [entry for entry in manifest.files() if not self.is_untouched(entry.path)]
         self.confirm_claim()
         # All that takes space comes first, so that a full disk leaves the published files as they are.
         with naming_full_disk(self.uri, sum(entry.size for entry in new)):
             try:
-                copies = self._copy_near({entry.path: built[entry.path] for entry in new})
+                copies = self._copy_near({e.path: built[e.path] for e in new if e.path in built})
                 # Relative paths are stored, so that a copy of the folder never moves the original's files.
                 moves = {
                     path: origin.removeprefix(f"{self._own}/") for path, origin in {**built, **copies}.items()
@@ -251,14 +254,14 @@ class Output:
         waiting = storage.unchanged_since(self.work, math.inf)
 
         def move_in(entry: FileEntry) -> bool:
-            origin, target = built[entry.path], storage.join(self.uri, entry.path)
+            origin, target = built.get(entry.path, ""), storage.join(self.uri, entry.path)
             if origin.startswith(("work/", "incoming/")):
                 origin = storage.join(self._own, origin)
             if self.is_untouched(entry.path):
                 if origin in waiting:
                     storage.remove(origin)
                 return True
-            if storage.info(origin):
+            if origin and storage.info(origin):
                 storage.move(origin, target)
             return (file := storage.info(target)) is not None and file.size == entry.size
 

@@ -14,7 +14,7 @@ from ..storage.json_stream import read_object
 
 FORMAT_VERSION = 2  # The latest. See `Manifest.lowest_format_version`.
 NAME = "manifest.json"
-FOLDERS = ("data", "removed", "rejected", "index", "tokens", "cuts")
+FOLDERS = ("data", "removed", "rejected", "index", "tokens", "cuts", "history")
 SPLITS = ("train", "validation", "test")
 
 _ENTRIES_AT_ONCE = 1000
@@ -118,6 +118,13 @@ class RunEntry(BaseModel):
     worker_deaths: int = 0
     seconds: float = 0
     output: str | None = None  # Where the output was, by which the next run notices a move.
+    number: int = 0  # Runs count from 1. It is 0 in the manifest of a release that kept no history.
+    time: str | None = None  # When it published, in UTC.
+    # The records that it published, unpublished, and published with other content. None means unknown.
+    added: int | None = None
+    dropped: int | None = None
+    changed: int | None = None
+    idle: int = 0  # How many runs in a row, up to this one, changed nothing. They have no file in `history`.
 
 
 class Manifest(BaseModel):
@@ -136,6 +143,7 @@ class Manifest(BaseModel):
     index: list[FileEntry]
     tokens: list[FileEntry] = []
     cuts: list[FileEntry] = []  # The `records` of these count cuts, of which a record may have several.
+    history: list[FileEntry] = []  # The oldest first. The `records` of these count sources.
     tokenizer: TokenizerEntry | None = None
     splits: dict[str, int] = {}  # The records of each split that the run asked for, even if there are none.
     totals: dict[str, Totals] = {}  # By split. An output without splits has only "train".

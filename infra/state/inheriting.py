@@ -34,7 +34,7 @@ def inherit_results(engine: sa.Engine, output: Output, url: str | None, origin: 
 
 
 def _copy(old_db: sa.Connection, old_owner: str, db: sa.Connection, owner: str) -> None:
-    def results_of(name: str) -> sa.Select[tuple[int, int, str]]:
+    def results_of(name: str) -> sa.Select[int, int, str]:
         listed = sa.select(*shards.c["id", "run_id", "folder"]).join(runs).order_by(shards.c.id)
         return listed.where(runs.c.output == name, shards.c.result.is_not(None))
 

@@ -71,7 +71,8 @@ def _published_shards(extents: Sequence[Extent], manifest: Manifest) -> Iterator
     before = ((s.name, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged)
     now = ((extent.payload.file.name, extent.payload.file.fingerprint, extent.length) for extent in extents)
     same = next((n for n, (a, b) in enumerate(itertools.zip_longest(before, now)) if a != b), len(extents))
-    starts = sorted({at for entry in manifest.files() if (at := place_of(entry.path)[:2])[0] < same})
+    files = (*manifest.data, *manifest.removed, *manifest.rejected, *manifest.cuts)
+    starts = sorted({at for entry in files if (at := place_of(entry.path)[:2])[0] < same})
     for (first, start), (last, stop) in itertools.pairwise([*starts, (same, 0)]):
         ranges = (
             (extent, start if n == first else 0, stop if n == last else extent.length)

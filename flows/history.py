@@ -1,0 +1,97 @@
+"""Adding a run to the output's history, whose files are published with the manifest like all others."""
+
+import contextlib
+import datetime
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..infra import storage
+from ..infra.errors import InputError
+from ..infra.output import run_log
+from ..infra.output.manifest import Manifest, RunEntry
+from ..infra.output.run_log import LogEntry, SourceChange
+from .changes import Changes
+from .recipe.model import Recipe
+from .run import Run
+
+# The settings that can change which records are published, or what they hold.
+_SETTINGS = ("steps", "text_field", "id_field", "read")
+
+
+def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]:
+    """Fill in the manifest's `history` and its part of `run`. Returns where the files were built."""
+    before, built = run.output.manifest, dict[str, str]()
+    folder = storage.join(run.output.work, f"history-{uuid.uuid4().hex[:16]}")
+
+    def add(entry: LogEntry, sources: Iterable[SourceChange]) -> None:
+        manifest.history.append(
+            file := run_log.write_entry(uri := f"{folder}/{entry.number}", entry, sources)
+        )
+        built[file.path] = uri
+
+    for file in before.history if before else []:
+        if run.output.is_untouched(file.path) or run_log.is_intact(run.output.uri, file):
+            manifest.history.append(file)
+        else:
+            run.observer.warn(f"{file.path} is missing or damaged, so the history has lost that entry.")
+    if before and not before.run.number:
+        add(*_earlier(before))
+
+    last, now = before.run if before else RunEntry(), manifest.run
+    now.number, now.time = last.number + 1, datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now.added, now.dropped, now.changed = changes.totals()
+    if now.added is None:
+        run.observer.warn(
+            "Files in data/ or index/ that this run replaces were missing or damaged, so it cannot tell "
+            "how many records it added and dropped."
+        )
+    entry = LogEntry(
+        kind=run_log.RUN,
+        **now.model_dump(include={"number", "time", "added", "dropped", "changed"}),
+        idle_before=last.idle,
+        kept=manifest.counts.kept,
+        sources=changes.states(),
+        settings=dict(_differences(_settings(before), _settings(manifest))) if before else {},
+        moved_from=run.move.origin if run.move else None,
+    )
+    if any(entry.sources.values()) or entry.settings or entry.moved_from:
+        add(entry, changes.sources())
+    else:
+        now.idle = last.idle + 1
+    return built
+
+
+def _earlier(before: Manifest) -> tuple[LogEntry, Iterator[SourceChange]]:
+    """An entry for an output without a history, so that what all entries add and drop is what it holds."""
+    kept = before.counts.kept
+    entry = LogEntry(
+        kind=run_log.EARLIER,
+        number=0,
+        added=kept,
+        dropped=0,
+        changed=0,
+        kept=kept,
+        sources={"new": len(before.sources)},
+    )
+    return entry, (
+        SourceChange(uri=s.uri, state="new", counts=s.counts, added=s.counts.kept, dropped=0, changed=0)
+        for s in before.sources
+    )
+
+
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    settings = {name: manifest.recipe[name] for name in _SETTINGS if name in manifest.recipe}
+    with contextlib.suppress(ValueError, InputError):
+        # Options that an earlier release lacked get their defaults, so that they do not count as changed.
+        recipe = Recipe.model_validate(settings | {"inputs": ".", "output": "."})
+        settings = recipe.model_dump(mode="json", include=set(_SETTINGS))
+    return settings | {"output_format": manifest.output_format}
+
+
+def _differences(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), f"{name}.{key}" if name else key)
+    elif old != new:
+        yield name.removeprefix("steps."), (old, new)

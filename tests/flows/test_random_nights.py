@@ -1,0 +1,145 @@
+"""Random nights, after each of which the output and its figures must equal those of a simple model.
+
+An event is a function that does something to both the project and the model. To try another kind, add it to
+`EVENTS`, and have `Model.published` take account of what it notes.
+"""
+
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+from places import Project, figures
+
+from shardwise.infra import storage
+
+
+@dataclass
+class Model:
+    sources: dict[str, list[dict]] = field(default_factory=dict)  # In the order first seen.
+    least: int = 0  # Records with a lower score are removed.
+    deduplicates: bool = True
+    storing: dict = field(default_factory=dict)  # Settings that must not change any record.
+    rewritten: set[str] = field(default_factory=set)  # The sources that changed since the last run.
+    made: int = 0  # How many files and folders have been named.
+
+    def settings(self):
+        steps = {"where": {"condition": f"score >= {self.least}"}} | (
+            {"exact": {}} if self.deduplicates else {}
+        )
+        return {"steps": steps, "forget_missing": True, **self.storing}
+
+    def published(self):
+        """Each record after the name of its source and its line there."""
+        kept, texts = [], set()
+        for name, records in self.sources.items():
+            for line, record in enumerate(records):
+                if record["score"] >= self.least and not (self.deduplicates and record["text"] in texts):
+                    kept.append((name, line, record))
+                    texts.add(record["text"])
+        return kept
+
+    def new_name(self):
+        self.made += 1
+        return f"{self.made:03d}"
+
+
+def differences(before, after, rewritten):
+    """The records added, dropped and changed, by source."""
+
+    def counted(published, with_content):
+        def identity(name, line, record):
+            return record.get("id", repr(record)) if name in rewritten else line
+
+        return Counter((item[0], identity(*item), with_content and repr(item[2])) for item in published)
+
+    def surplus(these, those, with_content=False):
+        left = counted(these, with_content) - counted(those, with_content)
+        return Counter(name for name, *_ in left.elements())
+
+    added, dropped = surplus(after, before), surplus(before, after)
+    changed = surplus(after, before, with_content=True) - added
+    return {name: (added[name], dropped[name], changed[name]) for name in added + dropped + changed}
+
+
+def some_records(rng):
+    """There are so few ids and texts that both repeat."""
+    return [
+        {"text": f"text {rng.randrange(25)}", "score": rng.randrange(4)}
+        | ({"id": f"r{rng.randrange(6)}"} if rng.random() < 0.6 else {})
+        for _ in range(rng.randint(1, 8))
+    ]
+
+
+def add_a_file(rng, project, model):
+    name = f"{model.new_name()}.jsonl"
+    model.sources[name] = some_records(rng)
+    project.write(name, model.sources[name])
+
+
+def change_a_file(rng, project, model):
+    model.rewritten.add(name := rng.choice(list(model.sources)))
+    model.sources[name] = some_records(rng) + [record for record in model.sources[name] if rng.random() < 0.7]
+    project.write(name, model.sources[name])
+
+
+def remove_a_file(rng, project, model):
+    if len(model.sources) > 1:
+        del model.sources[name := rng.choice(list(model.sources))]
+        storage.remove(project.source(name))
+
+
+def change_the_steps(rng, project, model):
+    model.least, model.deduplicates = rng.randrange(3), rng.random() < 0.7
+
+
+def change_the_files_that_are_written(rng, project, model):
+    formats = ["jsonl", "jsonl.zst", "parquet"]
+    model.storing = {"output_format": rng.choice(formats), "shard_size": rng.choice([None, 600])}
+
+
+def move(rng, project, model):
+    project.move(f"{project.root.rpartition('/')[0]}/{model.new_name()}")
+
+
+def delete_the_state(rng, project, model):
+    project.delete_state()
+
+
+EVENTS = [
+    *[add_a_file, change_a_file] * 2,
+    remove_a_file,
+    change_the_steps,
+    change_the_files_that_are_written,
+    move,
+    delete_the_state,
+]
+
+
+def live_through(nights, root, rng):
+    """`nights` has the events that come before each run but the first."""
+    project, model, before = Project(f"{root}/start"), Model(), []
+    for night, events in enumerate([[add_a_file], *nights], 1):
+        for event in events:
+            event(rng, project, model)
+        manifest, after = project.run(**model.settings()), model.published()
+        records = [{key: value for key, value in r.items() if value is not None} for r in project.records()]
+        assert records == [record for *_, record in after]
+
+        expected, history = differences(before, after, model.rewritten), project.history()
+        assert figures(manifest) == tuple(map(sum, zip((0, 0, 0), *expected.values(), strict=True)))
+        logged = history[-1][1] if history[-1][0].number == night else {}
+        assert {name: row[1:] for name, row in logged.items() if any(row[1:])} == expected
+        assert sum(entry.added - entry.dropped for entry, _ in history) == len(after)
+
+        before, model.rewritten = after, set()
+
+
+def test_on_a_disk(tmp_path):
+    rng = random.Random(0)
+    events = rng.sample(EVENTS * 2, 2 * len(EVENTS))
+    live_through([events[n : n + 2] for n in range(0, len(events), 2)], tmp_path, rng)
+
+
+def test_on_s3(bucket):
+    """Runs are slow there, so its one night has a move, a changed file and a new one."""
+    live_through([[move, change_a_file, add_a_file]], bucket, random.Random(1))
