@@ -1,8 +1,10 @@
 """A hash of parts of a local file, which tells apart files that have the same size and modification time."""
 
+from dataclasses import replace
+
 import xxhash
 
-from .addresses import is_local
+from .addresses import is_local, is_s3, name_of
 from .file_info import FileInfo
 from .files import read_ranges
 
@@ -23,3 +25,10 @@ def sample_hash(file: FileInfo) -> str | None:
         starts = [(file.size - length) * n // (_PIECES - 1) for n in range(_PIECES)]
     pieces = read_ranges(file.uri, starts, [start + length for start in starts])
     return xxhash.xxh3_64_hexdigest(b"".join(pieces))
+
+
+def movable(file: FileInfo) -> FileInfo:
+    """A step's own file as the scan's key knows it: without its folder, so that a move scans nothing."""
+    if not (is_local(file.uri) or is_s3(file.uri)):  # Other servers may give two files one fingerprint.
+        return file
+    return replace(file, known_as=name_of(file.uri), sample=sample_hash(file))

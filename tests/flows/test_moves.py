@@ -6,6 +6,7 @@ from pathlib import Path
 
 import inline
 import pytest
+from corpora import article, write_jsonl
 from places import Project, figures
 
 from shardwise.flows import InputError
@@ -110,6 +111,21 @@ def test_a_move_takes_the_work_in_a_given_folder_and_database_along_and_a_copy_l
     assert copy.run(**settings).run.bytes_scanned > 0
     assert project.run(**settings).run.bytes_scanned == 0
     assert copy.ids() == project.ids()
+
+
+def test_block_lists_and_benchmarks_may_move_along(tmp_path):
+    def run():
+        block, against = (f"{project.root}/{name}" for name in ("block.txt", "benchmark.jsonl"))
+        return project.run(steps={"urls": {"block": block}, "decontaminate": {"against": against}})
+
+    project = Project(tmp_path / "old")
+    project.write("a.jsonl", [{"text": article(n), "url": f"https://site{n}.example/"} for n in range(3)])
+    (tmp_path / "old/block.txt").write_text("site0.example\n")
+    write_jsonl(tmp_path / "old/benchmark.jsonl", [article(1)])
+    run()
+    project.move(tmp_path / "new")
+    manifest = run()
+    assert (manifest.run.bytes_scanned, manifest.counts.kept) == (0, 1)
 
 
 @pytest.fixture

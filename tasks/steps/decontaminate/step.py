@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field, PrivateAttr
@@ -12,6 +13,7 @@ from ....infra.formats.options import ReadOptions
 from ....infra.options import ONE_OR_MANY, Location
 from ....infra.shards import Json, cache_key
 from ....infra.sizes import MB, format_size
+from ....infra.storage.sampling import movable
 from ...records.record import Record, Removal
 from ...step import BatchContext, Needs, RecordStep, RunContext
 from .searched_text import searched_text
@@ -78,12 +80,12 @@ class Decontaminate(RecordStep):
             # A wrong field is refused now where that is quick. For other files `prepare` refuses it.
             if source.format.direct or (source.file.size < _QUICK_TO_OPEN and not source.format.json):
                 next(read_items(source, self.field, warn=lambda text: None), None)
-        return self._index_data()
+        return self._index_data([replace(source, file=movable(source.file)) for source in self._sources])
 
     def prepare(self, context: RunContext) -> None:
         from .examining import examining_stage
 
-        key = cache_key(self._index_data(), self.read.max_rejected, self.read.skip_damaged)
+        key = cache_key(self._index_data(self._sources), self.read.max_rejected, self.read.skip_damaged)
         (result,) = context.run(examining_stage(key, self._sources, self._benchmarks))
         self._reading_warnings = [*self._listing.warnings, *result.value.warnings]
         self._unchecked_list = result.value.listed(result.folder)
@@ -124,8 +126,8 @@ class Decontaminate(RecordStep):
 
         return load(self._sources, self.field, self.boilerplate_items)
 
-    def _index_data(self) -> Json:
-        return [self.field, self.boilerplate_items, [source.key for source in self._sources], _VERSION]
+    def _index_data(self, sources: Sequence["Source"]) -> Json:
+        return [self.field, self.boilerplate_items, [source.key for source in sources], _VERSION]
 
     def _unpacked_size(self) -> int:
         return sum(

@@ -11,6 +11,7 @@ from ....infra.formats.json import codec as json_codec
 from ....infra.options import ONE_OR_MANY, Location
 from ....infra.shards import Json, cache_key
 from ....infra.sizes import counted
+from ....infra.storage.sampling import movable
 from ...records.fields import value_at
 from ...records.record import Record, Removal
 from ...step import BatchContext, RecordStep, RunContext
@@ -48,7 +49,8 @@ class Urls(RecordStep):
         return [self.field]
 
     def cache_data(self) -> Json:
-        return [self.field, self._index_data()]
+        files = ((movable(file.info), file.named) for file in self._lists.files)
+        return [self.field, [[f.name, f.fingerprint, f.sample, named] for f, named in files], _VERSION]
 
     def prepare(self, context: RunContext) -> None:
         from .indexing import index_stage
