@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..infra.output.manifest import FileEntry, Manifest
-from ..infra.output.run_log import LogEntry, SourceChange, read_entry
+from ..infra.output.run_log import EARLIER, LogEntry, SourceChange, read_entry
 from ..infra.sizes import counted
 from .printable import printable
 
@@ -41,6 +41,8 @@ def describe_latest(output: str, manifest: Manifest, most_sources: int) -> Descr
 
 
 def _outcome(entry: LogEntry) -> str:
+    if entry.kind == EARLIER:
+        return f"had published {counted(entry.kept, 'record')}."
     states = (
         f"{count:,} {state}" for state, count in entry.sources.items() if count and state != "unchanged"
     )

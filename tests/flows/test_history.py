@@ -203,7 +203,7 @@ def test_an_output_of_the_release_has_a_history_from_its_next_run_on(place, caps
     assert figures(project.run(forget_missing=True)) == (3, 3, 0)
     assert in_order(
         log(project, capsys),
-        "Before this history began, runs added 3 records",
+        "Before this history began, runs had published 3 records.",
         "/tmp/format-1/in.jsonl new 6 2 1 3 0 0",
         "added 3 records, dropped 3 and changed 0, which left 3 in the output. Sources: 1 new, 1 gone.",
         "/tmp/format-1/in.jsonl gone 0 0 0 0 3 0",
