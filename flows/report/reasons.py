@@ -28,25 +28,28 @@ def explain(step: Step | None, reason: str) -> Reason:
     if not isinstance(holder, BaseModel) or name not in type(holder).model_fields:
         return Reason(reason)
     value, (side, _, measure) = getattr(holder, name), name.partition("_")
+    help = type(holder).model_fields[name].description or ""
     if is_similar:
         words = f"{reason}, at a similarity of {value:g} or more"
     elif path != reason:
         words = f"{reason} ({name}: {_spelled(value)})"
     elif side in ("min", "max"):
-        words = (
-            f"{measure.replace('_', ' ')} {'below' if side == 'min' else 'above'} {_limit(step, name, value)}"
-        )
+        relation = "below" if side == "min" else "above"
+        words = f"{measure.replace('_', ' ')} {relation} {_limit(step, name, value, help)}"
     else:
         words = name.replace("_", " ")
-    return Reason(words, f"{step.name}.{path}", type(holder).model_fields[name].description or "")
+    return Reason(words, f"{step.name}.{path}", help)
 
 
-def _limit(step: Step, name: str, value: object) -> str:
+def _limit(step: Step, name: str, value: object, help: str) -> str:
     """A step may have a table of other limits for some records, such as those in one language."""
     tables = [option for option, table in step if isinstance(table, dict) and _mentions(table, name)]
-    if not isinstance(value, int | float):
-        return f"the limit in {step.name}.{tables[0]}" if tables and value is None else "its automatic limit"
-    return f"{value:,.10g}" + "".join(f", or the limit in {step.name}.{option}" for option in tables)
+    limits = [f"the limit in {step.name}.{option}" for option in tables]
+    if isinstance(value, int | float):
+        limits.insert(0, f"{value:,.10g}")
+    elif value is not None:  # The help says what a word such as `auto` stands for.
+        limits.insert(0, f"its limit ({help.partition(f'{value} is ')[2].rstrip('.') or value})")
+    return ", or ".join(limits)
 
 
 def _mentions(table: dict[str, Any], name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import math
 from typing import Any
 
 import jinja2
@@ -81,7 +82,9 @@ def write_report(run: Run, manifest: Manifest, sources: SourceSummary, stats: St
         stats=stats,
         history=history,
         stages=_without_empty_columns(history.stage_table()),
-        steps_yaml=yaml.safe_dump(manifest.recipe["steps"], default_flow_style=None, sort_keys=False),
+        steps_yaml=yaml.safe_dump(
+            manifest.recipe["steps"], default_flow_style=None, sort_keys=False, width=math.inf
+        ),
         relative=sources.relative,
     )
     # Applying this to the whole page means that no value in the template can be missed.

@@ -51,4 +51,12 @@ def _compare(before: str, after: str) -> Runs:
 
 
 def _hiding(runs: Runs) -> Runs:
-    return [(old if old == new or not old else HIDDEN + old[len(old.rstrip()) :], new) for old, new in runs]
+    joined: Runs = []
+    for old, new in runs:
+        # A dot inside an address may have been aligned with one after it. That would give away its shape.
+        is_second_change = old != new and len(joined) > 1 and joined[-2][0] != joined[-2][1]
+        if is_second_change and not any(map(str.isspace, joined[-1][0])):
+            (_, between), (first_old, first_new) = joined.pop(), joined.pop()
+            old, new = first_old + between + old, first_new + between + new
+        joined.append((old, new))
+    return [(old if old == new or not old else HIDDEN + old[len(old.rstrip()) :], new) for old, new in joined]

@@ -60,7 +60,11 @@ def test_it_has_its_outputs_name_and_the_date(tmp_path):
         ({"quality": {}}, "gopher_quality.max_words", "words above 100,000"),
         ({"quality": {"fineweb": {"max_newlines": 0.25}}}, "fineweb.max_newlines", "newlines above 0.25"),
         ({"quality": {}}, "c4.curly_bracket", "curly bracket"),
-        ({"quality": {}}, "gopher_quality.min_stop_word_share", "stop word share below its automatic limit"),
+        (
+            {"quality": {}},
+            "gopher_quality.min_tokens_with_letters",
+            "tokens with letters below its limit (0.8 in English, and 0.65 in other languages)",
+        ),
         (
             {"quality": {"languages": {"de": {"min_words": 9}}}},
             "gopher_quality.min_words",
@@ -149,6 +153,11 @@ def test_no_edit_shows_what_was_masked(out, capsys, secret):
     for shown in [Report(out).text, *(why(out, f"{n}.jsonl:1", capsys) for n in range(3))]:
         assert re.search("•••.*<(EMAIL|IP)", shown.partition("may ")[2], re.DOTALL)
         assert not re.search(r"jane|roe\b|mail\.org|184|216\.34", shown.replace(str(out.parent), ""))
+
+
+def test_a_masked_address_is_hidden_as_a_whole(out):
+    report = reported(out, [f"Write to {MAIL}."], steps="pii")
+    assert report.within("del") == ["•••"]
 
 
 def test_what_a_function_replaced_is_hidden_since_it_may_be_masking(out, capsys, monkeypatch):
