@@ -3,10 +3,12 @@
 The private server imports this module, so it must not import Dask.
 """
 
+import contextvars
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import httpx
 from prefect import Flow, get_client
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
@@ -40,6 +42,43 @@ def server_app(ephemeral: bool) -> Any:
     from prefect.server.api.server import create_app
 
     return create_app(ephemeral=ephemeral, final=True)
+
+
+def starts_wait_their_turn(app: Any) -> Any:
+    """Make a request that starts a run take SQLite's write lock before it reads, so that it gets no 503.
+
+    Prefect reads the deployment and then writes the run in one transaction. If anything else has written in
+    between, SQLite fails it at once, and the UI's form does not try again. A lock that is asked for at the
+    start is waited for. Other databases are not affected.
+    """
+    from prefect.server.database.configurations import AioSqliteConfiguration
+
+    is_start = contextvars.ContextVar("is_start", default=False)
+    begin = AioSqliteConfiguration.begin_transaction
+
+    def begin_transaction(self: Any, session: Any, with_for_update: bool = False) -> Any:
+        return begin(self, session, with_for_update or is_start.get())
+
+    AioSqliteConfiguration.begin_transaction = begin_transaction  # type: ignore[method-assign]
+
+    async def marking(scope: Any, receive: Any, send: Any) -> None:
+        token = is_start.set(scope.get("path", "").endswith(("/create_flow_run", "/create_flow_run/bulk")))
+        try:
+            await app(scope, receive, send)
+        finally:
+            is_start.reset(token)
+
+    return marking
+
+
+def has_page(path: str) -> bool:
+    """Whether the server answers a request for a path under /api that Prefect's client does not know."""
+    with get_client(sync_client=True) as client:
+        request: Any = client.request
+        try:
+            return bool(request("HEAD", path.removeprefix("/api")).is_success)
+        except httpx.HTTPStatusError:
+            return False
 
 
 def create_tables(file: Path) -> None:

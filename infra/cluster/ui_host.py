@@ -68,17 +68,28 @@ def main(folder: Path, descriptor: str) -> None:
     os.environ.setdefault("PREFECT_UI_API_URL", "/api")
     os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
 
+    from .prefect_internals import server_app, starts_wait_their_turn
+
+    prefect = starts_wait_their_turn(server_app(ephemeral=False))
+    listen(with_our_routes(prefect, os.environ.get(_PASSWORDS[0])), folder, descriptor)
+
+
+def with_our_routes(prefect: Any, password: str | None) -> Any:
+    """Put the reports, and the guard of a server that has no password, in front of Prefect's application."""
+    from starlette.requests import Request
     from starlette.responses import PlainTextResponse
 
-    from .prefect_internals import server_app
+    from .ui_reports import ROUTE, ReportRoute
 
-    prefect, is_open = server_app(ephemeral=False), _PASSWORDS[0] not in os.environ
+    reports = ReportRoute(password)
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
-        if is_open and scope["type"] != "lifespan" and not is_from_this_machine(dict(scope["headers"])):
-            refusal = PlainTextResponse(f"Set {_PASSWORDS[0]} to use this server from elsewhere.", 403)
-            await refusal(scope, receive, send)
+        if not password and scope["type"] != "lifespan" and not is_from_this_machine(dict(scope["headers"])):
+            answer = PlainTextResponse(f"Set {_PASSWORDS[0]} to use this server from elsewhere.", 403)
+            await answer(scope, receive, send)
+        elif scope["type"] == "http" and scope["path"].startswith(ROUTE):
+            await (await reports.answer(Request(scope)))(scope, receive, send)
         else:
             await prefect(scope, receive, send)
 
-    listen(app, folder, descriptor)
+    return app
