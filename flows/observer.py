@@ -8,6 +8,8 @@ from typing import Any, Literal
 from ..infra.sizes import format_size
 from .printable import printable
 
+_SECONDS_BETWEEN_LINES = 10
+
 
 @dataclass
 class StageProgress:
@@ -17,10 +19,25 @@ class StageProgress:
     done: int = 0
     state: Literal["starting", "running", "finished"] = "starting"
     started: float = field(default_factory=time.monotonic)
+    place: str = ""  # Such as "Stage 3 of 8", in a run that has a page in the Prefect UI.
+
+    @property
+    def title(self) -> str:
+        return f"{self.place}, {self.name}" if self.place else self.name
+
+    @property
+    def share(self) -> float:
+        return 1 if self.state == "finished" else min(1, self.done / (self.size or 1))
+
+    def __str__(self) -> str:
+        return f"{self.title}: {int(100 * self.share)}% of {format_size(self.size)}"
 
 
 class Observer:
     """This one writes to a log. The command line draws progress bars instead."""
+
+    _last_line = -float("inf")
+    _last_text = ""
 
     def __init__(self, logger: "logging.Logger | logging.LoggerAdapter[Any] | None" = None) -> None:
         self._logger = logger or logging.getLogger("shardwise")
@@ -33,6 +50,15 @@ class Observer:
 
     def progress(self, stage: StageProgress) -> None:
         """It is called when a stage starts, several times a second while it runs, and when it finishes."""
+        now = time.monotonic()
         if stage.state == "starting":
             cached = f", {format_size(stage.cached)} cached" if stage.cached else ""
-            self.note(f"{stage.name}: {format_size(stage.size)} to do{cached}")
+            self.note(f"{stage.title}: {format_size(stage.size)} to do{cached}")
+        elif stage.state == "finished":
+            self.note(f"{stage} in {now - stage.started:.1f} s")
+        elif (
+            now - max(self._last_line, stage.started) >= _SECONDS_BETWEEN_LINES
+            and str(stage) != self._last_text
+        ):
+            self._last_line, self._last_text = now, str(stage)
+            self.note(self._last_text)
