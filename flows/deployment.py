@@ -9,9 +9,10 @@ from pydantic import Field
 
 from ..infra.errors import ShardwiseError
 from .launch import launch
-from .observer import Observer
 from .recipe.loading import build_recipe
 from .recipe.model import Recipe
+from .serving.advice import FormObserver, failure_message
+from .serving.description import describe
 from .serving.parameters import form, with_parameters
 
 
@@ -20,10 +21,12 @@ def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
     served = build_recipe(recipe, {}) if isinstance(recipe, str) else recipe
 
     def curate(**parameters: Any) -> Any:
+        chosen = served
         try:
-            manifest = launch(with_parameters(served, parameters), Observer(get_run_logger()))
+            chosen = with_parameters(served, parameters)
+            manifest = launch(chosen, FormObserver(get_run_logger()))
         except ShardwiseError as error:
-            return Failed(message=str(error))
+            return Failed(message=failure_message(str(error), chosen, served))
         return Completed(message=f"Kept {manifest.counts.kept:,} of {manifest.counts.read:,} records.")
 
     curate.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -37,11 +40,10 @@ def recipe_flow(recipe: str | Recipe) -> Flow[..., Any]:
             for name, field in form(served).model_fields.items()
         ]
     )
-    steps = ", ".join(step.name for step in served.steps.chosen()) or "none"
     return Flow(
         curate,
         name="shardwise",
-        description=f"Takes in what is new, or resumes a stopped run. Steps: {steps}.",
+        description=describe(served),
         persist_result=False,
         # Prefect's validation would load any block that a parameter refers to, secrets included.
         validate_parameters=False,

@@ -34,12 +34,12 @@ def describe(served: Recipe, schedule: tuple[str, str] | None = None) -> str:
 
 
 def field_help(served: Recipe, name: str) -> str | None:
-    """The help, in Markdown, of a field of the form whose limits depend on the recipe."""
-    relative = f"A relative path starts at {code(os.getcwd())}."
+    """The help of a field of the form whose limits depend on the recipe."""
+    relative = f"A relative path starts at {_in_help(os.getcwd())}."
     if name == "inputs":
-        return f"Files, folders or globs. {allowed_inputs(served, code)} {relative}"
+        return f"Files, folders or globs. {allowed_inputs(served, _in_help)} {relative}"
     if name == "output":
-        return f"{allowed_outputs(served, code)} {relative}"
+        return f"{allowed_outputs(served, _in_help)} {relative}"
     if name == "memory" and served.memory:
         return f"The budget of all processes, at most {format_at_most(served.memory)}."
     return None
@@ -54,6 +54,11 @@ def allowed_outputs(served: Recipe, spell: Callable[[str], str] = str) -> str:
     if not served.allow.outputs:
         return f"{own}, since the recipe has no allow.outputs."
     return f"{own}, or a folder inside {_listed(served.allow.outputs, spell, 'or')}."
+
+
+def _in_help(location: str) -> str:
+    """Prefect's older UI reads a field's help as Markdown, and its newer one as plain text."""
+    return location if re.fullmatch(r"([\w/:.-](?<!_)|(?<=[^\W_])_(?=[^\W_]))+", location) else code(location)
 
 
 def _listed(locations: Iterable[str], spell: Callable[[str], str], word: str = "and") -> str:

@@ -25,6 +25,7 @@ from ..cli.terminal import say
 from ..deployment import recipe_flow
 from ..recipe.loading import build_recipe
 from ..recipe.model import Recipe
+from .description import describe
 from .parameters import form
 
 _PORT = 4200  # This is Prefect's own default.
@@ -76,6 +77,9 @@ def _deploy(name: str, recipe: Recipe, schedule: Schedule | None) -> Runner:
         name,
         schedules=[schedule] if schedule else [],
         concurrency_limit=1,
+        description=describe(
+            recipe, (cast(str, schedule.cron), str(schedule.timezone)) if schedule else None
+        ),
         parameters=form(recipe)().model_dump(mode="json", warnings=False),
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
