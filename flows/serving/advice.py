@@ -11,7 +11,7 @@ from ...tasks.steps import Steps
 from ..observer import Observer
 from ..printable import printable
 from ..recipe.model import Recipe
-from .description import allowed_outputs
+from .description import listed
 from .parameters import is_open
 
 # A flag stands between words, so the same letters inside a path or inside quotes stay as they are.
@@ -34,12 +34,10 @@ def failure_message(error: str, chosen: Recipe, served: Recipe) -> str:
     if missing >= 0 and _inputs(chosen) != _inputs(served):
         # Whoever chose a few files hardly meant to drop all others, so the harmless ways come first.
         advice = error.rfind(". ", 0, missing) + 1
-        harmless = "To add the chosen inputs to this output, list its earlier ones in the form's inputs too."
+        harmless = "For this output, the form's inputs must cover all of its earlier sources."
         if served.allow.outputs:
-            harmless = (
-                "To curate only the chosen inputs, set the form's output to a new folder. "
-                f"{allowed_outputs(served)} {harmless}"
-            )
+            folder = f"a new folder inside {listed(served.allow.outputs, str, 'or')}"
+            harmless = f"To curate only the chosen inputs, set the form's output to {folder}. {harmless}"
         error = f"{error[:advice]} {harmless}{error[advice:]}"
     return printable(in_form_terms(error))
 

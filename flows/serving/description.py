@@ -23,8 +23,8 @@ def describe(served: Recipe, schedule: tuple[str, str] | None = None) -> str:
     """The deployment's description, in Markdown. A schedule is a cron expression and its time zone."""
     facts = {
         "Steps": f"{', '.join(step.name for step in served.steps.chosen()) or 'none'}.",
-        "Inputs": f"{_listed(served.inputs, code)}.",
-        "Output": f"{_listed([served.output], code)}.",
+        "Inputs": f"{listed(served.inputs, code)}.",
+        "Output": f"{listed([served.output], code)}.",
         "Callers": f"{allowed_inputs(served, code)} {allowed_outputs(served, code)}",
     }
     if schedule:
@@ -46,14 +46,14 @@ def field_help(served: Recipe, name: str) -> str | None:
 
 
 def allowed_inputs(served: Recipe, spell: Callable[[str], str] = str) -> str:
-    return f"Inputs must be within {_listed([*served.allow.inputs, *served.inputs], spell, 'or')}."
+    return f"Inputs must be within {listed([*served.allow.inputs, *served.inputs], spell, 'or')}."
 
 
 def allowed_outputs(served: Recipe, spell: Callable[[str], str] = str) -> str:
-    own = f"The output must be {_listed([served.output], spell)}"
+    own = f"The output must be {listed([served.output], spell)}"
     if not served.allow.outputs:
         return f"{own}, since the recipe has no allow.outputs."
-    return f"{own}, or a folder inside {_listed(served.allow.outputs, spell, 'or')}."
+    return f"{own}, or a folder inside {listed(served.allow.outputs, spell, 'or')}."
 
 
 def _in_help(location: str) -> str:
@@ -61,7 +61,8 @@ def _in_help(location: str) -> str:
     return location if re.fullmatch(r"([\w/:.-](?<!_)|(?<=[^\W_])_(?=[^\W_]))+", location) else code(location)
 
 
-def _listed(locations: Iterable[str], spell: Callable[[str], str], word: str = "and") -> str:
+def listed(locations: Iterable[str], spell: Callable[[str], str], word: str = "and") -> str:
+    """Their full paths, as part of a sentence."""
     names = [spell(uri) for uri in dict.fromkeys(map(storage.absolute, locations))]
     if len(names) > _MOST_LISTED + 1:
         names[_MOST_LISTED:] = [f"{len(names) - _MOST_LISTED:,} more that the recipe names"]
