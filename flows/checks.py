@@ -86,7 +86,7 @@ def require_fields(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
     for step in run.plan.steps:
         for path, found in corpus.step_counts[step.name].found.items():
             if not found:
-                problem = unknown("field", path, field_names(corpus.sources, loop.run))[:2000].rstrip(".")
+                problem = unknown("field", path, field_names(corpus.inputs, loop.run))[:2000].rstrip(".")
                 problem += "" if problem.endswith("?") else "."
                 raise InputError(
                     f"{step.name}: {problem} No record has it. {step.missing_field_advice}".strip()
@@ -110,7 +110,7 @@ def mention_column_types(run: Run, schema: pa.Schema, sources: Sequence[Source])
 
 
 def limit_rejections(corpus: Corpus, share: float) -> None:
-    rejected, read = corpus.rejected, len(corpus)
+    rejected, read = corpus.rejected, len(corpus) - corpus.first_input
     if rejected <= share * read:
         return
     if rejected == read:

@@ -1,6 +1,7 @@
 """An estimate of the space that a run needs on each local disk, to warn of it before the work."""
 
 import heapq
+import itertools
 import os
 import shutil
 import tempfile
@@ -60,7 +61,7 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
             working += source.size * (per_byte + per_record / source.record_size)
             is_packed = format.compression or format.name == "parquet"
             size = source.size if is_plain else stored if is_packed else source.size * _COMPRESSED_SHARE
-            output += size * _TEXT_SHARE if source.raw else size
+            output += 0 if source.reference else size * _TEXT_SHARE if source.raw else size
             limit = run.budget.shard_size or source.stream_limit(LARGEST_STREAM)
             if not source.is_copied and is_too_large(source, limit):
                 copies += copy_size(source, source.size)
@@ -84,7 +85,8 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
 def _unpublished(run: Run, sources: Sequence[Source]) -> Iterable[Source]:
     if not (manifest := run.output.manifest):
         return sources
-    known = KeyIndex.of(f"{entry.name} {entry.fingerprint}" for entry in manifest.sources)
+    entries = itertools.chain(manifest.sources, manifest.references)
+    known = KeyIndex.of(f"{entry.name} {entry.fingerprint}" for entry in entries)
     places = known.find(f"{source.file.name} {source.file.fingerprint}" for source in sources)
     return (sources[n] for n in np.flatnonzero(places == MISSING).tolist())
 

@@ -16,7 +16,7 @@ from .recipe.model import Recipe
 from .run import Run
 
 # The settings that can change which records are published, or what they hold.
-_SETTINGS = ("steps", "text_field", "id_field", "read")
+_SETTINGS = ("steps", "references", "text_field", "id_field", "read")
 
 
 def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]:

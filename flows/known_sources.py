@@ -22,16 +22,24 @@ def follow_move(plan: Plan, output: Output, move: Move | None) -> None:
 
     A name says only which source a file stands for. Whether it is still the same is judged as on any night.
     """
-    known = output.manifest.sources if output.manifest else []
+    if before := output.manifest:
+        plan.files = _with_known_names(plan.files, before.sources, move)
+        for group in plan.references:
+            group.files = _with_known_names(group.files, before.references, move)
+
+
+def _with_known_names(
+    files: Packed[FileInfo], known: Sequence[SourceEntry], move: Move | None
+) -> Packed[FileInfo]:
     if not (move or any(source.known_as for source in known)):
-        return
-    places = _known_places(plan.files, known, move)
+        return files
+    places = _known_places(files, known, move)
     names = Packed(source.name for source in known).take(places[places != MISSING])
-    taken = KeyIndex.of(itertools.chain((s.name for s in known), (file.uri for file in plan.files)))
-    is_taken = taken.find(file.uri for file in plan.files) < len(known)
+    taken = KeyIndex.of(itertools.chain((s.name for s in known), (file.uri for file in files)))
+    is_taken = taken.find(file.uri for file in files) < len(known)
 
     def named() -> Iterator[FileInfo]:
-        for file, place, has_namesake in zip(plan.files, places, is_taken, strict=True):
+        for file, place, has_namesake in zip(files, places, is_taken, strict=True):
             name = file.uri
             if place != MISSING:
                 name = next(names)
@@ -40,7 +48,7 @@ def follow_move(plan: Plan, output: Output, move: Move | None) -> None:
                 name = next(other for other in numbered if taken.find([other])[0] == MISSING)
             yield replace(file, known_as=None if name == file.uri else name)
 
-    plan.files = Packed(named())
+    return Packed(named())
 
 
 def _known_places(files: Sequence[FileInfo], known: Sequence[SourceEntry], move: Move | None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The order of the stages. Any executor can run them."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -13,8 +13,9 @@ from ..tasks.read.survey import survey_stage, surveyed
 from ..tasks.read.warnings import scan_warnings
 from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.schema import output_schema
+from ..tasks.scan.signature_list import rows_key
 from ..tasks.scan.stage import Scan
-from ..tasks.step import CorpusStep, RecordStep, converter, raw_input
+from ..tasks.step import CorpusStep, RecordStep
 from ..tasks.write.stage import write_stage
 from . import checks
 from .disk import warn_of_small_disks
@@ -23,8 +24,10 @@ from .engine.loop import ShardLoop
 from .known_sources import keep_known_order
 from .publish import publish
 from .recognising import first_warnings, introduce, recognise_sources
+from .reference_scan import check_references, scan_references
 from .run import Run
 from .scanning import scan_sources
+from .surveying import as_steps_read, with_converted_fields
 
 
 def run_stages(run: Run, executor: Executor) -> Manifest:
@@ -35,10 +38,12 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     corpus, schema = _scan(run, loop, _survey(run, loop), corpus_steps)
     checks.limit_rejections(corpus, run.recipe.read.max_rejected)
     checks.require_fields(run, loop, corpus)
+    check_references(run, corpus)
 
-    if len(corpus):
+    if len(corpus) > corpus.first_input:
         for step in corpus_steps:
-            corpus = corpus.after(step.decide(corpus, loop))
+            seen = corpus.with_references() if step.finds_duplicates else corpus
+            corpus = corpus.after(step.decide(seen, loop))
 
     # Published files keep their boundaries, unless the user now asks for another shard size.
     before = run.output.manifest
@@ -47,7 +52,7 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     extras = [step.after_write(written, loop) for step in corpus_steps]
     manifest = publish(run, loop, corpus, written, extras, schema)
     if schema is not None and manifest.data:
-        checks.mention_column_types(run, schema, corpus.sources)
+        checks.mention_column_types(run, schema, corpus.inputs)
     return manifest
 
 
@@ -67,20 +72,13 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
     """The sources that are not damaged. The others are noted in the plan."""
     sources: Packed[Source] = Packed()
     warn_of_small_disks(run, recognised := _recognise(run, loop))
-    converting, sampled = converter(run.plan.steps), run.plan.sampled_formats
-    if raw := raw_input(run.plan.steps):
-        recognised = Mapped(lambda s: s.with_raw_input(raw, sampled.get(s.uri, s.format.name)), recognised)
-    elif converting:
-        recognised = Mapped(lambda source: replace(source, wants_examples=True), recognised)
+    recognised = as_steps_read(recognised, run.plan.steps, run.plan.sampled_formats)
     edits_text = any(isinstance(step, RecordStep) and step.edits() != "nothing" for step in run.plan.steps)
     for result in loop.run(survey_stage(recognised, loop.budget, edits_text)):
         if result.damage:
             run.plan.damaged[result.span.extent.label] = result.damage
-        elif converting:
-            source = surveyed(result)
-            sources.append(replace(source, converted=converting.converted_fields(source.fields)))
         else:
-            sources.append(surveyed(result))
+            sources.append(with_converted_fields(surveyed(result), run.plan.steps))
     for warning in partition_warnings(sources, run.recipe.inputs, loop.run):
         loop.warn(warning)
     checks.announce(run, sources)
@@ -106,7 +104,13 @@ def _scan(
     for warning in scan_warnings(scanned):
         loop.warn(warning)
     checks.warn_of_late_prose(run, scanned)
-    corpus = Corpus(sources, scanned, {column.name: column.dtype for column in scan.columns})
+    references, of_references = scan_references(run, loop, scan)
+    corpus = Corpus(
+        Packed(itertools.chain(references, sources)) if references else sources,
+        itertools.chain(of_references, scanned),
+        {column.name: column.dtype for column in scan.columns},
+        {rows_key(c.name, c.cache_data): c.name for c in scan.columns if c.from_texts},
+    )
     if not scan.with_schema:
         return corpus, None
     return corpus, output_schema(Mapped(lambda result: result.value, scanned), scan.steps, loop.warn)

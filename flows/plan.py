@@ -1,7 +1,8 @@
 """What a run will read, and in which order. This is known before any process starts or any file is opened."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from ..infra.shards import Json
 from ..infra.storage.listing import Skipped, TooManyFiles, list_inputs
 from ..tasks.step import Needs, RecordStep, Step, check_added_fields, page_formats
 from .recipe.model import Recipe
+from .reference_files import ReferenceFiles, list_references, without_references
 
 # A guess at which sources are compressed and how much they grow, good enough to choose a number of workers.
 _COMPRESSED = re.compile(r"\.(gz|gzip|bgz|zstd?|bz2|bzip2|xz|parquet|pq|arrow|feather)$", re.IGNORECASE)
@@ -32,6 +34,7 @@ class Plan:
     named: set[str]  # The files that the user named themselves.
     skipped: Packed[Skipped]
     listing_warnings: list[str]
+    references: list[ReferenceFiles]
     # The rest is filled in by `recognising`, which also moves what is not data from `files` to `skipped`.
     format_names: Sequence[str | None] = ()  # One for each file.
     output_format: OutputFormat = "jsonl"
@@ -47,17 +50,23 @@ class Plan:
     @cached_property
     def work(self) -> int:
         """An estimate of the run's work, as the number of bytes that would take as long to scan."""
-        sizes = (file.size * (_INFLATION if _COMPRESSED.search(file.uri) else 1) for file in self.files)
+        sizes = (
+            file.size * (_INFLATION if _COMPRESSED.search(file.uri) else 1) for file in self._all_files()
+        )
         return self.effort * sum(sizes)
 
     def budget(self, workers: int | None) -> Budget:
         recipe, resident = self.recipe, sum(needs.memory for needs in self.needs)
+        lists: list[Packed] = [self.files, self.skipped, *(group.files for group in self.references)]
         files = FileList(
-            len(self.files) + len(self.skipped),
-            self.files.packed_bytes + self.skipped.packed_bytes,
-            sum(1 for file in self.files if _COPIED.search(file.uri)),
+            sum(map(len, lists)),
+            sum(packed.packed_bytes for packed in lists),
+            sum(1 for file in self._all_files() if _COPIED.search(file.uri)),
         )
         return plan_budget(recipe.memory, workers, recipe.shard_size, self.work, resident, files)
+
+    def _all_files(self) -> Iterator[storage.FileInfo]:
+        return itertools.chain(self.files, *(group.files for group in self.references))
 
 
 def make_plan(recipe: Recipe, output: Output) -> Plan:
@@ -71,9 +80,11 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
     most, with_pages = most_files_listed(recipe.memory), bool(page_formats(steps))
     try:
         listing = list_inputs(recipe.inputs, [output.uri, output.work], most=most, with_pages=with_pages)
+        references = list_references(recipe, steps, output, most - len(listing.files))
     except TooManyFiles:
         raise too_many_files(recipe.memory) from None
     check_added_fields(steps)
+    listing = without_references(listing, references)
     return Plan(
         recipe,
         steps,
@@ -83,4 +94,5 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
         {listed.info.uri for listed in listing.files if listed.named},
         Packed(listing.skipped),
         listing.warnings,
+        references,
     )

@@ -24,9 +24,11 @@ from .changes import Changes
 from .engine.loop import ShardLoop
 from .history import record_run
 from .plan import Plan
+from .reference_scan import reference_entries
 from .report.sources import SourceSummary
 from .report.writing import gather_statistics, write_report
 from .run import Run
+from .signatures import list_signatures
 
 
 def publish(
@@ -49,6 +51,7 @@ def publish(
         run=entries.RunEntry(),
         sources=[],
         skipped=cast(list[SkippedEntry], skipped),
+        references=cast(list[SourceEntry], Packed(reference_entries(corpus))),
         **files,
     )
     for name, value in (item for extra in extras for item in extra.manifest.items()):
@@ -76,6 +79,7 @@ def publish(
             f"{CARD}, but keeps what you add below its last line."
         )
     loop.cache.prune()
+    list_signatures(run.output, corpus, written)
     for uri, cause in run.plan.damaged.items():
         run.observer.warn(f"left out {uri}, which is damaged: {cause}")
     return manifest
@@ -91,10 +95,14 @@ def _count_records(
         sources.append(entry)
         summary.add(entry, fates)
         total.update(fates)
-    if (counts := _counts(total)).read != len(corpus):
-        raise AssertionError(f"{len(corpus)} records were read, but {counts.read} are accounted for")
+    if (counts := _counts(total)).read != (read := len(corpus) - corpus.first_input):
+        raise AssertionError(f"{read} records were read, but {counts.read} are accounted for")
     manifest.sources, manifest.counts = cast(list[SourceEntry], sources), counts
     manifest.steps = [_step_entry(step, total[step.name], corpus) for step in plan.steps]
+    for result in written if corpus.first_input else ():
+        for step in manifest.steps:
+            if count := result.value.referenced.get(step.name):
+                step.tally[entries.OF_REFERENCES] = step.tally.get(entries.OF_REFERENCES, 0) + count
     manifest.totals, manifest.languages = accounts.by_split(), accounts.by_language()
     return summary
 
@@ -103,7 +111,7 @@ def _source_entries(
     plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]], accounts: Accounts
 ) -> Iterator[tuple[SourceEntry, Counter[str]]]:
     """An entry for each file of the plan, with what became of its records. All three are in one order."""
-    sound = enumerate(corpus.sources)
+    sound = enumerate(corpus.inputs, corpus.references)
     results = itertools.groupby(written, lambda result: corpus.source_index(result.span))
     for file, format in zip(plan.files, plan.format_names, strict=True):
         fates, fields, spans = Counter[str](), None, []

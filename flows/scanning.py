@@ -136,7 +136,9 @@ class _Scanning:
             elif result.value is None:
                 self._postponed.add(uri)
             if span.extent.length == UNKNOWN_LENGTH and result.folder not in self._counted:
-                self._loop.bytes_done["scan"] += (result.value.size if result.value else 0) - span.size
+                self._loop.bytes_done[self._scan.name] += (
+                    result.value.size if result.value else 0
+                ) - span.size
                 folders.add(result.folder)
         self._counted |= folders
         self._postponed -= self._damaged.keys()

@@ -59,6 +59,8 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
     sources = recognise_sources(plan, _run_here)
     for warning in first_warnings(plan, sources) + partition_warnings(sources, recipe.inputs, _run_here):
         observer.warn(warning)
+    if recipe.references:
+        observer.warn("a trial leaves the references out, so a real run takes longer and removes more")
     warm_up()
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
         samples, stride = _draw(sources, recipe, Path(name), size)
@@ -72,6 +74,7 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
             "output": str(out),
             "output_format": plan.output_format,
             "device": "cpu",
+            "references": [],
             "read": ReadOptions.model_validate({"max_rejected": 1, "max_depth": recipe.read.max_depth}),
             **dict.fromkeys(["scheduler", "state_db", "work_dir", "shard_size", "workers"]),
         }

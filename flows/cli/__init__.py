@@ -50,6 +50,9 @@ def run(
     assignments: list[str] | None = _option(
         "STEP.OPTION=VALUE", "Set an option; repeatable. VALUE is YAML.", "--set"
     ),
+    references: list[str] | None = _option(
+        "PATH", "Files or an output whose duplicates are removed from INPUT; repeatable.", "--reference"
+    ),
     text_field: list[str] | None = _option("F", "Where the text is; repeatable. Default: detected."),
     id_field: str | None = _option("F", "The field that names a record. Default: id."),
     output_format: str | None = _option(

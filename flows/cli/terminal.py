@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ...infra import storage
 from ...infra.output.folder import REPORT
-from ...infra.output.manifest import Manifest
+from ...infra.output.manifest import OF_REFERENCES, Manifest
 from ...infra.sizes import format_size
 from ..history_text import NOTHING, Described, describe_latest
 from ..observer import Observer, StageProgress
@@ -83,6 +83,10 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     for step in manifest.steps:
         if changed := step.tally.get("changed"):
             say(f"{step.name} changed {changed:,} of the records.")
+    if manifest.references:
+        found = sum(step.tally.get(OF_REFERENCES, 0) for step in manifest.steps)
+        compared = sum(entry.counts.read - entry.counts.rejected for entry in manifest.references)
+        say(f"Removed as duplicates of the {compared:,} records of the references: {found:,}.")
     if manifest.splits:
         say(f"Records by split: {', '.join(f'{name} {count:,}' for name, count in manifest.splits.items())}.")
     if tokenizer := manifest.tokenizer:

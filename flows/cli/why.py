@@ -15,6 +15,7 @@ from ...infra.errors import InputError, ShardwiseError
 from ...infra.formats.lookup import record_at
 from ...infra.formats.options import ReadOptions
 from ...infra.output.audit import PLACES, PLACES_SUFFIX
+from ...infra.output.folder import is_data_file
 from ...infra.output.manifest import FileEntry, published_manifest
 from ...infra.output.moves import find_move, unchanged_source
 from ...infra.output.writers import read_records
@@ -135,10 +136,13 @@ class _Audit:
         return f"(not shown: {_GONE})" if original is None else _brief(self._text(original))
 
     def _original(self, source: str, record: int) -> Row | None:
-        entry = next((entry for entry in self.manifest.sources if _spelled(entry.name) == source), None)
+        entries = itertools.chain(self.manifest.sources, self.manifest.references)
+        entry = next((entry for entry in entries if _spelled(entry.name) == source), None)
         if entry is None or (file := unchanged_source(entry, self._move)) is None:
             return None
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
+        if entry in self.manifest.references and is_data_file(file.uri):
+            options = ReadOptions()  # The run's own say nothing about another output.
         text_field = self.manifest.recipe["text_field"]
         return record_at(file, options, record, text_field, page_formats(self._steps))
 

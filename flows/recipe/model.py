@@ -43,6 +43,10 @@ class Recipe(Options):
         description="Files, folders or globs: local, or addresses such as s3://, hf:// and https://.",
     )
     output: Address = Field(description="The output folder.")
+    references: Locations = Field(
+        [],
+        description="Files or outputs whose duplicates are removed from the inputs. They are not published.",
+    )
     steps: Steps = Field(Steps.model_validate("exact,fuzzy"), description="The steps and their options.")
     text_field: Annotated[list[str], ONE_OR_MANY] = Field(
         [], description="The fields that hold the text, as dotted paths. Default: detected."

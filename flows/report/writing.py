@@ -46,7 +46,9 @@ def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> S
     """Run the report stage. If it fails, warn and return None, so that the corpus is still published."""
     steps = run.recipe.steps.chosen()
     has_edits = editors(corpus, steps) or any(decisions.cuts for decisions in corpus.decisions)
-    if kept == len(corpus) <= _FEW_RECORDS and not has_edits:  # With no text to read, it is not worth a task.
+    if (
+        kept == len(corpus) - corpus.first_input <= _FEW_RECORDS and not has_edits
+    ):  # With no text to read, it is not worth a task.
         return ReportTask(corpus, [], []).gather(Job([], 0, ""))
     work = ReportTask(corpus, steps, loop.cached(unpack_stage(corpus.sources)))
     try:

@@ -60,6 +60,12 @@ def published_name(place: Place, checksum: str, suffix: str) -> str:
     return f"{prefix}{place.source:08d}-{place.record:012d}-{checksum.partition(':')[2][:16]}.{suffix}"
 
 
+def is_data_file(uri: str) -> bool:
+    """Whether it has the folder and the name of an output's data file."""
+    folder, _, name = uri.rpartition("/")
+    return folder.endswith("/data") and _PUBLISHED_NAME.fullmatch(name) is not None
+
+
 def built_or_published(built: str, published: str) -> str:
     """Where a finished file is now: it stays in the work folder until a run publishes it."""
     return built if storage.info(built) else published
@@ -76,6 +82,7 @@ class Output:
         self._next_card = storage.join(self._own, f"next-{CARD}")
         self._incoming = storage.join(self._own, "incoming")
         self._lease = storage.join(self._own, "lease")
+        self.signature_list = storage.join(self._own, "signatures.json")
         name = _private_name(self.uri)
         # A given work folder may be shared with other outputs and programs, so use a subfolder of it.
         self.work = (
@@ -151,6 +158,11 @@ class Output:
     def is_untouched(self, path: str) -> bool:
         """Whether a file is in the manifest and has not been written to since."""
         return path in self._untouched
+
+    def has_untouched_data(self, manifest: Manifest) -> bool:
+        """As `is_untouched`, for all data files of an output that is only read, and has this manifest."""
+        self._load(manifest)
+        return all(self.is_untouched(file.path) for file in manifest.data)
 
     def is_reported(self, manifest: Manifest) -> bool:
         """Whether a report is published, with a manifest that differs from this one only in `run`."""

@@ -16,6 +16,8 @@ FORMAT_VERSION = 2  # The latest. See `Manifest.lowest_format_version`.
 NAME = "manifest.json"
 FOLDERS = ("data", "removed", "rejected", "index", "tokens", "cuts", "history")
 SPLITS = ("train", "validation", "test")
+# In a step's tally: the records that it removed with a reference as their twin.
+OF_REFERENCES = "duplicates of references"
 
 _ENTRIES_AT_ONCE = 1000
 
@@ -137,6 +139,7 @@ class Manifest(BaseModel):
     run: RunEntry
     sources: _Entries[SourceEntry]
     skipped: _Entries[SkippedEntry]
+    references: _Entries[SourceEntry] = []  # Their `rejected` are the records that could not be compared.
     data: list[FileEntry]
     removed: list[FileEntry]
     rejected: list[FileEntry]
@@ -182,6 +185,7 @@ class Manifest(BaseModel):
 
 _LONG_LISTS = {
     "sources": lambda entries: Packed(map(SourceEntry.model_validate, entries)),
+    "references": lambda entries: Packed(map(SourceEntry.model_validate, entries)),
     "skipped": lambda entries: Packed(map(SkippedEntry.model_validate, entries)),
 }
 
@@ -211,6 +215,17 @@ def read_manifest(uri: str) -> Manifest | None:
         raise InputError(
             f"{uri} is damaged ({cause}). Restore it, or delete it and run again to rebuild it."
         ) from None
+
+
+def is_ours(uri: str) -> bool:
+    """Whether there is a manifest of Shardwise at `uri`, rather than none or another program's."""
+    if storage.info(uri) is None:
+        return False
+    try:
+        content = read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, bool))
+    except ValueError:
+        return False
+    return isinstance(content, dict) and content.get("tool") == "shardwise"
 
 
 def _require_ours(uri: str, content: object) -> None:

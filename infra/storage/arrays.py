@@ -63,7 +63,7 @@ class Column:
 
     def __init__(self, dtype: np.dtype, parts: Sequence[Rows]) -> None:
         self.dtype = dtype
-        self._parts = parts
+        self.parts = parts
         self._bounds = np.cumsum([0, *(part.count for part in parts)])
 
     @classmethod
@@ -77,7 +77,7 @@ class Column:
         width, stop, blocks = self.dtype.itemsize, min(stop, len(self)), []
         while start < stop:
             index = int(np.searchsorted(self._bounds, start, "right")) - 1
-            part, end = self._parts[index], min(stop, int(self._bounds[index + 1]))
+            part, end = self.parts[index], min(stop, int(self._bounds[index + 1]))
             first = part.first + start - int(self._bounds[index])
             blocks += storage.read_ranges(part.uri, [first * width], [(first + end - start) * width])
             start = end
@@ -87,7 +87,7 @@ class Column:
         """Read the rows with these numbers, which must be ascending and distinct."""
         width, taken = self.dtype.itemsize, np.empty(len(rows), self.dtype)
         for index, place in groups(np.searchsorted(self._bounds, rows, "right") - 1):
-            part = self._parts[index]
+            part = self.parts[index]
             starts = (rows[place] - self._bounds[index] + part.first) * width
             data = gather(part.uri, starts, starts + width).buffers()[2]
             taken[place] = np.frombuffer(data, self.dtype, len(starts))

@@ -34,6 +34,7 @@ _INDEXES = {
     "manifest.json": ("format_version", "data", "path"),
     "state.json": ("_fingerprint", "_data_files", "filename"),
 }
+_LONG_LISTS = "sources", "references", "skipped"  # These parts of a manifest are not held in memory.
 _NOT_DATA = {
     reason: re.compile(pattern, re.IGNORECASE)
     for reason, pattern in {
@@ -104,7 +105,7 @@ def list_inputs(
     Raises `TooManyFiles` on finding over `most` files, or a folder with more entries than that.
     `with_pages` says that HTML files are data.
     """
-    excluded = tuple(_real_path(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
+    excluded = tuple(real_path(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
     files: Packed[tuple[int, FileInfo]] = Packed()
     skipped: Packed[tuple[int, Skipped]] = Packed()
     seen, named = set[int](), set[int]()
@@ -190,13 +191,13 @@ class _InputLister:
         if not given:
             raise InputError("An input is empty; give a file, a folder or a glob.")
         uri = self._require_allowed(storage.absolute(given))
-        if self._is_excluded(_real_path(uri)):
+        if self._is_excluded(real_path(uri)):
             raise InputError(
                 f"The input {uri} lies in this run's output or work folder. Choose another output folder."
             )
         if info := storage.info(uri):
             self.is_named = True
-            return [_Entry(uri, info, False, _real_path(uri))]
+            return [_Entry(uri, info, False, real_path(uri))]
         if storage.is_folder(uri):
             found = self._without_documents(Packed(self._limited(self._folder(uri))))
         elif storage.is_local(uri) and os.path.exists(uri):
@@ -224,7 +225,7 @@ class _InputLister:
                         f"{uri} is missing, though the folder's manifest.json or state.json lists it. "
                         "Copy the whole folder again."
                     )
-                yield _Entry(uri, info, False, _real_path(uri))
+                yield _Entry(uri, info, False, real_path(uri))
             self._skip_unlisted(entries, set(indexed))
             return
         for entry in entries:
@@ -247,7 +248,7 @@ class _InputLister:
             if index in names:
                 uri = self._require_allowed(storage.join(folder, index))
                 with contextlib.suppress(ValueError, KeyError, TypeError):  # another file of that name
-                    content = read_object(storage.read_blocks(uri), {"sources": bool, "skipped": bool})
+                    content = read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, bool))
                     if marker in content:
                         return [storage.join(folder, item[field]) for item in content[key]]
         return None
@@ -276,7 +277,7 @@ class _InputLister:
 
     def _first_visit(self, folder: str, parts_left: int = 0) -> bool:
         """Record a visit, and return whether it is the first. This stops loops of symbolic links."""
-        visit = (_real_path(folder), parts_left)
+        visit = (real_path(folder), parts_left)
         first = visit not in self._visited
         self._visited.add(visit)
         return first
@@ -356,7 +357,7 @@ def _sorted(entries: Iterable[_Entry], key: Callable[[_Entry], str]) -> Sequence
     return Packed(packed.take(sorted(range(len(keys)), key=keys.__getitem__)))
 
 
-def _real_path(uri: str) -> str:
+def real_path(uri: str) -> str:
     return os.path.realpath(uri) if storage.is_local(uri) else uri
 
 

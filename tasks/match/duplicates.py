@@ -30,7 +30,9 @@ def find_duplicates(
     history = History(name, banding, corpus, context)
     decisions, index = history.decisions, history.index
 
-    if new := range(history.settled, len(corpus)):
+    # The references get a layer of their own, which outlasts any change to the inputs.
+    border = max(history.settled, corpus.first_judged)
+    for new in filter(None, [range(history.settled, border), range(border, len(corpus))]):
         match = Match(name, corpus, new, history.stored.key(new), context.budget, banding)
         index = with_fewer_layers(index, match, history.stored, first_members, context)
         keys = sorted_keys(match, context)
@@ -44,6 +46,9 @@ def find_duplicates(
 def _settle(
     match: Match, keys: SortedRows, index: SortedRows, rule: type[KeepFirst], context: RunContext
 ) -> Layer:
+    if match.records.stop <= match.corpus.first_judged:
+        # No reference is removed for being like another, since a record may be like only the second.
+        return Layer(match.records, context.run(settle_stage(match, SortedRows(LINK), SlotNumbers([]), rule)))
     bucketed = context.run(bucket_stage(match, keys, index))
     candidates = SortedRows.of(CANDIDATE, bucketed, lambda value: value.candidates)
     links = similar_links(match, candidates, context)

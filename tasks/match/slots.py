@@ -51,7 +51,8 @@ class Slots:
         others = arrays[1]  # The kernel needs places in `table`, not in the file.
         others[crowded], own[crowded] = bounds[bucket], member
         occupants, signatures = table["occupant"].copy(), table["signature"].copy()
-        slot_table = own, self._signatures.take(members), occupants, signatures, self._match.banding.least
+        limits = self._match.banding.least, self._match.corpus.first_judged
+        slot_table = own, self._signatures.take(members), occupants, signatures, *limits
         duplicates, _ = self._rule.apply(arrays, slot_table)
 
         taken = np.flatnonzero(occupants != table["occupant"])
@@ -62,8 +63,10 @@ class Slots:
         self._store(rows)
         if self._log:
             self._log.write(rows.view(np.uint8))
-        # An occupant is stored as its record's number plus one.
-        self.capped += int(np.sum((numbers == SLOTS - 1) & (occupants[taken] > self._match.records.start)))
+        # An occupant is stored as its record's number plus one. The first pass counts the references too.
+        start = self._match.records.start
+        counted_from = 0 if start == self._match.corpus.first_judged else start
+        self.capped += int(np.sum((numbers == SLOTS - 1) & (occupants[taken] > counted_from)))
         yield duplicates
 
     def _load(self, buckets: np.ndarray, bounds: np.ndarray) -> np.ndarray:

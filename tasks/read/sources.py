@@ -41,6 +41,13 @@ _QUICK_TO_DECODE = 8 * MB
 
 
 @dataclass(frozen=True)
+class Reference:
+    """It marks a source whose records can be twins, but are never removed, published or counted."""
+
+    signatures_in: str | None = None  # The output whose data file it is, if that has its signatures stored.
+
+
+@dataclass(frozen=True)
 class Source:
     file: storage.FileInfo
     format: Format
@@ -48,6 +55,7 @@ class Source:
     wanted_fields: tuple[str, ...] = ()  # The user's choice of text fields.
     wants_examples: bool = False  # See `RecordStep.converts`.
     raw: RawInput | None = None  # What a step reads of it in place of text.
+    reference: Reference | None = None
     # The survey finds the rest.
     length: int = 0  # In bytes or rows, or UNKNOWN_LENGTH.
     size: int = 0  # In bytes, unpacked. With an unknown length, it is an estimate until the scan.
@@ -103,6 +111,11 @@ class Source:
         return replace(self, raw=raw)
 
     def find_fields(self, sample: Sequence[dict[str, Any]]) -> TextFields:
+        """A reference may lack the fields that the run names for its inputs. Its text is then detected."""
+        if self.reference and (self.raw or self.wanted_fields):
+            with contextlib.suppress(InputError):
+                return replace(self, reference=None).find_fields(sample)
+            return find_fields(self.uri, sample, (), self.wants_examples)
         if self.raw and self.holds_pages:
             return TextFields((PAGE_FIELD,), raw=PAGE_FIELD)
         if self.raw:

@@ -58,8 +58,8 @@ def survey_stage(sources: Sequence[Source], budget: Budget, edits_text: bool) ->
         return Extent(key, source.uri, 1, size, source)
 
     def key(s: Source) -> str:
-        raw = [s.raw.field] if s.raw else []
-        return cache_key(s.key, s.wanted_fields, reads_all(s), s.wants_examples, *raw)
+        raw, role = [s.raw.field] if s.raw else [], [{"reference": True}] if s.reference else []
+        return cache_key(s.key, s.wanted_fields, reads_all(s), s.wants_examples, *raw, *role)
 
     keys = Packed(map(key, sources))
     extents = Mapped(extent, keys, sources)

@@ -61,7 +61,9 @@ class Allowance:
     def _look_up(self, numbers: np.ndarray) -> np.ndarray:
         for n in np.unique(numbers[~self._sources["known"][numbers]]).tolist():
             source, readers = self._corpus.sources[n], self._readers
-            if not readers.can_read(source):
+            if source.reference:  # It is named, but never quoted.
+                self._sources[n] = (True, True, False, 0, 0, 0)
+            elif not readers.can_read(source):
                 self._sources[n] = (True, False, False, 0, 0, 0)
             elif not readers.is_seekable(source):
                 self._sources[n] = (True, True, True, source.size, np.inf, 0)

@@ -62,9 +62,8 @@ class Totals(msgspec.Struct):
 
         `editors` has the steps whose edits are shown, each with its bit in `Record.changed_by`.
         """
-        ranges = [
-            (n, min(n + _ROWS_AT_ONCE, len(corpus))) for n in range(self.records, len(corpus), _ROWS_AT_ONCE)
-        ]
+        starts = range(max(self.records, corpus.first_input), len(corpus), _ROWS_AT_ONCE)
+        ranges = [(start, min(start + _ROWS_AT_ONCE, len(corpus))) for start in starts]
         for start, stop in ranges:
             rows = corpus.rows.read(start, stop)
             lost = rows["fate"] != Fate.KEPT

@@ -35,13 +35,22 @@ _ROWS_AT_ONCE = 1 << 15
 class Corpus:
     """A record is known by its index in this sequence.
 
+    The records of references come first. They count as removed, except in `with_references`.
     Workers get a copy. It takes about 130 bytes for each source, and nothing for a record.
     """
 
     def __init__(
-        self, sources: Sequence[Source], scanned: Iterable[SpanResult[Scanned]], dtypes: dict[str, Any]
+        self,
+        sources: Sequence[Source],
+        scanned: Iterable[SpanResult[Scanned]],
+        dtypes: dict[str, Any],
+        reusable: Mapping[str, str] | None = None,
     ) -> None:
-        """`scanned` is in the order of `sources`. `dtypes` has the row type of each `ScanColumn`."""
+        """`scanned` is in the order of `sources`. `dtypes` has the row type of each `ScanColumn`.
+
+        `reusable` names the columns that depend on the text alone, each under its `rows_key`.
+        """
+        self._reusable = reusable or {}
         self.sources, self._dtypes = sources, dtypes | {"records": RECORD}
         self.decisions: tuple[Decisions, ...] = ()  # Those of the corpus steps that have run so far.
         index = ScanIndex(sources, scanned)
@@ -54,6 +63,10 @@ class Corpus:
         self.rejected, self.first_rejected = index.rejected, index.first_rejected
         self.files = len({part.uri for part in self._parts})  # How many files each column lies in.
         self.rows = self.column("records")
+        self.unusable_references = np.array(index.unusable_references, np.int64)
+        self.first_unusable_reference = index.first_unusable_reference
+        self.references = len(self.unusable_references)  # This many of the sources are references.
+        self.first_input = self._first_visible = int(self.bounds[self.references])
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -63,6 +76,26 @@ class Corpus:
         corpus = copy.copy(self)
         corpus.decisions += (decisions,) if decisions else ()
         return corpus
+
+    @property
+    def inputs(self) -> Sequence[Source]:
+        return Mapped(self.sources.__getitem__, range(self.references, len(self.sources)))
+
+    def with_references(self) -> "Corpus":
+        """The corpus for a step that finds duplicates, to which the references count as kept."""
+        corpus = copy.copy(self)
+        corpus._first_visible = 0
+        return corpus
+
+    @property
+    def first_judged(self) -> int:
+        """The records before this one are references that count as kept, and may not be removed."""
+        return self.first_input - self._first_visible
+
+    def reusable_columns(self) -> dict[str, Column]:
+        """The signatures and vectors of all records, by their `rows_key`."""
+        later = {key: rows for decisions in self.decisions for key, rows in decisions.reusable.items()}
+        return {key: self.column(name) for key, name in self._reusable.items()} | later
 
     def as_scanned(self) -> "Corpus":
         """The corpus without the decisions of any corpus step."""
@@ -84,6 +117,8 @@ class Corpus:
 
         def extent(n: int, key: str, source: Source) -> Extent:
             records = self.bounds.item(n + 1) - self.bounds.item(n)
+            if source.reference and self._first_visible:  # It will not be read, so it needs no copy either.
+                source = replace(source, size=1, staged=False)
             return _RecordExtent(key, f"{source.uri}, records", records, source.size, source, source=n)
 
         return Mapped(extent, range(len(self.sources)), keys, self.sources)
@@ -130,6 +165,7 @@ class Corpus:
     def not_removed_mask(self, start: int, stop: int) -> np.ndarray:
         """For each record of a range, whether no corpus step has removed it. The scan may have."""
         mask = np.ones(stop - start, bool)
+        mask[: max(0, self._first_visible - start)] = False
         for decisions in self.decisions:
             mask[decisions.removals(start, stop)["record"] - start] = False
         return mask

@@ -52,6 +52,8 @@ class Decisions:
     scores: Scores | None = None  # A step that gives these has no results.
     cuts: Cuts | None = None
     tally: Mapping[str, int] = field(default_factory=dict)  # Whatever it wants counted in the manifest.
+    # Rows that it computed from each record's text, by their `rows_key`. See signature_list.py.
+    reusable: Mapping[str, Column] = field(default_factory=dict)
 
     @cached_property
     def all_removals(self) -> SortedRows:

@@ -52,8 +52,10 @@ class ScanIndex:
         self.names: Packed[str] = Packed()
         self.bounds, self.sizes = np.zeros(len(sources) + 1, np.int64), np.zeros(len(sources), np.int64)
         self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
-        self.rejected = self._records = 0
+        self.rejected = self._records = 0  # This and `step_counts` are of the inputs alone.
         self.first_rejected: str | None = None
+        self.unusable_references = array("q")  # The rejected records of each source that is a reference.
+        self.first_unusable_reference: str | None = None
         self._first_record, self._lines_before, keys = array("q"), array("q"), bytearray()
 
         by_source = itertools.groupby(scanned, lambda result: result.span.extent.payload.uri)
@@ -74,23 +76,34 @@ class ScanIndex:
         """Returns a key for all that the scan stored of it."""
         first, lines = self._records, 0
         key_data: list[Json] = []
+        if source.reference:
+            self.unusable_references.append(0)
         for result in results:
             span = result.value
             key_data[:1] = [result.span.extent.key]
             if span.reject_reason:  # This is the one result that the scan's key does not determine.
                 key_data.append([self._records - first, span.reject_reason])
-            if span.first_rejected and not self.first_rejected:
-                line, reason = span.first_rejected
-                self.first_rejected = f"{source.uri}:{lines + line + 1} ({reason})"
+            self._count(source, span, lines)
             self._add_part(Rows(result.folder, span.first_row, span.records))
             self._first_record.append(self._records)
             self._lines_before.append(lines)
             self._records += span.records
             lines += span.lines
-            self.rejected += span.rejected
-            for step, counts in span.steps.items():
-                self.step_counts[step].add(counts)
         return cache_key(key_data)
+
+    def _count(self, source: Source, span: Scanned, lines_before: int) -> None:
+        first = None
+        if span.first_rejected:
+            line, reason = span.first_rejected
+            first = f"{source.uri}:{lines_before + line + 1} ({reason})"
+        if source.reference:
+            self.unusable_references[-1] += span.rejected
+            self.first_unusable_reference = self.first_unusable_reference or first
+            return
+        self.rejected += span.rejected
+        self.first_rejected = self.first_rejected or first
+        for step, counts in span.steps.items():
+            self.step_counts[step].add(counts)
 
     def _add_part(self, part: Rows) -> None:
         last = self.parts[-1] if self.parts else None

@@ -7,15 +7,18 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from ..records.fields import locate
-from ..records.record import Record
+from ..records.record import Record, Removal
 from ..step import BatchContext, RecordStep, Step
 from .results import StepCounts
 from .taken_fields import taken_field
 
 
 class StepRunner:
-    def __init__(self, steps: Sequence[Step], alive: Callable[[], None], timeout: float) -> None:
-        self._steps, self._alive, self._timeout = steps, alive, timeout
+    def __init__(
+        self, steps: Sequence[Step], alive: Callable[[], None], timeout: float, only_edit: bool = False
+    ) -> None:
+        """With `only_edit`, a record is removed only if it has no text that a step could convert."""
+        self._steps, self._alive, self._timeout, self._only_edit = steps, alive, timeout, only_edit
         self._constants = {step.name: step.load() for step in steps if isinstance(step, RecordStep)}
         alive()
 
@@ -30,11 +33,14 @@ class StepRunner:
         for n, step in enumerate(self._steps):
             if not records:
                 break
-            _check_fields(step, uri, records, counts[step.name].found)
+            if not self._only_edit:
+                _check_fields(step, uri, records, counts[step.name].found)
             if isinstance(step, RecordStep):
                 read_later = {path for later in self._steps[n + 1 :] for path in later.reads()}
                 context = BatchContext(Counter(), self._alive, self._timeout, read_later, table)
                 counts[step.name].add(self._apply(step, 1 << n, records, context))
+                for record in records if self._only_edit and not step.converts else ():
+                    record.outcome = None if isinstance(record.outcome, Removal) else record.outcome
                 removed_by |= {record.index: step.name for record in records if record.outcome}
                 records = [record for record in records if not record.outcome]
         return removed_by

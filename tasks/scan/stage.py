@@ -32,6 +32,7 @@ from ..step import RecordStep, ScanColumn, Step, converter, edits_any_field, red
 from .record_steps import StepRunner
 from .results import RECORD, Fate, Scanned, StepCounts
 from .schema import SchemaCollector
+from .signature_list import rows_key, stored_rows
 
 # Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
 _RECORDS_AT_ONCE = 8192
@@ -47,6 +48,11 @@ class Scan:
     # A stream that proves longer is postponed, so that it can be staged. See `Source.stream_limit`.
     longest_stream: int = UNKNOWN_LENGTH
     is_limit_chosen: bool = False  # The user's shard size holds for every format.
+    of_references: bool = False  # Its steps then only make texts comparable, and filter nothing.
+
+    @property
+    def name(self) -> str:
+        return "scan-references" if self.of_references else "scan"
 
     def __call__(self, job: Job) -> list[Scanned | DamagedSource]:
         with contextlib.ExitStack() as stack:
@@ -74,14 +80,16 @@ def scan_stage(
     )
 
     def extent(key: str, s: Source) -> Extent:
-        return Extent(key, s.uri, s.length, s.size, s, in_one_piece=s.is_streamed)
+        # Stored signatures are found by a record's number, which only a scan from the start knows.
+        is_signed = bool(s.reference and s.reference.signatures_in)
+        return Extent(key, s.uri, s.length, s.size, s, in_one_piece=s.is_streamed or is_signed)
 
     keys = Packed(
         cache_key(s.key, s.wanted_fields, s.fields.cache_data if s.fields else None, settings)
         for s in sources
     )
     return Stage(
-        "scan",
+        scan.name,
         Mapped(extent, keys, sources),
         scan,
         Scanned,
@@ -137,11 +145,12 @@ class _Scanner:
         self._sinks = {name: stack.enter_context(job.create(name)) for name in names}
         # No step is loaded to reject a record that kills workers, since loading may be what kills them.
         self._steps = StepRunner(
-            [] if job.reject_reason else scan.steps, lambda: job.progress(0), scan.timeout
+            [] if job.reject_reason else scan.steps, lambda: job.progress(0), scan.timeout, scan.of_references
         )
         self._declared = None if edits_any_field(scan.steps) else {n for s in scan.steps for n in s.adds()}
         self._rows_written = 0
         self._table: pa.Schema | None = None  # That of the present source, for `BatchContext.table`.
+        self._whole: tuple[Source, int] | None = None  # The present source and its first row, if it has one.
 
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
@@ -150,7 +159,7 @@ class _Scanner:
         scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, scan.steps) if scan.with_schema else None
-        self._table = None
+        self._table, self._whole = None, (source, self._rows_written) if span.start == 0 else None
         if table and source.converted:
             with open_table(table) as opened:
                 self._table = opened.schema
@@ -246,6 +255,8 @@ class _Scanner:
             outcome = record.outcome if isinstance(record, Record) else record
             if isinstance(outcome, Rejection):
                 self._reject(n, outcome, rows, scanned)
+            elif outcome and self._scan.of_references:
+                self._reject(n, Rejection(outcome.reason, ""), rows, scanned)
             elif outcome:
                 rows.remove(n, removed_by[n], outcome)
 
@@ -269,7 +280,17 @@ class _Scanner:
         kept = np.flatnonzero(rows.rows["fate"] == Fate.KEPT)
         for column in self._scan.columns:
             if column.from_texts:
-                self._store_column(column, column.from_texts(texts, self._job.device), kept, rows)
+                stored = self._stored(column, len(rows.rows))
+                values = column.from_texts(texts, self._job.device) if stored is None else stored[kept]
+                self._store_column(column, values, kept, rows)
+
+    def _stored(self, column: ScanColumn, count: int) -> np.ndarray | None:
+        """The column's next rows, if the source is a reference whose own run has stored them."""
+        if not (self._scan.of_references and self._whole):
+            return None
+        source, first = self._whole[0], self._rows_written - self._whole[1]
+        key = rows_key(column.name, column.cache_data)
+        return stored_rows(self._job, source, key, np.dtype(column.dtype), range(first, first + count))
 
     def _store_column(self, column: ScanColumn, values: np.ndarray, places: Any, rows: _Rows) -> None:
         if len(values) < len(rows.rows):

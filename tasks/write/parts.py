@@ -15,6 +15,9 @@ from ...infra.output.folder import Place, published_name
 from ...infra.output.writers import open_writer
 from ...infra.shards import Job
 
+# This file is not published. It has the number of each record of a data file, counted from its shard's first.
+NUMBERS = "numbers"
+
 _ROW_GROUP = 1 << 16
 _ROW_GROUP_BYTES = 16 << 20
 _AUDIT_TABLES = {"index": audit.PLACES, "removed": audit.REMOVED, "cuts": audit.CUTS}
@@ -26,6 +29,9 @@ class Written:
 
     fates: dict[str, int]  # Counted as "kept", as "rejected", or under the step that removed them.
     splits: dict[str, int] = field(default_factory=dict)  # The kept records by split, if there are splits.
+    referenced: dict[str, int] = field(
+        default_factory=dict
+    )  # By step: the removals whose twin is a reference.
 
     def kept(self) -> Iterator[tuple[str | None, int]]:
         """For each data file that got records of the span: its split, and how many it got."""
@@ -36,7 +42,7 @@ class Written:
 
 
 def stored_name(kind: str, split: str | None) -> str:
-    """The name of a shard's "data", "offsets" or "index" file among the results of `write`."""
+    """The name of a shard's "data", "offsets", "index" or NUMBERS file among the results of `write`."""
     return f"{split}-{kind}" if split else kind
 
 
@@ -63,6 +69,8 @@ class Parts(contextlib.ExitStack):
         self._records[folder, split] += records
 
     def _open_writer(self, folder: str, split: str | None) -> Any:
+        if folder == NUMBERS:
+            return self.enter_context(self._job.create(stored_name(folder, split)))
         sink = self.enter_context(self._create(folder, split))
         if folder == "rejected":
             return sink

@@ -23,11 +23,12 @@ from ...infra.storage.arrays import groups
 from ..read.sources import Readers, Source, unpack_spans
 from ..scan.corpus import Corpus
 from ..scan.cuts import texts_of
-from ..scan.decisions import Decisions
+from ..scan.decisions import NO_TWIN, Decisions
 from ..scan.fetching import fetch
 from ..scan.results import Fate
+from ..scan.signature_list import NUMBER
 from ..step import RunContext
-from .parts import Parts, Written
+from .parts import NUMBERS, Parts, Written
 from .splitting import by_split, select
 from .twins import Twins, name_twins
 
@@ -44,8 +45,11 @@ def write_stage(
     context: RunContext,
 ) -> Stage[Written]:
     settings = cache_key(format, None if schema is None else schema.serialize().hex().decode())
-    keys = corpus.source_keys().derived(settings, [np.arange(len(corpus.sources), dtype="<i4")])
-    extents = Mapped(lambda e: replace(e, in_one_piece=e.payload.is_streamed), corpus.record_extents(keys))
+    # Inputs are numbered without the references, so that a new reference renames no file.
+    numbers = np.arange(len(corpus.sources), dtype="<i4") - corpus.references
+    of_all = corpus.record_extents(corpus.source_keys().derived(settings, [numbers]))
+    of_inputs = Mapped(of_all.__getitem__, range(corpus.references, len(of_all)))
+    extents = Mapped(lambda e: replace(e, in_one_piece=e.payload.is_streamed), of_inputs)
 
     def with_named_twins(gaps: Sequence[Span]) -> _Write:
         records, size = corpus.records_of(gaps), sum(gap.size for gap in gaps)
@@ -97,7 +101,9 @@ class _Write:
             job.spans
         )  # The spans adjoin, so small sources share the work on the tables.
         at_once = max(1, job.batch_bytes // _BYTES_PER_RECORD)
-        with Parts(job, Place(sources[0], job.spans[0].start), self.format, self.schema) as parts:
+        referenced: dict[int, Counter[str]] = defaultdict(Counter)
+        place = Place(sources[0] - corpus.references, job.spans[0].start)
+        with Parts(job, place, self.format, self.schema) as parts:
             for start in shard[::at_once]:
                 records = np.arange(start, min(start + at_once, shard.stop))
                 rows = corpus.rows.read(start, start + len(records))
@@ -105,6 +111,9 @@ class _Write:
                 places = corpus.identify(records, rows)
                 fates = self._write_audit(records, rows, places, splits, parts)
                 self._write_cuts(start, places, parts, job)
+                _write_numbers(records - shard.start, fates == "kept", splits, parts)
+                for n, step, count in self._referenced(records):
+                    referenced[n][step] += count
                 for n, part in groups(corpus.source_of(records)):
                     counts[n].update(fates[part].tolist())
                     kept = part.start + np.flatnonzero(fates[part] == "kept")
@@ -116,7 +125,16 @@ class _Write:
                             else:
                                 in_splits[n] += _write_splits(chunks, splits[kept], parts)
                     job.progress(0)
-        return [Written(counts[n], in_splits.get(n, {})) for n in sources]
+        return [Written(counts[n], in_splits.get(n, {}), referenced.get(n, {})) for n in sources]
+
+    def _referenced(self, records: np.ndarray) -> Iterator[tuple[int, str, int]]:
+        """Of these consecutive records: a source, a step, and how many it removed for a reference."""
+        corpus = self.corpus
+        for decisions in corpus.decisions if corpus.first_input else ():
+            found = decisions.removals(records[0], records[-1] + 1)
+            found = found[(found["twin"] != NO_TWIN) & (found["twin"] < corpus.first_input)]
+            for n, part in groups(corpus.source_of(found["record"])):
+                yield n, decisions.step, part.stop - part.start
 
     def _write_audit(
         self, records: np.ndarray, rows: np.ndarray, places: pa.Table, splits: np.ndarray | None, parts: Parts
@@ -192,6 +210,12 @@ class _Write:
         return pa.Table.from_arrays(
             [*places.columns, *step, scores, *twin_places.columns], schema=audit.REMOVED
         )
+
+
+def _write_numbers(numbers: np.ndarray, is_kept: np.ndarray, splits: np.ndarray | None, parts: Parts) -> None:
+    kept = numbers[is_kept].astype(NUMBER)
+    for split, mask in by_split(None if splits is None else splits[is_kept], len(kept)):
+        parts.write(NUMBERS, kept[mask], int(mask.sum()), split)
 
 
 def _write_data(chunks: Iterable[Chunk], count: int, parts: Parts) -> None:

@@ -11,7 +11,7 @@ _STRIDE = 16  # `rows_with_keys` skips this many rows at a time.
 SIMILAR, CROWDED, UNSEARCHED = range(3)
 _NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
 # The `slot_table` of `keep_first` where no link is CROWDED.
-NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1)
+NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1, 0)
 
 
 @njit(cache=True, nogil=True)
@@ -82,12 +82,12 @@ def keep_first(
     - SIMILAR: an earlier record that is known to be similar, by `scores`.
     - CROWDED: the first of the `slots` of a crowded bucket. Each slot holds a kept member, to be compared
       with `signatures[own]`. `occupants` has that member's index plus one, or zero if the slot is free.
-      A record that is kept takes a free slot.
+      A record that is kept takes a free slot. Those before `first_judged` are kept even if they are alike.
     - UNSEARCHED: the record at which a search for twins was cut short. The walk stops before a record
       whose earliest twin may lie beyond that point.
     """
     records, others, scores, kinds, slots = links
-    own, signatures, occupants, occupant_signatures, least = slot_table
+    own, signatures, occupants, occupant_signatures, least, first_judged = slot_table
     found = np.empty((len(records), 2), np.int64)
     found_scores = np.empty(len(records), np.float32)
     count = first = 0
@@ -109,7 +109,7 @@ def keep_first(
             last += 1
         if searched < twin:
             break
-        if twin < record:
+        if twin < record and record >= first_judged:
             removed[record >> 3] |= 1 << (record & 7)
             found[count, 0], found[count, 1], found_scores[count] = record, twin, score
             count += 1
@@ -129,7 +129,7 @@ def find_nearest(
     twin, so it takes no slot, and gets its bit set in `repeats`. No link may be UNSEARCHED.
     """
     records, others, scores, kinds, slots = links
-    own, signatures, occupants, occupant_signatures, least = slot_table
+    own, signatures, occupants, occupant_signatures, least, _ = slot_table
     found = np.empty((len(records), 2), np.int64)
     found_scores = np.empty(len(records), np.float32)
     count = first = 0
@@ -164,7 +164,7 @@ def find_nearest(
 def _take_slots(links: tuple[np.ndarray, ...], slot_table: tuple, first: int, last: int) -> None:
     """The record of these links takes a free slot in each of its crowded buckets that has one."""
     records, others, _, _, slots = links
-    own, signatures, occupants, occupant_signatures, _ = slot_table
+    own, signatures, occupants, occupant_signatures, _, _ = slot_table
     for link in range(first, last):
         for slot in range(others[link], others[link] + slots[link]):
             if not occupants[slot]:

@@ -107,7 +107,7 @@ class Classify(CorpusStep):
 
     def _refuse_text_column(self, corpus: "Corpus") -> None:
         """Some fields are read wherever a record has them, so the score would end up in the tokens."""
-        for source in corpus.sources:
+        for source in corpus.inputs:
             if source.kept_fields and self.column in source.kept_fields.columns:
                 raise InputError(
                     f"classify cannot add the field {self.column!r}: in the records of {source.uri}, a field "

@@ -13,6 +13,7 @@ from ...models.stage import batch_share, model_stage, record_ranges, stored_rows
 from ...records.encoded import example_of, hash_attachments
 from ...records.example import Part
 from ...records.record import Record
+from ...scan import signature_list
 from ...scan.corpus import Corpus
 from ...step import RunContext
 from .search import VECTORS, row_type
@@ -31,7 +32,9 @@ class Embedded:
 def embed(corpus: Corpus, model: Model, windows: int, part: Part, context: RunContext) -> tuple[Column, Json]:
     """The vectors of all records, and what they depend on beside the corpus."""
     embedding: list[Json] = [_VERSION, model.revision, windows, part]
-    work = functools.partial(_embed, corpus, model, windows, part)
+    work = functools.partial(
+        _embed, corpus, model, windows, part, signature_list.rows_key(VECTORS, embedding)
+    )
     results = context.run(model_stage("semantic-embed", corpus, embedding, work, Embedded))
     if unread := sum(result.value.unread for result in results):
         context.warn(
@@ -41,7 +44,7 @@ def embed(corpus: Corpus, model: Model, windows: int, part: Part, context: RunCo
     return stored_rows(results, VECTORS, row_type(results[0].value.width)), embedding
 
 
-def _embed(corpus: Corpus, model: Model, windows: int, part: Part, job: Job) -> list[Embedded]:
+def _embed(corpus: Corpus, model: Model, windows: int, part: Part, key: str, job: Job) -> list[Embedded]:
     with importing("semantic"):
         from .encoder import encoder_of
 
@@ -50,13 +53,21 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, job: Job) -> 
     with job.create(VECTORS) as sink:
         for span in job.spans:
             values.append(value := Embedded(sink.size // row.itemsize, encoder.width))
+            first = corpus.bounds.item(corpus.source_index(span))
             for start, stop in record_ranges(corpus, job, span):
-                vectors = np.zeros(stop - start, row)
-                for records in corpus.read(job, corpus.kept(start, stop), only_text=True):
-                    found = encoder.encode([_text_of(r, part) for r in records], windows, share, job.progress)
-                    _separate_attachments(found, records, part)
-                    vectors[[record.index - start for record in records]] = found
-                    value.unread += int(np.sum(~found.any(axis=1)))
+                vectors, kept = np.zeros(stop - start, row), corpus.kept(start, stop)
+                in_source = range(start - first, stop - first)
+                if (
+                    stored := signature_list.stored_rows(job, span.extent.payload, key, row, in_source)
+                ) is None:
+                    for records in corpus.read(job, kept, only_text=True):
+                        texts = [_text_of(record, part) for record in records]
+                        found = encoder.encode(texts, windows, share, job.progress)
+                        _separate_attachments(found, records, part)
+                        vectors[[record.index - start for record in records]] = found
+                else:
+                    vectors[kept - start] = stored[kept - start]
+                value.unread += int(np.sum(~vectors.any(axis=1)[kept - start]))
                 sink.write(vectors)
     return values
 

@@ -51,7 +51,7 @@ def find_similar(search: Search, context: RunContext) -> Decisions:
     """Run all the stages that follow `embed`, on the records that no earlier run has judged."""
     records, stored = len(search.corpus), {value.part_of for value in context.stored(_STAGE, Settled)}
     keys = prefix_keys(search.corpus, [records, *(earlier.records for earlier in stored)])
-    search = replace(search, corpus_key=keys[records])
+    search = replace(search, corpus_key=keys[records], first_new=search.corpus.first_judged)
     for earlier in sorted((earlier for earlier in stored if earlier.records in keys), reverse=True):
         stage = _stage(search, keys[earlier.records], earlier, 0, lambda job: [])
         if results := finished(replace(stage, keep_after_publish=False), context):

@@ -1,6 +1,7 @@
 """The `semantic` step: cosine similarity of embeddings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -75,6 +76,7 @@ class Semantic(CorpusStep):
         return [ready_column(self.embedding_field, sources, context)] if self.embedding_field else []
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
+        from ...scan.signature_list import rows_key
         from .embed import embed
         from .search import VECTORS, Search
         from .settle import find_similar
@@ -85,7 +87,8 @@ class Semantic(CorpusStep):
             vectors, embedding = embed(corpus, self._model, self.windows, self.part, context)
         array_bytes = context.budget.array_bytes
         search = Search(corpus, vectors, embedding, self.threshold, self.clusters, self.overlap, array_bytes)
-        return find_similar(search, context)
+        reusable = {rows_key(VECTORS, embedding): vectors} if embedding else {}
+        return replace(find_similar(search, context), reusable=reusable)
 
     @cached_property
     def _model(self) -> Model:

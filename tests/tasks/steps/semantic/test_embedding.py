@@ -240,3 +240,15 @@ def test_the_same_meaning_about_another_picture_is_no_duplicate(tmp_path, model)
 def test_ready_vectors_have_no_parts():
     with pytest.raises(ValueError, match="part cannot be used with embedding_field"):
         Semantic(embedding_field="vector", part="prompt")
+
+
+def test_the_vectors_of_an_output_that_is_a_reference_are_not_computed_again(model, tmp_path, monkeypatch):
+    steps, embedded, encode = {"semantic": {"model": model}}, [], encoder.Encoder.encode
+    curate([write_jsonl(tmp_path / "old.jsonl", ["w1 w2", "w1 w2", "w3 w4"])], tmp_path / "old", steps=steps)
+    monkeypatch.setattr(
+        encoder.Encoder, "encode", lambda self, new, *rest: embedded.extend(new) or encode(self, new, *rest)
+    )
+    source = write_jsonl(tmp_path / "new.jsonl", ["w4 w3", "w5 w6"], "new")
+    curate([source], tmp_path / "new", steps=steps, references=tmp_path / "old")
+    assert embedded == ["w4 w3", "w5 w6"]
+    assert [(row["id"], row["twin_id"]) for row in removed(tmp_path / "new")] == [("new0", "r2")]
