@@ -99,6 +99,8 @@ def _count_records(
         raise AssertionError(f"{read} records were read, but {counts.read} are accounted for")
     manifest.sources, manifest.counts = cast(list[SourceEntry], sources), counts
     manifest.steps = [_step_entry(step, total[step.name], corpus) for step in plan.steps]
+    others = total.keys() - {"kept", "rejected", *(step.name for step in plan.steps)}
+    manifest.steps += [entries.StepEntry(name=name, removed=total[name]) for name in sorted(others)]
     for result in written if corpus.first_input else ():
         for step in manifest.steps:
             if count := result.value.referenced.get(step.name):

@@ -72,7 +72,7 @@ def _recognise(run: Run, loop: ShardLoop, group: ReferenceFiles) -> Iterator[Sou
             file = replace(file, sample=result.value.sample)
             yield Source(file, shared(format), group.options, group.wanted_fields, reference=group.reference)
         elif file.uri in group.named:
-            raise NotData(file.uri, result.value.not_data)
+            raise NotData(file.uri, str(result.value.not_data))
         else:
             skipped.append(f"{file.uri} ({result.value.not_data})")
     if skipped:

@@ -3,6 +3,7 @@
 People upload it, so it names no folder of the machine that made it, and no option that could hold a secret.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ def write_card(run: Run, manifest: Manifest, sources: SourceSummary, features: F
     text = _TEMPLATES.get_template("card.md.jinja").render(
         manifest=manifest,
         sources=sources,
-        steps=zip(manifest.steps, map(_options, run.plan.steps), strict=True),
+        steps=itertools.zip_longest(manifest.steps, map(_options, run.plan.steps), fillvalue=[]),
         tables=tables,
         features=features,
         most_columns=_MOST_NAMED_COLUMNS,

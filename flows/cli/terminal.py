@@ -77,7 +77,7 @@ def show_entry(subject: str, described: Described) -> None:
 def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     counts, run, output = manifest.counts, manifest.run, recipe.output
     removing = [step.name for step in recipe.steps.chosen() if step.removes()]
-    removed = {step.name: step.removed for step in manifest.steps if step.name in removing}
+    removed = {step.name: step.removed for step in manifest.steps if step.name in removing or step.removed}
     say("")
     show_fates(counts.read, removed | {"rejected": counts.rejected, "kept": counts.kept}, {})
     for step in manifest.steps:

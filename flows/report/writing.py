@@ -63,7 +63,7 @@ def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> S
 
 def write_report(run: Run, manifest: Manifest, sources: SourceSummary, stats: Statistics | None) -> None:
     warnings = list(sources.warnings())
-    for step, entry in zip(run.plan.steps, manifest.steps, strict=True):
+    for step, entry in zip(run.plan.steps, manifest.steps, strict=False):
         warnings += step.warnings(entry.tally)
     for warning in warnings:
         run.observer.warn(warning)

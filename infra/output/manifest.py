@@ -135,7 +135,7 @@ class Manifest(BaseModel):
     recipe: dict[str, Any]
     output_format: str
     counts: Counts
-    steps: list[StepEntry]
+    steps: list[StepEntry]  # Those of the recipe, and then anything else that the audit names as a step.
     run: RunEntry
     sources: _Entries[SourceEntry]
     skipped: _Entries[SkippedEntry]

@@ -67,7 +67,7 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, key: str, job
                         vectors[[record.index - start for record in records]] = found
                 else:
                     vectors[kept - start] = stored[kept - start]
-                value.unread += int(np.sum(~vectors.any(axis=1)[kept - start]))
+                value.unread += int(np.sum(~vectors[kept - start].any(axis=1)))
                 sink.write(vectors)
     return values
 

@@ -45,7 +45,8 @@ OPEN_TEXTS = options("""
 """)
 # These run code, name a file, a model or a server, widen the guard, or publish what the recipe masks.
 NEVER_OPEN = options("""
-    scheduler state_db work_dir allow.inputs,outputs steps.urls.block steps.custom.function,takes,depends_on
+    scheduler state_db work_dir references allow.inputs,outputs steps.urls.block
+    steps.custom.function,takes,depends_on
     steps.pii.kinds,keep_domains steps.decontaminate.against steps.classify.model steps.semantic.model
     steps.tokenize.tokenizer
 """)
