@@ -56,6 +56,8 @@ def _setting(flag: re.Match[str]) -> str:
     path = flag["path"] or flag["name"].replace("-", "_")
     if path == "verbose":
         return "`shardwise run --verbose`"
+    if f"{path}s" in Recipe.model_fields:  # A flag that can be repeated fills a list.
+        path = f"{path}s"
     if path.partition(".")[0] in Steps.model_fields:
         path = f"steps.{path}"
     if path.partition(".")[0] not in Recipe.model_fields:
