@@ -3,12 +3,13 @@
 import contextlib
 import datetime
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..infra import storage
 from ..infra.errors import InputError
 from ..infra.output import run_log
+from ..infra.output.folder import Output
 from ..infra.output.manifest import Manifest, RunEntry
 from ..infra.output.run_log import LogEntry, SourceChange
 from .changes import Changes
@@ -19,27 +20,34 @@ from .run import Run
 _SETTINGS = ("steps", "references", "text_field", "id_field", "read")
 
 
+class NextEntry:
+    """Carries the output's history over to the manifest that is to replace its own, and numbers its `run`."""
+
+    def __init__(self, output: Output, manifest: Manifest, warn: Callable[[str], None]) -> None:
+        before, self._manifest = output.manifest, manifest
+        self._folder = storage.join(output.work, f"history-{uuid.uuid4().hex[:16]}")
+        self.built: dict[str, str] = {}  # Where the new files were built, by their paths.
+        manifest.history = []
+        for file in before.history if before else []:
+            if output.is_untouched(file.path) or run_log.is_intact(output.uri, file):
+                manifest.history.append(file)
+            else:
+                warn(f"{file.path} is missing or damaged, so the history has lost that entry.")
+        if before and not before.run.number:
+            self.add(*_earlier(before))
+        manifest.run.number = (before.run.number if before else 0) + 1
+        manifest.run.time = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def add(self, entry: LogEntry, sources: Iterable[SourceChange]) -> None:
+        file = run_log.write_entry(uri := f"{self._folder}/{entry.number}", entry, sources)
+        self._manifest.history.append(file)
+        self.built[file.path] = uri
+
+
 def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]:
     """Fill in the manifest's `history` and its part of `run`. Returns where the files were built."""
-    before, built = run.output.manifest, dict[str, str]()
-    folder = storage.join(run.output.work, f"history-{uuid.uuid4().hex[:16]}")
-
-    def add(entry: LogEntry, sources: Iterable[SourceChange]) -> None:
-        manifest.history.append(
-            file := run_log.write_entry(uri := f"{folder}/{entry.number}", entry, sources)
-        )
-        built[file.path] = uri
-
-    for file in before.history if before else []:
-        if run.output.is_untouched(file.path) or run_log.is_intact(run.output.uri, file):
-            manifest.history.append(file)
-        else:
-            run.observer.warn(f"{file.path} is missing or damaged, so the history has lost that entry.")
-    if before and not before.run.number:
-        add(*_earlier(before))
-
+    before, history = run.output.manifest, NextEntry(run.output, manifest, run.observer.warn)
     last, now = before.run if before else RunEntry(), manifest.run
-    now.number, now.time = last.number + 1, datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     now.added, now.dropped, now.changed = changes.totals()
     if now.added is None:
         run.observer.warn(
@@ -56,10 +64,10 @@ def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]
         moved_from=run.move.origin if run.move else None,
     )
     if any(entry.sources.values()) or entry.settings or entry.moved_from:
-        add(entry, changes.sources())
+        history.add(entry, changes.sources())
     else:
         now.idle = last.idle + 1
-    return built
+    return history.built
 
 
 def _earlier(before: Manifest) -> tuple[LogEntry, Iterator[SourceChange]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..infra.output.manifest import FileEntry, Manifest
-from ..infra.output.run_log import EARLIER, LogEntry, SourceChange, read_entry
+from ..infra.output.run_log import EARLIER, TAKEDOWN, LogEntry, SourceChange, read_entry
 from ..infra.sizes import counted
 from .printable import printable
 
@@ -43,6 +43,11 @@ def describe_latest(output: str, manifest: Manifest, most_sources: int) -> Descr
 def _outcome(entry: LogEntry) -> str:
     if entry.kind == EARLIER:
         return f"had published {counted(entry.kept, 'record')}."
+    if entry.kind == TAKEDOWN:
+        return (
+            f"took down {counted(entry.taken_down, 'record')} and so dropped {entry.dropped:,}, "
+            f"which left {entry.kept:,} in the output."
+        )
     states = (
         f"{count:,} {state}" for state, count in entry.sources.items() if count and state != "unchanged"
     )

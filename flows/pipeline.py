@@ -16,6 +16,7 @@ from ..tasks.scan.schema import output_schema
 from ..tasks.scan.signature_list import rows_key
 from ..tasks.scan.stage import Scan
 from ..tasks.step import CorpusStep, RecordStep
+from ..tasks.takedown.vectors import find_similar
 from ..tasks.write.stage import write_stage
 from . import checks
 from .disk import warn_of_small_disks
@@ -44,6 +45,8 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
         for step in corpus_steps:
             seen = corpus.with_references() if step.finds_duplicates else corpus
             corpus = corpus.after(step.decide(seen, loop))
+            if run.takedowns:
+                corpus = corpus.after(find_similar(corpus, step, run.takedowns, loop))
 
     # Published files keep their boundaries, unless the user now asks for another shard size.
     before = run.output.manifest
@@ -98,6 +101,7 @@ def _scan(
         run.recipe.id_field,
         run.plan.output_format == "parquet",
         run.recipe.task_timeout,
+        takedowns=run.takedowns,
     )
     sources, scanned, damaged = scan_sources(loop, sources, scan, run.plan.record_steps_data, run.plan.effort)
     run.plan.damaged |= damaged

@@ -56,6 +56,7 @@ def publish(
     )
     for name, value in (item for extra in extras for item in extra.manifest.items()):
         setattr(manifest, name, value)  # Unlike the constructor, this refuses a name that the manifest lacks.
+    manifest.takedowns = list(run.takedowns.files) if run.takedowns else []
     manifest.format_version = manifest.lowest_format_version()
     accounts = Accounts(manifest, take_census(run, loop, corpus, written, manifest, built, schema))
     summary = _count_records(manifest, run.plan, corpus, written, accounts)
@@ -67,6 +68,7 @@ def publish(
         worker_deaths=loop.deaths,
         seconds=round(time.monotonic() - run.started, 1),
         output=run.output.uri,
+        work=run.output.work if run.recipe.work_dir else None,
     )
     built |= record_run(run, manifest, changes)
 

@@ -11,9 +11,11 @@ from ..infra.cluster.gpus import with_gpus
 from ..infra.errors import ShardwiseError
 from ..infra.output.folder import Output
 from ..infra.output.moves import Move, find_move
+from ..infra.output.takedowns import list_files
 from ..infra.state import database
 from ..infra.state.inheriting import inherit_results
 from ..infra.state.ledger import Ledger
+from ..tasks.takedown.matching import Takedowns
 from .known_sources import follow_move, keep_known_order
 from .observer import Observer
 from .plan import Plan, make_plan
@@ -30,12 +32,13 @@ class Run:
     observer: Observer
     started: float
     move: Move | None  # Set if the output is no longer where it was last published.
+    takedowns: Takedowns | None
 
 
 @contextlib.contextmanager
 def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
     started = time.monotonic()
-    with _plain_errors(), contextlib.ExitStack() as stack:
+    with plain_errors(), contextlib.ExitStack() as stack:
         output = Output(recipe.output, recipe.work_dir)
         output.refuse_if_foreign()
         plan = make_plan(recipe, output)
@@ -44,6 +47,7 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         if not recipe.scheduler and (required or recipe.gpu_steps()):
             budget = with_gpus(budget, required, recipe.workers, plan.work, observer.warn)
         stack.enter_context(output.claim())
+        takedowns = Takedowns.of(output.uri, list_files(output.uri, output.manifest))
         move = find_move(output.manifest, output.uri)
         follow_move(plan, output, move)
         keep_known_order(plan, output)
@@ -56,7 +60,7 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         ledger = Ledger(engine, database.owner(output, recipe.state_db), output.work, budget)
         stack.enter_context(_recorded(ledger))
         ledger.set_sources(plan.files)
-        yield Run(recipe, plan, output, budget, ledger, observer, started, move)
+        yield Run(recipe, plan, output, budget, ledger, observer, started, move, takedowns)
 
 
 @contextlib.contextmanager
@@ -71,7 +75,7 @@ def _recorded(ledger: Ledger) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _plain_errors() -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -16,6 +16,7 @@ from ..infra.sizes import MB
 from ..tasks.read.sources import LARGEST_STREAM, UNKNOWN_LENGTH, Source, unpack_stage
 from ..tasks.scan.results import Scanned
 from ..tasks.scan.stage import Scan, scan_stage
+from ..tasks.takedown.scanning import discard_outdated
 from .engine.loop import ShardLoop
 
 # Row groups up to this size, such as those of the Hugging Face Hub, are read in place at any shard size.
@@ -55,6 +56,8 @@ class _Scanning:
         self._counted: set[str] = set()  # The folders of the results whose bytes are accounted for.
 
     def run(self, effort: int) -> tuple[Sequence[Source], Results, dict[str, str]]:
+        if self._scan.takedowns and not self._scan.of_references:
+            discard_outdated(self._stage(), self._scan.columns, self._scan.takedowns, self._loop)
         self._postponed = self._to_stage_first(effort)
         while True:
             self._stage_postponed()

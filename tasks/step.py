@@ -51,6 +51,8 @@ class Step(Options):
     # The option that the report shows beside a reason for removal, unless the reason is that option's name.
     reason_options: ClassVar[Mapping[str, str]] = {}
     hides: ClassVar[bool] = True  # False if what its `redact` replaces may be shown as an edit.
+    # True if its stages store text or token ids in the work folder. A takedown then deletes their results.
+    stores_text: ClassVar[bool] = False
     missing_field_advice: ClassVar[str] = ""  # It ends the error about a field that no record has.
     taken_field_advice: ClassVar[str] = ""  # It ends the error about a field that it adds and a record has.
     # "preferred": it uses a GPU with `--device auto`. "possible": only with `--device cuda`.
@@ -59,6 +61,10 @@ class Step(Options):
     def reads(self) -> Sequence[str]:
         """The fields that it needs beside the text, as dotted paths. Some record must have each."""
         return ()
+
+    def url_field(self) -> str | None:
+        """The field in which it expects a record's URL, where `remove` and `why` then look too."""
+        return None
 
     def adds(self) -> Mapping[str, type]:
         """The fields that it adds, each as `str`, `int`, `float` or `bool`. No record may have one yet."""

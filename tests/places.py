@@ -7,6 +7,8 @@ import inline
 import pyarrow.parquet as pq
 
 from shardwise.flows.cli.verify import problems
+from shardwise.flows.observer import Observer
+from shardwise.flows.takedown.removal import take_down
 from shardwise.infra import storage
 from shardwise.infra.output import run_log
 from shardwise.infra.output.folder import Output
@@ -33,6 +35,9 @@ class Project:
 
     def run(self, pool=None, observer=None, **settings):
         return inline.curate([f"{self.root}/raw"], self.out, pool, observer, **{"steps": "exact", **settings})
+
+    def remove(self, *names, observer=None):
+        return take_down(self.out, names, observer or Observer())
 
     def move(self, root):
         if storage.is_local(self.root):

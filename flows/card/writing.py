@@ -6,7 +6,7 @@ People upload it, so it names no folder of the machine that made it, and no opti
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import jinja2
@@ -30,17 +30,21 @@ _LONGEST_TEXT = 300
 def write_card(run: Run, manifest: Manifest, sources: SourceSummary, features: Features) -> None:
     for warning in features.warnings():
         run.observer.warn(warning)
+    run.output.stage_card(render_card(manifest, run.plan.steps, sources, features))
+
+
+def render_card(manifest: Manifest, steps: Sequence[Step], sources: SourceSummary, features: Features) -> str:
     text = _TEMPLATES.get_template("card.md.jinja").render(
         manifest=manifest,
         sources=sources,
-        steps=itertools.zip_longest(manifest.steps, map(_options, run.plan.steps), fillvalue=[]),
+        steps=itertools.zip_longest(manifest.steps, map(_options, steps), fillvalue=[]),
         tables=tables,
         features=features,
         most_columns=_MOST_NAMED_COLUMNS,
         source_name=lambda uri: _source_name(uri, sources.folder),
         tokenizer=manifest.tokenizer and _tokenizer_name(manifest.tokenizer.name),
     )
-    run.output.stage_card(f"---\n{yaml.safe_dump(_header(manifest, features), sort_keys=False)}---\n\n{text}")
+    return f"---\n{yaml.safe_dump(_header(manifest, features), sort_keys=False)}---\n\n{text}"
 
 
 def _header(manifest: Manifest, features: Features) -> dict[str, Any]:

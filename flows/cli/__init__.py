@@ -123,11 +123,23 @@ def log(output: str = _FOLDER) -> None:
 
 
 @app.command()
-def why(output: str = _FOLDER, id: str = _argument("ID", "An id, or SOURCE:RECORD.")) -> None:
+def why(output: str = _FOLDER, id: str = _argument("ID", "An id, SOURCE:RECORD or a URL.")) -> None:
     """Show what became of a record, beside its twin."""
     from .why import show_why
 
     show_why(output, id)
+
+
+@app.command()
+def remove(
+    output: str = _FOLDER,
+    ids: list[str] | None = _argument("ID...", "Ids, SOURCE:RECORD or URLs.", None),
+    list_file: str | None = _option("FILE", "A file with one of those on each line.", "--from"),
+) -> None:
+    """Take records down for good, with their present and future copies."""
+    from .remove import remove_records
+
+    remove_records(output, ids or [], list_file)
 
 
 @app.command()

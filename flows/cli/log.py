@@ -27,7 +27,8 @@ def show_log(location: str) -> None:
         entry = (described := describe(output, file, MOST_SOURCES)).entry
         _show_runs_without_entries(shown + 1, entry.number - 1, entry.idle_before)
         is_earlier = entry.kind == run_log.EARLIER
-        show_entry(_BEFORE if is_earlier else f"Run {entry.number}{_at(entry.time)}", described)
+        command = " (shardwise remove)" if entry.kind == run_log.TAKEDOWN else ""
+        show_entry(_BEFORE if is_earlier else f"Run {entry.number}{command}{_at(entry.time)}", described)
         say("")
         shown = entry.number
     _show_runs_without_entries(shown + 1, manifest.run.number, manifest.run.idle, manifest.run.time)

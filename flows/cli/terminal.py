@@ -102,7 +102,7 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     say(f"Report: {storage.join(storage.absolute(output), REPORT)}")
 
 
-class _Lines(Observer):
+class Lines(Observer):
     """Plain lines, for a log."""
 
     _last_line = 0.0
@@ -124,7 +124,7 @@ class _Lines(Observer):
             self.note(f"{stage.name}: {stage.done / stage.size:.0%}, {format_size(rate)}/s{left}")
 
 
-class _Bars(_Lines):
+class _Bars(Lines):
     """A progress bar for each stage."""
 
     def __init__(self, bars: Progress) -> None:
@@ -142,7 +142,7 @@ class _Bars(_Lines):
 def watching(verbose: bool) -> Iterator[Observer]:
     screen = _console(stderr=True)
     if verbose or not screen.is_interactive:
-        yield _Lines()
+        yield Lines()
         return
     columns = (
         TextColumn("{task.description}"),

@@ -24,6 +24,7 @@ def show_verification(location: str) -> None:
         raise ShardwiseError(
             f"{output.uri} does not match its manifest. Delete the files named above, "
             "and run the command that made it again to rebuild those that are missing."
+            + (" Files in takedowns/ cannot be rebuilt: restore those instead." if manifest.takedowns else "")
         )
     files = manifest.files()
     size = format_size(sum(file.size for file in files))

@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -14,12 +15,13 @@ from ...infra.output.folder import REPORT
 from ...infra.output.manifest import Manifest
 from ...infra.shards import Job
 from ...infra.sizes import format_size
+from ...infra.state.history import History
 from ...tasks.read.sources import unpack_stage
 from ...tasks.report.comparing import has_same_words
 from ...tasks.report.edits import HIDDEN
 from ...tasks.report.statistics import FILE, ReportTask, Statistics, editors, load
 from ...tasks.scan.corpus import Corpus
-from ...tasks.step import TextEditStep
+from ...tasks.step import Step, TextEditStep
 from ..engine.loop import ShardLoop
 from ..printable import printable
 from ..run import Run
@@ -50,7 +52,7 @@ def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> S
         kept == len(corpus) - corpus.first_input <= _FEW_RECORDS and not has_edits
     ):  # With no text to read, it is not worth a task.
         return ReportTask(corpus, [], []).gather(Job([], 0, ""))
-    work = ReportTask(corpus, steps, loop.cached(unpack_stage(corpus.sources)))
+    work = ReportTask(corpus, steps, loop.cached(unpack_stage(corpus.sources)), takedowns=run.takedowns)
     try:
         (result,) = loop.run(work.stage(loop))
         if not (statistics := load(result, FILE, Statistics)):
@@ -72,25 +74,38 @@ def write_report(run: Run, manifest: Manifest, sources: SourceSummary, stats: St
     if not history.stages and run.output.is_reported(manifest):
         run.output.stage_report(None)
         return
+    name = "Trial on a sample" if run.plan.sampled_formats else storage.name_of(run.output.uri)
+    run.output.stage_report(render_report(name, manifest, run.plan.steps, sources, warnings, stats, history))
+
+
+def render_report(
+    name: str,
+    manifest: Manifest,
+    steps: Sequence[Step],
+    sources: SourceSummary,
+    warnings: Sequence[str],
+    stats: Statistics | None = None,
+    history: History | None = None,
+) -> str:
     page = _TEMPLATES.get_template("report.html.jinja").render(
-        name="Trial on a sample" if run.plan.sampled_formats else storage.name_of(run.output.uri),
+        name=name,
         written=datetime.datetime.now(datetime.UTC),
         manifest=manifest,
-        steps={step.name: step for step in run.plan.steps},
-        masking_steps=[step.name for step in run.plan.steps if isinstance(step, TextEditStep)],
+        steps={step.name: step for step in steps},
+        masking_steps=[step.name for step in steps if isinstance(step, TextEditStep)],
         funnel=funnel(manifest),
         sources=sources,
         warnings=warnings,
         stats=stats,
         history=history,
-        stages=_without_empty_columns(history.stage_table()),
+        stages=_without_empty_columns(history.stage_table()) if history else [],
         steps_yaml=yaml.safe_dump(
             manifest.recipe["steps"], default_flow_style=None, sort_keys=False, width=math.inf
         ),
         relative=sources.relative,
     )
     # Applying this to the whole page means that no value in the template can be missed.
-    run.output.stage_report(printable(page.replace("\r\n", "\n")))
+    return printable(page.replace("\r\n", "\n"))
 
 
 def _without_empty_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

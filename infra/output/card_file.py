@@ -31,5 +31,13 @@ def install_card(folder: str, card: bytes, scratch: str) -> str | None:
     return saved
 
 
+def read_card(folder: str) -> str:
+    """The card as Shardwise last wrote it, with any changes by hand. It is empty if there is none."""
+    uri = storage.join(folder, CARD)
+    old = storage.read_bytes(uri) if storage.info(uri) else b""
+    closing = _CLOSING_LINE.search(old)
+    return old[: closing.start()].decode(errors="replace") if closing else ""
+
+
 def _checksum(content: bytes) -> bytes:
     return hashlib.sha256(content).hexdigest()[:16].encode()

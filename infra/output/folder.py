@@ -9,7 +9,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from ..errors import InputError, ShardwiseError
 from . import manifest as manifests
 from .card_file import CARD, install_card
 from .disks import copy_to_disk, is_full, naming_full_disk
-from .manifest import FOLDERS, SPLITS, FileEntry, Manifest
+from .manifest import FOLDERS, SPLITS, TAKEDOWNS, FileEntry, Manifest
 
 REPORT = "report.html"
 
@@ -58,6 +58,11 @@ def published_name(place: Place, checksum: str, suffix: str) -> str:
     """A name that sorts by split and then by the start in the input, and changes with the file's content."""
     prefix = f"{place.split}-" if place.split else ""
     return f"{prefix}{place.source:08d}-{place.record:012d}-{checksum.partition(':')[2][:16]}.{suffix}"
+
+
+def token_files_checksum(checksums: Iterable[str]) -> str:
+    """For the names of a data file's token files, which Megatron wants to differ only in their suffixes."""
+    return f"both:{name_hash(*checksums)}"
 
 
 def is_data_file(uri: str) -> bool:
@@ -187,6 +192,13 @@ class Output:
         with naming_full_disk(self.uri):
             storage.write_bytes(self._next_card, card.encode())
 
+    def remove_leftovers(self) -> None:
+        """Delete the report that a killed run was writing or had staged, since it quotes records."""
+        storage.remove(self._next_report)
+        for name in storage.names(self._own):
+            if name.endswith(".partial"):
+                storage.remove(storage.join(self._own, name))
+
     def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
         """Move new files in and delete outdated ones. `built` maps published paths to work files.
 
@@ -248,11 +260,11 @@ class Output:
                         self._move_in(manifest, json.loads(storage.read_bytes(self._moves)))
             except OSError as error:
                 if is_full(error):  # A plan that was kept would fail every later run, even a smaller one.
-                    self._retire()
+                    self.retire()
                     self._forget_plan()
                 raise
         self.confirm_claim()
-        self._retire()
+        self.retire()
         self._forget_plan()
 
     def _forget_plan(self) -> None:
@@ -308,10 +320,14 @@ class Output:
                 if sizes.get(storage.join(self.uri, entry.path)) == entry.size
             }
 
-    def _retire(self) -> None:
-        """Delete the files that the manifest does not list, but only those with names that we gave."""
+    def retire(self) -> None:
+        """Delete the files that the manifest does not list, but only those with names that we gave.
+
+        A takedown is never deleted, since it must outlast the loss of the manifest.
+        """
         for path in self.unlisted(self.manifest.files() if self.manifest else []):
-            if _PUBLISHED_NAME.fullmatch(path.partition("/")[2]):
+            folder, _, name = path.partition("/")
+            if folder != TAKEDOWNS and _PUBLISHED_NAME.fullmatch(name):
                 storage.remove(storage.join(self.uri, path))
 
     def unlisted(self, entries: list[FileEntry]) -> list[str]:

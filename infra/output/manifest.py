@@ -14,7 +14,8 @@ from ..storage.json_stream import read_object
 
 FORMAT_VERSION = 2  # The latest. See `Manifest.lowest_format_version`.
 NAME = "manifest.json"
-FOLDERS = ("data", "removed", "rejected", "index", "tokens", "cuts", "history")
+TAKEDOWNS = "takedowns"
+FOLDERS = ("data", "removed", "rejected", "index", "tokens", "cuts", "history", TAKEDOWNS)
 SPLITS = ("train", "validation", "test")
 # In a step's tally: the records that it removed with a reference as their twin.
 OF_REFERENCES = "duplicates of references"
@@ -120,6 +121,7 @@ class RunEntry(BaseModel):
     worker_deaths: int = 0
     seconds: float = 0
     output: str | None = None  # Where the output was, by which the next run notices a move.
+    work: str | None = None  # Its folder inside a given work folder, where a takedown must clean up too.
     number: int = 0  # Runs count from 1. It is 0 in the manifest of a release that kept no history.
     time: str | None = None  # When it published, in UTC.
     # The records that it published, unpublished, and published with other content. None means unknown.
@@ -147,6 +149,7 @@ class Manifest(BaseModel):
     tokens: list[FileEntry] = []
     cuts: list[FileEntry] = []  # The `records` of these count cuts, of which a record may have several.
     history: list[FileEntry] = []  # The oldest first. The `records` of these count sources.
+    takedowns: list[FileEntry] = []  # The oldest first.
     tokenizer: TokenizerEntry | None = None
     splits: dict[str, int] = {}  # The records of each split that the run asked for, even if there are none.
     totals: dict[str, Totals] = {}  # By split. An output without splits has only "train".
@@ -154,8 +157,9 @@ class Manifest(BaseModel):
     languages: dict[str, dict[str, Totals]] = {}
 
     def lowest_format_version(self) -> int:
-        """Splits, masks and cuts need version 2. Releases that know only version 1 can open the others."""
-        return 2 if self.splits or self.cuts or (self.tokenizer and self.tokenizer.mask) else 1
+        """Releases that know only version 1 can open an output without splits, masks, cuts or takedowns."""
+        has_masks = self.tokenizer and self.tokenizer.mask
+        return 2 if self.splits or has_masks or self.cuts or self.takedowns else 1
 
     def beside_data(self, suffix: str) -> list[FileEntry]:
         """The files in `index/` or `tokens/` with this suffix. If there are any, each data file has one."""

@@ -16,6 +16,7 @@ from .folder import Place, published_name
 from .manifest import Counts, FileEntry
 
 RUN = "run"
+TAKEDOWN = "takedown"
 EARLIER = "earlier"  # All that was published before the output had a history.
 
 State = Literal["new", "changed", "gone", "unchanged"]
@@ -44,6 +45,7 @@ class LogEntry(BaseModel):
     sources: dict[State, int]  # How many lines of each state follow.
     settings: dict[str, tuple[Any, Any]] = {}  # Those that changed, each with its old and its new value.
     moved_from: str | None = None
+    taken_down: int = 0  # In a takedown: its records, whether they were published or not.
 
 
 def write_entry(uri: str, entry: LogEntry, sources: Iterable[SourceChange]) -> FileEntry:

@@ -96,7 +96,7 @@ def _census(file: DataFile, job: Job) -> Census:
         if file.runs:
             np.add.at(by_run, np.searchsorted(ends, np.arange(first, first + count), "right"), rows)
         numbers: dict[str, int] = {}
-        which = [numbers.setdefault(_language(record), len(numbers)) for record in records]
+        which = [numbers.setdefault(language_of(record), len(numbers)) for record in records]
         np.add.at(by_language := np.zeros((len(numbers), 3), np.int64), which, rows)
         add_languages(census.languages, dict(zip(numbers, by_language.tolist(), strict=True)))
         census.columns.add(records)
@@ -117,7 +117,7 @@ def _batches(file: DataFile, batch_bytes: int) -> Iterator[tuple[list[Any], int]
     return (([{}] * min(_AT_ONCE, file.records - n), 0) for n in range(0, file.records, _AT_ONCE))
 
 
-def _language(record: dict[str, Any]) -> str:
+def language_of(record: dict[str, Any]) -> str:
     for name in LANGUAGE_FIELDS:
         value = record.get(name)
         is_name = isinstance(value, str) and 0 < len(value) <= _LONGEST_LANGUAGE

@@ -5,20 +5,24 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import msgspec
 import numpy as np
 
+from ...infra.output import takedowns
 from ...infra.shards import Job
 from ...infra.sizes import MB
 from ...infra.storage.arrays import groups
 from ..read.sources import Readers, Source
 from ..scan.corpus import Corpus
+from ..scan.decisions import NO_TWIN
 from ..scan.fetching import parse
 from ..scan.results import Fate
 from ..step import REWRITTEN, Step, redacted
+from ..takedown.matching import Takedowns
 from .edits import Changes, find_changes
 from .shown_text import text_to_show
 
 _MAX_RECORD_BYTES = 4 * MB
 _MAX_TEXT_CHARS = 100_000
 _EXCERPT_CHARS = 400
+_WITHHELD = "(Not shown, because of a takedown.)"
 
 
 class Excerpt(msgspec.Struct):
@@ -45,9 +49,18 @@ def has_rewritten_texts(corpus: Corpus) -> bool:
 
 
 class ExcerptReader:
-    def __init__(self, corpus: Corpus, job: Job, steps: Sequence[Step], edited: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        job: Job,
+        steps: Sequence[Step],
+        edited: Collection[int] = (),
+        taken_down: Takedowns | None = None,
+    ) -> None:
         """The excerpts of the records that are named as `edited` come with their changes."""
-        self._corpus, self._job, self._steps, self._edited = corpus, job, steps, edited
+        # Duplicates are shown as they were compared, before any corpus step cut lines out of them.
+        self._corpus, self._decisions = corpus.as_scanned(), corpus.decisions
+        self._job, self._steps, self._edited, self._taken_down = job, steps, edited, taken_down
 
     def read(self, records: np.ndarray, with_text: np.ndarray) -> dict[int, Excerpt]:
         """Return an excerpt for each of these ascending records, keyed by its index in the corpus."""
@@ -72,12 +85,19 @@ class ExcerptReader:
         shown &= ~np.array(is_raw) | (rows["characters"] > 0)
         if has_rewritten_texts(corpus):
             shown &= rows["fate"] == Fate.KEPT  # Edits are applied only to records that the scan kept.
+        for n, number in enumerate(records.tolist() if self._taken_down else ()):
+            if excerpts[n].step == takedowns.STEP or self._follows_takedown(number):
+                shown[n], excerpts[n].text = False, _WITHHELD
         wanted = np.flatnonzero(shown)
         for source, part in groups(corpus.source_of(records[wanted])):
             places = wanted[part]
             fetched = (record for batch in corpus.read(self._job, records[places]) for record in batch)
             finals: dict[int, str] = {}
             for place, record in zip(places.tolist(), fetched, strict=True):
+                taken_down = self._taken_down
+                if taken_down and taken_down.forbids_showing(record.fields, record.text_fields, self._steps):
+                    excerpts[place].text = _WITHHELD
+                    continue
                 text, excerpt = text_to_show(record.fields, record.text_fields, self._steps), excerpts[place]
                 excerpt.text, excerpt.brief = str(text)[:_MAX_TEXT_CHARS], text.shortened(_EXCERPT_CHARS)
                 if record.index in self._edited:
@@ -88,6 +108,13 @@ class ExcerptReader:
                 for place, found in zip(finals, changes, strict=True):
                     excerpts[place].changes = found
         return dict(zip(records.tolist(), excerpts, strict=True))
+
+    def _follows_takedown(self, record: int) -> bool:
+        """Whether a record or its twin was taken down after the scan."""
+        for decisions in self._decisions:
+            for twin in decisions.removals(record, record + 1)["twin"].tolist():
+                return decisions.step == takedowns.STEP or (twin != NO_TWIN and self._follows_takedown(twin))
+        return False
 
     def _changes(self, source: Source, rows: np.ndarray, finals: Iterable[str]) -> Iterator[Changes]:
         """Read records of one source again, without their edits."""

@@ -23,6 +23,7 @@ from ..scan.decisions import NO_TWIN
 from ..scan.prefixes import prefix_keys
 from ..scan.results import RECORD
 from ..step import RunContext, Step
+from ..takedown.matching import Takedowns
 from .allowance import Allowance
 from .comparing import Runs, differences
 from .cutoffs import Cutoffs, choose_cutoffs
@@ -106,15 +107,17 @@ class ReportTask:
     steps: Sequence[Step]
     unpacked: Sequence[SpanResult[Any]]  # The seekable copies of compressed sources that this run made.
     earlier: SpanResult[int] | None = None  # The stage's result for the first records.
+    takedowns: Takedowns | None = None
 
     def stage(self, context: RunContext) -> Stage[int]:
         """Its value is the number of records that it covers."""
         records = len(self.corpus)
         keys = prefix_keys(self.corpus, [records, *context.stored(_STAGE, int)])
+        taken_down = [self.takedowns.key] if self.takedowns else []
 
         def covering(count: int, task: ReportTask) -> Stage[int]:
             size = (count - (task.earlier.value if task.earlier else 0)) * RECORD.itemsize
-            extent = Extent(cache_key(_STAGE, _VERSION, keys[count]), "all records", 1, size)
+            extent = Extent(cache_key(_STAGE, _VERSION, keys[count], *taken_down), "all records", 1, size)
             return Stage(_STAGE, [extent], task, int, keep_after_publish=count == records)
 
         for count in sorted(keys.keys() - {records}, reverse=True):
@@ -142,9 +145,8 @@ class ReportTask:
         carried.totals.catch_up(
             self.corpus, job, by_similarity, editors(self.corpus, self.steps), allowance.cost_class
         )
-        # Duplicates are shown as they were compared, before any corpus step cut lines out of them.
         selection = _Selection(self.corpus, carried, allowance)
-        return selection.quote(ExcerptReader(self.corpus.as_scanned(), job, self.steps, selection.edited))
+        return selection.quote(ExcerptReader(self.corpus, job, self.steps, selection.edited, self.takedowns))
 
 
 class _Selection:

@@ -74,14 +74,14 @@ class ScanIndex:
 
     def _add_source(self, source: Source, results: Iterable[SpanResult[Scanned]]) -> str:
         """Returns a key for all that the scan stored of it."""
-        first, lines = self._records, 0
+        first, lines, taken_down = self._records, 0, 0
         key_data: list[Json] = []
         if source.reference:
             self.unusable_references.append(0)
         for result in results:
             span = result.value
             key_data[:1] = [result.span.extent.key]
-            if span.reject_reason:  # This is the one result that the scan's key does not determine.
+            if span.reject_reason:  # The scan's key determines neither this nor what was taken down.
                 key_data.append([self._records - first, span.reject_reason])
             self._count(source, span, lines)
             self._add_part(Rows(result.folder, span.first_row, span.records))
@@ -89,7 +89,8 @@ class ScanIndex:
             self._lines_before.append(lines)
             self._records += span.records
             lines += span.lines
-        return cache_key(key_data)
+            taken_down += span.taken_down
+        return cache_key(key_data, taken_down) if taken_down else cache_key(key_data)
 
     def _count(self, source: Source, span: Scanned, lines_before: int) -> None:
         first = None

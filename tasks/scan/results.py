@@ -8,8 +8,12 @@ import enum
 from dataclasses import dataclass, field
 
 import numpy as np
+from xxhash import xxh32_intdigest
 
 from ...infra.formats.doubts import OF_REJECTION
+
+# Beside notes, a shard writes the names of its sources to this file, so that a takedown can find their texts.
+SOURCE_NAMES = "sources"
 
 
 class Fate(enum.IntEnum):
@@ -63,10 +67,15 @@ class Scanned:
     first_rejected: tuple[int, str] | None = None  # Its line and the reason.
     doubts: dict[str, str] = field(default_factory=dict)  # About the reading of its source, by their kind.
     late_prose: list[str] = field(default_factory=list)  # See `TextFields.add_late_prose`.
+    takedowns: str | None = None  # The key of those that its records were checked against.
+    taken_down: int = 0  # A sum of hashes of the places of the records that they removed.
     # The rest is for Parquet output; `schema.py` explains it.
     schema: str | None = None
     edited_schema: str | None = None
     fits: dict[str, bool] = field(default_factory=dict)
+
+    def note_takedown(self, start: int) -> None:
+        self.taken_down += 1 + xxh32_intdigest(str(start).encode())
 
     def note_rejection(self, line: int, reason: str) -> None:
         self.rejected += 1

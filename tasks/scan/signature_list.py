@@ -3,7 +3,7 @@
 A run that takes the output as a reference looks them up here, instead of computing them again.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -50,19 +50,46 @@ def write_list(
 
 def is_usable(output: Output) -> bool:
     """Whether the output has a list, and all the files in it are as they were when it was written."""
-    if not (file := storage.info(output.signature_list)):
+    if not (opened := _open(output)):
         return False
+    _, listed, is_sound = opened
+    numbers = NUMBER.itemsize, [rows for rows, _ in listed.data_files.values()]
+    return all(is_sound(width, parts) for width, parts in [*listed.columns.values(), numbers])
+
+
+def published_rows(
+    output: Output, wanted: Mapping[str, Sequence[int]], left_out: Collection[str]
+) -> Iterator[tuple[str, str, list[bytes]]]:
+    """Of the records at these indexes of named data files: a name, a key, and their rows if still sound."""
+    if not (opened := _open(output)):
+        return
+    work, listed, is_sound = opened
+    sound = {
+        key: column for key, column in listed.columns.items() if key not in left_out and is_sound(*column)
+    }
+    for name in wanted.keys() & listed.data_files.keys():
+        numbers, first = listed.data_files[name]
+        for key, (width, parts) in sound.items() if is_sound(NUMBER.itemsize, [numbers]) else ():
+            indexes, which = np.unique(wanted[name], return_inverse=True)
+            records = first + Column(NUMBER, _under(work, [numbers])).take(indexes)
+            rows = Column(np.dtype(f"V{width}"), _under(work, parts)).take(records)
+            yield name, key, [row.tobytes() for row in rows[which]]
+
+
+def _open(output: Output) -> tuple[str, _Listed, Callable[[int, list[Rows]], bool]] | None:
+    """The work folder, the list, and a check that parts with rows of some width have not changed since."""
+    if not (file := storage.info(output.signature_list)):
+        return None
     try:
         work, listed = _read(output.uri)
     except msgspec.DecodeError:
-        return False
+        return None
     sizes = storage.unchanged_since(work, file.modified)
-    columns = [*listed.columns.values(), (NUMBER.itemsize, [rows for rows, _ in listed.data_files.values()])]
-    return all(
-        sizes.get(part.uri, -1) >= (part.first + part.count) * width
-        for width, parts in columns
-        for part in _under(work, parts)
-    )
+
+    def is_sound(width: int, parts: list[Rows]) -> bool:
+        return all(sizes.get(p.uri, -1) >= (p.first + p.count) * width for p in _under(work, parts))
+
+    return work, listed, is_sound
 
 
 def stored_rows(job: Job, source: Source, key: str, dtype: np.dtype, records: range) -> np.ndarray | None:

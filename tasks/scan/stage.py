@@ -19,6 +19,7 @@ from ...infra.formats.json.lines import LineReader
 from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
 from ...infra.formats.staging import Copy
 from ...infra.formats.tables.files import open_table
+from ...infra.output import takedowns
 from ...infra.packed import Mapped, Packed
 from ...infra.shards import POSTPONED, Extent, Job, Json, Span, SpanResult, Stage, cache_key
 from ..kernels.text.lifting import lift
@@ -29,8 +30,10 @@ from ..records.fields import columns_of
 from ..records.record import Record, Removal
 from ..records.texts import TextFields, record_id
 from ..step import RecordStep, ScanColumn, Step, converter, edits_any_field, redacted
+from ..takedown.matching import Takedowns
+from ..takedown.scanning import SourceCheck
 from .record_steps import StepRunner
-from .results import RECORD, Fate, Scanned, StepCounts
+from .results import RECORD, SOURCE_NAMES, Fate, Scanned, StepCounts
 from .schema import SchemaCollector
 from .signature_list import rows_key, stored_rows
 
@@ -49,6 +52,7 @@ class Scan:
     longest_stream: int = UNKNOWN_LENGTH
     is_limit_chosen: bool = False  # The user's shard size holds for every format.
     of_references: bool = False  # Its steps then only make texts comparable, and filter nothing.
+    takedowns: Takedowns | None = None
 
     @property
     def name(self) -> str:
@@ -56,7 +60,11 @@ class Scan:
 
     def __call__(self, job: Job) -> list[Scanned | DamagedSource]:
         with contextlib.ExitStack() as stack:
-            return for_each_source(job, _Scanner(self, job, stack).scan)
+            values = for_each_source(job, _Scanner(self, job, stack).scan)
+        if job.files["notes"].size:
+            with job.create(SOURCE_NAMES) as sink:
+                sink.write(json.dumps([span.extent.payload.file.name for span in job.spans]).encode())
+        return values
 
 
 def scan_stage(
@@ -151,12 +159,15 @@ class _Scanner:
         self._rows_written = 0
         self._table: pa.Schema | None = None  # That of the present source, for `BatchContext.table`.
         self._whole: tuple[Source, int] | None = None  # The present source and its first row, if it has one.
+        self._check: SourceCheck | None = None  # That of the present source, if there are takedowns.
 
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
         if source.is_streamed and span.stop - span.start < source.length == UNKNOWN_LENGTH:
             return POSTPONED  # Only a copy can tell which bytes a share of the stream stands for.
         scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
+        if scan.takedowns:
+            self._check, scanned.takedowns = SourceCheck(scan.takedowns, source), scan.takedowns.key
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, scan.steps) if scan.with_schema else None
         self._table, self._whole = None, (source, self._rows_written) if span.start == 0 else None
@@ -199,10 +210,12 @@ class _Scanner:
         # Where the text is only to be hashed, it need not pass through a Python string.
         field = source.fields.only if source.fields else None
         only_hashed = not (scan.steps or scan.with_schema or any(c.from_records for c in scan.columns))
+        only_hashed &= not self._check
         if field and only_hashed and not scan.id_field.startswith(field) and isinstance(reader, LineReader):
             reader = replace(reader, lift=functools.partial(lift, field.encode(errors="replace")))
         wanted = None
-        if source.fields and not edits_any_field(scan.steps):
+        needs_all = edits_any_field(scan.steps) or (self._check and self._check.needs_all_fields)
+        if source.fields and not needs_all:
             paths = [scan.id_field, *(path for step in scan.steps for path in (*step.reads(), *step.adds()))]
             wanted = [
                 *_text_columns(source.fields, scan),
@@ -228,7 +241,12 @@ class _Scanner:
         kept = [record for record in found if isinstance(record, Record)]
         rows.rows["characters"][[record.index for record in kept]] = [len(r.content.body) for r in kept]
 
-        removed_by = self._steps.run(source.uri, kept, scanned.steps, self._table)
+        if self._check:
+            self._check.before_steps(kept, ids)
+        present = [record for record in kept if not record.outcome] if self._check else kept
+        removed_by = self._steps.run(source.uri, present, scanned.steps, self._table)
+        if self._check:
+            self._check.after_steps(present)
         if source.raw:  # Lengths are those of the texts, as the steps left them.
             lengths = [0 if record.text_fields.raw else len(record.text) for record in kept]
             rows.rows["characters"][[record.index for record in kept]] = lengths
@@ -239,7 +257,7 @@ class _Scanner:
         kept = [record for record in kept if not record.outcome]
 
         if len(kept) < len(found):
-            self._note_outcomes(found, removed_by, rows, scanned)
+            self._note_outcomes(found, ids, removed_by, rows, scanned)
         if scan.steps:
             self._note_edits(kept, rows, source.holds_pages)
         if schema:
@@ -249,16 +267,32 @@ class _Scanner:
         self._store(rows, ids)
 
     def _note_outcomes(
-        self, found: Sequence[Record | Rejection], removed_by: dict[int, str], rows: _Rows, scanned: Scanned
+        self,
+        found: Sequence[Record | Rejection],
+        ids: Sequence[str | None],
+        removed_by: dict[int, str],
+        rows: _Rows,
+        scanned: Scanned,
     ) -> None:
         for n, record in enumerate(found):
             outcome = record.outcome if isinstance(record, Record) else record
+            if isinstance(outcome, Rejection) and self._is_taken_down(ids[n], outcome):
+                outcome, removed_by[n] = Removal(takedowns.REASON), takedowns.STEP
             if isinstance(outcome, Rejection):
                 self._reject(n, outcome, rows, scanned)
             elif outcome and self._scan.of_references:
                 self._reject(n, Rejection(outcome.reason, ""), rows, scanned)
             elif outcome:
-                rows.remove(n, removed_by[n], outcome)
+                # A record that no step has removed was taken down.
+                rows.remove(n, step := removed_by.get(n, takedowns.STEP), outcome)
+                if step == takedowns.STEP:
+                    scanned.note_takedown(int(rows.rows["start"][n]))
+
+    def _is_taken_down(self, id: str | None, rejection: Rejection) -> bool:
+        return bool(self._check and self._check.covers_rejected(id, rejection.excerpt, self._head(rejection)))
+
+    def _head(self, rejection: Rejection) -> str:
+        return redacted(self._scan.steps, rejection.excerpt, len(rejection.excerpt) >= EXCERPT_CHARACTERS)
 
     def _note_edits(self, kept: Sequence[Record], rows: _Rows, whole: bool) -> None:
         """Pages are stored `whole`, since fetching their few other fields would mean decoding their HTML."""
@@ -272,8 +306,7 @@ class _Scanner:
 
     def _reject(self, n: int, rejection: Rejection, rows: _Rows, scanned: Scanned) -> None:
         reason = redacted(self._scan.steps, rejection.reason)
-        head = redacted(self._scan.steps, rejection.excerpt, len(rejection.excerpt) >= EXCERPT_CHARACTERS)
-        rows.set_fate(n, Fate.REJECTED, reason, reason=reason, excerpt=head)
+        rows.set_fate(n, Fate.REJECTED, reason, reason=reason, excerpt=self._head(rejection))
         scanned.note_rejection(int(rows.rows["number"][n]), reason)
 
     def _store_text_columns(self, texts: Encoded, rows: _Rows) -> None:

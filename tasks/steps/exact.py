@@ -20,17 +20,9 @@ class Exact(MatchStep):
     lanes = 8  # Together they are a 128-bit hash.
 
     def signatures(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
-        import numpy as np
-        from xxhash import xxh3_128_digest
+        from ..match.signatures import hashes
 
-        nothing = bytes(2 * self.lanes)
-        hashes = b"".join(
-            [
-                nothing if identity is None else xxh3_128_digest(identity)
-                for identity in texts.identities(self.part)
-            ]
-        )
-        return np.frombuffer(hashes, np.uint16).reshape(-1, self.lanes)
+        return hashes(texts, self.part)
 
     def banding(self) -> Banding:
         return Banding(bands=1, rows=self.lanes, least=self.lanes)

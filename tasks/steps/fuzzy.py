@@ -32,19 +32,9 @@ class Fuzzy(MatchStep):
         return [minhash.VERSION, self.part, self.symbols]
 
     def signatures(self, texts: "Encoded", device: str = "cpu") -> "np.ndarray":
-        import numpy as np
+        from ..match.signatures import minhashes
 
-        from ..kernels.dedup import minhash, minhash_cuda, parts
-        from ..records.encoded import hash_attachments, pack
-
-        sign = minhash_cuda.signer().sign if device == "cuda" else minhash.sign
-        signatures = sign(texts.data, texts.offsets, self.symbols)
-        if examples := texts.examples():
-            prompts = pack("" if self.part == "response" else e.words("prompt") for e in examples.values())
-            responses = pack("" if self.part == "prompt" else e.words("response") for e in examples.values())
-            attachments = np.array([hash_attachments(e, self.part) for e in examples.values()], np.uint64)
-            signatures[list(examples)] = parts.sign(prompts, responses, attachments, sign)
-        return signatures
+        return minhashes(texts, self.part, self.symbols, device)
 
     def banding(self) -> Banding:
         return minhash_banding(self.threshold, self.lanes)

@@ -20,6 +20,8 @@ class Model:
     deduplicates: bool = True
     storing: dict = field(default_factory=dict)  # Settings that must not change any record.
     rewritten: set[str] = field(default_factory=set)  # The sources that changed since the last run.
+    taken_down: set[str] = field(default_factory=set)  # Texts.
+    in_output: list[tuple] = field(default_factory=list)  # What was last `published`, less any takedowns.
     made: int = 0  # How many files and folders have been named.
 
     def settings(self):
@@ -33,7 +35,8 @@ class Model:
         kept, texts = [], set()
         for name, records in self.sources.items():
             for line, record in enumerate(records):
-                if record["score"] >= self.least and not (self.deduplicates and record["text"] in texts):
+                is_out = record["text"] in self.taken_down or (self.deduplicates and record["text"] in texts)
+                if record["score"] >= self.least and not is_out:
                     kept.append((name, line, record))
                     texts.add(record["text"])
         return kept
@@ -105,6 +108,23 @@ def delete_the_state(rng, project, model):
     project.delete_state()
 
 
+def take_down_a_record(rng, project, model):
+    """Its source may have changed, moved or gone since the last run."""
+    if model.in_output:
+        name, line, record = rng.choice(model.in_output)
+        model.taken_down.add(text := record["text"])
+        manifest = project.remove(f"{name}:{line + 1}").manifest
+        left = [item for item in model.in_output if item[2]["text"] != text]
+        assert records_in(project) == [record for *_, record in left]
+        assert figures(manifest) == (0, len(model.in_output) - len(left), 0)
+        assert project.problems() == []
+        model.in_output = left
+
+
+def records_in(project):
+    return [{key: value for key, value in r.items() if value is not None} for r in project.records()]
+
+
 EVENTS = [
     *[add_a_file, change_a_file] * 2,
     remove_a_file,
@@ -112,26 +132,26 @@ EVENTS = [
     change_the_files_that_are_written,
     move,
     delete_the_state,
+    *[take_down_a_record] * 2,
 ]
 
 
 def live_through(nights, root, rng):
     """`nights` has the events that come before each run but the first."""
-    project, model, before = Project(f"{root}/start"), Model(), []
-    for night, events in enumerate([[add_a_file], *nights], 1):
+    project, model = Project(f"{root}/start"), Model()
+    for events in [[add_a_file], *nights]:
         for event in events:
             event(rng, project, model)
         manifest, after = project.run(**model.settings()), model.published()
-        records = [{key: value for key, value in r.items() if value is not None} for r in project.records()]
-        assert records == [record for *_, record in after]
+        assert records_in(project) == [record for *_, record in after]
 
-        expected, history = differences(before, after, model.rewritten), project.history()
+        expected, history = differences(model.in_output, after, model.rewritten), project.history()
         assert figures(manifest) == tuple(map(sum, zip((0, 0, 0), *expected.values(), strict=True)))
-        logged = history[-1][1] if history[-1][0].number == night else {}
+        logged = history[-1][1] if history[-1][0].number == manifest.run.number else {}
         assert {name: row[1:] for name, row in logged.items() if any(row[1:])} == expected
         assert sum(entry.added - entry.dropped for entry, _ in history) == len(after)
 
-        before, model.rewritten = after, set()
+        model.in_output, model.rewritten = after, set()
 
 
 def test_on_a_disk(tmp_path):
@@ -141,5 +161,5 @@ def test_on_a_disk(tmp_path):
 
 
 def test_on_s3(bucket):
-    """Runs are slow there, so its one night has a move, a changed file and a new one."""
-    live_through([[move, change_a_file, add_a_file]], bucket, random.Random(1))
+    """Runs are slow there, so its one night has a move, a takedown, a changed file and a new one."""
+    live_through([[move, take_down_a_record, change_a_file, add_a_file]], bucket, random.Random(1))

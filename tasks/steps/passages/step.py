@@ -18,6 +18,7 @@ class Passages(CorpusStep):
     """Cut the lines that repeat a passage of an earlier record."""
 
     name = "passages"
+    stores_text = True
     caller_options = ("min_characters", "max_line_repeats")
 
     min_characters: int = Field(

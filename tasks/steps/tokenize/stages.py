@@ -12,7 +12,7 @@ import numpy as np
 from ....infra import storage
 from ....infra.formats.tables.reader import TableReader
 from ....infra.output import token_files
-from ....infra.output.folder import built_or_published, name_hash, place_of, published_name
+from ....infra.output.folder import built_or_published, place_of, published_name, token_files_checksum
 from ....infra.output.offsets import IndexedLines
 from ....infra.shards import Extent, Job, Span, SpanResult, Stage, cache_key
 from ....infra.storage.arrays import Column, Rows
@@ -171,8 +171,7 @@ def _join(dtype: str, has_masks: bool, job: Job) -> list[TokenCounts]:
     checksums["idx"] = index.checksum
     if has_masks:
         checksums["mask"] = copy("masks", token_files.MASK, "mask")
-    # Megatron wants the files to share a name. It starts like that of their data file.
-    checksum = f"both:{name_hash(*checksums.values())}"
+    checksum = token_files_checksum(checksums.values())
     for suffix in checksums:
         name = published_name(place_of(span.extent.payload.path), checksum, suffix)
         job.files[suffix] = replace(job.files[suffix], published=f"tokens/{name}", records=records)

@@ -19,6 +19,7 @@ class Tokenize(CorpusStep):
     """Write the token ids of every kept record."""
 
     name = "tokenize"
+    stores_text = True
     caller_options = ("eos", "special_tokens", "mask")
 
     tokenizer: Location = Field(description="A name on the hub, a tokenizer.json, or its folder.")

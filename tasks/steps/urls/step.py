@@ -45,6 +45,9 @@ class Urls(RecordStep):
     _folder: str = PrivateAttr()
     _indexed: "Indexed" = PrivateAttr()
 
+    def url_field(self) -> str:
+        return self.field
+
     def reads(self) -> Sequence[str]:
         return [self.field]
 

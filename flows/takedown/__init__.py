@@ -1,0 +1,1 @@
+"""`shardwise remove`: taking records out of a published output. Start reading at `removal.py`."""

@@ -1,0 +1,82 @@
+"""Deleting the cached work that may hold the text of a record which is taken down.
+
+A run takes a missing folder for work to redo, so this needs no state database, and is safe at any moment.
+"""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from ...infra import storage
+from ...infra.output.folder import Output
+from ...tasks.match.signatures import HASH_LANES
+from ...tasks.scan.results import SOURCE_NAMES
+from ...tasks.steps import Steps
+from ...tasks.takedown.matching import Takedowns
+from ...tasks.write.parts import NUMBERS
+from ..audit import Audit, spelled
+
+
+def purge(
+    output: Output, audit: Audit, sources: Collection[str], takedowns: Takedowns, hashes: str | None
+) -> None:
+    """`sources` hold the records. `hashes` names the scan's column of hashes of whole texts, if any."""
+    others = {spelled(entry.name) for entry in audit.manifest.sources} - set(sources)
+    harmless = tuple(f"{step.name}-" for step in Steps.classes() if not step.stores_text)
+
+    def may_stay(folder: str, files: dict[str, int]) -> bool:
+        """Only what is known to hold no text stays."""
+        stage = storage.name_of(folder)
+        if not stage.startswith("scan-"):
+            is_published = stage.startswith("write-") and all(name.endswith(NUMBERS) for name in files)
+            return is_published or stage.startswith(harmless)
+        if files.get("notes") == 0:
+            return True
+        if not (hashes and hashes in files and others.issuperset(_source_names(folder) or [None])):
+            return False
+        blocks = storage.read_blocks(storage.join(folder, hashes))
+        return not any(takedowns.has_hashes(np.frombuffer(b, (np.uint16, HASH_LANES))).any() for b in blocks)
+
+    for work in dict.fromkeys([output.work, *_given_work_folders(audit)]):
+        folders: dict[str, dict[str, int]] = defaultdict(dict)
+        for uri, size in storage.unchanged_since(work, math.inf).items():
+            name, _, file = uri.removeprefix(f"{work}/").partition("/")
+            if file:
+                folders[storage.join(work, name)][file] = size
+        for folder, files in folders.items():
+            if not may_stay(folder, files):
+                storage.remove_folder(folder)
+    output.remove_leftovers()
+
+
+def _source_names(folder: str) -> list[str] | None:
+    """None for a shard that was killed, or scanned by an earlier release."""
+    try:
+        return list(map(spelled, json.loads(storage.read_bytes(storage.join(folder, SOURCE_NAMES)))))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _given_work_folders(audit: Audit) -> Iterator[str]:
+    """Where the work of the last run may be, if that run had a `--work-dir`."""
+    manifest, move = audit.manifest, audit.move
+    if not (typed := manifest.recipe.get("work_dir")):
+        return
+    origin = move.origin if move else audit.uri
+    found = [manifest.run.work] if manifest.run.work else []
+    # An earlier release stored only what was typed, which may be relative to a folder above the output.
+    above: str | None = origin
+    while not manifest.run.work and above:
+        is_relative = storage.is_local(typed) and not typed.startswith(("/", "~")) and storage.is_local(above)
+        found.append(Output(origin, storage.join(above, typed) if is_relative else typed).work)
+        above = storage.parent(above) if is_relative else None
+    # If an output is still at the old address, ours is a copy, and the work that stayed is not ours.
+    is_copy = move is not None and Output(origin).exists()
+    for work in found:
+        if not is_copy:
+            yield work
+        if move and move.place_of(work) != work:
+            yield move.place_of(work)

@@ -1,0 +1,144 @@
+"""Reading records outside a run, from their sources or from the data, with their text fields."""
+
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...infra.errors import InputError, ShardwiseError
+from ...infra.formats.detect import detect
+from ...infra.formats.lookup import records_at
+from ...infra.formats.options import ReadOptions
+from ...infra.formats.registry import PAGE_FIELD
+from ...infra.output.audit import PLACES_SUFFIX
+from ...infra.output.manifest import SourceEntry
+from ...infra.output.moves import unchanged_source
+from ...infra.sizes import MB
+from ...tasks.read.sources import Source
+from ...tasks.records.texts import TextFields, find_fields
+from ...tasks.step import converter, page_formats, wants_examples
+from ...tasks.takedown import forms
+from ...tasks.takedown.matching import Takedowns
+from ..audit import Audit, RecordPlace, Row, place_of_row, spelled
+from ..surveying import as_steps_read
+
+Fields = dict[str, Any]
+Found = tuple[RecordPlace, Fields, TextFields]
+
+# The text fields are found from as much of a source as the survey takes.
+_SAMPLE_RECORDS, _SAMPLE_BYTES = 1000, 4 * MB
+
+
+def read_from_sources(audit: Audit, places: Iterable[RecordPlace]) -> Iterator[Found]:
+    """Each source is read once. One that has changed, has gone or cannot be read is passed over."""
+    numbers = defaultdict(set)
+    for source, number in places:
+        numbers[source].add(number)
+    for entry in audit.manifest.sources:
+        if wanted := numbers.get(spelled(entry.name)):
+            with contextlib.suppress(OSError, ShardwiseError):
+                yield from _read_source(audit, entry, wanted)
+
+
+def _read_source(audit: Audit, entry: SourceEntry, wanted: Collection[int]) -> Iterator[Found]:
+    if not (file := unchanged_source(entry, audit.move)):
+        return
+    options, names = ReadOptions.model_validate(audit.manifest.recipe["read"]), _wanted_fields(audit)
+    format = detect(file, options, names, page_formats(audit.steps))
+    (source,) = as_steps_read([Source(file, format, options, names)], audit.steps, {})
+    first = () if source.holds_pages else range(1, _SAMPLE_RECORDS + 1)
+    records = records_at(file, format, options, sorted({*first, *wanted}))
+    head, size = [], 0
+    for number, record in records:
+        head.append((number, record))
+        if len(head) == _SAMPLE_RECORDS or (size := size + len(repr(record))) > _SAMPLE_BYTES:
+            break
+    sample = [record for _, record in head]
+
+    def find(given: tuple[str, ...] | None) -> TextFields:
+        return (source if given is None else replace(source, wanted_fields=given)).find_fields(sample)
+
+    surveyed = replace(source, fields=_as_recorded(entry.text, find))
+    for number, record in itertools.chain(head, records):
+        with contextlib.suppress(InputError):  # It has no text.
+            if number in wanted:
+                yield (spelled(entry.name), number), record, surveyed.text_fields(record)
+
+
+def _as_recorded(
+    recorded: str | None, find: Callable[[tuple[str, ...] | None], TextFields]
+) -> TextFields | None:
+    """The manifest has only the main fields' names. Finding them again gives the optional ones too."""
+    if recorded is None:
+        return None
+    names = tuple(recorded.split(" + "))
+    for given in None, names:
+        with contextlib.suppress(InputError):
+            if set((found := find(given)).names) == set(names):
+                return found
+    return TextFields(names)
+
+
+def _wanted_fields(audit: Audit) -> tuple[str, ...]:
+    return tuple(audit.manifest.recipe["text_field"])
+
+
+class PublishedTexts:
+    def __init__(self, audit: Audit) -> None:
+        self._audit, self._fields = audit, dict[str | None, TextFields | None]()
+        self._recorded = {spelled(entry.name): entry.text for entry in audit.manifest.sources}
+
+    def read(self, rows: Iterable[Row]) -> Iterator[Found]:
+        """`rows` are those of kept records. Each data file is read once, up to the last of them."""
+        by_file: dict[str, dict[int, Row]] = defaultdict(dict)
+        for row in rows:
+            by_file[row["path"]][row["index"]] = row
+        for n, entry in enumerate(self._audit.manifest.data):
+            if wanted := by_file.get(entry.path):
+                for index, (record, fields) in zip(range(max(wanted) + 1), self._records(n), strict=False):
+                    if index in wanted:
+                        yield place_of_row(wanted[index]), record, fields
+
+    def search(self, takedowns: Takedowns) -> Iterator[Row]:
+        """The rows of all published records that match. It reads all of the data."""
+        for n in range(len(self._audit.manifest.data)):
+            found, first = list[int](), 0
+            for batch in self._batches(n):
+                texts = {first + k: text for k, pair in enumerate(batch) if (text := forms.as_read(*pair))}
+                found += np.array(list(texts), np.int64)[takedowns.matches(list(texts.values()))].tolist()
+                first += len(batch)
+            yield from self._audit.kept_at(n, found)
+
+    def _records(self, n: int) -> Iterator[tuple[Fields, TextFields]]:
+        return itertools.chain.from_iterable(self._batches(n))
+
+    def _batches(self, n: int) -> Iterator[list[tuple[Fields, TextFields]]]:
+        tables = self._audit.tables(self._audit.manifest.beside_data(PLACES_SUFFIX)[n], ["source"])
+        recorded = (self._recorded[name] for table in tables for name in table["source"].to_pylist())
+        for records in self._audit.batches(n):
+            batch = []
+            for names, pairs in itertools.groupby(zip(records, recorded, strict=False), lambda pair: pair[1]):
+                alike = [record for record, _ in pairs]
+                if names not in self._fields:
+                    self._fields[names] = self._find_fields(names, alike[:_SAMPLE_RECORDS])
+                batch += [(record, self._fields[names] or self._fields_of(record)) for record in alike]
+            yield batch
+
+    def _find_fields(self, recorded: str | None, sample: Sequence[Fields]) -> TextFields | None:
+        steps = self._audit.steps
+        if step := converter(steps):
+            if wants_examples(steps) or recorded is None:
+                return step.converted_fields(None)
+            names, raw = tuple(recorded.split(" + ")), step.raw_input()
+            if raw and (field := next((name for name in (raw.field, PAGE_FIELD) if name in names), None)):
+                return step.converted_fields(TextFields(names, raw=field))
+        wanted = _wanted_fields(self._audit)
+        return _as_recorded(recorded, lambda given: find_fields("", sample, given or wanted))
+
+    def _fields_of(self, record: Fields) -> TextFields:
+        """For a source whose first records did not show where its text is."""
+        return find_fields(self._audit.uri, [record], _wanted_fields(self._audit))

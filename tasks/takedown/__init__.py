@@ -1,0 +1,1 @@
+"""Recognising the records that were taken down, and their copies."""
