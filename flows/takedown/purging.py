@@ -1,6 +1,7 @@
 """Deleting the cached work that may hold the text of a record which is taken down.
 
-A run takes a missing folder for work to redo, so this needs no state database, and is safe at any moment.
+A run takes a missing folder for work to redo, so its record of that work can stay, and this is safe at any
+moment.
 """
 
 import json
@@ -12,6 +13,7 @@ import numpy as np
 
 from ...infra import storage
 from ...infra.output.folder import Output
+from ...infra.state import database
 from ...tasks.match.signatures import HASH_LANES
 from ...tasks.scan.results import SOURCE_NAMES
 from ...tasks.steps import Steps
@@ -50,6 +52,7 @@ def purge(
             if not may_stay(folder, files):
                 storage.remove_folder(folder)
     output.remove_leftovers()
+    database.erase_errors(output)
 
 
 def _source_names(folder: str) -> list[str] | None:

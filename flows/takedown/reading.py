@@ -33,15 +33,19 @@ Found = tuple[RecordPlace, Fields, TextFields]
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 1000, 4 * MB
 
 
-def read_from_sources(audit: Audit, places: Iterable[RecordPlace]) -> Iterator[Found]:
+def read_from_sources(
+    audit: Audit, places: Iterable[RecordPlace], warn: Callable[[str], None]
+) -> Iterator[Found]:
     """Each source is read once. One that has changed, has gone or cannot be read is passed over."""
     numbers = defaultdict(set)
     for source, number in places:
         numbers[source].add(number)
     for entry in audit.manifest.sources:
         if wanted := numbers.get(spelled(entry.name)):
-            with contextlib.suppress(OSError, ShardwiseError):
+            try:
                 yield from _read_source(audit, entry, wanted)
+            except (OSError, ShardwiseError) as error:
+                warn(f"{entry.uri} cannot be read, so only its published texts are remembered: {error}")
 
 
 def _read_source(audit: Audit, entry: SourceEntry, wanted: Collection[int]) -> Iterator[Found]:

@@ -1,7 +1,7 @@
 """Gathering what later runs need to recognise the records of a takedown."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,8 +30,14 @@ class Memory:
     takedown to texts that are unlike the one that was named.
     """
 
-    def __init__(self, audit: Audit, published: PublishedTexts, central: Collection[RecordPlace]) -> None:
-        self._audit, self._published, self._central = audit, published, central
+    def __init__(
+        self,
+        audit: Audit,
+        published: PublishedTexts,
+        central: Collection[RecordPlace],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._audit, self._published, self._central, self._warn = audit, published, central, warn
         matching = [step for step in audit.steps if isinstance(step, MatchStep)]
         self.columns = [(step.name, step.signature_data()) for step in matching]
         self._threshold = next(
@@ -48,7 +54,7 @@ class Memory:
             if row.get("excerpt"):
                 self._add_hash(place, Encoded.of([forms.plain(row["excerpt"])]))
         has_text = set()
-        for place, record, fields in read_from_sources(self._audit, new):
+        for place, record, fields in read_from_sources(self._audit, new, self._warn):
             self.records[place].url = self._audit.url_of(record)
             if text := forms.as_read(record, fields):
                 has_text.add(place)
@@ -95,8 +101,7 @@ class Memory:
         if (opening := forms.opening(text.body)) is not None and opening not in record.openings:
             record.openings.append(opening)
         if place in self._central and (minhash := signatures.minhashes(encoded)).any():
-            record.minhashes = list({*record.minhashes, minhash.tobytes()})
-            record.minhashes.sort()
+            record.minhashes = sorted({*record.minhashes, minhash.tobytes()})
             record.threshold = self._threshold
 
     def _add_hash(self, place: RecordPlace, text: Encoded) -> bool:

@@ -67,7 +67,7 @@ def _gather(
     group, published = Group(audit), PublishedTexts(audit)
     group.add_with_twins(wanted)
     roots = {group.root_of(place) for place in group.rows}
-    memory = Memory(audit, published, roots | set(map(place_of_row, wanted)))
+    memory = Memory(audit, published, roots | set(map(place_of_row, wanted)), observer.warn)
     group.add_duplicates(group.rows)
     memory.add(group.rows.values())
     for name, rows in named.items():

@@ -9,7 +9,9 @@ import sqlalchemy as sa
 
 from ..errors import InputError, ShardwiseError
 from ..output.folder import Output
-from .tables import REVISION, VERSION_TABLE
+from .tables import REVISION, VERSION_TABLE, attempts, runs
+
+_ERASED = "(erased by a takedown)"
 
 
 def own_file(output: Output) -> str:
@@ -85,6 +87,19 @@ def upgrade(engine: sa.Engine) -> None:
         folder = os.path.join(os.path.dirname(__file__), "migrations")
         config.set_main_option("script_location", folder.replace("%", "%%"))
         command.upgrade(config, "head")
+
+
+def erase_errors(output: Output) -> None:
+    """In the output's own database, whose error messages may quote records. It leaves no trace of them."""
+    if os.path.exists(path := own_file(output)):
+        _discard_if_damaged(path)
+    if not os.path.exists(path):
+        return
+    with connect(output, None) as engine, engine.begin() as db:
+        db.execute(runs.update().where(runs.c.error.is_not(None)).values(error=_ERASED))
+        db.execute(attempts.update().where(attempts.c.outcome == "failed").values(cause=_ERASED))
+    with contextlib.closing(sqlite3.connect(path, timeout=30)) as connection:
+        connection.execute("VACUUM")
 
 
 def _discard_if_damaged(path: str) -> None:

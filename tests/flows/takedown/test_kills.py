@@ -1,6 +1,6 @@
 """A takedown that is killed leaves the old output or the new one, and the next command finishes it."""
 
-import itertools
+import math
 
 import pytest
 from leaks import holders, text
@@ -18,27 +18,31 @@ class Killed(BaseException):
     pass
 
 
-def remove_until(project, is_fatal):
-    """From the first fatal write on, every write fails, so no clean-up runs. Returns whether one was."""
-    dead = False
-
-    def guarded(operation):
+def remove_watching(project, before_write):
+    def watched(operation):
         def call(uri, *arguments, **options):
-            nonlocal dead
-            if dead := dead or is_fatal(uri):
-                raise Killed
+            before_write(uri)
             return operation(uri, *arguments, **options)
 
         return call
 
     with pytest.MonkeyPatch.context() as patch:
         for name in _WRITING:
-            patch.setattr(storage, name, guarded(getattr(storage, name)))
-        try:
-            project.remove("secret")
-        except Killed:
-            assert dead
-    return dead
+            patch.setattr(storage, name, watched(getattr(storage, name)))
+        project.remove("secret")
+
+
+def kill_at(project, part_of_address):
+    """From then on every write fails, so no clean-up runs."""
+    dead = False
+
+    def kill(uri):
+        nonlocal dead
+        if dead := dead or part_of_address in uri:
+            raise Killed
+
+    with pytest.raises(Killed):
+        remove_watching(project, kill)
 
 
 def make(root, tokenizer):
@@ -63,12 +67,17 @@ def check_finished(project):
 
 
 def test_at_each_write_to_a_disk(tmp_path, tokenizer):
-    original, steps = make(tmp_path / "original", tokenizer)
+    """A copy of the folder that is made before a write is what a kill at that moment would leave."""
+    (original, steps), copies = make(tmp_path / "original", tokenizer), {}
+
+    def copy(uri):
+        state = frozenset(storage.unchanged_since(original.out, math.inf).items())
+        if state not in copies:
+            copies[state] = original.copy(str(tmp_path / str(len(copies))))
+
+    remove_watching(original, copy)
     states = []
-    for allowed in itertools.count():
-        project, writes = original.copy(str(tmp_path / str(allowed))), itertools.count()
-        if not remove_until(project, lambda uri: next(writes) == allowed):  # noqa: B023
-            break
+    for project in copies.values():
         states.append(is_new := check_whole(project))
         if is_new and states.count(True) == 1:
             project.run(steps=steps)
@@ -81,11 +90,14 @@ def test_at_each_write_to_a_disk(tmp_path, tokenizer):
     assert min(states.count(False), states.count(True)) > 5
 
 
-def test_on_s3_before_and_after_the_manifest_is_replaced(bucket, tokenizer):
-    project, _ = make(bucket, tokenizer)
-    assert remove_until(project, lambda uri: uri.endswith("/out/manifest.json"))
+def test_on_s3_before_and_after_the_manifest_is_replaced_and_on_the_next_night(bucket, tokenizer):
+    project, steps = make(bucket, tokenizer)
+    kill_at(project, "/out/manifest.json")
     assert not check_whole(project)
-    assert remove_until(project, lambda uri: "/out/data/" in uri)
+    kill_at(project, "/out/data/")
     assert check_whole(project)
     project.remove("secret")
+    check_finished(project)
+    project.write("b.jsonl", [{"id": "copy", "text": f"{SECRET} bob@mail.org"}])
+    project.run(steps=steps)
     check_finished(project)

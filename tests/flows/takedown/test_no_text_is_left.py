@@ -10,10 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from crawls import crawl
 from leaks import holders, near, text
-from places import Project
 from reports import Report, Warnings
 
-from shardwise.flows import InputError
+from shardwise.flows import InputError, ShardwiseError
 from shardwise.flows.cli.log import show_log
 from shardwise.flows.cli.why import show_why
 from shardwise.infra import storage
@@ -86,16 +85,25 @@ def test_in_each_format(project, tokenizer, format):
     assert (manifest.steps[-1].name, manifest.steps[-1].removed) == ("takedown", 5)
 
 
-def test_on_s3_and_on_a_night_with_new_copies(bucket, tokenizer):
-    project, steps = Project(bucket), ["pii", "exact", {"tokenize": {"tokenizer": tokenizer}}]
-    write_copies(project)
-    project.run(steps=steps)
-    assert project.remove("https://a.example/1").manifest.run.dropped == 2
-    assert (holders(project.out, SECRET), project.problems()) == ([], [])
-    project.write(
-        "d.jsonl", [{"id": "late", "text": f"{SECRET} bob@mail.org"}, {"id": "d", "text": text("d")}]
-    )
-    assert project.run(steps=steps).run.added == 1
+def test_the_last_record_of_an_output(project, tokenizer):
+    project.write("a.jsonl", [{"id": "secret", "text": SECRET}])
+    project.run(steps=(steps := {"tokenize": {"tokenizer": tokenizer}}))
+    project.remove("secret")
+    assert (contents(project), holders(project.out, SECRET), project.problems()) == (([], [], []), [], [])
+    assert project.run(steps=steps).data == []
+
+
+def test_an_error_that_quoted_it_leaves_the_state_database(project, monkeypatch):
+    def fail(self, text, tally):
+        raise ValueError(text)
+
+    project.write("a.jsonl", [{"id": "secret", "text": SECRET}])
+    project.run()
+    monkeypatch.setattr("shardwise.tasks.steps.pii.step.Pii.edit", fail)
+    with pytest.raises(ShardwiseError):
+        project.run(steps="pii")
+    assert ".shardwise/state.db" in holders(project.out, SECRET)
+    project.remove("secret")
     assert holders(project.out, SECRET) == []
 
 
