@@ -16,8 +16,8 @@ from ..infra.packed import Packed
 from ..tasks.step import RunContext
 from ..tasks.write.changes import Comparison, DataFile, KnownBy, count_changes
 
-_STATES: tuple[State, ...] = ("new", "changed", "gone", "unchanged")
-_NEW, _CHANGED, _GONE, _UNCHANGED = range(4)
+_STATES: tuple[State, ...] = ("new", "changed", "gone", "archived", "unchanged")
+_NEW, _CHANGED, _GONE, _ARCHIVED, _UNCHANGED = range(5)
 
 
 class Changes:
@@ -64,7 +64,7 @@ class Changes:
         return dict(zip(_STATES, counts.tolist(), strict=True))
 
     def sources(self) -> Iterator[SourceChange]:
-        """Those that are new, changed or gone, and those whose published records have changed."""
+        """Those that are new, changed, gone or archived, and those whose published records have changed."""
         for n in map(int, np.flatnonzero(self._is_listed())):
             is_gone = n >= len(self._present)
             source = self._gone[n - len(self._present)] if is_gone else self._present[n]
@@ -86,7 +86,7 @@ class Changes:
     ) -> Comparison:
         same_ids = before.recipe.get("id_field") == manifest.recipe["id_field"]
         in_changed = KnownBy.ID if same_ids else KnownBy.CONTENT
-        known_by = np.where(self._states == _UNCHANGED, KnownBy.PLACE, in_changed)
+        known_by = np.where(np.isin(self._states, [_UNCHANGED, _ARCHIVED]), KnownBy.PLACE, in_changed)
         sources = itertools.chain(self._present, self._gone)
         return Comparison(
             context.output.uri,
@@ -104,6 +104,7 @@ def _compared(old: SourceEntry | None, new: SourceEntry | None) -> tuple[int, in
         is_same = (old.fingerprint, old.counts.read) == (new.fingerprint, new.counts.read)
         is_same &= None in (old.sample, new.sample) or old.sample == new.sample
         state = _UNCHANGED if is_same else _CHANGED
+        state = _ARCHIVED if old.archived is None and new.archived is not None else state
     return state, old.counts.kept if old else 0, new.counts.kept if new else 0
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -61,7 +62,8 @@ def _gpu_workers(run: Run, services: Services) -> GpuWorkers:
 
 def _on_given_cluster(run: Run) -> Run:
     """Check a cluster that this run did not start, and take the budget from its workers."""
-    check_workers(run.output.work, [file.uri for file in run.plan.files[:1]])
+    present = (file.uri for file in run.plan.files if not file.is_archived)
+    check_workers(run.output.work, [*itertools.islice(present, 1)])
     budget = cluster_budget(run.budget, run.recipe.workers)
     run.ledger.set_budget(budget)
     workers = f"{counted(budget.workers, 'worker')} of {format_size(budget.worker_memory)}"

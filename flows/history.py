@@ -1,23 +1,18 @@
 """Adding a run to the output's history, whose files are published with the manifest like all others."""
 
-import contextlib
 import datetime
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..infra import storage
-from ..infra.errors import InputError
 from ..infra.output import run_log
 from ..infra.output.folder import Output
 from ..infra.output.manifest import Manifest, RunEntry
 from ..infra.output.run_log import LogEntry, SourceChange
 from .changes import Changes
-from .recipe.model import Recipe
 from .run import Run
-
-# The settings that can change which records are published, or what they hold.
-_SETTINGS = ("steps", "references", "text_field", "id_field", "read")
+from .settings import differences, settings_of
 
 
 class NextEntry:
@@ -60,7 +55,7 @@ def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]
         idle_before=last.idle,
         kept=manifest.counts.kept,
         sources=changes.states(),
-        settings=dict(_differences(_settings(before), _settings(manifest))) if before else {},
+        settings=_changed_settings(before, manifest) if before else {},
         moved_from=run.move.origin if run.move else None,
     )
     if any(entry.sources.values()) or entry.settings or entry.moved_from:
@@ -88,18 +83,7 @@ def _earlier(before: Manifest) -> tuple[LogEntry, Iterator[SourceChange]]:
     )
 
 
-def _settings(manifest: Manifest) -> dict[str, Any]:
-    settings = {name: manifest.recipe[name] for name in _SETTINGS if name in manifest.recipe}
-    with contextlib.suppress(ValueError, InputError):
-        # Options that an earlier release lacked get their defaults, so that they do not count as changed.
-        recipe = Recipe.model_validate(settings | {"inputs": ".", "output": "."})
-        settings = recipe.model_dump(mode="json", include=set(_SETTINGS))
-    return settings | {"output_format": manifest.output_format}
-
-
-def _differences(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from _differences(old.get(key), new.get(key), f"{name}.{key}" if name else key)
-    elif old != new:
-        yield name.removeprefix("steps."), (old, new)
+def _changed_settings(before: Manifest, manifest: Manifest) -> dict[str, tuple[Any, Any]]:
+    changed = dict(differences(settings_of(before), settings_of(manifest)))
+    formats = before.output_format, manifest.output_format
+    return changed | ({"output_format": formats} if formats[0] != formats[1] else {})

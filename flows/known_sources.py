@@ -1,7 +1,7 @@
 """Finding the sources of the published output among a run's inputs, also after they have moved with it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -69,18 +69,56 @@ def _known_places(files: Sequence[FileInfo], known: Sequence[SourceEntry], move:
     return places
 
 
-def keep_known_order(plan: Plan, output: Output) -> None:
+def keep_known_order(plan: Plan, output: Output, move: Move | None, warn: Callable[[str], None]) -> None:
     """Published sources keep their places, so that new data can never displace what is already out."""
     known = output.manifest.sources if output.manifest else []
     places = KeyIndex.of(source.name for source in known).find(file.name for file in plan.files)
     missing = np.setdiff1d(np.arange(len(known)), places)
-    if len(missing) and not plan.recipe.forget_missing:
+    if len(missing) and not (plan.recipe.forget_missing or plan.recipe.keep_missing):
         first, records = known[int(missing[0])].uri, sum(known[int(n)].counts.kept for n in missing)
         more = f" (and {len(missing) - 1:,} more)" if len(missing) > 1 else ""
         raise InputError(
-            f"{output.uri} was made from {first}{more}, which is no longer among the inputs. Add it back, "
-            f"or pass --forget-missing, which would drop {counted(records, 'published record')}."
+            f"{output.uri} was made from {first}{more}, which is no longer among the inputs. Pass "
+            "--keep-missing to keep what was published of it, or add it back. Otherwise pass "
+            f"--forget-missing, which would drop {counted(records, 'published record')}."
         )
+    archived = [n for n in missing.tolist() if not known[n].damaged] if plan.recipe.keep_missing else []
+    while plan.without_files:
+        if not archived:
+            raise plan.without_files[0]
+        warn(str(plan.without_files.pop(0)).partition(". Check the path")[0])
+
     places[places == MISSING] = len(known)
+    if plan.recipe.keep_missing or (output.manifest and output.manifest.archived):
+        listed = (place for file, place in zip(plan.files, places, strict=True) if file.is_archived)
+        last_archived = max(itertools.chain(archived, listed), default=-1)
+        _judge_changed_last(plan.files, places, known, last_archived, warn)
+    if archived:
+        stand_ins = (_stand_in(known[n], move) for n in archived)
+        plan.files, places = Packed(itertools.chain(plan.files, stand_ins)), np.append(places, archived)
     if (np.diff(places) < 0).any():
         plan.files = Packed(plan.files.take(np.argsort(places, kind="stable")))
+
+
+def _judge_changed_last(
+    files: Sequence[FileInfo],
+    places: np.ndarray,
+    known: Sequence[SourceEntry],
+    last_archived: int,
+    warn: Callable[[str], None],
+) -> None:
+    """A changed source goes behind the archived ones, which could not give way to copies in its new text."""
+    for n, file in enumerate(files):
+        if places[n] < len(known) and (entry := known[int(places[n])]).fingerprint != file.fingerprint:
+            places[n] = len(known) if places[n] < last_archived else places[n]
+            if entry.archived is not None and entry.size != file.size:
+                warn(
+                    f"{file.uri} is back with other content, which replaces the "
+                    f"{counted(entry.counts.kept, 'record')} that the output had kept of it"
+                )
+
+
+def _stand_in(entry: SourceEntry, move: Move | None) -> FileInfo:
+    uri = move.place_of(entry.uri) if move else entry.uri
+    known_as = None if uri == entry.name else entry.name
+    return FileInfo(uri, entry.size, entry.fingerprint, 0, known_as, entry.sample, is_archived=True)

@@ -19,6 +19,7 @@ from ..tasks.step import CorpusStep, RecordStep
 from ..tasks.takedown.vectors import find_similar
 from ..tasks.write.stage import write_stage
 from . import checks
+from .archived_sources import archived_formats, with_archived
 from .disk import warn_of_small_disks
 from .engine.executor import Executor
 from .engine.loop import ShardLoop
@@ -61,10 +62,13 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
 
 def _recognise(run: Run, loop: ShardLoop) -> Sequence[Source]:
     listed = len(run.plan.files)
-    sources = recognise_sources(run.plan, loop.run)
-    if len(run.plan.files) < listed:
-        keep_known_order(run.plan, run.output)  # A published source may have become something else.
+    sources = recognise_sources(run.plan, loop.run, archived_formats(run))
+    if len(run.plan.files) < listed:  # A published source may have become something else.
+        recognised = len(run.plan.files)
+        keep_known_order(run.plan, run.output, run.move, lambda repeated: None)
         run.ledger.set_sources(run.plan.files)
+        if len(run.plan.files) > recognised:  # It is now archived.
+            return _recognise(run, loop)
     introduce(run.plan, sources, run.budget, run.observer)
     for warning in first_warnings(run.plan, sources):
         loop.warn(warning)
@@ -76,6 +80,8 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
     sources: Packed[Source] = Packed()
     warn_of_small_disks(run, recognised := _recognise(run, loop))
     recognised = as_steps_read(recognised, run.plan.steps, run.plan.sampled_formats)
+    if any(file.is_archived for file in run.plan.files):
+        recognised = Packed(with_archived(run, loop, recognised))
     edits_text = any(isinstance(step, RecordStep) and step.edits() != "nothing" for step in run.plan.steps)
     for result in loop.run(survey_stage(recognised, loop.budget, edits_text)):
         if result.damage:

@@ -1,5 +1,6 @@
 """What a run will read, and in which order. This is known before any process starts or any file is opened."""
 
+import hashlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -11,12 +12,14 @@ from ..infra.budget import Budget, FileList, most_files_listed, plan_budget, too
 from ..infra.errors import InputError
 from ..infra.formats.options import OutputFormat
 from ..infra.output.folder import Output
+from ..infra.output.manifest import Settings
 from ..infra.packed import Packed
-from ..infra.shards import Json
+from ..infra.shards import Json, cache_key
 from ..infra.storage.listing import Skipped, TooManyFiles, list_inputs
 from ..tasks.step import Needs, RecordStep, Step, check_added_fields, page_formats
 from .recipe.model import Recipe
 from .reference_files import ReferenceFiles, list_references, without_references
+from .settings import settings_in
 
 # A guess at which sources are compressed and how much they grow, good enough to choose a number of workers.
 _COMPRESSED = re.compile(r"\.(gz|gzip|bgz|zstd?|bz2|bzip2|xz|parquet|pq|arrow|feather)$", re.IGNORECASE)
@@ -28,16 +31,18 @@ _COPIED = re.compile(r"\.(arrow|feather|ipc)$|\.(arrow|parquet)\.(gz|zstd?|bz2|x
 class Plan:
     recipe: Recipe
     steps: list[Step]  # This run's own copies.
-    record_steps_data: Json  # The `cache_data` of the record steps.
+    record_steps_data: list[list[Json]]  # The `cache_data` of the record steps.
     needs: list[Needs]
     files: Packed[storage.FileInfo]  # In input order, damaged ones included.
     named: set[str]  # The files that the user named themselves.
     skipped: Packed[Skipped]
     listing_warnings: list[str]
     references: list[ReferenceFiles]
+    without_files: list[InputError]  # For each input that has none. Its files may have been archived.
     # The rest is filled in by `recognising`, which also moves what is not data from `files` to `skipped`.
     format_names: Sequence[str | None] = ()  # One for each file.
     output_format: OutputFormat = "jsonl"
+    archived_settings: list[Settings] = field(default_factory=list)
     damaged: dict[str, str] = field(default_factory=dict)
     sampled_formats: dict[str, str] = field(
         default_factory=dict
@@ -65,11 +70,19 @@ class Plan:
         )
         return plan_budget(recipe.memory, workers, recipe.shard_size, self.work, resident, files)
 
+    def settings(self) -> Settings:
+        versions = {str(name): cache_key(data) for name, data in self.record_steps_data}
+        files = hashlib.sha256()
+        for file in itertools.chain.from_iterable(group.files for group in self.references):
+            files.update(cache_key(file.name, file.fingerprint).encode())
+        versions |= {"references": files.hexdigest()[:32]} if self.references else {}
+        return settings_in(self.recipe.model_dump(mode="json"), versions)
+
     def _all_files(self) -> Iterator[storage.FileInfo]:
         return itertools.chain(self.files, *(group.files for group in self.references))
 
 
-def make_plan(recipe: Recipe, output: Output) -> Plan:
+def make_plan(recipe: Recipe, output: Output, may_lack_files: bool = False) -> Plan:
     steps = [step.model_copy() for step in recipe.steps.chosen()]
     converting = [step.name for step in steps if isinstance(step, RecordStep) and step.converts]
     if len(converting) > 1:
@@ -78,8 +91,10 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
             "one of them. Use two runs, with the output of the first as the input of the second."
         )
     most, with_pages = most_files_listed(recipe.memory), bool(page_formats(steps))
+    own, without_files = [output.uri, output.work], list[InputError]()
+    defer = without_files.append
     try:
-        listing = list_inputs(recipe.inputs, [output.uri, output.work], most=most, with_pages=with_pages)
+        listing = list_inputs(recipe.inputs, own, None, most, with_pages, defer if may_lack_files else None)
         references = list_references(recipe, steps, output, most - len(listing.files))
     except TooManyFiles:
         raise too_many_files(recipe.memory) from None
@@ -95,4 +110,5 @@ def make_plan(recipe: Recipe, output: Output) -> Plan:
         Packed(listing.skipped),
         listing.warnings,
         references,
+        without_files,
     )

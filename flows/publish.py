@@ -45,6 +45,8 @@ def publish(
     # What is left empty here is filled in below.
     manifest = Manifest(
         recipe=run.recipe.model_dump(mode="json"),
+        versions=run.plan.settings().versions,
+        archived=run.plan.archived_settings,
         output_format=run.plan.output_format,
         counts=Counts(),
         steps=[],
@@ -118,10 +120,10 @@ def _source_entries(
     sound = enumerate(corpus.inputs, corpus.references)
     results = itertools.groupby(written, lambda result: corpus.source_index(result.span))
     for file, format in zip(plan.files, plan.format_names, strict=True):
-        fates, fields, spans = Counter[str](), None, []
+        fates, fields, spans, archived = Counter[str](), None, [], None
         if file.uri not in plan.damaged:
             n, source = next(sound)
-            fields = source.fields
+            fields, archived = source.fields, source.archived
             if corpus.bounds[n] < corpus.bounds[n + 1]:
                 spans = [result.value for result in next(results)[1]]
         for span in spans:
@@ -134,6 +136,7 @@ def _source_entries(
             text=str(fields) if fields else None,
             counts=_counts(fates),
             damaged=plan.damaged.get(file.uri),
+            archived=archived.settings if archived else None,
             totals=accounts.of_next_source(spans),
             known_as=file.known_as,
             sample=file.sample,

@@ -23,16 +23,28 @@ from .plan import Plan
 _NAMED = 10
 
 
-def recognise_sources(plan: Plan, run: Callable[[Stage[Any]], Iterable[SpanResult[Any]]]) -> Sequence[Source]:
-    """Complete the plan, and return the sources that are not damaged."""
+def recognise_sources(
+    plan: Plan,
+    run: Callable[[Stage[Any]], Iterable[SpanResult[Any]]],
+    archived_formats: Iterable[str | None] = (),
+) -> Sequence[Source]:
+    """Complete the plan, and return the sources that are neither damaged nor archived."""
     options, wanted = plan.recipe.read, tuple(plan.recipe.text_field)
     files: Packed[FileInfo] = Packed()
     names: Packed[str | None] = Packed()
     sources: Packed[Source] = Packed()
     filled = set[str]()  # Empty files do not count, since jobs leave them beside their data as markers.
-    for result in run(recognise_stage(plan.files, options, wanted, page_formats(plan.steps))):
-        file, format = result.span.extent.payload, None
-        if result.damage:
+    present = Packed(file for file in plan.files if not file.is_archived)
+    results = iter(run(recognise_stage(present, options, wanted, page_formats(plan.steps))))
+    known_formats = iter(archived_formats)
+    for file in plan.files:
+        format = None
+        if file.is_archived:
+            files.append(file)
+            names.append(name := next(known_formats))
+            filled.update([name] if name and file.size else [])
+            continue
+        if (result := next(results)).damage:
             plan.damaged[file.uri] = result.damage
         elif format := result.value.format:
             file = replace(file, sample=result.value.sample)
@@ -66,6 +78,8 @@ def introduce(plan: Plan, sources: Sequence[Source], budget: Budget, observer: O
         f"{counted(len(plan.files), 'source')}, {size}; {format_size(budget.memory)} of memory, "
         f"{counted(budget.workers, 'worker')} of {format_size(budget.worker_memory)}{gpus}"
     )
+    if archived := sum(file.is_archived for file in plan.files):
+        observer.note(f"sources that are gone, whose published records stay: {archived:,}")
     for item in plan.skipped[:_NAMED]:
         observer.note(f"skipped {item.uri}: {item.reason}")
     if len(plan.skipped) > _NAMED:

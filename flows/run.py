@@ -41,16 +41,17 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
     with plain_errors(), contextlib.ExitStack() as stack:
         output = Output(recipe.output, recipe.work_dir)
         output.refuse_if_foreign()
-        plan = make_plan(recipe, output)
-        workers = None if recipe.scheduler else recipe.workers  # A given cluster's take no memory here.
-        budget, required = plan.budget(workers), recipe.device == "cuda"
-        if not recipe.scheduler and (required or recipe.gpu_steps()):
-            budget = with_gpus(budget, required, recipe.workers, plan.work, observer.warn)
+        plan = make_plan(recipe, output, may_lack_files=output.exists())
+        # Archived sources take memory too, and are known only once the output is claimed.
+        budget = None if recipe.keep_missing and output.exists() else _budget(plan, observer)
         stack.enter_context(output.claim())
         takedowns = Takedowns.of(output.uri, list_files(output.uri, output.manifest))
+        if recipe.keep_missing:
+            output.refuse_if_unlisted()
         move = find_move(output.manifest, output.uri)
         follow_move(plan, output, move)
-        keep_known_order(plan, output)
+        keep_known_order(plan, output, move, observer.warn)
+        budget = budget or _budget(plan, observer)
 
         engine = stack.enter_context(database.connect(output, recipe.state_db, mend=True))
         if move:
@@ -61,6 +62,15 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
         stack.enter_context(_recorded(ledger))
         ledger.set_sources(plan.files)
         yield Run(recipe, plan, output, budget, ledger, observer, started, move, takedowns)
+
+
+def _budget(plan: Plan, observer: Observer) -> Budget:
+    recipe = plan.recipe
+    workers = None if recipe.scheduler else recipe.workers  # A given cluster's take no memory here.
+    budget, required = plan.budget(workers), recipe.device == "cuda"
+    if not recipe.scheduler and (required or recipe.gpu_steps()):
+        return with_gpus(budget, required, recipe.workers, plan.work, observer.warn)
+    return budget
 
 
 @contextlib.contextmanager

@@ -20,4 +20,8 @@ def as_steps_read(
 
 def with_converted_fields(source: Source, steps: Sequence[Step]) -> Source:
     step = converter(steps)
-    return replace(source, converted=step.converted_fields(source.fields)) if step else source
+    return (
+        replace(source, converted=step.converted_fields(source.fields))
+        if step and not source.archived
+        else source
+    )

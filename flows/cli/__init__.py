@@ -66,6 +66,7 @@ def run(
     scheduler: str | None = _option("ADDRESS", "Use an existing Dask cluster."),
     state_db: str | None = _STATE_DB,
     work_dir: str | None = _option("DIR", "Where cached work goes. Default: in OUT."),
+    keep_missing: bool = _option("", "Keep what was published of sources that are gone.", "--keep-missing"),
     forget_missing: bool = _option("", "Drop known sources that are no longer inputs.", "--forget-missing"),
     trial: bool = _option("", "Run on a sample, show what to expect, and leave OUT alone.", "--trial"),
     trial_size: str | None = _option("SIZE", "The sample of a trial. Default: 8MB."),

@@ -20,6 +20,11 @@ def show_verification(location: str) -> None:
     for problem in problems(output, manifest):
         say(problem)
         intact = False
+    if not intact and manifest.archived:
+        raise ShardwiseError(
+            f"{output.uri} does not match its manifest. Some of its sources are gone, so a run may be "
+            "unable to rebuild the files named above. Restore them, or add the sources back."
+        )
     if not intact:
         raise ShardwiseError(
             f"{output.uri} does not match its manifest. Delete the files named above, "

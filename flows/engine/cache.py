@@ -11,6 +11,7 @@ import msgspec
 
 from ...infra import storage
 from ...infra.output.folder import Output, name_hash
+from ...infra.output.manifest import FileEntry
 from ...infra.shards import Extent, Job, ShardResult, SpanResult, Stage, T
 from ...infra.state.ledger import Ledger
 from .coverage import Coverage
@@ -45,6 +46,17 @@ class Cache:
         for shard in coverage.results.shards:
             self.add(stage, shard)
         return coverage
+
+    def damaged_files(self, published: Collection[FileEntry]) -> list[str]:
+        """The paths of those of these published files that no longer match their checksums."""
+        extents = [
+            Extent(
+                uuid.uuid4().hex, storage.join(self._output.uri, file.path), 1, file.size or 1, file.checksum
+            )
+            for file in published
+        ]
+        checked = self._run(Stage("check", extents, _are_intact, bool)) if extents else []
+        return [file.path for file, result in zip(published, checked, strict=True) if not result.value]
 
     def values(self, name: str, value_type: type[T]) -> list[T]:
         """The values of all results of a stage, whatever their keys. Their files may be damaged."""

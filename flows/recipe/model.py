@@ -1,9 +1,9 @@
 """The recipe: every setting of a run, as one model."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainSerializer
+from pydantic import AfterValidator, Field, PlainSerializer, model_validator
 
 from ...infra.formats.options import OutputFormat, ReadOptions
 from ...infra.options import ONE_OR_MANY, Location, Options
@@ -70,8 +70,17 @@ class Recipe(Options):
         None, repr=False, description="A database URL. Default: SQLite in the output."
     )
     work_dir: Address | None = Field(None, description="Where cached work goes. Default: in the output.")
+    keep_missing: bool = Field(
+        False, description="Keep the published records of known sources that are no longer among the inputs."
+    )
     forget_missing: bool = Field(False, description="Drop known sources that are no longer among the inputs.")
     allow: Allow = Field(Allow(), description="Where the callers of a served recipe may read and write.")
+
+    @model_validator(mode="after")
+    def _keep_or_forget(self) -> Self:
+        if self.keep_missing and self.forget_missing:
+            raise ValueError("keep_missing and forget_missing contradict each other. Turn one of them off.")
+        return self
 
     def gpu_steps(self) -> list[Step]:
         """The steps whose kernels would run on a GPU."""

@@ -23,8 +23,8 @@ from .description import allowed_inputs, allowed_outputs, field_help
 # What callers may set. Only `inputs` and `output` name files, and those are confined to the allowed folders.
 # None names code, a model or a server.
 _OPEN = {
-    *("inputs", "output", "text_field", "id_field", "output_format", "memory", "workers", "forget_missing"),
-    *("read.max_rejected", "read.skip_damaged"),
+    *("inputs", "output", "text_field", "id_field", "output_format", "memory", "workers"),
+    *("keep_missing", "forget_missing", "read.max_rejected", "read.skip_damaged"),
     *(f"steps.{step.name}.{option}" for step in Steps.classes() for option in step.caller_options),
 }
 

@@ -116,6 +116,14 @@ class Output:
                 "Choose a new or empty folder."
             )
 
+    def refuse_if_unlisted(self) -> None:
+        """For a run that keeps missing sources, since publishing deletes the files that no manifest lists."""
+        if not self.manifest and any(map(_PUBLISHED_NAME.fullmatch, storage.names(f"{self.uri}/data"))):
+            raise InputError(
+                f"{self.uri} has data files but no {manifests.NAME}, so nobody can tell which sources are "
+                "gone. Restore that file. A run without --keep-missing would replace the data files."
+            )
+
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Lock the folder for one run. A killed run frees its lock at once, and its S3 lease expires."""

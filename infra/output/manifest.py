@@ -58,11 +58,19 @@ class SourceEntry(BaseModel):
     totals: dict[str, Totals] = Field(default_factory=dict)  # By split, if the output has splits or tokens.
     known_as: str | None = None  # Its `name`, if that is not its `uri`, as after a move.
     sample: str | None = None  # The `sample_hash` of a local file.
+    archived: int | None = None  # If it is gone but stays published: its settings' place in `archived`.
 
     @property
     def name(self) -> str:
         """What the audit, the ids and the cache call it: the address at which the output first saw it."""
         return self.known_as or self.uri
+
+
+class Settings(BaseModel):
+    """What decided on the records of a source."""
+
+    recipe: dict[str, Any]  # A part of the recipe.
+    versions: dict[str, str]  # As in `Manifest`.
 
 
 class SkippedEntry(BaseModel):
@@ -135,6 +143,9 @@ class Manifest(BaseModel):
     tool: Literal["shardwise"] = "shardwise"
     format_version: int = FORMAT_VERSION
     recipe: dict[str, Any]
+    # For each record step and for the references: a hash that also changes with their files and code.
+    versions: dict[str, str] = {}
+    archived: list[Settings] = []
     output_format: str
     counts: Counts
     steps: list[StepEntry]  # Those of the recipe, and then anything else that the audit names as a step.

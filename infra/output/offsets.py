@@ -97,6 +97,22 @@ class IndexedLines:
         for first in range(start, stop, at_once):
             yield from self._batches(self._offsets.read(first, min(first + at_once, stop)), batch_bytes)
 
+    def unparsed(self, start: int, stop: int, batch_bytes: int) -> Iterator[bytes]:
+        """The lines of a range of records, in blocks of whole lines."""
+        at_once = _BLOCK // OFFSET.itemsize
+        for first in range(start, stop, at_once):
+            rows = self._offsets.read(first, min(first + at_once, stop))
+            firsts = runs(rows["start"])
+            starts, sizes = rows["start"][firsts[:-1]], rows["size"][firsts[:-1]].astype(np.int64)
+            for _, some in groups(np.cumsum(sizes) // batch_bytes):
+                joined = read_joined(self._uri, starts[some], starts[some] + sizes[some])
+                if not self._decompress:
+                    yield bytes(joined)
+                    continue
+                for n, frame in enumerate(map(self._decompress, split(joined, sizes[some])), some.start):
+                    begin, last = rows["line"][[firsts[n], firsts[n + 1] - 1]].tolist()
+                    yield frame[begin : frame.index(b"\n", last) + 1]
+
     def _batches(self, rows: np.ndarray, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
         firsts = runs(rows["start"])
         starts, sizes = rows["start"][firsts[:-1]], rows["size"][firsts[:-1]].astype(np.int64)

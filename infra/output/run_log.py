@@ -19,7 +19,7 @@ RUN = "run"
 TAKEDOWN = "takedown"
 EARLIER = "earlier"  # All that was published before the output had a history.
 
-State = Literal["new", "changed", "gone", "unchanged"]
+State = Literal["new", "changed", "gone", "archived", "unchanged"]
 
 
 class SourceChange(BaseModel):

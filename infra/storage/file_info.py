@@ -17,9 +17,10 @@ class FileInfo:
     size: int
     fingerprint: str  # changes when the content does, unless `hides_changes`
     modified: float
-    # The next two are set only for the sources of a run, and `SourceEntry` explains them.
+    # The rest is set only for the sources of a run, and `SourceEntry` explains the first two.
     known_as: str | None = None
     sample: str | None = None
+    is_archived: bool = False  # The file is gone, and the output has what is left of it.
 
     @property
     def name(self) -> str:

@@ -88,6 +88,10 @@ class _Entry:
         return xxhash.xxh3_128_intdigest((self.real or self.uri).encode(errors="surrogatepass"))
 
 
+class NoFiles(InputError):
+    """An input does not exist, or holds no data files."""
+
+
 class TooManyFiles(Exception):
     """There are more than the caller has the memory to list."""
 
@@ -98,12 +102,13 @@ def list_inputs(
     roots: Sequence[str] | None = None,
     most: int = sys.maxsize,
     with_pages: bool = False,
+    on_no_files: Callable[[NoFiles], None] | None = None,
 ) -> Listing:
     """List the files of every input, leaving out everything inside the folders `exclude`.
 
     If `roots` is given, a path that leads outside them is refused before it is accessed.
     Raises `TooManyFiles` on finding over `most` files, or a folder with more entries than that.
-    `with_pages` says that HTML files are data.
+    `with_pages` says that HTML files are data. `on_no_files` gets that error instead of its being raised.
     """
     excluded = tuple(real_path(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
     files: Packed[tuple[int, FileInfo]] = Packed()
@@ -124,6 +129,10 @@ def list_inputs(
                     files.append((identity, entry.info))
                 if lister.is_named:
                     named.add(identity)
+        except NoFiles as error:
+            if not on_no_files:
+                raise
+            on_no_files(error)
         except OSError as error:
             raise InputError(
                 f"Cannot read {error.filename or given}: {error.strerror or error}. "
@@ -211,7 +220,7 @@ class _InputLister:
                 f"{item.uri} ({item.reason})" for item in itertools.islice(self.skipped(), 3)
             )
             advice = f"Skipped: {examples}. Name a file to have it read." if examples else "Check the path."
-            raise InputError(f"No data files were found for the input {uri}. {advice}")
+            raise NoFiles(f"No data files were found for the input {uri}. {advice}")
         return found
 
     def _folder(self, folder: str) -> Iterator[_Entry]:
@@ -369,7 +378,7 @@ def _split_glob(uri: str) -> tuple[str, list[str]]:
         if _WILDCARD.search(parts[count]) and not storage.is_folder("/".join(parts[: count + 1])):
             pattern = [storage.name_of("/".join(parts[: n + 1])) for n in range(count, len(parts))]
             return "/".join(parts[:count]) or "/", pattern
-    raise InputError(f"The input {uri} does not exist. Check the path.")
+    raise NoFiles(f"The input {uri} does not exist. Check the path.")
 
 
 def _local_names(folder: str) -> Iterator[str]:

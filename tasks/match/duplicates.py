@@ -30,7 +30,7 @@ def find_duplicates(
     history = History(name, banding, corpus, context)
     decisions, index = history.decisions, history.index
 
-    # The references get a layer of their own, which outlasts any change to the inputs.
+    # References and archived sources get layers of their own, which outlast any change to the inputs.
     border = max(history.settled, corpus.first_judged)
     for new in filter(None, [range(history.settled, border), range(border, len(corpus))]):
         match = Match(name, corpus, new, history.stored.key(new), context.budget, banding)

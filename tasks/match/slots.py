@@ -51,7 +51,7 @@ class Slots:
         others = arrays[1]  # The kernel needs places in `table`, not in the file.
         others[crowded], own[crowded] = bounds[bucket], member
         occupants, signatures = table["occupant"].copy(), table["signature"].copy()
-        limits = self._match.banding.least, self._match.corpus.first_judged
+        limits = self._match.banding.least, self._match.corpus.must_stay(arrays[0])
         slot_table = own, self._signatures.take(members), occupants, signatures, *limits
         duplicates, _ = self._rule.apply(arrays, slot_table)
 

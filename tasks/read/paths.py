@@ -37,7 +37,7 @@ def partition_warnings(
     named = set.intersection(*(set(_PARTITION.findall(f"{storage.absolute(given)}/")) for given in inputs))
     for source in sources:
         for folder, column in _PARTITION.findall(source.uri):
-            if source.file.size and (folder, column) not in named:
+            if source.file.size and not source.archived and (folder, column) not in named:
                 first.setdefault(column, source)
     extents = [Extent(cache_key(s.key, column), s.uri, 1, 1, (s, column)) for column, s in first.items()]
     found = run(Stage("partitions", extents, _have_columns, bool, keep_after_publish=True))

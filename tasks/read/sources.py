@@ -12,6 +12,7 @@ from ...infra.errors import DamagedSource, InputError, ShardwiseError
 from ...infra.formats import ranges, staging
 from ...infra.formats.detect import Format
 from ...infra.formats.doubts import Doubts
+from ...infra.formats.frames import write_frames
 from ...infra.formats.json.line_stream import Stream, StreamReader
 from ...infra.formats.json.lines import LineReader
 from ...infra.formats.options import ReadOptions
@@ -19,6 +20,9 @@ from ...infra.formats.pages.reader import WarcReader
 from ...infra.formats.registry import FORMATS, PAGE_FIELD
 from ...infra.formats.staging import Copy
 from ...infra.formats.streams import read_blocks
+from ...infra.formats.tables.files import size_of
+from ...infra.output.archive import Archive
+from ...infra.output.writers import open_writer
 from ...infra.packed import Packed
 from ...infra.shards import Extent, Job, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
@@ -26,7 +30,7 @@ from ...infra.storage import Progress, no_progress
 from ..records.texts import RawInput, TextFields, find_fields, find_raw_fields
 
 # Raise this when any stage would compute or store something else for the same input, to void users' caches.
-ALGORITHM = 4
+ALGORITHM = 5
 
 # The length of a stream that the survey did not read to its end. A position in it is a share of the stream.
 UNKNOWN_LENGTH = 1 << 50
@@ -48,6 +52,19 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Archived:
+    """It marks a source that is gone. Its published records can be twins, and no step changes them."""
+
+    archive: Archive
+    settings: int  # As `SourceEntry.archived`.
+    read: int
+    kept: int
+    fields: TextFields | None  # Of the published records. It has only the names, unless `is_converted`.
+    is_converted: bool  # To examples.
+    is_padded: bool
+
+
+@dataclass(frozen=True)
 class Source:
     file: storage.FileInfo
     format: Format
@@ -56,6 +73,7 @@ class Source:
     wants_examples: bool = False  # See `RecordStep.converts`.
     raw: RawInput | None = None  # What a step reads of it in place of text.
     reference: Reference | None = None
+    archived: Archived | None = None  # Its `format` is then that in which the output has its records.
     # The survey finds the rest.
     length: int = 0  # In bytes or rows, or UNKNOWN_LENGTH.
     size: int = 0  # In bytes, unpacked. With an unknown length, it is an estimate until the scan.
@@ -73,7 +91,9 @@ class Source:
     @cached_property
     def key(self) -> str:
         file = self.file
-        return cache_key(_reading_key(self.format, self.options), file.name, file.fingerprint, file.sample)
+        published = [self.archived.kept] if self.archived else []
+        reading = _reading_key(self.format, self.options)
+        return cache_key(reading, file.name, file.fingerprint, file.sample, *published)
 
     @property
     def kept_fields(self) -> TextFields | None:
@@ -83,6 +103,8 @@ class Source:
     @property
     def is_padded(self) -> bool:
         """Whether the objects in `kept_fields` may have nulls that a table added."""
+        if self.archived:
+            return self.archived.is_padded
         return self.format.tabular and (not self.converted or self.converted == self.fields)
 
     @property
@@ -123,6 +145,8 @@ class Source:
         return find_fields(self.uri, sample, self.wanted_fields, self.wants_examples)
 
     def lines(self, progress: Progress, doubts: Doubts | None = None) -> Iterator[bytes]:
+        if self.archived:
+            return _archived_chunks(self.archived.archive, progress)
         return staging.staged_lines(self.uri, self.format, self.options, progress, doubts)
 
     def options_up_to(self, largest_record: int) -> ReadOptions:
@@ -147,7 +171,15 @@ class Source:
             require_unchanged(self.file)
 
 
+def _archived_chunks(archive: Archive, progress: Progress) -> Iterator[Any]:
+    for chunk in archive.kept():
+        progress(0)
+        yield chunk
+
+
 def require_unchanged(file: storage.FileInfo) -> None:
+    if file.is_archived:
+        return
     now = storage.info(file.uri)
     if now is None or now.fingerprint != file.fingerprint:
         raise ShardwiseError(
@@ -288,6 +320,20 @@ def _unpack(job: Job) -> list[Copy | DamagedSource]:
     def unpack(source: Source, span: Span) -> Copy:
         shrink = max(1, _BATCH_BYTES // job.batch_bytes)
         with job.create(source.key) as sink:
+            if source.archived:
+                return Copy(_copy_archived(source, source.archived.archive, sink, job.progress), {})
             return staging.stage(source.uri, source.format, source.options, sink, job.progress, shrink)  # type: ignore[arg-type]
 
     return for_each_source(job, unpack)
+
+
+def _copy_archived(source: Source, archive: Archive, sink: Any, progress: Progress) -> int:
+    """Returns the size of its published records."""
+    if not source.format.tabular:
+        return write_frames(source.lines(progress), sink)
+    size = 0
+    with open_writer("parquet", sink, archive.schema()) as writer:
+        for rows in _archived_chunks(archive, progress):
+            writer.write(rows)
+            size += size_of(rows)
+    return size

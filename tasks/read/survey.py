@@ -17,10 +17,10 @@ from ...infra.packed import Mapped, Packed, shared
 from ...infra.shards import Extent, Job, Json, Span, SpanResult, Stage, T, cache_key
 from ...infra.sizes import MB
 from ..records.text_names import NoText, field_kinds
-from ..records.texts import TextFields
+from ..records.texts import TextFields, find_fields
 from . import parquet
 from .head import read_head, spaced_lines
-from .sources import UNKNOWN_LENGTH, Readers, Source, for_each_source, unpack_spans
+from .sources import UNKNOWN_LENGTH, Archived, Readers, Source, for_each_source, unpack_spans
 
 _SAMPLE_RECORDS = 1000
 _SAMPLE_BYTES = 4 * MB
@@ -51,7 +51,9 @@ def survey_stage(sources: Sequence[Source], budget: Budget, edits_text: bool) ->
     """If a step `edits_text`, streams are read through, since a copy of the text must be edited with it."""
 
     def reads_all(source: Source) -> bool:
-        return edits_text and not source.holds_pages if source.format.is_stream else _is_read_through(source)
+        if source.format.is_stream:
+            return edits_text and not (source.holds_pages or source.archived)
+        return _is_read_through(source)
 
     def extent(key: str, source: Source) -> Extent:
         size = source.file.size if reads_all(source) else min(source.file.size, _SAMPLE_BYTES)
@@ -110,7 +112,9 @@ def _is_read_through(source: Source) -> bool:
 
 def _survey(budget: Budget, edits_text: bool, job: Job) -> list[Survey | DamagedSource]:
     def survey(source: Source, span: Span) -> Survey:
-        if source.holds_pages:
+        if source.archived:
+            found = _survey_archived(source, source.archived, job)
+        elif source.holds_pages:
             found = _survey_pages(source, job)
         elif source.format.is_stream:
             found = _survey_stream(source, edits_text, job)
@@ -133,6 +137,21 @@ def _survey_file(source: Source, budget: Budget, job: Job) -> Survey:
     is_searched = not (source.format.tabular and size > _LARGEST_TABLE_SEARCHED)
     later = _later_records(reader, length, size) if is_searched else iter(())
     return Survey(length, size, *_sample(source, reader, length, size, later, job), stretch)
+
+
+def _survey_archived(source: Source, archived: Archived, job: Job) -> Survey:
+    """Its text is detected as it once was. If what the steps added misleads that, the known names decide."""
+    sample, record_size = next(_samples(source, Readers.of(job).open(source), UNKNOWN_LENGTH, job))
+    fields = archived.fields
+    if fields and sample and not archived.is_converted:
+        for wanted in source.wanted_fields, fields.names:
+            with contextlib.suppress(InputError):
+                if (found := find_fields(source.uri, sample, wanted)).names == fields.names:
+                    fields = replace(found, unread=())
+                    break
+    size = max(1, round(record_size * archived.kept))
+    # A length of 1 keeps the scan from cutting it, since its audit can be read only from the start.
+    return Survey(min(archived.read, 1), size, record_size, fields, size if source.format.is_stream else 0)
 
 
 def _survey_pages(source: Source, job: Job) -> Survey:

@@ -80,6 +80,9 @@ class ExcerptReader:
         small = np.maximum(rows["stop"] - rows["start"], rows["characters"]) <= _MAX_RECORD_BYTES
         shown = with_text & small & (rows["fate"] != Fate.REJECTED)
         shown &= records >= corpus.first_input  # Nothing of a reference is published, not even here.
+        shown &= (rows["fate"] == Fate.KEPT) | ~corpus.must_stay(
+            records
+        )  # The others went with their source.
         # A page that gave the scan no text has a length of 0. It may never have met the parser, and kill it.
         is_raw = [bool(corpus.sources[n].raw) for n in corpus.source_of(records).tolist()]
         shown &= ~np.array(is_raw) | (rows["characters"] > 0)

@@ -56,7 +56,8 @@ class Corpus:
         index = ScanIndex(sources, scanned)
         self._parts, self._spans, self._names = index.parts, index.spans, index.names
         self._part_bounds = np.cumsum([0, *(part.count for part in self._parts)])
-        self._scan_keys = index.keys
+        self._scan_keys, self._identities = index.keys, index.identities
+        self._is_archived = index.is_archived
         self.bounds = index.bounds  # Each source's first record, and then the end.
         self.sizes = index.sizes  # Each source's bytes, unpacked.
         self.step_counts = index.step_counts
@@ -67,6 +68,7 @@ class Corpus:
         self.first_unusable_reference = index.first_unusable_reference
         self.references = len(self.unusable_references)  # This many of the sources are references.
         self.first_input = self._first_visible = int(self.bounds[self.references])
+        self.first_judged = 0  # The records before this one `must_stay`, so they need not be compared.
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -84,13 +86,15 @@ class Corpus:
     def with_references(self) -> "Corpus":
         """The corpus for a step that finds duplicates, to which the references count as kept."""
         corpus = copy.copy(self)
-        corpus._first_visible = 0
+        first_live = self.references + int(np.append(self._is_archived[self.references :], False).argmin())
+        corpus._first_visible, corpus.first_judged = 0, int(self.bounds[first_live])
         return corpus
 
-    @property
-    def first_judged(self) -> int:
-        """The records before this one are references that count as kept, and may not be removed."""
-        return self.first_input - self._first_visible
+    def must_stay(self, records: np.ndarray) -> np.ndarray:
+        """For each record, whether it is a reference or archived. No step may remove or change those."""
+        if not self._is_archived.any():
+            return records < self.first_input
+        return (records < self.first_input) | self._is_archived[self.source_of(records)]
 
     def reusable_columns(self) -> dict[str, Column]:
         """The signatures and vectors of all records, by their `rows_key`."""
@@ -152,7 +156,7 @@ class Corpus:
         return Stage(name, [extent], work, Decided, keep_after_publish=True, **options)
 
     def decision_writer(self, job: Job, adds: Collection[str] = ()) -> DecisionWriter:
-        return DecisionWriter(job, self.bounds, self._scan_keys, adds)
+        return DecisionWriter(job, self.bounds, self._identities, adds)
 
     def column(self, name: str) -> Column:
         """A file of the scan that has a row for each record, such as a `ScanColumn`."""

@@ -119,16 +119,14 @@ class Decisions:
 class DecisionWriter(contextlib.ExitStack):
     """Takes a step's decisions: at most one for each record, and in input order. Call `finish` last."""
 
-    def __init__(
-        self, job: Job, bounds: np.ndarray, source_keys: Sequence[str], adds: Collection[str]
-    ) -> None:
+    def __init__(self, job: Job, bounds: np.ndarray, identities: np.ndarray, adds: Collection[str]) -> None:
         super().__init__()
         self._job, self._bounds, self._adds, self._last = job, bounds, adds, -1
         self._removals = PieceWriter(self.enter_context(job.create("removals")), "removals")
         self._edited: PieceWriter | None = None  # Few steps edit, so their files are made when needed.
         self._cuts: PieceWriter | None = None
         self._splits: Sink | None = None
-        self._source_ids = np.fromiter((int(key[:15], 16) for key in source_keys), np.int64)
+        self._source_ids = identities
         self._hashes = np.zeros(len(bounds), _HASH)
         self.capped_buckets: int | None = None
 
@@ -201,7 +199,7 @@ class DecisionWriter(contextlib.ExitStack):
         np.add.at(self._hashes, source, hash_rows(row, *decided))
 
     def _name_twins(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A twin is named by its source's key, so that a hash does not depend on any other source."""
+        """A twin is named by its source's identity, so that a hash depends on no other source."""
         source, row = self._place(rows["twin"].clip(min=0))
         return np.where(rows["twin"] == NO_TWIN, 0, self._source_ids[source]), row
 

@@ -44,6 +44,12 @@ class ScannedSpans(NamedTuple):
     lines_before: np.ndarray  # In its source.
 
 
+def _identity(source: Source) -> bytes:
+    """Eight bytes that name its content as a twin. They stay the same when it is archived."""
+    file = source.file
+    return bytes.fromhex(cache_key(file.name, file.fingerprint, file.sample, bool(source.reference))[:16])
+
+
 class ScanIndex:
     """One pass over the scan's results, which come in the order of the sources."""
 
@@ -51,6 +57,8 @@ class ScanIndex:
         self.parts: list[Rows] = []  # Spans that follow each other in one shard's files share a part.
         self.names: Packed[str] = Packed()
         self.bounds, self.sizes = np.zeros(len(sources) + 1, np.int64), np.zeros(len(sources), np.int64)
+        self.is_archived = np.zeros(len(sources), bool)
+        identities = bytearray()
         self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
         self.rejected = self._records = 0  # This and `step_counts` are of the inputs alone.
         self.first_rejected: str | None = None
@@ -64,6 +72,8 @@ class ScanIndex:
             is_scanned = source.uri == uri  # An empty source has no result.
             keys += bytes.fromhex(self._add_source(source, results if is_scanned else ()))
             self.names.append(source.file.name)
+            self.is_archived[n] = bool(source.archived)
+            identities += _identity(source)
             self.bounds[n + 1], self.sizes[n] = self._records, source.size
             if is_scanned:
                 uri, results = next(by_source, (None, ()))
@@ -71,6 +81,7 @@ class ScanIndex:
             raise AssertionError(f"the scan's results for {uri} are out of order")
         self.spans = ScannedSpans(np.array(self._first_record), np.array(self._lines_before))
         self.keys = SourceKeys("scan", [np.frombuffer(keys, f"V{_KEY_BYTES}")])
+        self.identities = np.frombuffer(identities, np.int64)
 
     def _add_source(self, source: Source, results: Iterable[SpanResult[Scanned]]) -> str:
         """Returns a key for all that the scan stored of it."""

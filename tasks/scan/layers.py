@@ -35,7 +35,7 @@ class StoredLayers:
             for name, value_type in stages.items()
         }
         stops = [records.stop for ranges in self._ranges.values() for records in ranges]
-        self._prefixes = prefix_keys(corpus, [corpus.first_input, len(corpus), *stops])
+        self._prefixes = prefix_keys(corpus, [corpus.first_judged, len(corpus), *stops])
 
     def key(self, records: range) -> str:
         """They must end where the corpus or a stored layer does."""

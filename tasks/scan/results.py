@@ -35,6 +35,7 @@ RECORD = np.dtype(
         ("cause", "<u4"),  # A hash of the step and the reason, or if it was kept, `Record.changed_by`.
         ("has_id", "?"),
         ("fate", "u1"),
+        ("split", "u1"),  # For an archived record that was published in a split: one more than its place.
     ]
 )
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...infra.errors import DamagedSource, InputError
+from ...infra.errors import DamagedSource, InputError, ShardwiseError
 from ...infra.formats.batch import Batch, Lifted
 from ...infra.formats.doubts import counts_in
 from ...infra.formats.field_names import meaning_of
@@ -20,6 +20,8 @@ from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
 from ...infra.formats.staging import Copy
 from ...infra.formats.tables.files import open_table
 from ...infra.output import takedowns
+from ...infra.output.audit import PLACES
+from ...infra.output.manifest import SPLITS
 from ...infra.packed import Mapped, Packed
 from ...infra.shards import POSTPONED, Extent, Job, Json, Span, SpanResult, Stage, cache_key
 from ..kernels.text.lifting import lift
@@ -32,6 +34,7 @@ from ..records.texts import TextFields, record_id
 from ..step import RecordStep, ScanColumn, Step, converter, edits_any_field, redacted
 from ..takedown.matching import Takedowns
 from ..takedown.scanning import SourceCheck
+from .archived import BEFORE_ARCHIVING, Known, before_cuts, known_records, mismatch
 from .record_steps import StepRunner
 from .results import RECORD, SOURCE_NAMES, Fate, Scanned, StepCounts
 from .schema import SchemaCollector
@@ -112,6 +115,8 @@ def scan_stage(
 
 def _between_records(span: Span, copies: Sequence[SpanResult[Copy]]) -> int | None:
     source: Source = span.extent.payload
+    if source.archived:
+        return None
     if source.format.tabular:
         return (span.start + span.stop) // 2 if span.stop - span.start > 1 else None
     if source.is_streamed:
@@ -135,6 +140,20 @@ class _Rows:
         for name, values in ("start", batch.starts), ("stop", batch.stops), ("number", batch.numbers):
             self.rows[name] = values[part]
         self.notes: dict[int, bytes] = {}
+
+    @classmethod
+    def of_known(cls, known: Sequence[Known]) -> "_Rows":
+        starts, stops, numbers = np.array([(one.start, one.stop, one.row["record"] - 1) for one in known]).T
+        made = cls(Batch([], starts, stops, numbers, 0, 0), slice(None))
+        for n, (fate, row, *_) in enumerate(known):
+            note = {name: value for name, value in row.items() if name not in PLACES.names}
+            if fate == "kept":
+                made.rows["split"][n] = SPLITS.index(row["split"]) + 1 if row["split"] else 0
+            elif fate == "removed":
+                made.set_fate(n, Fate.REMOVED, row["step"], **note, kind=BEFORE_ARCHIVING)
+            else:
+                made.set_fate(n, Fate.REJECTED, row["reason"], **note)
+        return made
 
     def set_fate(self, n: int, fate: Fate, cause: str, **note: object) -> None:
         self.rows["fate"][n], self.rows["cause"][n] = fate, zlib.crc32(cause.encode(errors="replace"))
@@ -163,6 +182,8 @@ class _Scanner:
 
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
+        if source.archived:
+            return self._scan_archived(source)
         if source.is_streamed and span.stop - span.start < source.length == UNKNOWN_LENGTH:
             return POSTPONED  # Only a copy can tell which bytes a share of the stream stands for.
         scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
@@ -193,6 +214,40 @@ class _Scanner:
         if span.start == 0 and (step := converter(scan.steps)):
             counts = StepCounts(tally=counts_in(scanned.doubts))
             scanned.steps.setdefault(step.name, StepCounts()).add(counts)
+        scanned.records = self._rows_written - scanned.first_row
+        if schema:
+            schema.store_in(scanned)
+        return scanned
+
+    def _scan_archived(self, source: Source) -> Scanned:
+        """No step runs. The kept records get their signatures, and the others their rows of the audit."""
+        job, scanned = self._job, Scanned(self._rows_written, None, {})
+        if job.reject_reason:
+            raise ShardwiseError(
+                f"The published records of {source.uri} cannot be read: {job.reject_reason}."
+            )
+        table = self._readers.locate(source) if source.format.tabular else None
+        schema = SchemaCollector(table, []) if self._scan.with_schema else None
+        self._whole = None
+        for known in known_records(
+            source, self._readers.open(source).read(0, UNKNOWN_LENGTH, job.batch_bytes)
+        ):
+            rows, kept = _Rows.of_known(known), []
+            for n, fields in ((n, one.fields) for n, one in enumerate(known) if one.fate == "kept"):
+                if not isinstance(record := _as_record(source, fields, n), Record):
+                    raise mismatch(source)
+                kept.append(record)
+            places = [record.index for record in kept]
+            rows.rows["characters"][places] = [len(record.text) for record in kept]
+            for column in self._scan.columns:
+                if column.from_records:
+                    self._store_column(column, column.from_records(kept), places, rows)
+            texts = [before_cuts(record, known[record.index].row["cuts"]) for record in kept]
+            self._store_text_columns(Encoded.of(texts), rows)
+            self._store(rows, [one.row["id"] for one in known])
+            if schema:
+                schema.add(kept)
+            job.progress(int(rows.rows["characters"].sum()))
         scanned.records = self._rows_written - scanned.first_row
         if schema:
             schema.store_in(scanned)

@@ -171,6 +171,20 @@ class _Write:
 
     def _write_cuts(self, start: int, places: pa.Table, parts: Parts, job: Job) -> None:
         """`places` are those of the records from `start` on."""
+        corpus, records = self.corpus, np.arange(start, start + len(places))
+        for is_archived, part in groups(corpus.must_stay(records)):
+            if not is_archived:
+                self._write_new_cuts(start + part.start, places[part], parts, job)
+                continue
+            numbers = places["record"].to_numpy()[part]
+            for n, own in groups(corpus.source_of(records[part])):
+                first = start + part.start - corpus.bounds.item(n)
+                archived, in_source = corpus.sources[n].archived, range(first + own.start, first + own.stop)
+                assert archived
+                for cuts in archived.archive.cuts_of(in_source, range(numbers[own][0], numbers[own][-1] + 1)):
+                    parts.write("cuts", pa.Table.from_batches([cuts]), len(cuts))
+
+    def _write_new_cuts(self, start: int, places: pa.Table, parts: Parts, job: Job) -> None:
         for decisions in self.corpus.decisions:
             if not (cuts := decisions.cuts):
                 continue

@@ -11,23 +11,14 @@ import pytest
 from corpora import article, data_bytes, kept, kept_ids, mixed_texts, removed, words, write_jsonl
 from crawls import crawl, prose
 from places import Project, figures
+from reports import Warnings
 
 from shardwise.flows import InputError, Recipe, ShardwiseError
 from shardwise.flows.cli.terminal import show_summary
 from shardwise.flows.cli.why import show_why
-from shardwise.flows.observer import Observer
 from shardwise.infra import storage
 from shardwise.infra.output.manifest import published_manifest
 from shardwise.infra.output.writers import read_records
-
-
-class Listener(Observer):
-    def __init__(self):
-        super().__init__()
-        self.warnings = []
-
-    def warn(self, text):
-        self.warnings.append(text)
 
 
 def edited(text, *places):
@@ -132,8 +123,8 @@ def test_a_new_reference_leaves_other_files_alone_and_dropping_it_is_warned_of(t
     assert manifest.data[0] == first
     assert "references" in project.history()[-1][0].settings
 
-    assert figures(project.run(observer=(listener := Listener()))) == (1, 0, 0)
-    assert "their duplicates are published again" in listener.warnings[0]
+    assert figures(project.run(observer=(warnings := Warnings()))) == (1, 0, 0)
+    assert "their duplicates are published again" in warnings[0]
 
 
 def test_references_move_with_their_project(tmp_path):
@@ -212,10 +203,10 @@ def test_under_extract_a_reference_may_be_pages_or_text(tmp_path):
 def test_references_that_cannot_be_read_are_warned_of_or_refused(tmp_path):
     source, reference = write_jsonl(tmp_path / "in.jsonl", ["one", "two"]), tmp_path / "test.jsonl"
     reference.write_text('{"text": "one"}\n{"text": "two\n{"text": "three"}\n')
-    manifest = inline.curate([source], tmp_path / "out", None, listener := Listener(), references=reference)
+    manifest = inline.curate([source], tmp_path / "out", None, warnings := Warnings(), references=reference)
     assert (manifest.counts.rejected, manifest.references[0].counts.rejected) == (0, 1)
-    assert "1 of the 3 records of the references cannot be compared" in listener.warnings[-1]
-    assert f"{reference}:2" in listener.warnings[-1]
+    assert "1 of the 3 records of the references cannot be compared" in warnings[-1]
+    assert f"{reference}:2" in warnings[-1]
 
     (damaged := tmp_path / "test.jsonl.gz").write_bytes(b"\x1f\x8b\x08 not gzip at all")
     with pytest.raises(ShardwiseError, match="damaged"):

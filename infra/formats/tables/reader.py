@@ -52,12 +52,17 @@ class TableReader:
         self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None
     ) -> Iterator[Batch]:
         done = start
-        pieces = self._pieces(lambda first, last: (max(first, start), min(last, stop)), batch_bytes, fields)
-        for row, piece, size in pieces:
+        for row, piece, size in self._range(start, stop, batch_bytes, fields):
             done = row + piece.num_rows
             yield _batch(values.rows(piece), row, start, size)
         if done == start:
             yield _batch([], start, start, 0)
+
+    def rows(
+        self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """As `read`, but they stay in Arrow's form."""
+        return (piece for _, piece, _ in self._range(start, stop, batch_bytes, fields))
 
     def read_unparsed(self, start: int, stop: int, reason: str) -> Iterator[Batch]:
         # There is no excerpt: any look at a row decodes all of it.
@@ -87,6 +92,11 @@ class TableReader:
 
     def _rows(self) -> int:
         return sum(self.table.group_rows)
+
+    def _range(
+        self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None
+    ) -> Iterator[tuple[int, pa.RecordBatch, int]]:
+        return self._pieces(lambda first, last: (max(first, start), min(last, stop)), batch_bytes, fields)
 
     def _pieces(
         self, bounds: Callable[[int, int], tuple[int, int]], batch_bytes: int, fields: Collection[str] | None

@@ -11,7 +11,7 @@ _STRIDE = 16  # `rows_with_keys` skips this many rows at a time.
 SIMILAR, CROWDED, UNSEARCHED = range(3)
 _NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
 # The `slot_table` of `keep_first` where no link is CROWDED.
-NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1, 0)
+NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1, np.zeros(0, np.bool_))
 
 
 @njit(cache=True, nogil=True)
@@ -82,12 +82,12 @@ def keep_first(
     - SIMILAR: an earlier record that is known to be similar, by `scores`.
     - CROWDED: the first of the `slots` of a crowded bucket. Each slot holds a kept member, to be compared
       with `signatures[own]`. `occupants` has that member's index plus one, or zero if the slot is free.
-      A record that is kept takes a free slot. Those before `first_judged` are kept even if they are alike.
+      A record that is kept takes a free slot. One whose links `must_stay` is kept whatever it is like.
     - UNSEARCHED: the record at which a search for twins was cut short. The walk stops before a record
       whose earliest twin may lie beyond that point.
     """
     records, others, scores, kinds, slots = links
-    own, signatures, occupants, occupant_signatures, least, first_judged = slot_table
+    own, signatures, occupants, occupant_signatures, least, must_stay = slot_table
     found = np.empty((len(records), 2), np.int64)
     found_scores = np.empty(len(records), np.float32)
     count = first = 0
@@ -109,7 +109,7 @@ def keep_first(
             last += 1
         if searched < twin:
             break
-        if twin < record and record >= first_judged:
+        if twin < record and not (len(must_stay) and must_stay[first]):
             removed[record >> 3] |= 1 << (record & 7)
             found[count, 0], found[count, 1], found_scores[count] = record, twin, score
             count += 1

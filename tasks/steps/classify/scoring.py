@@ -81,6 +81,7 @@ def _score(
             first = corpus.bounds[corpus.source_index(span)]
             for start, stop in record_ranges(corpus, job, span):
                 scores, kept = np.full(stop - start, NOT_SEEN, SCORE), corpus.kept(start, stop)
+                kept = kept[~corpus.must_stay(kept)]
                 for records in corpus.read(job, kept, only_text=True):
                     found = scorer.score([record.text for record in records], batch_share(job), job.progress)
                     scores[[record.index - start for record in records]] = found.scores

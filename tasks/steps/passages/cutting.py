@@ -37,7 +37,8 @@ class Cutter:
             counts = np.bincount(rows["reason"]).tolist()
             tally += Counter(dict(zip(REASONS_TO_LEAVE, counts, strict=False)))
         with self.corpus.decision_writer(job) as writer:
-            for found in self.repeats.batches(records.start, records.stop, self.batch_bytes):
+            for repeats in self.repeats.batches(records.start, records.stop, self.batch_bytes):
+                found = repeats[~self.corpus.must_stay(repeats["record"])]
                 owners = found["record"].copy()
                 for batch in self.corpus.fetch(job, owners[runs(owners)[:-1]], only_text=True):
                     texts, _ = take_texts(batch, self.rule)

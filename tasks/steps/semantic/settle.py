@@ -116,7 +116,7 @@ def _settle(
                 writer.remove_all(removals)
                 job.progress(0)
         for batch in links.batches(own.start, own.stop, job.batch_bytes // 2):
-            writer.remove_all(settler.settle(batch))
+            writer.remove_all(settler.settle(batch[~search.corpus.must_stay(batch["record"])]))
             job.progress(batch.nbytes)
         rule.save(job)
         return [Settled(**vars(writer.finish()), part_of=this)]

@@ -106,6 +106,13 @@ class Assigner:
         """
         prompts = self._like_prompts(start, start + len(own))
         in_groups = self.groups.removals(start, start + len(own)) if self.groups else prompts[:0]
+        # An archived record stays in the split in which it was published, whatever it is like.
+        if self.corpus.must_stay(np.arange(start, start + len(own))).any():
+            published = self.corpus.rows.read(start, start + len(own))["split"]
+            own = np.where(published, published - 1, own)
+            prompts, in_groups = (
+                ties[published[ties["record"] - start] == 0] for ties in (prompts, in_groups)
+            )
         # The arrays below have the earlier records that are followed, and then the batch.
         twins = np.union1d(prompts["twin"], in_groups["twin"])
         before = twins[twins < start]
@@ -120,7 +127,7 @@ class Assigner:
         splits = np.concatenate([stored % _REMOVED, own])[leaders]
 
         members, firsts = (np.searchsorted(records, in_groups[side]) for side in ("record", "twin"))
-        is_torn = splits[members] != splits[firsts]
+        is_torn = (splits[members] != splits[firsts]) & ~self.corpus.must_stay(in_groups["record"])
         is_removed = np.concatenate([stored >= _REMOVED, np.zeros(len(own), bool)])
         is_removed[members[is_torn]] = True
         # The audit names the like prompt. If that was removed too, it names the group's first record.

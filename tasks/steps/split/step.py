@@ -102,7 +102,8 @@ class Split(CorpusStep):
         for result in written:
             counts.update(result.value.splits)
         shares = {"train": 1 - self.validation - self.test, "validation": self.validation, "test": self.test}
-        shares = {name: share for name, share in shares.items() if share}
+        # Archived records may be in a split that has no share any more.
+        shares = {name: share for name, share in shares.items() if share or counts[name]}
         for name, share in shares.items():
             if warning := self._warning_of_size(name, share, counts[name], counts.total()):
                 context.warn(warning)

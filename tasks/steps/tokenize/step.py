@@ -20,6 +20,7 @@ class Tokenize(CorpusStep):
 
     name = "tokenize"
     stores_text = True
+    reads_output = True
     caller_options = ("eos", "special_tokens", "mask")
 
     tokenizer: Location = Field(description="A name on the hub, a tokenizer.json, or its folder.")

@@ -33,7 +33,8 @@ def options(listed):
 OPEN_PATHS = options("inputs output")
 # A number, a switch, or one of a few words.
 OPEN_CHOICES = options("""
-    output_format memory workers forget_missing read.max_rejected,skip_damaged steps.extract.extractor
+    output_format memory workers keep_missing forget_missing
+    read.max_rejected,skip_damaged steps.extract.extractor
     steps.language.min_confidence steps.quality.rules,min_characters,max_characters steps.fuzzy.threshold
     steps.classify.min_score steps.semantic.threshold,clusters steps.passages.min_characters,max_line_repeats
     steps.split.validation,test,seed,threshold steps.tokenize.special_tokens,mask

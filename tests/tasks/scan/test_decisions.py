@@ -11,7 +11,7 @@ from shardwise.tasks.scan.decisions import DecisionWriter
 
 @pytest.fixture
 def writer(tmp_path):
-    with DecisionWriter(Job([], 1, str(tmp_path)), np.array([0, 10]), ["a" * 32], ["rank"]) as opened:
+    with DecisionWriter(Job([], 1, str(tmp_path)), np.array([0, 10]), np.array([1]), ["rank"]) as opened:
         yield opened
 
 
