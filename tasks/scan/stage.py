@@ -150,7 +150,8 @@ class _Rows:
             if fate == "kept":
                 made.rows["split"][n] = SPLITS.index(row["split"]) + 1 if row["split"] else 0
             elif fate == "removed":
-                made.set_fate(n, Fate.REMOVED, row["step"], **note, kind=BEFORE_ARCHIVING)
+                kind = row["reason"] if row["step"] == takedowns.STEP else BEFORE_ARCHIVING
+                made.set_fate(n, Fate.REMOVED, row["step"], **note, kind=kind)
             else:
                 made.set_fate(n, Fate.REJECTED, row["reason"], **note)
         return made
@@ -228,7 +229,8 @@ class _Scanner:
             )
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, []) if self._scan.with_schema else None
-        self._whole = None
+        # A takedown has taken its copies out of the published records at once.
+        self._whole, scanned.takedowns = None, self._scan.takedowns.key if self._scan.takedowns else None
         for known in known_records(
             source, self._readers.open(source).read(0, UNKNOWN_LENGTH, job.batch_bytes)
         ):
@@ -245,6 +247,8 @@ class _Scanner:
             texts = [before_cuts(record, known[record.index].row["cuts"]) for record in kept]
             self._store_text_columns(Encoded.of(texts), rows)
             self._store(rows, [one.row["id"] for one in known])
+            for row in (one.row for one in known if one.row.get("step") == takedowns.STEP):
+                scanned.note_takedown(row["record"])
             if schema:
                 schema.add(kept)
             job.progress(int(rows.rows["characters"].sum()))

@@ -22,24 +22,48 @@ class Model:
     rewritten: set[str] = field(default_factory=set)  # The sources that changed since the last run.
     taken_down: set[str] = field(default_factory=set)  # Texts.
     in_output: list[tuple] = field(default_factory=list)  # What was last `published`, less any takedowns.
+    archived: set[str] = field(default_factory=set)  # The sources whose records are those `in_output`.
+    known: set[str] = field(default_factory=set)  # The sources that the last run had.
+    forgets: bool = False  # Whether the next run drops all the sources that are gone.
     made: int = 0  # How many files and folders have been named.
 
     def settings(self):
         steps = {"where": {"condition": f"score >= {self.least}"}} | (
             {"exact": {}} if self.deduplicates else {}
         )
-        return {"steps": steps, "forget_missing": True, **self.storing}
+        return {
+            "steps": steps,
+            "forget_missing": self.forgets,
+            "keep_missing": not self.forgets,
+            **self.storing,
+        }
 
     def published(self):
         """Each record after the name of its source and its line there."""
         kept, texts = [], set()
         for name, records in self.sources.items():
+            if name in self.archived:
+                kept += (frozen := [item for item in self.in_output if item[0] == name])
+                texts.update(record["text"] for *_, record in frozen)
+                continue
             for line, record in enumerate(records):
                 is_out = record["text"] in self.taken_down or (self.deduplicates and record["text"] in texts)
                 if record["score"] >= self.least and not is_out:
                     kept.append((name, line, record))
                     texts.add(record["text"])
         return kept
+
+    def present(self):
+        return [name for name in self.sources if name not in self.archived]
+
+    def start_a_run(self):
+        """A source that has changed goes behind the archived ones, among the new sources."""
+        if self.forgets:
+            self.sources, self.archived = {name: self.sources[name] for name in self.present()}, set()
+        names = list(self.sources)
+        last = max(map(names.index, self.archived), default=0)
+        for name in sorted(self.rewritten.intersection(names[:last]) | (set(names) - self.known)):
+            self.sources[name] = self.sources.pop(name)
 
     def new_name(self):
         self.made += 1
@@ -80,14 +104,22 @@ def add_a_file(rng, project, model):
 
 
 def change_a_file(rng, project, model):
-    model.rewritten.add(name := rng.choice(list(model.sources)))
+    model.rewritten.add(name := rng.choice(model.present()))
     model.sources[name] = some_records(rng) + [record for record in model.sources[name] if rng.random() < 0.7]
     project.write(name, model.sources[name])
 
 
 def remove_a_file(rng, project, model):
-    if len(model.sources) > 1:
-        del model.sources[name := rng.choice(list(model.sources))]
+    if len(model.present()) > 1:
+        del model.sources[name := rng.choice(model.present())]
+        storage.remove(project.source(name))
+        model.forgets = True
+
+
+def archive_a_file(rng, project, model):
+    if len(model.present()) > 1 and (known := sorted(model.known.intersection(model.present()))):
+        model.archived.add(name := rng.choice(known))
+        model.rewritten.discard(name)
         storage.remove(project.source(name))
 
 
@@ -132,7 +164,7 @@ EVENTS = [
     change_the_files_that_are_written,
     move,
     delete_the_state,
-    *[take_down_a_record] * 2,
+    *[take_down_a_record, archive_a_file] * 2,
 ]
 
 
@@ -142,6 +174,7 @@ def live_through(nights, root, rng):
     for events in [[add_a_file], *nights]:
         for event in events:
             event(rng, project, model)
+        model.start_a_run()
         manifest, after = project.run(**model.settings()), model.published()
         assert records_in(project) == [record for *_, record in after]
 
@@ -151,7 +184,8 @@ def live_through(nights, root, rng):
         assert {name: row[1:] for name, row in logged.items() if any(row[1:])} == expected
         assert sum(entry.added - entry.dropped for entry, _ in history) == len(after)
 
-        model.in_output, model.rewritten = after, set()
+        assert project.problems() == []
+        model.in_output, model.rewritten, model.known, model.forgets = after, set(), set(model.sources), False
 
 
 def test_on_a_disk(tmp_path):
@@ -161,5 +195,7 @@ def test_on_a_disk(tmp_path):
 
 
 def test_on_s3(bucket):
-    """Runs are slow there, so its one night has a move, a takedown, a changed file and a new one."""
-    live_through([[move, take_down_a_record, change_a_file, add_a_file]], bucket, random.Random(1))
+    """Runs are slow there, so its one night has several events."""
+    live_through(
+        [[add_a_file, archive_a_file, move, take_down_a_record, change_a_file]], bucket, random.Random(1)
+    )
