@@ -13,8 +13,10 @@ import sys
 import time
 import uuid
 import zoneinfo
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import browsers
 import httpx
 import inline
 import psutil
@@ -31,6 +33,7 @@ from shardwise.infra import storage
 LOGIN = "team:api-secret-for-tests"
 ZONE = "Asia/Kolkata"
 STEPS = {"custom": {"function": "hazards:obedient"}, "exact": None, "fuzzy": None}
+SCRIPT = "<script>document.title = 'ran'</script>"
 DOCS = Path(__file__).parents[3] / "docs/deployment.md"
 
 
@@ -79,7 +82,7 @@ class Served:
 
     def artifact(self, run, suffix):
         (data,) = [found["data"] for found in self.of(run, "artifacts") if found["key"].endswith(suffix)]
-        return json.loads(data) if isinstance(data, str) else data
+        return json.loads(data) if isinstance(data, str) and data.startswith("[{") else data
 
 
 def slowly(condition):
@@ -103,9 +106,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def nightly(folder):
+def nightly(folder, request):
     """Served on a schedule of this hour and the next in a far zone, which is stopped once it has fired."""
-    write_jsonl(folder / "raw/monday.jsonl", mixed_texts(60))
+    with contextlib.suppress(pytest.skip.Exception):
+        request.getfixturevalue("s3_server")  # The server inherits its address and keys, to read reports.
+    write_jsonl(folder / "raw/monday.jsonl", [*mixed_texts(60), *[{"id": "مقالة", "text": SCRIPT}] * 2])
     recipe = {"inputs": ["raw"], "output": "out", "steps": STEPS, "memory": "2GB", "workers": 1}
     recipe |= {"shard_size": "30KB", "allow": {"inputs": ["extra"], "outputs": ["trials"]}}
     hour = datetime.datetime.now(zoneinfo.ZoneInfo(ZONE)).hour
@@ -136,6 +141,8 @@ def test_the_schedule_fires_and_the_run_fills_its_page(nightly, folder, tmp_path
     assert [row["step"] for row in table] == ["read", "rejected", "custom", "exact", "fuzzy"]
     assert (table[0]["left"], table[-1]["left"]) == (counts.read, counts.kept)
     assert nightly.artifact(run, "-progress") == 100
+    lines = slowly(lambda: nightly.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}}))
+    assert any(re.match(r"Stage 3 of 7, scan: \d+% of", line["message"]) for line in lines)
     names = slowly(lambda: [task["name"] for task in nightly.of(run, "task_runs")])
     assert all(re.fullmatch(r"[a-z-]+ \d+", name) for name in names)
     events = {"event": {"name": ["shardwise.run.finished"]}, "related": {"id": [f"prefect.flow-run.{run}"]}}
@@ -143,7 +150,54 @@ def test_the_schedule_fires_and_the_run_fills_its_page(nightly, folder, tmp_path
     assert (event["payload"]["changed"], event["payload"]["counts"]) == (True, counts.model_dump())
 
 
-def test_the_deployment_is_filled_from_the_recipe_and_needs_the_password(nightly):
+def test_a_browser_goes_from_a_run_to_its_report(nightly, folder):
+    nightly.ends(run := nightly.fired["id"])
+    ui, report = nightly.api.removesuffix("/api"), folder / "out/report.html"
+    with browsers.chromium() as browser:
+        page = browsers.new_page(browser)
+        page.goto(f"{ui}/v2/runs/flow-run/{run}")
+        page.locator("input").fill(LOGIN)
+        page.keyboard.press("Enter")
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("A link to the report").click()
+        link = page.get_by_role("link", name="Open the report")
+        address = ui + link.get_attribute("href")
+        link.click()
+
+        assert "records kept" in page.locator("body:has(h2)").inner_text()
+        assert page.title() == "out: Shardwise report"
+        assert SCRIPT in page.locator("pre").all_text_contents()
+        page.set_viewport_size(browsers.PHONE)
+        wider = "e => e.scrollWidth > e.clientWidth"
+        assert not page.evaluate(f"[...document.querySelectorAll('html, .wide')].some({wider})")
+        # Unless it is isolated, an Arabic id draws the bracket after it, and a name's digits, to its left.
+        id, file = page.locator("small:has-text('مقالة')").last.locator("bdi").all()
+        assert id.bounding_box()["x"] < file.bounding_box()["x"]
+
+        # The address with its used ticket opens nothing. A visitor who has not logged in is asked to.
+        assert httpx.get(page.url, trust_env=False).status_code == 401
+        name, password = LOGIN.split(":")
+        visitor = browsers.new_page(browser, http_credentials={"username": name, "password": password})
+        visitor.goto(address)
+        assert visitor.locator("h1").inner_text() == "out"
+
+        # Even a report that somebody has replaced cannot run a script, or reach the UI's stored password.
+        original = report.read_bytes()
+        report.write_text(f"<title>calm</title>{SCRIPT}<h3>Replaced</h3>")
+        page.reload()
+        assert (page.locator("h3").inner_text(), page.title()) == ("Replaced", "calm")
+        assert page.evaluate("origin") == "null"
+        report.write_bytes(original)
+
+
+def test_no_start_gets_a_503(nightly):
+    later = {"state": {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}}
+    with ThreadPoolExecutor(12) as threads:
+        answers = list(threads.map(lambda _: nightly.client.post(nightly.trigger, json=later), range(24)))
+    assert {answer.status_code for answer in answers} == {201}, "See starts_wait_their_turn."
+
+
+def test_the_deployment_is_filled_from_the_recipe_and_needs_the_password(nightly, folder):
     deployment = nightly.get("/deployments/name/shardwise/nightly")
     assert deployment["global_concurrency_limit"]["limit"] == 1
     assert deployment["parameters"]["inputs"] == ["raw"]
@@ -151,6 +205,7 @@ def test_the_deployment_is_filled_from_the_recipe_and_needs_the_password(nightly
     assert all(
         field["description"] for field in deployment["parameter_openapi_schema"]["properties"].values()
     )
+    assert all(word in deployment["description"] for word in (ZONE, f"{folder}/out", f"{folder}/trials"))
     assert httpx.post(nightly.trigger, json={}, trust_env=False).status_code == 401
     page = re.search(r"UI: +(\S+)", nightly.log.read_text())[1]
     assert (
@@ -215,7 +270,7 @@ def test_cancel_stops_cleanly_and_the_queued_run_resumes(nightly, folder, tmp_pa
     assert result(out) == result(tmp_path / "calm")
 
 
-def test_s3_postgresql_and_hosts_that_come_and_go(nightly, bucket, proxy, postgres_url, tmp_path):
+def test_s3_postgresql_and_hosts_that_come_and_go(nightly, folder, bucket, proxy, postgres_url, tmp_path):
     marker, texts = tmp_path / "waiting", mixed_texts(150)
     write_jsonl(tmp_path / "in/a.jsonl", [*texts[:10], f"!wait once:{marker}", *texts[10:70]], prefix="a")
     write_jsonl(tmp_path / "in/b.jsonl", texts[70:], prefix="b")
@@ -225,6 +280,7 @@ def test_s3_postgresql_and_hosts_that_come_and_go(nightly, bucket, proxy, postgr
     recipe = {"inputs": [upload(tmp_path / "in", f"{bucket}/in")], "output": f"{bucket}/out", "steps": STEPS}
     recipe |= {"shard_size": "40KB", "scheduler": scheduler, "state_db": postgres_url}
     variables = {"PREFECT_API_URL": nightly.api, "PREFECT_API_AUTH_STRING": LOGIN}
+    variables["PREFECT_HOME"] = str(folder / "prefect")  # That of the server, which can then show the report.
 
     with contextlib.ExitStack() as stack:
 
@@ -255,6 +311,8 @@ def test_s3_postgresql_and_hosts_that_come_and_go(nightly, bucket, proxy, postgr
         served.ends(run)
         assert not faults
 
+        path = re.match(r"\[Open the report\]\(/api(\S+)\)", served.artifact(run, "-report"))[1]
+        assert served.client.get(path).content == storage.read_bytes(f"{bucket}/out/report.html")
         (death,) = served.artifact(run, "-splits-and-deaths")
         assert (death["stage"], death["then"]) == ("scan", "split")
         shown = json.dumps(
