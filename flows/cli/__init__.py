@@ -3,6 +3,7 @@
 # Typer declares options by calls in default values.
 # ruff: noqa: B008
 
+import io
 import logging
 import os
 import signal
@@ -193,6 +194,8 @@ def _silence_libraries() -> None:
 
 def main() -> None:
     collect_less_often()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A locale may lack the letters of an id or a text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(name) is signal.SIG_DFL:  # Under nohup it stays ignored.
             signal.signal(name, signal.default_int_handler)

@@ -82,7 +82,7 @@ class Memory:
         wanted = {name: [row["index"] for row in found] for name, found in by_file.items()}
         for name, key, vectors in signature_list.published_rows(output, wanted, others):
             for row, vector in zip(by_file[name], vectors, strict=True):
-                self.records[place_of_row(row)].vectors[key] = vector
+                self.records[place_of_row(row)].vectors[signature_list.lasting_key(key)] = vector
 
     def note_shared_ids(self) -> None:
         """An id cannot stand for a record if another one in its source, which stays, has it too."""

@@ -29,7 +29,7 @@ class TakenDown(msgspec.Struct, omit_defaults=True):
     openings: list[int] = []  # Hashes of the forms' first letters, which excerpts are searched for.
     minhashes: list[bytes] = []
     threshold: float = 1  # The similarity to one of the `minhashes` that makes a copy.
-    vectors: dict[str, bytes] = {}  # By their `rows_key`.
+    vectors: dict[str, bytes] = {}  # By their `lasting_key`.
 
 
 def write_file(uri: str, number: int, records: Sequence[TakenDown]) -> FileEntry:

@@ -28,7 +28,12 @@ class _Listed(msgspec.Struct):
 
 def rows_key(name: str, settings: Json) -> str:
     """Equal texts have equal rows under one key."""
-    return cache_key(ALGORITHM, name, settings)
+    return f"{cache_key(name, settings)}-{ALGORITHM}"
+
+
+def lasting_key(key: str) -> str:
+    """The part of a `rows_key` that stays the same when a release voids cached work."""
+    return key.partition("-")[0]
 
 
 def write_list(

@@ -12,6 +12,7 @@ from ...infra.storage.arrays import Column
 from ..scan.corpus import Corpus
 from ..scan.decisions import NO_TWIN, REMOVAL, Decided, Decisions
 from ..scan.prefixes import running_keys
+from ..scan.signature_list import lasting_key
 from ..step import RunContext, Step
 from .matching import Takedowns
 
@@ -22,6 +23,7 @@ def find_similar(corpus: Corpus, step: Step, takedowns: Takedowns, context: RunC
     if not (made and takedowns.vectors):
         return None
     ((key, vectors),), threshold = made[0].items(), dict(step)["threshold"]
+    key = lasting_key(key)
     if others := sum(len(rows) for other, rows in takedowns.vectors.items() if other != key):
         context.warn(
             f"{others:,} of the records that were taken down have vectors from another model or other "

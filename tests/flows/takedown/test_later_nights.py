@@ -140,6 +140,7 @@ def test_records_that_mean_the_same_stay_out(project, tmp_path, monkeypatch, cap
     assert warnings == []
 
     embedded.clear()
+    monkeypatch.setattr("shardwise.tasks.scan.signature_list.ALGORITHM", "of a later release")
     mixed = " ".join(sorted(SECRET.split()))
     project.write("c.jsonl", [record("backwards", backwards), record("mixed", mixed), record("c", text("c"))])
     project.run(**settings)

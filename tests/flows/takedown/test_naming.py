@@ -1,5 +1,6 @@
 """Which records a takedown takes, and what the commands say."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,7 @@ def project(project):
         ("1", SECRET, "/secret"),
         ("2", text(2), "/news"),
         ("3", text(3), "/news"),
-        ("4", text(4), "/News"),
+        ("é4", text(4), "/News"),
     ]
     project.write(
         "a.jsonl", [{"id": id, "text": t, "url": f"https://a.example{path}"} for id, t, path in pages]
@@ -117,11 +118,12 @@ def test_a_list_as_people_save_it(tmp_path, encoding):
     assert read_names(str(file)) == ["é 1", 'a,"b"', "https://a.example/"]
 
 
-def test_the_command_needs_no_prefect(project, tmp_path):
+def test_the_command_needs_neither_prefect_nor_a_locale(project, tmp_path):
     (tmp_path / "list.txt").write_text("https://a.example/secret\n")
     code = "import sys; sys.modules['prefect'] = None; from shardwise.flows.cli import main; main()"
-    command = [sys.executable, "-c", code, "remove", "../out", "4", "--from", "../list.txt"]
-    done = subprocess.run(command, cwd=tmp_path / "raw", capture_output=True, text=True)
+    command = [sys.executable, "-c", code, "remove", "../out", "é4", "--from", "../list.txt"]
+    in_ascii = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, cwd=tmp_path / "raw", env=in_ascii, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "Took down 3 records, copies included. That dropped 2 and left 3 in the output." in done.stdout
     assert holders(project.out, SECRET) == []
