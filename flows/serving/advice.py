@@ -31,13 +31,11 @@ def in_form_terms(message: str) -> str:
 def failure_message(error: str, chosen: Recipe, served: Recipe) -> str:
     """`chosen` is the served recipe with the caller's changes."""
     missing = error.find(" --forget-missing")
-    if missing >= 0 and _inputs(chosen) != _inputs(served):
-        # Whoever chose a few files hardly meant to drop all others, so the harmless ways come first.
+    if missing >= 0 and served.allow.outputs and _inputs(chosen) != _inputs(served):
+        # Whoever chose a few files hardly meant to drop all others, so the harmless way comes before that.
         advice = error.rfind(". ", 0, missing) + 1
-        harmless = "For this output, the form's inputs must cover all of its earlier sources."
-        if served.allow.outputs:
-            folder = f"a new folder inside {listed(served.allow.outputs, str, 'or')}"
-            harmless = f"To curate only the chosen inputs, set the form's output to {folder}. {harmless}"
+        folder = f"a new folder inside {listed(served.allow.outputs, str, 'or')}"
+        harmless = f"To curate only the chosen inputs, set the form's output to {folder}."
         error = f"{error[:advice]} {harmless}{error[advice:]}"
     return printable(in_form_terms(error))
 

@@ -117,9 +117,7 @@ def failure(served, parameters):
 def test_one_chosen_file_is_offered_another_output_before_any_loss(served, tmp_path):
     inline.curate(served.inputs, served.output)
     message = failure(served, {"inputs": ["raw/a.jsonl"]})
-    order = (
-        f"b.jsonl.* form's output to a new folder.* {tmp_path}/trials.* form's inputs.* form's forget_missing"
-    )
+    order = f"b.jsonl.* form's output to a new folder.* {tmp_path}/trials.* form's forget_missing"
     assert re.search(order, message)
     assert " --" not in message
 
