@@ -8,17 +8,17 @@ from typing import Any
 from ..infra.errors import ShardwiseError
 from ..infra.formats.detect import Format
 from ..infra.formats.options import ReadOptions
-from ..infra.formats.registry import FORMATS, PAGE_FIELD
+from ..infra.formats.registry import FORMATS
 from ..infra.output import offsets
 from ..infra.output.archive import Archive, DataPart
 from ..infra.output.audit import PLACES_SUFFIX
 from ..infra.output.folder import Output, place_of
-from ..infra.output.manifest import FileEntry, Manifest, Settings, SourceEntry
+from ..infra.output.manifest import FileEntry, Manifest, Settings
 from ..infra.sizes import GB, counted
 from ..infra.storage import FileInfo
+from ..tasks.read.published import published_fields
 from ..tasks.read.sources import Archived, Source
-from ..tasks.records.texts import TextFields
-from ..tasks.step import Step, converter, raw_input, wants_examples
+from ..tasks.step import wants_examples
 from ..tasks.steps import Steps
 from .engine.loop import ShardLoop
 from .plan import Plan
@@ -59,23 +59,13 @@ class Archives:
             which,
             entry.counts.read,
             entry.counts.kept,
-            _published_fields(entry, steps),
+            published_fields(entry.text, steps),
             is_converted=wants_examples(steps),
             is_padded=FORMATS[entry.format or "jsonl"].is_table and not wants_examples(steps),
         )
         is_table = manifest.output_format == "parquet" and entry.counts.kept
         format, wanted = Format("parquet" if is_table else "jsonl"), tuple(settings.recipe["text_field"])
         return Source(file, format, _NO_LIMITS, wanted, archived=archived)
-
-
-def _published_fields(entry: SourceEntry, steps: Sequence[Step]) -> TextFields | None:
-    """The manifest has only their names, as they were before a step converted the records."""
-    names = tuple(entry.text.split(" + ")) if entry.text else ()
-    if not (step := converter(steps)):
-        return TextFields(names) if names else None
-    raw = raw_input(steps)
-    field = next((name for name in names if raw and name in (raw.field, PAGE_FIELD)), "")
-    return step.converted_fields(TextFields(names, raw=field) if raw and names else None)
 
 
 class _Found:

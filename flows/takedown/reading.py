@@ -1,11 +1,12 @@
 """Reading records outside a run, from their sources or from the data, with their text fields."""
 
 import contextlib
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,15 @@ from ...infra.errors import InputError, ShardwiseError
 from ...infra.formats.detect import detect
 from ...infra.formats.lookup import records_at
 from ...infra.formats.options import ReadOptions
-from ...infra.formats.registry import PAGE_FIELD
 from ...infra.output.audit import PLACES_SUFFIX
 from ...infra.output.manifest import SourceEntry
 from ...infra.output.moves import unchanged_source
 from ...infra.sizes import MB
+from ...tasks.read.published import found_again, published_fields
 from ...tasks.read.sources import Source
 from ...tasks.records.texts import TextFields, find_fields
-from ...tasks.step import converter, page_formats, wants_examples
+from ...tasks.step import page_formats, wants_examples
+from ...tasks.steps import Steps
 from ...tasks.takedown import forms
 from ...tasks.takedown.matching import Takedowns
 from ..audit import Audit, RecordPlace, Row, place_of_row, spelled
@@ -63,38 +65,32 @@ def _read_source(audit: Audit, entry: SourceEntry, wanted: Collection[int]) -> I
             break
     sample = [record for _, record in head]
 
-    def find(given: tuple[str, ...] | None) -> TextFields:
-        return (source if given is None else replace(source, wanted_fields=given)).find_fields(sample)
+    def find(given: tuple[str, ...]) -> TextFields:
+        return replace(source, wanted_fields=given).find_fields(sample)
 
-    surveyed = replace(source, fields=_as_recorded(entry.text, find))
+    known = published_fields(entry.text, [])
+    surveyed = replace(source, fields=known and found_again(known, source.wanted_fields, find))
     for number, record in itertools.chain(head, records):
         with contextlib.suppress(InputError):  # It has no text.
             if number in wanted:
                 yield (spelled(entry.name), number), record, surveyed.text_fields(record)
 
 
-def _as_recorded(
-    recorded: str | None, find: Callable[[tuple[str, ...] | None], TextFields]
-) -> TextFields | None:
-    """The manifest has only the main fields' names. Finding them again gives the optional ones too."""
-    if recorded is None:
-        return None
-    names = tuple(recorded.split(" + "))
-    for given in None, names:
-        with contextlib.suppress(InputError):
-            if set((found := find(given)).names) == set(names):
-                return found
-    return TextFields(names)
-
-
 def _wanted_fields(audit: Audit) -> tuple[str, ...]:
     return tuple(audit.manifest.recipe["text_field"])
 
 
+class _Origin(NamedTuple):
+    """What a `SourceEntry` says of where the text of its published records is."""
+
+    text: str | None
+    archived: int | None
+
+
 class PublishedTexts:
     def __init__(self, audit: Audit) -> None:
-        self._audit, self._fields = audit, dict[str | None, TextFields | None]()
-        self._recorded = {spelled(entry.name): entry.text for entry in audit.manifest.sources}
+        self._audit, self._fields = audit, dict[_Origin, TextFields | None]()
+        self._recorded = {spelled(e.name): _Origin(e.text, e.archived) for e in audit.manifest.sources}
 
     def read(self, rows: Iterable[Row]) -> Iterator[Found]:
         """`rows` are those of kept records. Each data file is read once, up to the last of them."""
@@ -125,23 +121,22 @@ class PublishedTexts:
         recorded = (self._recorded[name] for table in tables for name in table["source"].to_pylist())
         for records in self._audit.batches(n):
             batch = []
-            for names, pairs in itertools.groupby(zip(records, recorded, strict=False), lambda pair: pair[1]):
+            for origin, pairs in itertools.groupby(
+                zip(records, recorded, strict=False), lambda pair: pair[1]
+            ):
                 alike = [record for record, _ in pairs]
-                if names not in self._fields:
-                    self._fields[names] = self._find_fields(names, alike[:_SAMPLE_RECORDS])
-                batch += [(record, self._fields[names] or self._fields_of(record)) for record in alike]
+                if origin not in self._fields:
+                    self._fields[origin] = self._find_fields(origin, alike[:_SAMPLE_RECORDS])
+                batch += [(record, self._fields[origin] or self._fields_of(record)) for record in alike]
             yield batch
 
-    def _find_fields(self, recorded: str | None, sample: Sequence[Fields]) -> TextFields | None:
-        steps = self._audit.steps
-        if step := converter(steps):
-            if wants_examples(steps) or recorded is None:
-                return step.converted_fields(None)
-            names, raw = tuple(recorded.split(" + ")), step.raw_input()
-            if raw and (field := next((name for name in (raw.field, PAGE_FIELD) if name in names), None)):
-                return step.converted_fields(TextFields(names, raw=field))
-        wanted = _wanted_fields(self._audit)
-        return _as_recorded(recorded, lambda given: find_fields("", sample, given or wanted))
+    def _find_fields(self, origin: _Origin, sample: Sequence[Fields]) -> TextFields | None:
+        manifest = self._audit.manifest
+        recipe = manifest.recipe if origin.archived is None else manifest.archived[origin.archived].recipe
+        steps = Steps.model_validate(recipe["steps"]).chosen()
+        if not (known := published_fields(origin.text, steps)) or wants_examples(steps):
+            return known
+        return found_again(known, tuple(recipe["text_field"]), functools.partial(find_fields, "", sample))
 
     def _fields_of(self, record: Fields) -> TextFields:
         """For a source whose first records did not show where its text is."""

@@ -74,8 +74,9 @@ def _gather(
         if not url_hash(name):  # A URL stands for every version of its page.
             _require_copies(name, rows, group, memory)
 
-    # The steps have compared a record with all the published ones only if they kept it.
-    if None in Columns.among(memory.columns) or any(row["fate"] != "kept" for row in wanted):
+    # The steps have compared a record with all the published ones only if they kept it, and none is archived.
+    is_compared = all(row["fate"] == "kept" for row in wanted) and not audit.manifest.archived
+    if None in Columns.among(memory.columns) or not is_compared:
         observer.note("searching the published records for copies")
         copies = list(published.search(Takedowns(memory.records.values())))
         group.add_with_twins(copies)

@@ -20,6 +20,7 @@ from ..records.text_names import NoText, field_kinds
 from ..records.texts import TextFields, find_fields
 from . import parquet
 from .head import read_head, spaced_lines
+from .published import found_again
 from .sources import UNKNOWN_LENGTH, Archived, Readers, Source, for_each_source, unpack_spans
 
 _SAMPLE_RECORDS = 1000
@@ -140,15 +141,11 @@ def _survey_file(source: Source, budget: Budget, job: Job) -> Survey:
 
 
 def _survey_archived(source: Source, archived: Archived, job: Job) -> Survey:
-    """Its text is detected as it once was. If what the steps added misleads that, the known names decide."""
     sample, record_size = next(_samples(source, Readers.of(job).open(source), UNKNOWN_LENGTH, job))
     fields = archived.fields
     if fields and sample and not archived.is_converted:
-        for wanted in source.wanted_fields, fields.names:
-            with contextlib.suppress(InputError):
-                if (found := find_fields(source.uri, sample, wanted)).names == fields.names:
-                    fields = replace(found, unread=())
-                    break
+        find = functools.partial(find_fields, source.uri, sample)
+        fields = replace(found_again(fields, source.wanted_fields, find), unread=())
     size = max(1, round(record_size * archived.kept))
     # A length of 1 keeps the scan from cutting it, since its audit can be read only from the start.
     return Survey(min(archived.read, 1), size, record_size, fields, size if source.format.is_stream else 0)

@@ -1,22 +1,32 @@
-"""The records of a source that is gone, as the scan needs them: what became of each is known already."""
+"""The scan of a source that is gone. What became of each record is known already, so no step runs."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...infra.errors import ShardwiseError
 from ...infra.formats.batch import Batch
 from ...infra.output.archive import Row
-from ..read.sources import Source
+from ...infra.output.audit import PLACES
+from ...infra.output.manifest import SPLITS
+from ...infra.output.takedowns import STEP as TAKEDOWN
+from ...infra.shards import Job
+from ..read.sources import UNKNOWN_LENGTH, Readers, Source
+from ..records.encoded import Encoded
 from ..records.record import Record
 from ..records.texts import Text
+from ..takedown.matching import Takedowns
+from .files import RECORDS_AT_ONCE, BatchRows, ScanFiles
+from .record_steps import as_record
+from .results import Fate, Scanned
+from .schema import SchemaCollector
 
-BEFORE_ARCHIVING = "removed before its source was archived"  # The report's reason for all such records.
-
-_RECORDS_AT_ONCE = 8192
+_BEFORE_ARCHIVING = "removed before its source was archived"  # The report's reason for all such records.
 
 
-class Known(NamedTuple):
+class _Known(NamedTuple):
     fate: str  # "kept", "removed" or "rejected"
     row: Row
     # Only a kept record has these: its place among the published ones, and its fields.
@@ -25,7 +35,60 @@ class Known(NamedTuple):
     fields: Any = None
 
 
-def known_records(source: Source, published: Iterable[Batch]) -> Iterator[list[Known]]:
+def scan_archived(
+    source: Source, job: Job, files: ScanFiles, with_schema: bool, takedowns: Takedowns | None
+) -> Scanned:
+    """The kept records get their signatures, and the others their rows of the audit."""
+    if job.reject_reason:
+        raise ShardwiseError(f"The published records of {source.uri} cannot be read: {job.reject_reason}.")
+    readers, scanned = Readers.of(job), Scanned(files.rows_written, None, {})
+    scanned.takedowns = takedowns.key if takedowns else None  # Each took its published copies out at once.
+    table = readers.locate(source) if source.format.tabular else None
+    schema = SchemaCollector(table, []) if with_schema else None
+    for known in _known_records(source, readers.open(source).read(0, UNKNOWN_LENGTH, job.batch_bytes)):
+        rows, kept = _rows_of(known, scanned), list(_kept_records(source, known))
+        places = [record.index for record in kept]
+        rows.rows["characters"][places] = [len(record.text) for record in kept]
+        for column in files.columns:
+            if column.from_records:
+                files.store_column(column, column.from_records(kept), places, rows)
+        texts = [_before_cuts(record, known[record.index].row["cuts"]) for record in kept]
+        files.store_text_columns(Encoded.of(texts), rows)
+        files.store(rows, [one.row["id"] for one in known])
+        if schema:
+            schema.add(kept)
+        job.progress(int(rows.rows["characters"].sum()))
+    scanned.records = files.rows_written - scanned.first_row
+    if schema:
+        schema.store_in(scanned)
+    return scanned
+
+
+def _rows_of(known: Sequence[_Known], scanned: Scanned) -> BatchRows:
+    rows = BatchRows(*np.array([(one.start, one.stop, one.row["record"] - 1) for one in known]).T)
+    for n, (fate, row, *_) in enumerate(known):
+        note = {name: value for name, value in row.items() if name not in PLACES.names}
+        if fate == "kept":
+            rows.rows["split"][n] = SPLITS.index(row["split"]) + 1 if row["split"] else 0
+        elif fate == "rejected":
+            rows.set_fate(n, Fate.REJECTED, row["reason"], **note)
+        elif row["step"] == TAKEDOWN:
+            rows.set_fate(n, Fate.REMOVED, TAKEDOWN + row["reason"], **note, kind=row["reason"])
+            scanned.note_takedown(row["record"])
+        else:
+            rows.set_fate(n, Fate.REMOVED, row["step"], **note, kind=_BEFORE_ARCHIVING)
+    return rows
+
+
+def _kept_records(source: Source, known: Sequence[_Known]) -> Iterator[Record]:
+    for n, one in enumerate(known):
+        if one.fate == "kept":
+            if not isinstance(record := as_record(source, one.fields, n), Record):
+                raise _mismatch(source)
+            yield record
+
+
+def _known_records(source: Source, published: Iterable[Batch]) -> Iterator[list[_Known]]:
     """Batches of all its records, in input order. `published` has the kept ones."""
     assert source.archived
     kept = (
@@ -35,30 +98,30 @@ def known_records(source: Source, published: Iterable[Batch]) -> Iterator[list[K
             zip(batch.starts.tolist(), batch.stops.tolist(), batch.records, strict=True)
         )
     )
-    held: list[Known] = []
+    held: list[_Known] = []
     count = 0
     for fate, row in source.archived.archive.audit():
         starts_batch, *place = next(kept, (False, 0, 0, None)) if fate == "kept" else (False,)
         if fate == "kept" and not isinstance(place[-1], dict):
-            raise mismatch(source)
-        if held and (starts_batch or len(held) == _RECORDS_AT_ONCE):
+            raise _mismatch(source)
+        if held and (starts_batch or len(held) == RECORDS_AT_ONCE):
             yield held
             held = []
-        held.append(Known(fate, row, *place))
+        held.append(_Known(fate, row, *place))
         count += 1
     if count != source.archived.read or next(kept, None):
-        raise mismatch(source)
+        raise _mismatch(source)
     yield held
 
 
-def mismatch(source: Source) -> ShardwiseError:
+def _mismatch(source: Source) -> ShardwiseError:
     return ShardwiseError(
         f"The output does not hold the records of {source.uri} as its manifest says. "
         "Add that source back, or run `shardwise verify`."
     )
 
 
-def before_cuts(record: Record, cuts: Sequence[Row]) -> Text:
+def _before_cuts(record: Record, cuts: Sequence[Row]) -> Text:
     """The text as its duplicates have it. A cut holds the blank lines within it, which also stayed."""
     if not cuts:
         return record.content

@@ -3,14 +3,29 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pyarrow as pa
 
+from ...infra.errors import InputError
+from ...infra.formats.rejection import Rejection, excerpt
+from ..read.sources import Source
 from ..records.fields import locate
 from ..records.record import Record, Removal
 from ..step import BatchContext, RecordStep, Step
 from .results import StepCounts
 from .taken_fields import taken_field
+
+
+def as_record(source: Source, fields: dict[str, Any] | Rejection, index: int) -> Record | Rejection:
+    if isinstance(fields, Rejection):
+        return fields
+    try:
+        text_fields = source.text_fields(fields)
+    except InputError as error:
+        return Rejection(excerpt(str(error)), "")
+    content = text_fields.extract(fields)
+    return content if isinstance(content, Rejection) else Record(fields, text_fields, content, index)
 
 
 class StepRunner:

@@ -3,25 +3,21 @@
 import contextlib
 import functools
 import json
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from ...infra.errors import DamagedSource, InputError, ShardwiseError
+from ...infra.errors import DamagedSource
 from ...infra.formats.batch import Batch, Lifted
 from ...infra.formats.doubts import counts_in
 from ...infra.formats.field_names import meaning_of
 from ...infra.formats.json.lines import LineReader
-from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection, excerpt
+from ...infra.formats.rejection import EXCERPT_CHARACTERS, Rejection
 from ...infra.formats.staging import Copy
 from ...infra.formats.tables.files import open_table
 from ...infra.output import takedowns
-from ...infra.output.audit import PLACES
-from ...infra.output.manifest import SPLITS
 from ...infra.packed import Mapped, Packed
 from ...infra.shards import POSTPONED, Extent, Job, Json, Span, SpanResult, Stage, cache_key
 from ..kernels.text.lifting import lift
@@ -34,14 +30,11 @@ from ..records.texts import TextFields, record_id
 from ..step import RecordStep, ScanColumn, Step, converter, edits_any_field, redacted
 from ..takedown.matching import Takedowns
 from ..takedown.scanning import SourceCheck
-from .archived import BEFORE_ARCHIVING, Known, before_cuts, known_records, mismatch
-from .record_steps import StepRunner
-from .results import RECORD, SOURCE_NAMES, Fate, Scanned, StepCounts
+from .archived import scan_archived
+from .files import RECORDS_AT_ONCE, BatchRows, ScanFiles
+from .record_steps import StepRunner, as_record
+from .results import SOURCE_NAMES, Fate, Scanned, StepCounts
 from .schema import SchemaCollector
-from .signature_list import rows_key, stored_rows
-
-# Each record costs half a kilobyte of signature however short it is, so batches are cut by count as well.
-_RECORDS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -132,74 +125,38 @@ def _range(span: Span, length: int) -> tuple[int, int]:
     return span.start * length // span.extent.length, span.stop * length // span.extent.length
 
 
-class _Rows:
-    """The `RECORD` rows of part of a batch, and a note for those that need one."""
-
-    def __init__(self, batch: Batch, part: slice) -> None:
-        self.rows = np.zeros(len(batch.starts[part]), RECORD)
-        for name, values in ("start", batch.starts), ("stop", batch.stops), ("number", batch.numbers):
-            self.rows[name] = values[part]
-        self.notes: dict[int, bytes] = {}
-
-    @classmethod
-    def of_known(cls, known: Sequence[Known]) -> "_Rows":
-        starts, stops, numbers = np.array([(one.start, one.stop, one.row["record"] - 1) for one in known]).T
-        made = cls(Batch([], starts, stops, numbers, 0, 0), slice(None))
-        for n, (fate, row, *_) in enumerate(known):
-            note = {name: value for name, value in row.items() if name not in PLACES.names}
-            if fate == "kept":
-                made.rows["split"][n] = SPLITS.index(row["split"]) + 1 if row["split"] else 0
-            elif fate == "removed":
-                kind = row["reason"] if row["step"] == takedowns.STEP else BEFORE_ARCHIVING
-                made.set_fate(n, Fate.REMOVED, row["step"], **note, kind=kind)
-            else:
-                made.set_fate(n, Fate.REJECTED, row["reason"], **note)
-        return made
-
-    def set_fate(self, n: int, fate: Fate, cause: str, **note: object) -> None:
-        self.rows["fate"][n], self.rows["cause"][n] = fate, zlib.crc32(cause.encode(errors="replace"))
-        self.notes[n] = json.dumps(note).encode()
-
-    def remove(self, n: int, step: str, removal: Removal) -> None:
-        reason = f"{removal.reason} {removal.detail}" if removal.detail else removal.reason
-        note = {"step": step, "reason": reason, "kind": removal.reason, "score": removal.score}
-        self.set_fate(n, Fate.REMOVED, step + removal.reason, **note)
-
-
 class _Scanner:
     def __init__(self, scan: Scan, job: Job, stack: contextlib.ExitStack) -> None:
         self._scan, self._job, self._readers = scan, job, Readers.of(job)
-        names = ["records", "ids", "notes", *(column.name for column in scan.columns)]
-        self._sinks = {name: stack.enter_context(job.create(name)) for name in names}
         # No step is loaded to reject a record that kills workers, since loading may be what kills them.
         self._steps = StepRunner(
             [] if job.reject_reason else scan.steps, lambda: job.progress(0), scan.timeout, scan.of_references
         )
         self._declared = None if edits_any_field(scan.steps) else {n for s in scan.steps for n in s.adds()}
-        self._rows_written = 0
+        self._files = ScanFiles(job, scan.columns, stack)
         self._table: pa.Schema | None = None  # That of the present source, for `BatchContext.table`.
-        self._whole: tuple[Source, int] | None = None  # The present source and its first row, if it has one.
         self._check: SourceCheck | None = None  # That of the present source, if there are takedowns.
 
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
+        self._files.begin(source, from_its_start=span.start == 0)
         if source.archived:
-            return self._scan_archived(source)
+            return scan_archived(source, job, self._files, scan.with_schema, scan.takedowns)
         if source.is_streamed and span.stop - span.start < source.length == UNKNOWN_LENGTH:
             return POSTPONED  # Only a copy can tell which bytes a share of the stream stands for.
-        scanned = Scanned(self._rows_written, job.reject_reason, self._steps.new_counts())
+        scanned = Scanned(self._files.rows_written, job.reject_reason, self._steps.new_counts())
         if scan.takedowns:
             self._check, scanned.takedowns = SourceCheck(scan.takedowns, source), scan.takedowns.key
         table = self._readers.locate(source) if source.format.tabular else None
         schema = SchemaCollector(table, scan.steps) if scan.with_schema else None
-        self._table, self._whole = None, (source, self._rows_written) if span.start == 0 else None
+        self._table = None
         if table and source.converted:
             with open_table(table) as opened:
                 self._table = opened.schema
         longest = scan.longest_stream if scan.is_limit_chosen else source.stream_limit(scan.longest_stream)
         for batch in self._batches(source, span):
-            for first in range(0, len(batch.records), _RECORDS_AT_ONCE):
-                part = slice(first, first + _RECORDS_AT_ONCE)
+            for first in range(0, len(batch.records), RECORDS_AT_ONCE):
+                part = slice(first, first + RECORDS_AT_ONCE)
                 if batch.lifted:
                     self._scan_lifted(batch, batch.lifted, part)
                 else:
@@ -215,44 +172,7 @@ class _Scanner:
         if span.start == 0 and (step := converter(scan.steps)):
             counts = StepCounts(tally=counts_in(scanned.doubts))
             scanned.steps.setdefault(step.name, StepCounts()).add(counts)
-        scanned.records = self._rows_written - scanned.first_row
-        if schema:
-            schema.store_in(scanned)
-        return scanned
-
-    def _scan_archived(self, source: Source) -> Scanned:
-        """No step runs. The kept records get their signatures, and the others their rows of the audit."""
-        job, scanned = self._job, Scanned(self._rows_written, None, {})
-        if job.reject_reason:
-            raise ShardwiseError(
-                f"The published records of {source.uri} cannot be read: {job.reject_reason}."
-            )
-        table = self._readers.locate(source) if source.format.tabular else None
-        schema = SchemaCollector(table, []) if self._scan.with_schema else None
-        # A takedown has taken its copies out of the published records at once.
-        self._whole, scanned.takedowns = None, self._scan.takedowns.key if self._scan.takedowns else None
-        for known in known_records(
-            source, self._readers.open(source).read(0, UNKNOWN_LENGTH, job.batch_bytes)
-        ):
-            rows, kept = _Rows.of_known(known), []
-            for n, fields in ((n, one.fields) for n, one in enumerate(known) if one.fate == "kept"):
-                if not isinstance(record := _as_record(source, fields, n), Record):
-                    raise mismatch(source)
-                kept.append(record)
-            places = [record.index for record in kept]
-            rows.rows["characters"][places] = [len(record.text) for record in kept]
-            for column in self._scan.columns:
-                if column.from_records:
-                    self._store_column(column, column.from_records(kept), places, rows)
-            texts = [before_cuts(record, known[record.index].row["cuts"]) for record in kept]
-            self._store_text_columns(Encoded.of(texts), rows)
-            self._store(rows, [one.row["id"] for one in known])
-            for row in (one.row for one in known if one.row.get("step") == takedowns.STEP):
-                scanned.note_takedown(row["record"])
-            if schema:
-                schema.add(kept)
-            job.progress(int(rows.rows["characters"].sum()))
-        scanned.records = self._rows_written - scanned.first_row
+        scanned.records = self._files.rows_written - scanned.first_row
         if schema:
             schema.store_in(scanned)
         return scanned
@@ -285,18 +205,18 @@ class _Scanner:
 
     def _scan_lifted(self, batch: Batch, lifted: Lifted, part: slice) -> None:
         parsed: list[Any] = batch.records[part]
-        rows = _Rows(batch, part)
+        rows = _rows_of(batch, part)
         rows.rows["characters"] = lifted.characters[part]
-        self._store_text_columns(Encoded(lifted.data, lifted.offsets[part.start : part.stop + 1]), rows)
-        self._store(rows, [record_id(fields, self._scan.id_field) for fields in parsed])
+        self._files.store_text_columns(Encoded(lifted.data, lifted.offsets[part.start : part.stop + 1]), rows)
+        self._files.store(rows, [record_id(fields, self._scan.id_field) for fields in parsed])
 
     def _scan_parsed(
         self, source: Source, batch: Batch, part: slice, scanned: Scanned, schema: SchemaCollector | None
     ) -> None:
-        scan, rows, parsed = self._scan, _Rows(batch, part), batch.records[part]
+        scan, rows, parsed = self._scan, _rows_of(batch, part), batch.records[part]
         # The ids are taken first, since a step may edit the field that names the record.
         ids = [record_id(fields, scan.id_field) if isinstance(fields, dict) else None for fields in parsed]
-        found = [_as_record(source, fields, n) for n, fields in enumerate(parsed)]
+        found = [as_record(source, fields, n) for n, fields in enumerate(parsed)]
         kept = [record for record in found if isinstance(record, Record)]
         rows.rows["characters"][[record.index for record in kept]] = [len(r.content.body) for r in kept]
 
@@ -312,7 +232,7 @@ class _Scanner:
         for column in scan.columns:
             if column.from_records:
                 kept = [record for record in kept if not record.outcome]
-                self._store_column(column, column.from_records(kept), [r.index for r in kept], rows)
+                self._files.store_column(column, column.from_records(kept), [r.index for r in kept], rows)
         kept = [record for record in kept if not record.outcome]
 
         if len(kept) < len(found):
@@ -322,15 +242,15 @@ class _Scanner:
         if schema:
             schema.add(kept)
         if any(column.from_texts for column in scan.columns):
-            self._store_text_columns(Encoded.of([record.content for record in kept]), rows)
-        self._store(rows, ids)
+            self._files.store_text_columns(Encoded.of([record.content for record in kept]), rows)
+        self._files.store(rows, ids)
 
     def _note_outcomes(
         self,
         found: Sequence[Record | Rejection],
         ids: Sequence[str | None],
         removed_by: dict[int, str],
-        rows: _Rows,
+        rows: BatchRows,
         scanned: Scanned,
     ) -> None:
         for n, record in enumerate(found):
@@ -353,7 +273,7 @@ class _Scanner:
     def _head(self, rejection: Rejection) -> str:
         return redacted(self._scan.steps, rejection.excerpt, len(rejection.excerpt) >= EXCERPT_CHARACTERS)
 
-    def _note_edits(self, kept: Sequence[Record], rows: _Rows, whole: bool) -> None:
+    def _note_edits(self, kept: Sequence[Record], rows: BatchRows, whole: bool) -> None:
         """Pages are stored `whole`, since fetching their few other fields would mean decoding their HTML."""
         for record in kept:
             if edits := record.edits():
@@ -363,46 +283,14 @@ class _Scanner:
                 rows.notes[record.index] = dump_edits(edits)
                 rows.rows["cause"][record.index] = record.changed_by
 
-    def _reject(self, n: int, rejection: Rejection, rows: _Rows, scanned: Scanned) -> None:
+    def _reject(self, n: int, rejection: Rejection, rows: BatchRows, scanned: Scanned) -> None:
         reason = redacted(self._scan.steps, rejection.reason)
         rows.set_fate(n, Fate.REJECTED, reason, reason=reason, excerpt=self._head(rejection))
         scanned.note_rejection(int(rows.rows["number"][n]), reason)
 
-    def _store_text_columns(self, texts: Encoded, rows: _Rows) -> None:
-        kept = np.flatnonzero(rows.rows["fate"] == Fate.KEPT)
-        for column in self._scan.columns:
-            if column.from_texts:
-                stored = self._stored(column, len(rows.rows))
-                values = column.from_texts(texts, self._job.device) if stored is None else stored[kept]
-                self._store_column(column, values, kept, rows)
 
-    def _stored(self, column: ScanColumn, count: int) -> np.ndarray | None:
-        """The column's next rows, if the source is a reference whose own run has stored them."""
-        if not (self._scan.of_references and self._whole):
-            return None
-        source, first = self._whole[0], self._rows_written - self._whole[1]
-        key = rows_key(column.name, column.cache_data)
-        return stored_rows(self._job, source, key, np.dtype(column.dtype), range(first, first + count))
-
-    def _store_column(self, column: ScanColumn, values: np.ndarray, places: Any, rows: _Rows) -> None:
-        if len(values) < len(rows.rows):
-            some, values = values, np.zeros(len(rows.rows), column.dtype)
-            values[places] = some
-        self._sinks[column.name].write(values)
-
-    def _store(self, rows: _Rows, ids: list[str | None]) -> None:
-        noted = sorted(rows.notes)
-        rows.rows["has_id"] = [id is not None for id in ids]
-        self._append("ids", rows.rows, slice(None), [id.encode() if id else b"" for id in ids])
-        self._append("notes", rows.rows, noted, [rows.notes[n] for n in noted])
-        self._sinks["records"].write(rows.rows.view(np.uint8))
-        self._rows_written += len(ids)
-
-    def _append(self, file: str, rows: np.ndarray, which: slice | list[int], values: list[bytes]) -> None:
-        sizes = np.fromiter(map(len, values), np.int64, len(values))
-        rows[f"{file}_start"][which] = self._sinks[file].size + np.cumsum(sizes) - sizes
-        rows[f"{file}_size"][which] = sizes
-        self._sinks[file].write(b"".join(values))
+def _rows_of(batch: Batch, part: slice) -> BatchRows:
+    return BatchRows(batch.starts[part], batch.stops[part], batch.numbers[part])
 
 
 def _text_columns(fields: TextFields, scan: Scan) -> Sequence[str]:
@@ -413,14 +301,3 @@ def _text_columns(fields: TextFields, scan: Scan) -> Sequence[str]:
     if scan.columns or (len(fields.names) == 1 and meaning_of(fields.names[0]) != "chat"):
         return fields.columns
     return [name for name in fields.columns if name in fields.columns_with_words or name in fields.names]
-
-
-def _as_record(source: Source, fields: dict[str, Any] | Rejection, index: int) -> Record | Rejection:
-    if isinstance(fields, Rejection):
-        return fields
-    try:
-        text_fields = source.text_fields(fields)
-    except InputError as error:
-        return Rejection(excerpt(str(error)), "")
-    content = text_fields.extract(fields)
-    return content if isinstance(content, Rejection) else Record(fields, text_fields, content, index)

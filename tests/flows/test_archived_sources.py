@@ -235,6 +235,23 @@ def test_the_only_copy_is_never_replaced_by_a_damaged_one(tmp_path):
     assert data.read_bytes() == sound
 
 
+def test_a_takedown_finds_archived_records_that_were_published_under_other_steps(tmp_path):
+    project, text = Project(tmp_path), prose(0)
+    project.write("a.jsonl", [{"id": "old", "story": text}, {"id": "other", "story": prose(1)}])
+    project.write("b.jsonl", [{"id": "copy", "story": f"{text} Thanks."}])
+    project.run(steps="clean", text_field="story")
+    shutil.rmtree(tmp_path / "raw")
+    storage.write_bytes(project.source("c.warc"), crawl([prose(2)]))
+    project.run(steps="extract,exact,fuzzy", keep_missing=True)
+    project.remove("old")
+    assert project.ids() == ["other", "<urn:0>"]
+
+    storage.write_bytes(project.source("d.warc"), crawl([text]))
+    project.run(steps="extract,exact,fuzzy", keep_missing=True)
+    assert project.ids() == ["other", "<urn:0>"]
+    assert [row["step"] for row in removed(tmp_path / "out")] == ["takedown"] * 3
+
+
 def test_a_wrong_input_is_still_an_error(tmp_path):
     source = write_jsonl(tmp_path / "a.jsonl", ["one"])
     inline.curate([source], tmp_path / "out")
