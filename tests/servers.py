@@ -139,6 +139,8 @@ class Proxy(http.server.ThreadingHTTPServer):
     "drop" loses the request, "lose" loses its answer, and "cut" loses the second half of the answer.
     """
 
+    request_queue_size = 128  # A client opens 32 connections at once, and those that do not fit wait seconds.
+
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Forward)
         self.target = port
