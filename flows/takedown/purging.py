@@ -14,18 +14,19 @@ import numpy as np
 from ...infra import storage
 from ...infra.output.folder import Output
 from ...infra.state import database
+from ...tasks.kernels.dedup import minhash
 from ...tasks.match.signatures import HASH_LANES
 from ...tasks.scan.results import SOURCE_NAMES
 from ...tasks.steps import Steps
-from ...tasks.takedown.matching import Takedowns
+from ...tasks.takedown.matching import Columns, Takedowns
 from ...tasks.write.parts import NUMBERS
 from ..audit import Audit, spelled
 
 
 def purge(
-    output: Output, audit: Audit, sources: Collection[str], takedowns: Takedowns, hashes: str | None
+    output: Output, audit: Audit, sources: Collection[str], takedowns: Takedowns, columns: Columns
 ) -> None:
-    """`sources` hold the records. `hashes` names the scan's column of hashes of whole texts, if any."""
+    """`sources` hold the records. The scans of other sources stay if their `columns` show no copy."""
     others = {spelled(entry.name) for entry in audit.manifest.sources} - set(sources)
     harmless = tuple(f"{step.name}-" for step in Steps.classes() if not step.stores_text)
 
@@ -37,10 +38,16 @@ def purge(
             return is_published or stage.startswith(harmless)
         if files.get("notes") == 0:
             return True
-        if not (hashes and hashes in files and others.issuperset(_source_names(folder) or [None])):
+        if not (files.keys() >= set(columns) and others.issuperset(_source_names(folder) or [None])):
             return False
-        blocks = storage.read_blocks(storage.join(folder, hashes))
-        return not any(takedowns.has_hashes(np.frombuffer(b, (np.uint16, HASH_LANES))).any() for b in blocks)
+        checks = zip(
+            columns, (HASH_LANES, minhash.HASHES), (takedowns.has_hashes, takedowns.has_similar), strict=True
+        )
+        return not any(
+            check(np.frombuffer(block, (np.uint16, lanes))).any()
+            for name, lanes, check in checks
+            for block in storage.read_blocks(storage.join(folder, str(name)))
+        )
 
     for work in dict.fromkeys([output.work, *_given_work_folders(audit)]):
         folders: dict[str, dict[str, int]] = defaultdict(dict)

@@ -242,3 +242,12 @@ def test_an_output_of_the_first_release(project, capsys):
     project.write("new.jsonl", [{"id": "copy", "text": near(page)}, "new"])
     project.run(forget_missing=True)
     assert (project.ids(), holders(project.out, page)) == (["new"], [])
+
+
+def test_the_edits_of_a_near_copy_with_another_twin_leave_the_work_folder(project):
+    words = text("long", 300).split()
+    for name, start in ("twin", 40), ("copy", 20), ("secret", 0):
+        project.write(f"{name}.jsonl", [{"id": name, "text": " ".join([*words[start:][:260], "a@mail.org"])}])
+        project.run(steps="pii,exact,fuzzy")
+    project.remove("secret")
+    assert (project.ids(), holders(project.out, " ".join(words[:40]))) == (["twin"], [])
