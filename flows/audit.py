@@ -30,7 +30,7 @@ Row = dict[str, Any]
 RecordPlace = tuple[str, int]  # The name of a record's source, and its number there.
 
 _URL_FIELDS = ("url", "meta.url", "metadata.url")
-_URL = re.compile(r"<?(?:https?://(?:www\.)?|www\.)([^/?#>]+)([^#>]*)(?:#.*)?>?", re.IGNORECASE)
+_URL = re.compile(r"<?(?:https?://(?:www\.)?|www\.)([^/?#>]+)([^#>]*)(?:(#[!/][^>]+)|#.*)?>?", re.IGNORECASE)
 _BATCH_BYTES = 2 << 20
 
 
@@ -49,9 +49,12 @@ def spelled(name: str) -> str:
 
 
 def url_hash(url: object) -> bytes | None:
-    """It ignores the scheme, `www.`, the host's case, a fragment and a last slash. None if it is no URL."""
+    """It ignores the scheme, `www.`, the host's case, a fragment and a last slash. None if it is no URL.
+
+    A fragment that starts with `#!` or `#/` counts, since some sites tell their pages apart only by it.
+    """
     found = _URL.fullmatch(url.strip()) if isinstance(url, str) else None
-    return digest(found[1].lower() + found[2].removesuffix("/")) if found else None
+    return digest(found[1].lower() + found[2].removesuffix("/") + (found[3] or "")) if found else None
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,10 @@ class Audit:
     def taken_down(self) -> list[TakenDown]:
         return list(read_files(self.uri, list_files(self.uri, self.manifest)))
 
+    @functools.cached_property
+    def _sources_of_takedowns(self) -> set[str]:
+        return {record.source for record in self.taken_down}
+
     def query(self, text: str) -> Query:
         """`text` is an id, or SOURCE:RECORD."""
         text = spelled(text)
@@ -114,8 +121,11 @@ class Audit:
         return Query(ids, {(source, int(number)) for source in self._named_sources[name]})
 
     def _sources_where(self, matches: Callable[[str], bool]) -> list[str]:
-        """The audit's names of the sources that match by that name, or by where they have moved."""
-        return [
+        """The audit's names of the sources that match by that name, or by where they have moved.
+
+        The source of a record that was taken down counts even after it has left the audit.
+        """
+        return [*filter(matches, self._sources_of_takedowns)] + [
             spelled(source.name)
             for source in self.manifest.sources
             if matches(spelled(source.name))

@@ -137,11 +137,14 @@ def remove(
     output: str = _FOLDER,
     ids: list[str] | None = _argument("ID...", "Ids, SOURCE:RECORD or URLs.", None),
     list_file: str | None = _option("FILE", "A file with one of those on each line.", "--from"),
+    threshold: float | None = _option(
+        "X", "The similarity that makes a copy. Default: that of fuzzy, or 0.8.", min=0.2, max=1
+    ),
 ) -> None:
     """Take records down for good, with their present and future copies."""
     from .remove import remove_records
 
-    remove_records(output, ids or [], list_file)
+    remove_records(output, ids or [], list_file, threshold)
 
 
 @app.command()

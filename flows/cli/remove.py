@@ -14,14 +14,16 @@ from .terminal import Lines, say, show_table
 _MOST_SHOWN = 20
 
 
-def remove_records(output: str, ids: Sequence[str], list_file: str | None) -> None:
+def remove_records(
+    output: str, ids: Sequence[str], list_file: str | None, threshold: float | None = None
+) -> None:
     names = list(dict.fromkeys([*ids, *(read_names(list_file) if list_file else [])]))
     if not names:
         problem = f"{list_file} lists no records." if list_file else "No record was named."
         raise InputError(
             f"{problem} Give ids, SOURCE:RECORD or URLs, as arguments or one on each line of --from FILE."
         )
-    outcome = take_down(output, names, Lines())
+    outcome = take_down(output, names, Lines(), set(names) - set(ids), threshold)
     if outcome.already:
         say(f"Taken down before: {listed(outcome.already)}.")
     if rows := outcome.rows:

@@ -48,10 +48,13 @@ class _Audit(Audit):
         yield from (row for _, row in self.with_urls(urls) if not query.matches_row(row))
 
     def taken_down_as(self, name: str) -> list[Row]:
-        """The records of earlier takedowns that had this id or URL. They may have left the audit since."""
-        ids, url = self.query(name).ids, url_hash(name)
-        found = (record for record in self.taken_down if record.id in ids or (url and record.url == url))
-        return [{"id": r.id, "source": r.source, "record": r.record, "step": takedowns.STEP} for r in found]
+        """The records of earlier takedowns that had this name. They may have left the audit since."""
+        query, url = self.query(name), url_hash(name)
+        rows = (
+            ({"id": r.id, "source": r.source, "record": r.record, "step": takedowns.STEP}, r.url)
+            for r in self.taken_down
+        )
+        return [row for row, its_url in rows if query.matches_row(row) or (url and its_url == url)]
 
     def texts(self, row: Row) -> dict[str, str]:
         """What to show of a record, by heading. What the run masked in a source is masked again."""

@@ -36,13 +36,15 @@ class Memory:
         published: PublishedTexts,
         central: Collection[RecordPlace],
         warn: Callable[[str], None],
+        threshold: float | None,
     ) -> None:
         self._audit, self._published, self._central, self._warn = audit, published, central, warn
         matching = [step for step in audit.steps if isinstance(step, MatchStep)]
         self.columns = [(step.name, step.signature_data()) for step in matching]
-        self._threshold = next(
+        self.threshold = threshold or next(
             (step.threshold for step in matching if hasattr(step, "threshold")), _THRESHOLD
         )
+        self._only_identical = threshold == 1  # Texts with a long template can have equal MinHashes.
         self.records: dict[RecordPlace, TakenDown] = {}
         self.languages: dict[RecordPlace, str] = {}  # Of the published records, for the manifest's totals.
         self._without_categories: set[str] = set()  # The data files that were checked for them.
@@ -100,9 +102,10 @@ class Memory:
         record = self.records[place]
         if (opening := forms.opening(text.body)) is not None and opening not in record.openings:
             record.openings.append(opening)
-        if place in self._central and (minhash := signatures.minhashes(encoded)).any():
+        has_near_copies = place in self._central and not self._only_identical
+        if has_near_copies and (minhash := signatures.minhashes(encoded)).any():
             record.minhashes = sorted({*record.minhashes, minhash.tobytes()})
-            record.threshold = self._threshold
+            record.threshold = self.threshold
 
     def _add_hash(self, place: RecordPlace, text: Encoded) -> bool:
         """Returns whether it is new."""

@@ -5,7 +5,7 @@ and last the new files replace the old ones as those of a run do.
 """
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...infra import storage
@@ -27,6 +27,8 @@ from .reading import PublishedTexts
 from .remembering import Memory
 from .rewriting import Rewriting, require_intact
 
+_MOST_COPIES = 10  # Published ones that a search may add unasked, unless more records than that are named.
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -35,7 +37,14 @@ class Outcome:
     already: Sequence[str]  # The names whose records had all been taken down before.
 
 
-def take_down(location: str, names: Sequence[str], observer: Observer) -> Outcome:
+def take_down(
+    location: str,
+    names: Sequence[str],
+    observer: Observer,
+    from_list: Collection[str] = (),
+    threshold: float | None = None,
+) -> Outcome:
+    """`from_list` has the names that only a file gave. `threshold` is the similarity that makes a copy."""
     with plain_errors():
         output = Output(location)
         if not output.exists():
@@ -46,28 +55,31 @@ def take_down(location: str, names: Sequence[str], observer: Observer) -> Outcom
             for entry in audit.manifest.files():
                 if not (output.is_untouched(entry.path) or entry in audit.manifest.history):
                     require_intact(storage.join(output.uri, entry.path), entry)
-            named = find_named(audit, names)
+            named = find_named(audit, names, from_list)
             already = [name for name, rows in named.items() if all(map(is_taken_down, rows))]
             if len(already) == len(named):
                 output.retire()  # The takedown may have been killed before it deleted the old files.
                 return Outcome(audit.manifest, [], already)
-            rows, memory = _gather(
-                output, audit, {n: rows for n, rows in named.items() if n not in already}, observer
-            )
+            new = {name: rows for name, rows in named.items() if not all(map(is_taken_down, rows))}
+            rows, memory = _gather(output, audit, new, observer, threshold)
             return Outcome(
                 _publish(output, audit, rows, memory, earlier, observer), list(rows.values()), already
             )
 
 
 def _gather(
-    output: Output, audit: Audit, named: Mapping[str, Sequence[Row]], observer: Observer
+    output: Output,
+    audit: Audit,
+    named: Mapping[str, Sequence[Row]],
+    observer: Observer,
+    threshold: float | None,
 ) -> tuple[dict[RecordPlace, Row], Memory]:
     """The rows of all records that must go, and what is remembered of them."""
     wanted = [row for rows in named.values() for row in rows if not is_taken_down(row)]
     group, published = Group(audit), PublishedTexts(audit)
     group.add_with_twins(wanted)
     roots = {group.root_of(place) for place in group.rows}
-    memory = Memory(audit, published, roots | set(map(place_of_row, wanted)), observer.warn)
+    memory = Memory(audit, published, roots | set(map(place_of_row, wanted)), observer.warn, threshold)
     group.add_duplicates(group.rows)
     memory.add(group.rows.values())
     for name, rows in named.items():
@@ -76,12 +88,15 @@ def _gather(
 
     # The steps have compared a record with all the published ones only if they kept it, and none is archived.
     is_compared = all(row["fate"] == "kept" for row in wanted) and not audit.manifest.archived
-    if None in Columns.among(memory.columns) or not is_compared:
+    if None in Columns.among(memory.columns) or not is_compared or threshold:
         observer.note("searching the published records for copies")
         copies = list(published.search(Takedowns(memory.records.values())))
+        known_before = set(group.rows)
         group.add_with_twins(copies)
         group.add_duplicates(map(place_of_row, copies))
         memory.add(group.rows.values())
+        if not threshold:
+            _require_few(copies, known_before, memory, len(wanted))
     memory.note_shared_ids()
     if steps := [s.name for s in audit.steps if s.finds_duplicates and not isinstance(s, MatchStep)]:
         memory.add_vectors(output, group.rows.values())
@@ -93,7 +108,8 @@ def _gather(
     if unread := [name_of_row(group.rows[at]) for at, record in memory.records.items() if not record.hashes]:
         observer.warn(
             f"the text of {listed(unread)} could not be read, as it is not published and its source has "
-            "changed or gone. Later runs know such a record by its id, or as a copy of one that was read."
+            "changed or gone. Later runs know such a record only by its id field, if it has one, or as a "
+            "copy of one that was read."
         )
     known = Takedowns(memory.records.values())
     quoting = {place_of_row(row): row for row in audit.rejected() if known.is_quoted_in(row["excerpt"])}
@@ -115,6 +131,18 @@ def _require_copies(name: str, rows: Sequence[Row], group: Group, memory: Memory
     )
 
 
+def _require_few(found: Sequence[Row], first: Collection[RecordPlace], memory: Memory, named: int) -> None:
+    """Refuse many copies that are only near the `first` records. They may share no more than a template."""
+    hashes = {digest for place in first for digest in memory.records[place].hashes}
+    near = [name_of_row(row) for row in found if hashes.isdisjoint(memory.records[place_of_row(row)].hashes)]
+    if len(near) > max(_MOST_COPIES, named):
+        raise InputError(
+            f"{len(near):,} other published records are near copies of what you named, so nothing was taken "
+            f"down. They may only share a template: {listed(near)}. `shardwise why` shows them. Pass "
+            f"--threshold 1 to leave them, or --threshold {memory.threshold:g} to take them down too."
+        )
+
+
 def _publish(
     output: Output,
     audit: Audit,
@@ -124,7 +152,7 @@ def _publish(
     observer: Observer,
 ) -> Manifest:
     records, sources = list(memory.records.values()), {source for source, _ in rows}
-    purge(output, audit, sources, Takedowns(records), Columns.among(memory.columns).hashes)
+    purge(output, audit, sources, Takedowns(records), Columns.among(memory.columns))
     folder = storage.join(output.work, f"takedown-{uuid.uuid4().hex[:16]}")
     files = Rewriting(audit, rows, folder)
     files.write()

@@ -6,6 +6,8 @@ import pytest
 from leaks import holders, text
 from places import Project
 
+from shardwise.flows.observer import Observer
+from shardwise.flows.takedown.removal import take_down
 from shardwise.infra import storage
 from shardwise.infra.output.manifest import published_manifest
 from shardwise.loader import Tokens
@@ -84,7 +86,7 @@ def test_at_each_write_to_a_disk(tmp_path, tokenizer):
         else:
             if is_new and states.count(True) == 2:
                 project.delete_state()
-            project.remove("secret")
+            take_down(project.out, ["a.jsonl:1"], Observer(), from_list=["a.jsonl:1"])
         check_finished(project)
     assert states == sorted(states)
     assert min(states.count(False), states.count(True)) > 5

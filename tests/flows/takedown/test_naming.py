@@ -8,6 +8,7 @@ from pathlib import Path
 import corpora
 import pytest
 from leaks import files_under, holders, near, text
+from places import Project
 
 from shardwise.flows import InputError, ShardwiseError
 from shardwise.flows.cli.log import show_log
@@ -127,3 +128,38 @@ def test_the_command_needs_neither_prefect_nor_a_locale(project, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "Took down 3 records, copies included. That dropped 2 and left 3 in the output." in done.stdout
     assert holders(project.out, SECRET) == []
+
+
+def test_a_fragment_may_be_all_that_tells_records_apart(project):
+    topics = [{"id": f"t{n}", "url": f"https://b.example/#!topic/{n}"} for n in range(2)]
+    parts = [{"id": f"https://c.example/#{n}", "url": "https://c.example/"} for n in range(2)]
+    project.write("c.jsonl", [record | {"text": text(record["id"])} for record in topics + parts])
+    project.run(steps="exact,fuzzy")
+    outcome = project.remove("https://b.example/#!topic/1", "https://c.example/#1")
+    assert [row["id"] for row in outcome.rows] == ["t1", "https://c.example/#1"]
+
+
+def test_an_old_list_never_takes_the_record_that_has_moved_into_a_place(project, tmp_path, capsys):
+    (file := tmp_path / "list.txt").write_text("b.jsonl:2\na.jsonl:3\n")
+    remove_records(project.out, [], str(file))
+    project.write("a.jsonl", ["first", "second", "third"])
+    os.remove(project.source("b.jsonl"))
+    project.run(steps="exact,fuzzy", forget_missing=True)
+    with pytest.raises(InputError, match=r"The list has 'a\.jsonl:3', where a record was taken down before"):
+        remove_records(project.out, [], str(file))
+    remove_records(project.out, ["a.jsonl:3"], str(file))
+    assert project.ids() == ["first", "second"]
+    assert "Taken down before: b.jsonl:2." in capsys.readouterr().out
+    show_why(project.out, "b.jsonl:2")
+    assert "was taken down" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("threshold", "left"), [(1, 11), (0.8, 0)])
+def test_many_near_copies_go_only_with_a_threshold(tmp_path, threshold, left):
+    project, template = Project(tmp_path / "templated"), text("template", 800)
+    project.write("a.jsonl", [{"id": n, "text": f"{template} w{n % 12}"} for n in range(13)])
+    project.run(steps=[])
+    with pytest.raises(InputError, match="11 other published records are near copies"):
+        project.remove("0")
+    remove_records(project.out, ["0"], None, threshold)
+    assert len(project.ids()) == project.run(steps=[]).counts.kept == left
