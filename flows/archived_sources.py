@@ -5,25 +5,30 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..infra.errors import ShardwiseError
+import numpy as np
+
+from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.detect import Format
 from ..infra.formats.options import ReadOptions
 from ..infra.formats.registry import FORMATS
+from ..infra.key_index import MISSING, KeyIndex
 from ..infra.output import offsets
 from ..infra.output.archive import Archive, DataPart
 from ..infra.output.audit import PLACES_SUFFIX
-from ..infra.output.folder import Output, place_of
+from ..infra.output.folder import place_of
 from ..infra.output.manifest import FileEntry, Manifest, Settings
+from ..infra.packed import Packed
 from ..infra.sizes import GB, counted
 from ..infra.storage import FileInfo
 from ..tasks.read.published import published_fields
 from ..tasks.read.sources import Archived, Source
+from ..tasks.scan.corpus import Corpus
 from ..tasks.step import wants_examples
 from ..tasks.steps import Steps
 from .engine.loop import ShardLoop
 from .plan import Plan
 from .run import Run
-from .settings import differences, settings_of
+from .settings import after_move, differences, settings_of
 
 # What was published has passed the run's limits, and its steps may have made it larger since.
 _NO_LIMITS = ReadOptions(max_record_size=4 * GB, max_depth=500)
@@ -33,9 +38,11 @@ _NAMED = 8
 class Archives:
     """Makes a `Source` of each file of the plan that `is_archived`. They must come in input order."""
 
-    def __init__(self, output: Output) -> None:
-        assert output.manifest
-        self._output, self._manifest = output, output.manifest
+    def __init__(self, run: Run) -> None:
+        assert run.output.manifest
+        self._output, self._manifest = run.output, run.output.manifest
+        self._move, self._now = run.move, run.plan.settings()
+        self._by_index: dict[int | None, Settings] = {}  # By `SourceEntry.archived`.
         self._known = enumerate(entry for entry in self._manifest.sources if not entry.damaged)
         self._files = _FilesByPlace(self._manifest)
         self.settings: list[Settings] = []  # Those under which the sources so far were published.
@@ -47,8 +54,9 @@ class Archives:
         number, entry = next((n, entry) for n, entry in self._known if entry.name == file.name)
         manifest, files = self._manifest, self._files.of(number)
         self.touched |= {e.path: e for e in files.entries if not self._output.is_untouched(e.path)}
-        settings = settings_of(manifest) if entry.archived is None else manifest.archived[entry.archived]
-        if settings not in self.settings:
+        if entry.archived not in self._by_index:
+            self._by_index[entry.archived] = self._carried_over(entry.archived)
+        if (settings := self._by_index[entry.archived]) not in self.settings:
             self.settings.append(settings)
             self._steps.append(Steps.model_validate(settings.recipe["steps"]))
         self.records[which := self.settings.index(settings)] += entry.counts.kept
@@ -62,10 +70,23 @@ class Archives:
             published_fields(entry.text, steps),
             is_converted=wants_examples(steps),
             is_padded=FORMATS[entry.format or "jsonl"].is_table and not wants_examples(steps),
+            has_splits=bool(manifest.splits),
         )
         is_table = manifest.output_format == "parquet" and entry.counts.kept
         format, wanted = Format("parquet" if is_table else "jsonl"), tuple(settings.recipe["text_field"])
         return Source(file, format, _NO_LIMITS, wanted, archived=archived)
+
+    def _carried_over(self, index: int | None) -> Settings:
+        """Settings of the old manifest as the new one has them. Turning splits on or off does apply."""
+        before = settings_of(self._manifest) if index is None else self._manifest.archived[index]
+        settings = after_move(before, self._now, self._move)
+        old, new = dict(settings.recipe["steps"]), self._now.recipe["steps"]
+        for name in (step.name for step in Steps.classes() if step.makes_splits):
+            if old.pop(name, None) is not None and new.get(name) is not None:
+                old[name] = settings.recipe["steps"][name]
+            elif name in new:
+                old[name] = new[name]
+        return Settings(recipe=settings.recipe | {"steps": old}, versions=settings.versions)
 
 
 class _Found:
@@ -112,7 +133,7 @@ def archived_formats(run: Run) -> Iterator[str | None]:
 
 def with_archived(run: Run, loop: ShardLoop, live: Sequence[Source]) -> Iterator[Source]:
     """All sound sources in input order. This completes the plan, and tells the user what they must know."""
-    plan, archives, sources = run.plan, Archives(run.output), iter(live)
+    plan, archives, sources = run.plan, Archives(run), iter(live)
     for file in plan.files:
         if file.is_archived:
             yield archives.source(file)
@@ -125,6 +146,7 @@ def with_archived(run: Run, loop: ShardLoop, live: Sequence[Source]) -> Iterator
             "whose source is gone. Restore that file, or add the source back."
         )
     _warn_of_settings(run, plan, archives)
+    _warn_of_renamed(run)
 
 
 def _warn_of_settings(run: Run, plan: Plan, archives: Archives) -> None:
@@ -137,7 +159,52 @@ def _warn_of_settings(run: Run, plan: Plan, archives: Archives) -> None:
     if changed:
         listed = ", ".join(list(changed)[:_NAMED]) + (" and more" if len(changed) > _NAMED else "")
         run.observer.warn(
-            f"{listed} cannot be applied to the sources that are gone. Their {counted(records, 'record')} "
-            "stay as they were published, and those that were removed stay removed. To apply every "
-            "setting, add the sources back."
+            f"{listed} cannot be applied to the sources that are gone. What was published of them "
+            f"({counted(records, 'record')}) stays as it is, and what was removed stays removed. "
+            "To apply every setting, add the sources back."
+        )
+
+
+def check_returned(run: Run, corpus: Corpus) -> None:
+    """A file at an archived source's place replaces the only copy of its records, so it must be sound."""
+    known = run.output.manifest.sources if run.output.manifest and run.output.manifest.archived else ()
+    archived = Packed(entry for entry in known if entry.archived is not None and entry.counts.kept)
+    if not archived:
+        return
+    places = KeyIndex.of(entry.name for entry in archived).find(file.name for file in run.plan.files)
+    sizes = iter(np.diff(corpus.bounds)[corpus.references :])
+    for file, place in zip(run.plan.files, places, strict=True):
+        records = 0 if file.uri in run.plan.damaged else next(sizes)
+        if place == MISSING or file.is_archived:
+            continue
+        entry = archived[int(place)]
+        kept = f"the {counted(entry.counts.kept, 'record')} that the output had kept of it"
+        if not records and not run.recipe.forget_missing:
+            raise InputError(
+                f"{file.uri} is back, but {'damaged' if file.uri in run.plan.damaged else 'empty'}, and "
+                f"would replace {kept}. Copy it again, or move it away."
+            )
+        has_samples = entry.sample and file.sample
+        is_same = entry.sample == file.sample if has_samples else entry.fingerprint == file.fingerprint
+        if entry.size != file.size or not is_same:
+            run.observer.warn(f"{file.uri} is back with other content, which replaces {kept}")
+
+
+def _warn_of_renamed(run: Run) -> None:
+    """A renamed file is both an archived source and a new one. Only a step can remove its second copies."""
+    if any(step.finds_duplicates for step in run.plan.steps):
+        return
+
+    def content(file: FileInfo) -> str:
+        return f"{file.size} {file.sample or file.fingerprint}"
+
+    gone = Packed(file for file in run.plan.files if file.is_archived and file.size)
+    present = Packed(file for file in run.plan.files if not file.is_archived)
+    places = KeyIndex.of(map(content, gone)).find(map(content, present))
+    if len(found := np.flatnonzero(places != MISSING)):
+        more = f" The same holds for {counted(len(found) - 1, 'other source')}." if len(found) > 1 else ""
+        run.observer.warn(
+            f"{present[int(found[0])].uri} has the content of {gone[int(places[found[0]])].uri}, which is "
+            f"gone but stays published, so its records are published twice.{more} Give it its old name "
+            "back, or add a step that removes duplicates."
         )

@@ -9,10 +9,11 @@ from ..infra import storage
 from ..infra.output import run_log
 from ..infra.output.folder import Output
 from ..infra.output.manifest import Manifest, RunEntry
+from ..infra.output.moves import Move
 from ..infra.output.run_log import LogEntry, SourceChange
 from .changes import Changes
 from .run import Run
-from .settings import differences, settings_of
+from .settings import after_move, differences, settings_of
 
 
 class NextEntry:
@@ -55,7 +56,7 @@ def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]
         idle_before=last.idle,
         kept=manifest.counts.kept,
         sources=changes.states(),
-        settings=_changed_settings(before, manifest) if before else {},
+        settings=_changed_settings(before, manifest, run.move) if before else {},
         moved_from=run.move.origin if run.move else None,
     )
     if any(entry.sources.values()) or entry.settings or entry.moved_from:
@@ -83,7 +84,8 @@ def _earlier(before: Manifest) -> tuple[LogEntry, Iterator[SourceChange]]:
     )
 
 
-def _changed_settings(before: Manifest, manifest: Manifest) -> dict[str, tuple[Any, Any]]:
-    changed = dict(differences(settings_of(before), settings_of(manifest)))
+def _changed_settings(before: Manifest, manifest: Manifest, move: Move | None) -> dict[str, tuple[Any, Any]]:
+    now = settings_of(manifest)
+    changed = dict(differences(after_move(settings_of(before), now, move), now))
     formats = before.output_format, manifest.output_format
     return changed | ({"output_format": formats} if formats[0] != formats[1] else {})

@@ -15,6 +15,7 @@ from ..infra.packed import Packed
 from ..infra.sizes import counted
 from ..infra.storage import FileInfo
 from .plan import Plan
+from .reference_files import IS_REFERENCE
 
 
 def follow_move(plan: Plan, output: Output, move: Move | None) -> None:
@@ -74,13 +75,14 @@ def keep_known_order(plan: Plan, output: Output, move: Move | None, warn: Callab
     known = output.manifest.sources if output.manifest else []
     places = KeyIndex.of(source.name for source in known).find(file.name for file in plan.files)
     missing = np.setdiff1d(np.arange(len(known)), places)
+    if len(turned := _turned_references(plan, known, missing, move)):
+        missing = np.setdiff1d(missing, turned)
+        warn(f"{_described(known, turned)} is now a reference, so this run drops {_published(known, turned)}")
     if len(missing) and not (plan.recipe.forget_missing or plan.recipe.keep_missing):
-        first, records = known[int(missing[0])].uri, sum(known[int(n)].counts.kept for n in missing)
-        more = f" (and {len(missing) - 1:,} more)" if len(missing) > 1 else ""
         raise InputError(
-            f"{output.uri} was made from {first}{more}, which is no longer among the inputs. Pass "
-            "--keep-missing to keep what was published of it, or add it back. Otherwise pass "
-            f"--forget-missing, which would drop {counted(records, 'published record')}."
+            f"{output.uri} was made from {_described(known, missing)}, which is no longer among the inputs. "
+            "Pass --keep-missing to keep what was published of it, or add it back. Otherwise pass "
+            f"--forget-missing, which would drop {_published(known, missing)}."
         )
     archived = [n for n in missing.tolist() if not known[n].damaged] if plan.recipe.keep_missing else []
     while plan.without_files:
@@ -89,33 +91,49 @@ def keep_known_order(plan: Plan, output: Output, move: Move | None, warn: Callab
         warn(str(plan.without_files.pop(0)).partition(". Check the path")[0])
 
     places[places == MISSING] = len(known)
-    if plan.recipe.keep_missing or (output.manifest and output.manifest.archived):
-        listed = (place for file, place in zip(plan.files, places, strict=True) if file.is_archived)
-        last_archived = max(itertools.chain(archived, listed), default=-1)
-        _judge_changed_last(plan.files, places, known, last_archived, warn)
     if archived:
         stand_ins = (_stand_in(known[n], move) for n in archived)
         plan.files, places = Packed(itertools.chain(plan.files, stand_ins)), np.append(places, archived)
-    if (np.diff(places) < 0).any():
-        plan.files = Packed(plan.files.take(np.argsort(places, kind="stable")))
+    order = np.argsort(places, kind="stable")
+    if plan.recipe.keep_missing:
+        order = _with_archived_before_changes(order, plan.files, places, known)
+    if (np.diff(order) < 0).any():
+        plan.files = Packed(plan.files.take(order))
 
 
-def _judge_changed_last(
-    files: Sequence[FileInfo],
-    places: np.ndarray,
-    known: Sequence[SourceEntry],
-    last_archived: int,
-    warn: Callable[[str], None],
-) -> None:
-    """A changed source goes behind the archived ones, which could not give way to copies in its new text."""
-    for n, file in enumerate(files):
-        if places[n] < len(known) and (entry := known[int(places[n])]).fingerprint != file.fingerprint:
-            places[n] = len(known) if places[n] < last_archived else places[n]
-            if entry.archived is not None and entry.size != file.size:
-                warn(
-                    f"{file.uri} is back with other content, which replaces the "
-                    f"{counted(entry.counts.kept, 'record')} that the output had kept of it"
-                )
+def _described(known: Sequence[SourceEntry], which: np.ndarray) -> str:
+    return known[int(which[0])].uri + (f" (and {len(which) - 1:,} more)" if len(which) > 1 else "")
+
+
+def _published(known: Sequence[SourceEntry], which: np.ndarray) -> str:
+    return counted(sum(known[n].counts.kept for n in which.tolist()), "published record")
+
+
+def _turned_references(
+    plan: Plan, known: Sequence[SourceEntry], missing: np.ndarray, move: Move | None
+) -> np.ndarray:
+    """Of the missing sources, those that are still among the inputs, but are now references too."""
+    both = KeyIndex.of(item.uri for item in plan.skipped if item.reason == IS_REFERENCE)
+    found = both.find(known[n].uri for n in missing.tolist()) != MISSING
+    if move:
+        found |= both.find(move.place_of(known[n].uri) for n in missing.tolist()) != MISSING
+    return np.array([n for n in missing[found].tolist() if known[n].archived is None], np.int64)
+
+
+def _with_archived_before_changes(
+    order: np.ndarray, files: Sequence[FileInfo], places: np.ndarray, known: Sequence[SourceEntry]
+) -> np.ndarray:
+    """Archived sources go before the first changed one, since they could not give way to its new records.
+
+    The others keep their order, so a file that was only touched or copied loses no record to a later one.
+    """
+    fingerprints = Packed(source.fingerprint for source in known).take(places[places < len(known)])
+    states = (
+        (file.is_archived, place < len(known) and next(fingerprints) != file.fingerprint)
+        for file, place in zip(files, places, strict=True)
+    )
+    is_archived, is_changed = np.fromiter(states, np.dtype((bool, 2)))[order].T
+    return order[np.argsort(np.logical_or.accumulate(is_changed) & ~is_archived, kind="stable")]
 
 
 def _stand_in(entry: SourceEntry, move: Move | None) -> FileInfo:

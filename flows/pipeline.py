@@ -19,7 +19,7 @@ from ..tasks.step import CorpusStep, RecordStep
 from ..tasks.takedown.vectors import find_similar
 from ..tasks.write.stage import write_stage
 from . import checks
-from .archived_sources import archived_formats, with_archived
+from .archived_sources import archived_formats, check_returned, with_archived
 from .disk import warn_of_small_disks
 from .engine.executor import Executor
 from .engine.loop import ShardLoop
@@ -41,6 +41,7 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     checks.limit_rejections(corpus, run.recipe.read.max_rejected)
     checks.require_fields(run, loop, corpus)
     check_references(run, corpus)
+    check_returned(run, corpus)
 
     if len(corpus) > corpus.first_input:
         for step in corpus_steps:

@@ -15,12 +15,15 @@ from ..infra.output.folder import Output
 from ..infra.output.manifest import Manifest
 from ..infra.packed import Packed
 from ..infra.storage.listing import Listed, Listing, Skipped, list_inputs, real_path
+from ..tasks.read.published import published_fields
 from ..tasks.read.sources import Reference
 from ..tasks.records.texts import TextFields
 from ..tasks.scan import signature_list
 from ..tasks.step import RecordStep, Step, converter, page_formats, wants_examples
 from ..tasks.steps import Steps
 from .recipe.model import Recipe
+
+IS_REFERENCE = "it is a reference"  # The reason for skipping an input.
 
 
 @dataclass
@@ -65,7 +68,7 @@ def without_references(inputs: Listing, references: Sequence[ReferenceFiles]) ->
     both = itertools.compress(inputs.files, is_reference)
     return Listing(
         Packed(itertools.compress(inputs.files, ~is_reference)),
-        Packed(itertools.chain(inputs.skipped, (Skipped(one.info.uri, "it is a reference") for one in both))),
+        Packed(itertools.chain(inputs.skipped, (Skipped(one.info.uri, IS_REFERENCE) for one in both))),
         inputs.warnings,
     )
 
@@ -125,8 +128,16 @@ def _of_output(
     )
     if (converting := converter(theirs)) and wants_examples(theirs):
         group = replace(group, wanted_fields=(), fields=converting.converted_fields(None))
+    elif not group.wanted_fields:
+        texts = {source.text for source in manifest.sources if source.text and source.counts.kept}
+        group.reference = Reference(is_mixed=len({str(published_fields(t, theirs)) for t in texts}) > 1)
     if not group.steps and _has_signatures(uri, manifest):
-        group.reference = Reference(signatures_in=uri)
+        group.reference = replace(group.reference, signatures_in=uri)
+    if manifest.cuts:
+        group.warnings = [
+            f"lines were cut out of texts in the reference {uri}, so uncut copies of those texts may not be "
+            "removed. To find them too, give that output's sources as references."
+        ]
     return group
 
 

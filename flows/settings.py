@@ -6,6 +6,7 @@ from typing import Any
 
 from ..infra.errors import InputError
 from ..infra.output.manifest import Manifest, Settings
+from ..infra.output.moves import Move
 from .recipe.model import Recipe
 
 _NAMES = ("steps", "references", "text_field", "id_field", "read")
@@ -20,6 +21,19 @@ def settings_in(recipe: Mapping[str, Any], versions: dict[str, str]) -> Settings
 
 def settings_of(manifest: Manifest) -> Settings:
     return settings_in(manifest.recipe, manifest.versions)
+
+
+def after_move(old: Settings, new: Settings, move: Move | None) -> Settings:
+    """The old settings with the new addresses of the references, lists and models that moved along."""
+
+    def moved(before: Any, now: Any) -> Any:
+        if isinstance(before, dict) and isinstance(now, dict):
+            return {key: moved(value, now.get(key)) for key, value in before.items()}
+        if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
+            return list(map(moved, before, now))
+        return now if move and isinstance(before, str) and move.place_of(before) == now else before
+
+    return Settings(recipe=moved(old.recipe, new.recipe), versions=old.versions)
 
 
 def differences(old: Settings, new: Settings, with_versions: bool = False) -> list[Difference]:

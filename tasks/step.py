@@ -54,6 +54,7 @@ class Step(Options):
     # True if its stages store text or token ids in the work folder. A takedown then deletes their results.
     stores_text: ClassVar[bool] = False
     reads_output: ClassVar[bool] = False  # It works on the data files, so it applies to archived sources too.
+    makes_splits: ClassVar[bool] = False
     missing_field_advice: ClassVar[str] = ""  # It ends the error about a field that no record has.
     taken_field_advice: ClassVar[str] = ""  # It ends the error about a field that it adds and a record has.
     # "preferred": it uses a GPU with `--device auto`. "possible": only with `--device cuda`.

@@ -228,7 +228,8 @@ def read_manifest(uri: str) -> Manifest | None:
     except ValueError as error:
         cause = "a field is missing or wrong" if isinstance(error, ValidationError) else str(error)
         raise InputError(
-            f"{uri} is damaged ({cause}). Restore it, or delete it and run again to rebuild it."
+            f"{uri} is damaged ({cause}). Restore it, or delete it and run again to rebuild it. "
+            "Only restoring it keeps the records of sources that are gone."
         ) from None
 
 

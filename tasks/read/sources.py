@@ -49,6 +49,7 @@ class Reference:
     """It marks a source whose records can be twins, but are never removed, published or counted."""
 
     signatures_in: str | None = None  # The output whose data file it is, if that has its signatures stored.
+    is_mixed: bool = False  # It holds the records of sources whose texts are in different fields.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Archived:
     fields: TextFields | None  # Of the published records. It has only the names, unless `is_converted`.
     is_converted: bool  # To examples.
     is_padded: bool
+    has_splits: bool  # The scan stores them, so it runs again once the records have got or lost theirs.
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Source:
     @cached_property
     def key(self) -> str:
         file = self.file
-        published = [self.archived.kept] if self.archived else []
+        published = [self.archived.kept, self.archived.has_splits] if self.archived else []
         reading = _reading_key(self.format, self.options)
         return cache_key(reading, file.name, file.fingerprint, file.sample, *published)
 

@@ -62,6 +62,7 @@ def survey_stage(sources: Sequence[Source], budget: Budget, edits_text: bool) ->
 
     def key(s: Source) -> str:
         raw, role = [s.raw.field] if s.raw else [], [{"reference": True}] if s.reference else []
+        role += [{"mixed": True}] if s.reference and s.reference.is_mixed else []
         return cache_key(s.key, s.wanted_fields, reads_all(s), s.wants_examples, *raw, *role)
 
     keys = Packed(map(key, sources))
@@ -183,6 +184,8 @@ def _sample(
     """The mean size of the first records, and the fields that hold their text."""
     samples = _samples(source, reader, length, job)
     sample, record_size = next(samples)
+    if source.reference and source.reference.is_mixed:
+        return record_size, None  # The text of each record is then detected on its own.
     fields = (
         _find_fields(source, sample, (further for further, _ in samples)) if sample or source.raw else None
     )

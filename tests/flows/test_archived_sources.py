@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import random
 import shutil
 from pathlib import Path
@@ -278,3 +279,74 @@ def test_an_output_of_an_earlier_release_outlives_its_sources(tmp_path, version)
     assert (after[:2], after[2][:-1], after[3]) == (before[:2], before[2], before[3])
     assert figures(manifest) == (0, 0, 0)
     assert not project.problems()
+
+
+def test_a_source_that_is_only_touched_loses_no_record_to_a_later_one(tmp_path):
+    project = Project(tmp_path)
+    for name, text in zip("abc", ["same", "other", "same"], strict=True):
+        project.write(f"{name}.jsonl", [{"id": name, "text": text}])
+    project.run()
+    storage.remove(project.source("b.jsonl"))
+    os.utime(project.source("a.jsonl"), (1, 1))
+    assert (figures(project.run(keep_missing=True)), project.ids()) == ((0, 0, 0), ["b", "a"])
+
+
+def test_a_file_in_the_place_of_an_archived_one_never_replaces_it_unnoticed(tmp_path):
+    project, settings = Project(tmp_path), {"keep_missing": True, "read": {"skip_damaged": True}}
+    project.write("a.jsonl", ["one"])
+    project.run(**settings)
+    storage.remove(source := project.source("a.jsonl"))
+    project.run(**settings)
+    for content, state in (b"", "empty"), (gzip.compress(b'{"text": "one"}')[:20], "damaged"):
+        storage.write_bytes(source, content)
+        with pytest.raises(InputError, match=f"is back, but {state}, and would replace the 1 record"):
+            project.run(**settings)
+    project.write("a.jsonl", ["two"])  # It has the same size.
+    project.run(observer=(observer := Warnings()), **settings)
+    assert "back with other content" in observer[0]
+
+
+def test_splits_that_archived_records_got_later_stay_too(tmp_path):
+    project = Project(tmp_path)
+    project.write("a.jsonl", [f"text {n}" for n in range(40)])
+    project.run()
+    storage.remove(project.source("a.jsonl"))
+    for share, is_applied in (0.2, True), (0.7, False):
+        steps = {"exact": {}, "split": {"test": share}}
+        manifest = project.run(observer=(observer := Warnings()), steps=steps, keep_missing=True)
+        assert bool(manifest.run.changed) == is_applied
+        assert any("split.test cannot be" in text for text in observer) != is_applied
+        assert not any("split cannot be" in text for text in observer)
+
+
+def test_a_reference_that_moved_along_is_no_new_setting(tmp_path):
+    project = Project(tmp_path / "here")
+    project.write("a.jsonl", ["one", "two"])
+    project.run(references=write_jsonl(tmp_path / "here/test.jsonl", ["one"]))
+    storage.remove(project.source("a.jsonl"))
+    project.move(tmp_path / "there")
+    for _ in range(2):
+        project.run(None, observer := Warnings(), references=tmp_path / "there/test.jsonl", keep_missing=True)
+        assert not any("cannot be applied" in text for text in observer)
+    assert not project.history()[-1][0].settings
+
+
+def test_a_renamed_source_that_is_published_twice_is_named(tmp_path):
+    project = Project(tmp_path)
+    project.write("a.jsonl", ["one"])
+    project.run(steps="clean")
+    shutil.move(project.source("a.jsonl"), project.source("b.jsonl"))
+    project.run(observer=(observer := Warnings()), steps="clean", keep_missing=True)
+    assert "b.jsonl has the content of" in observer[0]
+
+
+@pytest.mark.parametrize("keep_missing", [False, True])
+def test_a_source_that_becomes_a_reference_leaves_the_output(tmp_path, keep_missing):
+    project = Project(tmp_path)
+    project.write("test.jsonl", ["secret"])
+    project.write("train.jsonl", ["secret", "other"])
+    project.run()
+    settings = {"references": project.source("test.jsonl"), "keep_missing": keep_missing}
+    project.run(observer=(observer := Warnings()), **settings)
+    assert project.ids() == ["other"]
+    assert "test.jsonl is now a reference, so this run drops 1 published record" in observer[0]

@@ -57,13 +57,14 @@ class Model:
         return [name for name in self.sources if name not in self.archived]
 
     def start_a_run(self):
-        """A source that has changed goes behind the archived ones, among the new sources."""
+        """The archived sources go before the first known one that has changed."""
         if self.forgets:
             self.sources, self.archived = {name: self.sources[name] for name in self.present()}, set()
         names = list(self.sources)
-        last = max(map(names.index, self.archived), default=0)
-        for name in sorted(self.rewritten.intersection(names[:last]) | (set(names) - self.known)):
-            self.sources[name] = self.sources.pop(name)
+        changed = self.rewritten.intersection(names, self.known)
+        for name in names[min(map(names.index, changed), default=len(names)) :]:
+            if name not in self.archived:
+                self.sources[name] = self.sources.pop(name)
 
     def new_name(self):
         self.made += 1

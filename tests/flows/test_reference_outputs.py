@@ -7,6 +7,7 @@ import pytest
 from corpora import article, kept_ids, mixed_texts, removed, result, write_jsonl
 from crawls import crawl, prose
 from places import Project
+from reports import Warnings
 
 from shardwise.infra import storage
 from shardwise.tasks.steps import Fuzzy
@@ -150,3 +151,24 @@ def test_the_settings_for_reading_the_inputs_do_not_apply_to_an_output(tmp_path)
     )
     assert manifest.counts.kept == 1
     assert storage.name_of(removed(tmp_path / "out")[0]["twin_source"]).endswith(".jsonl")
+
+
+@pytest.mark.parametrize("output_format", ["jsonl", "parquet"])
+def test_its_sources_may_have_their_text_in_different_fields(tmp_path, output_format):
+    project = Project(tmp_path)
+    project.write("a.jsonl", [{"text": "one"}])
+    project.write("b.jsonl", [{"instruction": "Count.", "output": "two"}])
+    project.write("c.jsonl", [{"messages": [{"role": "user", "content": "three"}]}])
+    project.write("d.jsonl", [{"conversations": [{"from": "human", "value": "four"}]}])
+    assert project.run(output_format=output_format).counts.kept == 4
+    after = inline.curate([tmp_path / "raw"], tmp_path / "new", steps="exact", references=project.out)
+    assert after.counts.kept == 0
+
+
+def test_one_with_cuts_may_miss_uncut_copies_and_says_so(tmp_path):
+    project = Project(tmp_path)
+    project.write("a.jsonl", [f"{article(n, 50)}\n{article(2, 50)}" for n in range(2)])
+    project.run(steps="passages")
+    observer = Warnings()
+    inline.curate([tmp_path / "raw"], tmp_path / "new", None, observer, steps="exact", references=project.out)
+    assert any("uncut copies" in text for text in observer)

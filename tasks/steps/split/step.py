@@ -26,6 +26,7 @@ class Split(CorpusStep):
     """Divide the kept records into train, validation and test, and keep related records together."""
 
     name = "split"
+    makes_splits = True
     caller_options = ("validation", "test", "by", "seed", "threshold")
     missing_field_advice = "split.by names the field whose records must stay together."
 
