@@ -186,8 +186,14 @@ def check_returned(run: Run, corpus: Corpus) -> None:
             )
         has_samples = entry.sample and file.sample
         is_same = entry.sample == file.sample if has_samples else entry.fingerprint == file.fingerprint
+        # A copy on S3 may get another ETag, so without samples only the size proves a difference.
+        if run.recipe.keep_missing and (entry.size != file.size or (has_samples and not is_same)):
+            raise InputError(
+                f"{file.uri} is back with other content, which would replace {kept}. Give the new file "
+                "another name. To replace them on purpose, first put the old file back for one run."
+            )
         if entry.size != file.size or not is_same:
-            run.observer.warn(f"{file.uri} is back with other content, which replaces {kept}")
+            run.observer.warn(f"{file.uri} is back as another file, which replaces {kept}")
 
 
 def _warn_of_renamed(run: Run) -> None:

@@ -70,6 +70,9 @@ def _recognise(run: Run, loop: ShardLoop) -> Sequence[Source]:
         run.ledger.set_sources(run.plan.files)
         if len(run.plan.files) > recognised:  # It is now archived.
             return _recognise(run, loop)
+    is_parquet = run.output.manifest and run.output.manifest.output_format == "parquet"
+    if is_parquet and not run.recipe.output_format and any(file.is_archived for file in run.plan.files):
+        run.plan.output_format = "parquet"  # As JSON, archived records would lose their types for good.
     introduce(run.plan, sources, run.budget, run.observer)
     for warning in first_warnings(run.plan, sources):
         loop.warn(warning)

@@ -147,6 +147,8 @@ def test_the_format_may_change_and_a_table_keeps_its_types(tmp_path):
     project.delete_state()
     (file,) = project.run(keep_missing=True).data
     assert pq.read_table(f"{project.out}/{file.path}") == table
+    project.write("b.jsonl", [{"text": "one"}])
+    assert project.run(keep_missing=True).output_format == "parquet"
     (file,) = project.run(keep_missing=True, output_format="jsonl.gz").data
     assert gzip.decompress(Path(project.out, file.path).read_bytes()).count(b'"text"') == 2
 
@@ -194,8 +196,10 @@ def test_a_source_may_come_back(tmp_path):
     storage.remove(project.source("a.jsonl"))
     project.run(steps="pii", keep_missing=True)
     project.write("a.jsonl", ["other"])
-    project.run(observer=observer, steps="pii", keep_missing=True)
-    assert "back with other content, which replaces the 2 records" in observer[0]
+    with pytest.raises(InputError, match="back with other content, which would replace the 2 records"):
+        project.run(steps="pii", keep_missing=True)
+    project.run(observer=observer, steps="pii")
+    assert "back as another file, which replaces the 2 records" in observer[0]
 
 
 def test_archiving_the_oldest_source_scans_and_scores_no_other(tmp_path):
@@ -302,8 +306,8 @@ def test_a_file_in_the_place_of_an_archived_one_never_replaces_it_unnoticed(tmp_
         with pytest.raises(InputError, match=f"is back, but {state}, and would replace the 1 record"):
             project.run(**settings)
     project.write("a.jsonl", ["two"])  # It has the same size.
-    project.run(observer=(observer := Warnings()), **settings)
-    assert "back with other content" in observer[0]
+    with pytest.raises(InputError, match="back with other content"):
+        project.run(**settings)
 
 
 def test_splits_that_archived_records_got_later_stay_too(tmp_path):
