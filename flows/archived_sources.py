@@ -1,14 +1,15 @@
 """Sources that are gone but stay published. The output's own files stand in for them."""
 
 import bisect
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.detect import Format
+from ..infra.formats.json.codec import escape_surrogates
 from ..infra.formats.options import ReadOptions
 from ..infra.formats.registry import FORMATS
 from ..infra.key_index import MISSING, KeyIndex
@@ -26,7 +27,6 @@ from ..tasks.scan.corpus import Corpus
 from ..tasks.step import wants_examples
 from ..tasks.steps import Steps
 from .engine.loop import ShardLoop
-from .plan import Plan
 from .run import Run
 from .settings import after_move, differences, settings_of
 
@@ -41,10 +41,10 @@ class Archives:
     def __init__(self, run: Run) -> None:
         assert run.output.manifest
         self._output, self._manifest = run.output, run.output.manifest
-        self._move, self._now = run.move, run.plan.settings()
+        self._move, self.now = run.move, run.plan.settings()
         self._by_index: dict[int | None, Settings] = {}  # By `SourceEntry.archived`.
         self._known = enumerate(entry for entry in self._manifest.sources if not entry.damaged)
-        self._files = _FilesByPlace(self._manifest)
+        self._files = _FilesByPlace(run.output.uri, self._manifest)
         self.settings: list[Settings] = []  # Those under which the sources so far were published.
         self._steps: list[Steps] = []
         self.records = Counter[int]()  # By their place in `settings`.
@@ -52,8 +52,9 @@ class Archives:
 
     def source(self, file: FileInfo) -> Source:
         number, entry = next((n, entry) for n, entry in self._known if entry.name == file.name)
-        manifest, files = self._manifest, self._files.of(number)
-        self.touched |= {e.path: e for e in files.entries if not self._output.is_untouched(e.path)}
+        manifest = self._manifest
+        archive, files = self._files.archive(escape_surrogates(entry.name), number)
+        self.touched |= {e.path: e for e in files if not self._output.is_untouched(e.path)}
         if entry.archived not in self._by_index:
             self._by_index[entry.archived] = self._carried_over(entry.archived)
         if (settings := self._by_index[entry.archived]) not in self.settings:
@@ -61,9 +62,9 @@ class Archives:
             self._steps.append(Steps.model_validate(settings.recipe["steps"]))
         self.records[which := self.settings.index(settings)] += entry.counts.kept
 
-        steps, name = self._steps[which].chosen(), entry.name.encode(errors="backslashreplace").decode()
+        steps = self._steps[which].chosen()
         archived = Archived(
-            Archive(self._output.uri, name, number, *files.paths),
+            archive,
             which,
             entry.counts.read,
             entry.counts.kept,
@@ -79,8 +80,8 @@ class Archives:
     def _carried_over(self, index: int | None) -> Settings:
         """Settings of the old manifest as the new one has them. Turning splits on or off does apply."""
         before = settings_of(self._manifest) if index is None else self._manifest.archived[index]
-        settings = after_move(before, self._now, self._move)
-        old, new = dict(settings.recipe["steps"]), self._now.recipe["steps"]
+        settings = after_move(before, self.now, self._move)
+        old, new = dict(settings.recipe["steps"]), self.now.recipe["steps"]
         for name in (step.name for step in Steps.classes() if step.makes_splits):
             if old.pop(name, None) is not None and new.get(name) is not None:
                 old[name] = settings.recipe["steps"][name]
@@ -89,38 +90,41 @@ class Archives:
         return Settings(recipe=settings.recipe | {"steps": old}, versions=settings.versions)
 
 
-class _Found:
-    def __init__(self, parts: list[tuple[FileEntry, ...]], audit: list[list[FileEntry]]) -> None:
-        self.entries = [entry for listed in (*parts, *audit) for entry in listed]
-        described = (
-            DataPart(data.path, places.path, rest[0].path if rest else None, data.records)
-            for data, places, *rest in parts
-        )
-        self.paths: tuple[Any, ...] = tuple(described), *(tuple(e.path for e in listed) for listed in audit)
-
-
 class _FilesByPlace:
     """A file's name says where in the input it starts, and it ends before the next one of its kind does."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, output: str, manifest: Manifest) -> None:
+        self._output, self._manifest = output, manifest
+        self._data: dict[str | None, list[FileEntry]] = {}  # By split.
+        for data in manifest.data:
+            self._data.setdefault(data.split, []).append(data)
         beside = filter(None, map(manifest.beside_data, (PLACES_SUFFIX, offsets.SUFFIX)))
-        self._parts: dict[str | None, list[tuple[FileEntry, ...]]] = {}
-        for part in zip(manifest.data, *beside, strict=True):
-            self._parts.setdefault(part[0].split, []).append(part)
-        self._audit: list[list[tuple[FileEntry, ...]]] = [
-            [(e,) for e in listed] for listed in (manifest.removed, manifest.rejected, manifest.cuts)
+        # By a data file's path: its places, and its offsets unless it is Parquet.
+        self._index = {data.path: index for data, *index in zip(manifest.data, *beside, strict=True)}
+
+    def archive(self, name: str, number: int) -> tuple[Archive, list[FileEntry]]:
+        """The archive of the source with this name and number, and the entries of all its files."""
+        manifest, parts, entries = self._manifest, list[DataPart](), list[FileEntry]()
+        for data in (data for files in self._data.values() for data in _overlapping(files, number)):
+            places, *rest = index = self._index[data.path]
+            parts.append(DataPart(data.path, places.path, rest[0].path if rest else None, data.records))
+            entries += [data, *index]
+        audit = [
+            _overlapping(files, number) for files in (manifest.removed, manifest.rejected, manifest.cuts)
         ]
+        removed, rejected, cuts = (tuple(entry.path for entry in files) for files in audit)
+        archive = Archive(self._output, name, number, tuple(parts), removed, rejected, cuts)
+        return archive, [*entries, *itertools.chain.from_iterable(audit)]
 
-    def of(self, source: int) -> _Found:
-        def overlapping(files: list[tuple[FileEntry, ...]]) -> list[tuple[FileEntry, ...]]:
-            def start(file: tuple[FileEntry, ...]) -> tuple[int, int]:
-                return place_of(file[0].path)[:2]
 
-            first = max(0, bisect.bisect_right(files, (source, 0), key=start) - 1)
-            return files[first : bisect.bisect_left(files, (source + 1, 0), key=start)]
+def _overlapping(files: list[FileEntry], source: int) -> list[FileEntry]:
+    """Of files of one kind in input order, those that may hold records of the source with this number."""
 
-        parts = [part for parts in self._parts.values() for part in overlapping(parts)]
-        return _Found(parts, [[entry for (entry,) in overlapping(files)] for files in self._audit])
+    def start(file: FileEntry) -> tuple[int, int]:
+        return place_of(file.path)[:2]
+
+    first = max(0, bisect.bisect_right(files, (source, 0), key=start) - 1)
+    return files[first : bisect.bisect_left(files, (source + 1, 0), key=start)]
 
 
 def archived_formats(run: Run) -> Iterator[str | None]:
@@ -145,15 +149,15 @@ def with_archived(run: Run, loop: ShardLoop, live: Sequence[Source]) -> Iterator
             f"{run.output.uri}/{damaged[0]} is missing or damaged, and may hold the only copy of records "
             "whose source is gone. Restore that file, or add the source back."
         )
-    _warn_of_settings(run, plan, archives)
+    _warn_of_settings(run, archives)
     _warn_of_renamed(run)
 
 
-def _warn_of_settings(run: Run, plan: Plan, archives: Archives) -> None:
-    now, changed, records = plan.settings(), dict[str, None](), 0
+def _warn_of_settings(run: Run, archives: Archives) -> None:
+    changed, records = dict[str, None](), 0
     applied = [step.name for step in Steps.classes() if step.reads_output]
     for which, before in enumerate(archives.settings):
-        names = [name for name, _ in differences(before, now, with_versions=True)]
+        names = [name for name, _ in differences(before, archives.now, with_versions=True)]
         if names := [name for name in names if name.partition(".")[0] not in ("read", *applied)]:
             changed, records = changed | dict.fromkeys(names), records + archives.records[which]
     if changed:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..infra import storage
+from ..infra.formats.json.codec import escape_surrogates
 from ..infra.formats.tables.reader import TableReader
 from ..infra.key_index import digest
 from ..infra.output import offsets
@@ -45,7 +46,7 @@ def name_of_row(row: Row, prefix: str = "") -> str:
 
 def spelled(name: str) -> str:
     """As the audit spells it. A file's name need not be valid Unicode."""
-    return name.encode(errors="backslashreplace").decode()
+    return escape_surrogates(name)
 
 
 def url_hash(url: object) -> bytes | None:

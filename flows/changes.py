@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..infra.formats.json.codec import escape_surrogates
 from ..infra.key_index import MISSING, KeyIndex
 from ..infra.output.audit import PLACES_SUFFIX
 from ..infra.output.manifest import Counts, FileEntry, Manifest, SourceEntry
@@ -90,7 +91,7 @@ class Changes:
         sources = itertools.chain(self._present, self._gone)
         return Comparison(
             context.output.uri,
-            KeyIndex.of(source.name.encode(errors="backslashreplace").decode() for source in sources),
+            KeyIndex.of(escape_surrogates(source.name) for source in sources),
             np.where(has_both, known_by, KnownBy.NOTHING).astype(np.uint8),
             np.concatenate([[0], np.cumsum(np.where(has_both, self._kept + self._kept_before, 1))]),
             by_value="parquet" in (before.output_format, manifest.output_format),

@@ -92,9 +92,9 @@ def make_plan(recipe: Recipe, output: Output, may_lack_files: bool = False) -> P
         )
     most, with_pages = most_files_listed(recipe.memory), bool(page_formats(steps))
     own, without_files = [output.uri, output.work], list[InputError]()
-    defer = without_files.append
+    on_no_files = without_files.append if may_lack_files else None
     try:
-        listing = list_inputs(recipe.inputs, own, None, most, with_pages, defer if may_lack_files else None)
+        listing = list_inputs(recipe.inputs, own, most=most, with_pages=with_pages, on_no_files=on_no_files)
         references = list_references(recipe, steps, output, most - len(listing.files))
     except TooManyFiles:
         raise too_many_files(recipe.memory) from None

@@ -8,3 +8,9 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """Spell out control characters, the marks that reorder a line, and surrogates, which UTF-8 lacks."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def code_span(line: str) -> str:
+    """Markdown that shows a line of `printable` text as it is, even if that has backticks."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"

@@ -16,7 +16,7 @@ from ...infra import storage
 from ...infra.output.manifest import SPLITS, Manifest
 from ...infra.shards import cache_key
 from ...tasks.step import Step
-from ..printable import printable
+from ..printable import code_span, printable
 from ..report import tables
 from ..report.sources import SourceSummary
 from ..run import Run
@@ -95,9 +95,7 @@ def _tokenizer_name(given: str) -> str:
 def _code(text: str) -> str:
     """A Markdown code span that shows any text as it is, on one line, and may stand in a table."""
     text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
-    text = printable(text).replace("\n", r"\n").replace("\\|", r"\x5c|").replace("|", r"\|")
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+    return code_span(printable(text).replace("\n", r"\n").replace("\\|", r"\x5c|").replace("|", r"\|"))
 
 
 _TEMPLATES = jinja2.Environment(

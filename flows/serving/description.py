@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from ...infra import storage
 from ...infra.sizes import format_at_most
-from ..printable import printable
+from ..printable import code_span, printable
 from ..recipe.model import Recipe
 
 _MOST_LISTED = 10
@@ -14,9 +14,7 @@ _MOST_LISTED = 10
 
 def code(text: str) -> str:
     """A Markdown code span that shows any text as it is, on one line."""
-    text = printable(text).replace("\n", r"\n")
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+    return code_span(printable(text).replace("\n", r"\n"))
 
 
 def describe(served: Recipe, schedule: tuple[str, str] | None = None) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...infra.formats.json.codec import escape_surrogates
 from ...infra.key_index import DIGEST
 from ...infra.output.manifest import FileEntry
 from ...infra.output.takedowns import TakenDown, read_files
@@ -102,7 +103,7 @@ class Takedowns:
 
         Either other fields held it at the time, or it could not be read. None if there are no such records.
         """
-        known = self._ids.get(source.encode(errors="backslashreplace").decode(), {})
+        known = self._ids.get(escape_surrogates(source), {})
         found = [ids for before, ids in known.items() if before != str(fields)]
         return set[str]().union(*found) if found else None
 
