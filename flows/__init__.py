@@ -1,11 +1,16 @@
-"""Shardwise from Python: `curate(Recipe(inputs=[...], output=...))`."""
+"""Shardwise from Python: `curate(Recipe(inputs=[...], output=...))` for files, and `curate_table(data)`."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from ..infra.errors import InputError, ShardwiseError
+from ..infra.heap import collecting_less_often
 from ..infra.output.manifest import Manifest
 from .observer import Observer
 from .recipe.model import Recipe
+from .table.result import TableResult
 
-__all__ = ["InputError", "Manifest", "Recipe", "ShardwiseError", "curate"]
+__all__ = ["InputError", "Manifest", "Recipe", "ShardwiseError", "TableResult", "curate", "curate_table"]
 
 
 def curate(recipe: Recipe) -> Manifest:
@@ -16,3 +21,24 @@ def curate(recipe: Recipe) -> Manifest:
     from .launch import launch  # It is slow to import, which `shardwise --help` should not pay for.
 
     return launch(recipe, Observer()).with_lists()
+
+
+def curate_table(
+    data: Any,
+    steps: Any = "exact,fuzzy",
+    text_field: str | Sequence[str] | None = None,
+    references: Any = None,
+) -> TableResult:
+    """Curate a table in this process. Unlike `curate`, it has no memory budget and no recovery.
+
+    `data` is a list of strings or dicts, a pandas or Polars frame, an Arrow table or a Hugging Face Dataset.
+    `steps` is as in a recipe, or a built-in recipe's name. `custom` also takes a function, and `semantic` an
+    array as `vectors`. `text_field` names the columns with the text, which are otherwise detected.
+    Duplicates of the `references`, which are another table or a file, are removed too.
+
+    Raises `InputError` for a table or steps that cannot be used.
+    """
+    with collecting_less_often():
+        from .table.workspace import curate_first
+
+        return curate_first(data, steps, text_field, references)

@@ -15,7 +15,7 @@ from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.schema import output_schema
 from ..tasks.scan.signature_list import rows_key
 from ..tasks.scan.stage import Scan
-from ..tasks.step import CorpusStep, RecordStep
+from ..tasks.step import RecordStep
 from ..tasks.takedown.vectors import find_similar
 from ..tasks.write.stage import write_stage
 from . import checks
@@ -34,31 +34,35 @@ from .surveying import as_steps_read, with_converted_fields
 
 def run_stages(run: Run, executor: Executor) -> Manifest:
     loop = ShardLoop(executor, run.ledger, run.output, run.budget, run.observer)
-    loop.cache.sweep()
-    corpus_steps = [step for step in run.plan.steps if isinstance(step, CorpusStep)]
+    corpus, schema = decide(run, loop)
 
-    corpus, schema = _scan(run, loop, _survey(run, loop), corpus_steps)
+    # Published files keep their boundaries, unless the user now asks for another shard size.
+    before = run.output.manifest
+    before = before if before and before.recipe.get("shard_size") == run.recipe.shard_size else None
+    written = loop.run(write_stage(corpus, run.plan.output_format, schema, before, loop))
+    extras = [step.after_write(written, loop) for step in run.plan.corpus_steps]
+    manifest = publish(run, loop, corpus, written, extras, schema)
+    if schema is not None and manifest.data:
+        checks.mention_column_types(run, schema, corpus.inputs)
+    return manifest
+
+
+def decide(run: Run, loop: ShardLoop) -> tuple[Corpus, pa.Schema | None]:
+    """All stages before `write`. Returns the corpus with every decision, and the schema of Parquet output."""
+    loop.cache.sweep()
+    corpus, schema = _scan(run, loop, _survey(run, loop))
     checks.limit_rejections(corpus, run.recipe.read.max_rejected)
     checks.require_fields(run, loop, corpus)
     check_references(run, corpus)
     check_returned(run, corpus)
 
     if len(corpus) > corpus.first_input:
-        for step in corpus_steps:
+        for step in run.plan.corpus_steps:
             seen = corpus.with_references() if step.finds_duplicates else corpus
             corpus = corpus.after(step.decide(seen, loop))
             if run.takedowns:
                 corpus = corpus.after(find_similar(corpus, step, run.takedowns, loop))
-
-    # Published files keep their boundaries, unless the user now asks for another shard size.
-    before = run.output.manifest
-    before = before if before and before.recipe.get("shard_size") == run.recipe.shard_size else None
-    written = loop.run(write_stage(corpus, run.plan.output_format, schema, before, loop))
-    extras = [step.after_write(written, loop) for step in corpus_steps]
-    manifest = publish(run, loop, corpus, written, extras, schema)
-    if schema is not None and manifest.data:
-        checks.mention_column_types(run, schema, corpus.inputs)
-    return manifest
+    return corpus, schema
 
 
 def _recognise(run: Run, loop: ShardLoop) -> Sequence[Source]:
@@ -99,15 +103,13 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
     return sources
 
 
-def _scan(
-    run: Run, loop: ShardLoop, sources: Sequence[Source], corpus_steps: Sequence[CorpusStep]
-) -> tuple[Corpus, pa.Schema | None]:
+def _scan(run: Run, loop: ShardLoop, sources: Sequence[Source]) -> tuple[Corpus, pa.Schema | None]:
     for step in run.plan.steps:
         if isinstance(step, RecordStep):
             step.prepare(loop)
     scan = Scan(
         [step for step in run.plan.steps if isinstance(step, RecordStep) or step.reads() or step.adds()],
-        [column for step in corpus_steps for column in step.scan_columns(sources, loop)],
+        [column for step in run.plan.corpus_steps for column in step.scan_columns(sources, loop)],
         run.recipe.id_field,
         run.plan.output_format == "parquet",
         run.recipe.task_timeout,

@@ -16,7 +16,7 @@ from ..infra.output.manifest import Settings
 from ..infra.packed import Packed
 from ..infra.shards import Json, cache_key
 from ..infra.storage.listing import Skipped, TooManyFiles, list_inputs
-from ..tasks.step import Needs, RecordStep, Step, check_added_fields, page_formats
+from ..tasks.step import CorpusStep, Needs, RecordStep, Step, check_added_fields, page_formats
 from .recipe.model import Recipe
 from .reference_files import ReferenceFiles, list_references, without_references
 from .settings import settings_in
@@ -47,6 +47,10 @@ class Plan:
     sampled_formats: dict[str, str] = field(
         default_factory=dict
     )  # In a trial, those of the samples' origins.
+
+    @property
+    def corpus_steps(self) -> list[CorpusStep]:
+        return [step for step in self.steps if isinstance(step, CorpusStep)]
 
     @property
     def effort(self) -> int:

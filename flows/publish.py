@@ -102,7 +102,7 @@ def _count_records(
     if (counts := _counts(total)).read != (read := len(corpus) - corpus.first_input):
         raise AssertionError(f"{read} records were read, but {counts.read} are accounted for")
     manifest.sources, manifest.counts = cast(list[SourceEntry], sources), counts
-    manifest.steps = [_step_entry(step, total[step.name], corpus) for step in plan.steps]
+    manifest.steps = [step_entry(step, total[step.name], corpus) for step in plan.steps]
     others = total.keys() - {"kept", "rejected", *(step.name for step in plan.steps)}
     manifest.steps += [entries.StepEntry(name=name, removed=total[name]) for name in sorted(others)]
     for result in written if corpus.first_input else ():
@@ -165,7 +165,7 @@ def _file_entries(results: Iterable[SpanResult[Any]]) -> tuple[dict[str, str], d
     return built, files
 
 
-def _step_entry(step: Step, removed: int, corpus: Corpus) -> entries.StepEntry:
+def step_entry(step: Step, removed: int, corpus: Corpus) -> entries.StepEntry:
     counts = corpus.step_counts[step.name]
     decisions = next((found for found in corpus.decisions if found.step == step.name), None)
     return entries.StepEntry(

@@ -101,14 +101,14 @@ class ShardAttempt:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"spans": (), "earlier": ()} if self.bulk else {})
 
-    def run(self, progress: Callable[[int], None]) -> ShardResult:
+    def run(self, progress: Callable[[int], None], model_rows: dict[bytes, Any] | None = None) -> ShardResult:
         if (payload := _payloads.get(self.payload)) is None:
             _payloads.clear()
             payload = _payloads[self.payload] = self.payload.read()
         work, inputs = payload
         spans, earlier = self.bulk.read() if self.bulk else (self.spans, self.earlier)
         job = Job(spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device)
-        job.earlier = earlier
+        job.earlier, job.model_rows = earlier, model_rows
         return ShardResult.of(job, [self.cut(spans[0], inputs)] if self.cut else work(job))
 
     def explain(self, error: BaseException) -> ShardwiseError | Death:

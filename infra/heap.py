@@ -1,12 +1,25 @@
-"""Python's garbage collector and the memory allocator, in the processes that Shardwise owns."""
+"""Python's garbage collector and the memory allocator."""
 
+import contextlib
 import ctypes
 import gc
+from collections.abc import Iterator
 
 
 def collect_less_often() -> None:
     """By default it takes half the time of importing Prefect, and much of the time to parse short records."""
     gc.set_threshold(100_000)
+
+
+@contextlib.contextmanager
+def collecting_less_often() -> Iterator[None]:
+    """For work in a process that Shardwise does not own."""
+    before = gc.get_threshold()
+    collect_less_often()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def release_freed_memory() -> None:

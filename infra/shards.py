@@ -135,6 +135,8 @@ class Job:
     earlier: Sequence[SpanResult[Any]] = ()  # In a stage that runs `in_order`: its results before this span.
     files: dict[str, StoredFile] = field(default_factory=dict)
     memo: dict[str, Any] = field(default_factory=dict)  # What helpers keep meanwhile, such as an open stream.
+    # The rows that models gave, by text. Only `curate_table` keeps them, for its later results.
+    model_rows: dict[bytes, Any] | None = None
 
     @contextlib.contextmanager
     def create(self, name: str, durable: bool = False) -> Iterator[storage.Sink]:

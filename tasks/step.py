@@ -60,6 +60,11 @@ class Step(Options):
     # "preferred": it uses a GPU with `--device auto`. "possible": only with `--device cuda`.
     gpu: ClassVar[Literal["never", "possible", "preferred"]] = "never"
 
+    @classmethod
+    def from_objects(cls, given: Any) -> "Step | None":
+        """For `curate_table`: the step, if the options hold Python objects, which no recipe can."""
+        return None
+
     def reads(self) -> Sequence[str]:
         """The fields that it needs beside the text, as dotted paths. Some record must have each."""
         return ()

@@ -1,8 +1,9 @@
 """Making a recipe out of a YAML file, flags and `--set`, with errors that a person can act on."""
 
+import contextlib
 import os
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +60,23 @@ def build_recipe(
 
 
 def validated(settings: Mapping[str, Any]) -> Recipe:
-    try:
+    with explaining_errors():
         return Recipe.model_validate(settings)
+
+
+@contextlib.contextmanager
+def explaining_errors(*place: str) -> Iterator[None]:
+    """`place` is where in a recipe the settings belong that the block validates."""
+    try:
+        yield
     except ValidationError as error:
-        raise InputError("\n".join(_explain(problem) for problem in error.errors()[:10])) from None
+        problems = ({**problem, "loc": (*place, *problem["loc"])} for problem in error.errors()[:10])
+        raise InputError("\n".join(map(_explain, problems))) from None
+
+
+def built_in_steps(name: str) -> Any:
+    """It is None if no built-in recipe has this name."""
+    return _read(name)["steps"] if name in _BUILT_IN else None
 
 
 def built_in_text(name: str) -> str:

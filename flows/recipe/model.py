@@ -1,9 +1,11 @@
 """The recipe: every setting of a run, as one model."""
 
+import itertools
+import os
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, field_validator, model_validator
 
 from ...infra.formats.options import OutputFormat, ReadOptions
 from ...infra.options import ONE_OR_MANY, Location, Options
@@ -11,6 +13,8 @@ from ...infra.sizes import Size
 from ...infra.storage.addresses import refuse_secrets
 from ...tasks.step import Step
 from ...tasks.steps import Steps
+
+_LONGEST_PATH = 4096
 
 
 def _hide_password(url: str) -> str:
@@ -21,6 +25,12 @@ def _without_secrets(location: str) -> str:
     """A recipe is stored in the manifest, and a served one on the Prefect server."""
     refuse_secrets(location)
     return location
+
+
+def _is_data(item: Any) -> bool:
+    if isinstance(item, str):
+        return len(item) > _LONGEST_PATH or ("\n" in item.strip() and not os.path.exists(item))
+    return isinstance(item, dict) or hasattr(item, "column_names") or hasattr(item, "columns")
 
 
 Address = Annotated[Location, AfterValidator(_without_secrets)]
@@ -75,6 +85,18 @@ class Recipe(Options):
     )
     forget_missing: bool = Field(False, description="Drop known sources that are no longer among the inputs.")
     allow: Allow = Field(Allow(), description="Where the callers of a served recipe may read and write.")
+
+    @field_validator("inputs", "references", mode="before")
+    @classmethod
+    def _refuse_a_table(cls, given: Any) -> Any:
+        """pydantic would take the names of a frame's columns, or its texts, for the names of files."""
+        items = itertools.islice(given, 100) if isinstance(given, list | tuple) or hasattr(given, "shape") else []
+        if _is_data(given) or any(map(_is_data, items)):
+            raise ValueError(
+                "expected the names of files, but got data. For a table in memory, use "
+                "shardwise.flows.curate_table(data)"
+            )
+        return given
 
     @model_validator(mode="after")
     def _keep_or_forget(self) -> Self:

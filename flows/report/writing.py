@@ -12,7 +12,7 @@ import yaml
 from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.output.folder import REPORT
-from ...infra.output.manifest import Manifest
+from ...infra.output.manifest import Counts, Manifest, StepEntry
 from ...infra.shards import Job
 from ...infra.sizes import format_size
 from ...infra.state.history import History
@@ -30,7 +30,7 @@ from .reasons import explain
 from .sources import SourceSummary
 
 _FEW_RECORDS = 1 << 16
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__, "."),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -38,10 +38,10 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: f"{value:,}" if type(value) is int else value,
 )
-_TEMPLATES.globals.update(
+TEMPLATES.globals.update(
     charts=charts, tables=tables, explain=explain, has_same_words=has_same_words, HIDDEN=HIDDEN
 )
-_TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part / (whole or 1):.1%}")
+TEMPLATES.filters.update(size=format_size, share_of=lambda part, whole: f"{part / (whole or 1):.1%}")
 
 
 def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> Statistics | None:
@@ -87,13 +87,13 @@ def render_report(
     stats: Statistics | None = None,
     history: History | None = None,
 ) -> str:
-    page = _TEMPLATES.get_template("report.html.jinja").render(
+    page = TEMPLATES.get_template("report.html.jinja").render(
         name=name,
         written=datetime.datetime.now(datetime.UTC),
         manifest=manifest,
         steps={step.name: step for step in steps},
         masking_steps=[step.name for step in steps if isinstance(step, TextEditStep)],
-        funnel=funnel(manifest),
+        funnel=funnel(manifest.counts, manifest.steps),
         sources=sources,
         warnings=warnings,
         stats=stats,
@@ -113,10 +113,10 @@ def _without_empty_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{name: value for name, value in row.items() if any(r[name] for r in rows)} for row in rows]
 
 
-def funnel(manifest: Manifest) -> list[dict[str, Any]]:
+def funnel(counts: Counts, steps: Sequence[StepEntry]) -> list[dict[str, Any]]:
     """How many records each step removed, and how many were left after it."""
-    removed = {"read": 0, "rejected": manifest.counts.rejected} | {s.name: s.removed for s in manifest.steps}
+    removed = {"read": 0, "rejected": counts.rejected} | {step.name: step.removed for step in steps}
     return [
-        {"step": step, "removed": removed[step], "left": manifest.counts.read - so_far}
+        {"step": step, "removed": removed[step], "left": counts.read - so_far}
         for step, so_far in zip(removed, itertools.accumulate(removed.values()), strict=True)
     ]

@@ -43,7 +43,7 @@ def reported(run: Run, stages: Callable[[Run], Manifest], ui: UiUpdates) -> Mani
     progress.show(100, f"Published; scanned {format_size(manifest.run.bytes_scanned)}")
     ui.send(lambda: _show_changes(run.output.uri, manifest, key))
     ui.send(lambda: link_report(run.output.uri, f"{key}-report", run.observer))
-    counts = funnel(manifest)
+    counts = funnel(manifest.counts, manifest.steps)
     ui.send(lambda: create_table_artifact(counts, f"{key}-counts", "Records by step, over all sources"))
     after, uri = {entry.path for entry in manifest.data}, printable(run.output.uri)
     emit_event(

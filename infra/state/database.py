@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from ..errors import InputError, ShardwiseError
 from ..output.folder import Output
-from .tables import REVISION, VERSION_TABLE, attempts, runs
+from .tables import REVISION, VERSION_TABLE, attempts, metadata, runs
 
 _ERASED = "(erased by a takedown)"
 
@@ -38,6 +38,13 @@ def connect(output: Output, url: str | None, mend: bool = False) -> Iterator[sa.
         raise ShardwiseError(f"The state database {name} failed: {cause}. Mend that and run again.") from None
     finally:
         engine.dispose()
+
+
+def in_memory() -> sa.Engine:
+    """It ends with this process, so it needs no migrations. Any one thread at a time may use it."""
+    engine = sa.create_engine("sqlite://", poolclass=sa.StaticPool, connect_args={"check_same_thread": False})
+    metadata.create_all(engine)
+    return engine
 
 
 def _engine(given: str | sa.URL) -> sa.Engine:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from ...infra.packed import Packed
 from ...infra.shards import Job, Json, Span, SpanResult, Stage, T, cache_key
@@ -58,6 +59,18 @@ def record_ranges(corpus: Corpus, job: Job, span: Span) -> Iterator[tuple[int, i
     for start in range(first + span.start, first + span.stop, at_once):
         yield start, (stop := min(start + at_once, first + span.stop))
         job.progress(Span(span.extent, start, stop).size)
+
+
+def rows_for(
+    texts: Sequence[str], model: Callable[[Sequence[str]], np.ndarray], key: str, job: Job
+) -> np.ndarray:
+    """Run the model on the texts that are not in `job.model_rows` yet. `key` names it and its settings."""
+    if (known := job.model_rows) is None:
+        return model(texts)
+    keys = [xxh3_128_digest((key + text).encode(errors="surrogatepass")) for text in texts]
+    if new := [n for n, text_key in enumerate(keys) if text_key not in known]:
+        known.update(zip((keys[n] for n in new), model([texts[n] for n in new]), strict=True))
+    return np.array([known[text_key] for text_key in keys])
 
 
 def stored_rows(results: Iterable[SpanResult[Any]], file: str, dtype: np.dtype) -> Column:

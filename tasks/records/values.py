@@ -1,6 +1,8 @@
 """Values as sources store them: as binary, padded with nulls, or spelled as JSON inside a string."""
 
 import ast
+import datetime
+import decimal
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -46,6 +48,30 @@ def unpadded(value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else decoded(value)
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Unlike `==`, this tells 1 from 1.0 and from True, and takes NaN as equal to itself."""
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(is_same(value, b[key]) for key, value in a.items())
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(is_same, a, b))
+    return a == b or (a != a and b != b)
+
+
+def as_json(value: Any) -> Any:
+    """The JSON value for one of the common Python objects that JSON lacks. Any other raises TypeError."""
+    if type(value).__name__ in ("NAType", "NaTType"):  # These are pandas's missing values.
+        return None
+    if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays.
+        return value.tolist()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        return f"{value:f}"
+    raise TypeError(f"a value of the type {type(value).__name__}")
 
 
 def is_filled(value: Any) -> bool:

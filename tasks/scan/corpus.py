@@ -107,6 +107,13 @@ class Corpus:
         corpus.decisions = ()
         return corpus
 
+    def has_changes(self) -> bool:
+        """Whether any step has edited a record that the scan kept, or has added a field."""
+        if any(decisions.has_edits or decisions.scores for decisions in self.decisions):
+            return True
+        rows = self.rows.read(self.first_input, len(self))
+        return bool(np.any((rows["notes_size"] > 0) & (rows["fate"] == Fate.KEPT)))
+
     def source_keys(self) -> SourceKeys:
         """Names each source's records as the steps so far have left them, whatever sources come after it."""
         steps = cache_key([[decisions.step, decisions.reason] for decisions in self.decisions])

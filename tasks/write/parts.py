@@ -47,12 +47,12 @@ def stored_name(kind: str, split: str | None) -> str:
 
 
 class Parts(contextlib.ExitStack):
-    def __init__(self, job: Job, start: Place, format: OutputFormat, schema: pa.Schema | None) -> None:
+    def __init__(self, job: Job, start: Place, format: OutputFormat | None, schema: pa.Schema | None) -> None:
         """The files are named after the `start` of the shard."""
         super().__init__()
         self._job, self._start, self._format, self._schema = job, start, format, schema
         self._suffixes = {
-            "data": format,
+            "data": format or "",
             "offsets": offsets.SUFFIX,
             "index": audit.PLACES_SUFFIX,
             "removed": "parquet",
@@ -76,6 +76,7 @@ class Parts(contextlib.ExitStack):
             return sink
         if folder != "data":
             return self.enter_context(_AuditTable(sink, _AUDIT_TABLES[folder]))
+        assert self._format
         index = None if self._format == "parquet" else self.enter_context(self._create("offsets", split))
         return self.enter_context(open_writer(self._format, sink, self._schema, index))
 

@@ -39,11 +39,12 @@ _BATCH_BYTES = 4 << 20
 
 def write_stage(
     corpus: Corpus,
-    format: OutputFormat,
+    format: OutputFormat | None,
     schema: pa.Schema | None,
     published: Manifest | None,
     context: RunContext,
 ) -> Stage[Written]:
+    """Without a format, it writes only the audit, for a caller who has the records already."""
     settings = cache_key(format, None if schema is None else schema.serialize().hex().decode())
     # Inputs are numbered without the references, so that a new reference renames no file.
     numbers = np.arange(len(corpus.sources), dtype="<i4") - corpus.references
@@ -88,7 +89,7 @@ def _published_shards(extents: Sequence[Extent], manifest: Manifest) -> Iterator
 @dataclass(frozen=True)
 class _Write:
     corpus: Corpus
-    format: OutputFormat
+    format: OutputFormat | None
     schema: pa.Schema | None
     twins: Twins
 
@@ -117,7 +118,7 @@ class _Write:
                 for n, part in groups(corpus.source_of(records)):
                     counts[n].update(fates[part].tolist())
                     kept = part.start + np.flatnonzero(fates[part] == "kept")
-                    if len(kept):
+                    if len(kept) and self.format:
                         with (source := corpus.sources[n]).unchanged():
                             chunks = self._fetch(source, readers.open(source), records[kept], rows[kept], job)
                             if splits is None:

@@ -13,7 +13,7 @@ _LABELS_NAMED = 300
 
 class Scored(NamedTuple):
     scores: "np.ndarray"  # NaN where the model failed, and `NO_SCORE` where it found nothing to read.
-    shortened: int  # How many of the texts the model saw only in part.
+    shortened: Sequence[bool]  # For each text, whether the model saw only a part of it.
 
 
 class Scorer(Protocol):

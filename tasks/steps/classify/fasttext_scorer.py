@@ -20,7 +20,7 @@ class FastTextScorer:
 
     def score(self, texts: Sequence[str], share: float, progress: Callable[[int], None]) -> Scored:
         scores = np.fromiter(map(self._score, texts), SCORE, len(texts))
-        return Scored(scores, sum(len(text) > LONGEST_TEXT for text in texts))
+        return Scored(scores, [len(text) > LONGEST_TEXT for text in texts])
 
     def _score(self, text: str) -> float:
         line = " ".join(well_formed(text[:LONGEST_TEXT]).strip().splitlines())

@@ -2,15 +2,16 @@
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ....infra.errors import InputError
-from ....infra.shards import Job, Json
+from ....infra.shards import Job, Json, cache_key
 from ....infra.storage.arrays import Column
 from ...models.loading import importing
-from ...models.stage import batch_share, model_stage, record_ranges, stored_rows
+from ...models.stage import batch_share, model_stage, record_ranges, rows_for, stored_rows
 from ...scan.corpus import Corpus
 from ...scan.decisions import hash_rows
 from ...scan.scores import NO_SCORE, NOT_SEEN, SCORE
@@ -22,6 +23,7 @@ from .transformer_files import TransformerModel
 # Raise this when the same text and model would give another score.
 _VERSION = 1
 _FILE = "scores"
+_SCORED = np.dtype([("score", SCORE), ("shortened", "?")])
 
 
 @dataclass
@@ -42,7 +44,7 @@ def score_corpus(
         revision,
         model.label if isinstance(model, FastTextModel) else model.output,
     ]
-    work = functools.partial(_score, corpus, model, revision)
+    work = functools.partial(_score, corpus, model, revision, cache_key(settings))
     is_transformer = isinstance(model, TransformerModel)
     results = context.run(model_stage("classify-score", corpus, settings, work, ScoredSpan, is_transformer))
     hashes, counts = np.zeros(len(corpus.sources), np.uint64), Counter[str]()
@@ -72,9 +74,15 @@ def scorer_of(model: FastTextModel | TransformerModel, revision: str, device: st
 
 
 def _score(
-    corpus: Corpus, model: FastTextModel | TransformerModel, revision: str, job: Job
+    corpus: Corpus, model: FastTextModel | TransformerModel, revision: str, key: str, job: Job
 ) -> list[ScoredSpan]:
     scorer, values = scorer_of(model, revision, job.device), []
+
+    def score(texts: Sequence[str]) -> np.ndarray:
+        rows = np.empty(len(texts), _SCORED)
+        rows["score"], rows["shortened"] = scorer.score(texts, batch_share(job), job.progress)
+        return rows
+
     with job.create(_FILE) as sink:
         for span in job.spans:
             values.append(value := ScoredSpan(sink.size // SCORE.itemsize))
@@ -83,9 +91,9 @@ def _score(
                 scores, kept = np.full(stop - start, NOT_SEEN, SCORE), corpus.kept(start, stop)
                 kept = kept[~corpus.must_stay(kept)]
                 for records in corpus.read(job, kept, only_text=True):
-                    found = scorer.score([record.text for record in records], batch_share(job), job.progress)
-                    scores[[record.index - start for record in records]] = found.scores
-                    value.shortened += found.shortened
+                    found = rows_for([record.text for record in records], score, key, job)
+                    scores[[record.index - start for record in records]] = found["score"]
+                    value.shortened += int(found["shortened"].sum())
                 _refuse_nan(corpus, model.name, kept[np.isnan(scores[kept - start])])
                 value.unread += int(np.count_nonzero(scores == NO_SCORE))
                 hashes = hash_rows(kept - first, scores[kept - start].view(np.uint32))

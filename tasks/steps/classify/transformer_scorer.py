@@ -67,9 +67,9 @@ class TransformerScorer:
                 groups[0 if marker is None else ids.count(marker)].append(n)
         return list(groups.values())
 
-    def _tokenize(self, texts: Sequence[str]) -> tuple[list[Inputs], int]:
-        """Also returns how many texts are over the model's limit."""
-        encoded, shortened = [], 0
+    def _tokenize(self, texts: Sequence[str]) -> tuple[list[Inputs], list[bool]]:
+        """Also returns whether each text is over the model's limit."""
+        encoded, shortened = [], []
         for text in texts:
             size = (self._limit + _SPARE_TOKENS) * _CHARACTERS_PER_TOKEN
             while True:
@@ -83,7 +83,7 @@ class TransformerScorer:
                 size *= 2
             if tokens > self._limit:
                 inputs = self._tokenizer(part, truncation=True, max_length=self._limit)
-            shortened += tokens > self._limit or size < len(text)
+            shortened.append(tokens > self._limit or size < len(text))
             encoded.append(dict(inputs))
         return encoded, shortened
 

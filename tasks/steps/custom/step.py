@@ -1,21 +1,21 @@
 """The `custom` step: the user's own functions."""
 
-import datetime
-import decimal
 import functools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from ....infra.by_reference import ByReference
 from ....infra.errors import InputError
 from ....infra.options import ONE_OR_MANY, Location
 from ....infra.shards import Json, cache_key
 from ...records.record import Record, Removal
-from ...records.values import decoded
+from ...records.values import as_json, decoded, is_same
 from ...step import REWRITTEN, BatchContext, RecordStep, Tally
 from . import loading
+from .given import fingerprint, name_of
 from .pacing import Pacer
 
 NOT_RETURNED = "changed in place but not returned"
@@ -34,10 +34,32 @@ class Custom(RecordStep):
         (), description="Files or folders that the functions read. When one changes, they run again."
     )
 
+    # The functions that were given as objects, by their place in `function`.
+    _objects: Mapping[int, ByReference[Callable[[list[Any]], Any]]] = {}
+
+    @classmethod
+    def from_objects(cls, given: Any) -> "Custom | None":
+        options = given if isinstance(given, dict) else {"function": given}
+        functions = options.get("function")
+        functions = functions if isinstance(functions, list | tuple) else [functions]
+        if not any(map(callable, functions)):
+            return None
+        # A name such as `__main__:<lambda>` would not pass the check of names that must be imported.
+        step = cls.model_validate(options | {"function": ["a:b" if callable(f) else f for f in functions]})
+        step = step.model_copy(
+            update={"function": tuple(name_of(f) if callable(f) else f for f in functions)}
+        )
+        step._objects = {n: ByReference(f) for n, f in enumerate(functions) if callable(f)}
+        return step
+
     @field_validator("function", mode="before")
     @classmethod
     def _names_functions(cls, given: Any) -> Any:
         for function in given if given and isinstance(given, list | tuple) else [given]:
+            if callable(function):
+                raise ValueError(
+                    "workers need a name to import, as in my_filters:keep. Only curate_table takes a function"
+                )
             if not all(
                 part.isidentifier() for part in ".".join(str(function).partition(":")[::2]).split(".")
             ):
@@ -51,16 +73,12 @@ class Custom(RecordStep):
         return self._version
 
     def load(self) -> dict[str, int]:
-        for name in self._names:
-            loading.load(name, self._version, self.depends_on)
+        list(self._functions())
         return {}
 
     def apply(self, records: Sequence[Record], context: BatchContext) -> None:
-        for name in self._names:
-            function, pacer = (
-                loading.load(name, self._version, self.depends_on),
-                _pacers.setdefault((name, self._version), Pacer()),
-            )
+        for name, function in zip(self._names, self._functions(), strict=True):
+            pacer = _pacers.setdefault((name, self._version), Pacer())
             for some in pacer.calls([record for record in records if not record.outcome], context):
                 given = [record.text if self.takes == "texts" else _copy_of(record) for record in some]
                 answers = self._checked(name, function(list(given)), len(some))
@@ -85,8 +103,19 @@ class Custom(RecordStep):
     @functools.cached_property
     def _version(self) -> str:
         """The driver works this out, and it travels to the workers with the step."""
-        sources = [[name, loading.source_checksum(name)] for name in self._names]
+        sources = [
+            [
+                name,
+                fingerprint(self._objects[n].value) if n in self._objects else loading.source_checksum(name),
+            ]
+            for n, name in enumerate(self._names)
+        ]
         return cache_key(sources, self.takes, list(map(loading.file_checksums, self.depends_on)))
+
+    def _functions(self) -> Iterator[Callable[[list[Any]], Any]]:
+        for n, name in enumerate(self._names):
+            given = self._objects.get(n)
+            yield given.value if given else loading.load(name, self._version, self.depends_on)
 
     def _checked(self, name: str, answer: Any, expected: int) -> list[Any]:
         def is_valid(value: Any) -> bool:
@@ -111,15 +140,15 @@ def _follow(name: str, record: Record, argument: Any, answer: Any, tally: Tally)
     if not isinstance(answer, dict):
         if not answer:
             record.remove(Removal(f"refused by {name}"))
-        elif isinstance(argument, dict) and not _same(argument, _copy_of(record)):
+        elif isinstance(argument, dict) and not is_same(argument, _copy_of(record)):
             tally[NOT_RETURNED] += 1
         return
     before, content = _copy_of(record), record.content
     values: dict[str, Any] = {}
     for key, value in answer.items():
-        if key not in before or not _same(value, before[key]):
+        if key not in before or not is_same(value, before[key]):
             try:
-                values |= json.loads(json.dumps({key: value}, default=_as_json))
+                values |= json.loads(json.dumps({key: value}, default=as_json))
             except (TypeError, ValueError, RecursionError) as error:
                 raise InputError(
                     f"custom.function: {name} set {key!r} to what JSON cannot hold: {error}."
@@ -145,26 +174,3 @@ def _copy_of(record: Record) -> dict[str, Any]:
 
     columns = record.text_fields.columns_with_words
     return {name: copied(value, name in columns) for name, value in record.fields.items()}
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Unlike `==`, this tells 1 from 1.0 and from True, and takes NaN as equal to itself."""
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, dict):
-        return a.keys() == b.keys() and all(_same(value, b[key]) for key, value in a.items())
-    if isinstance(a, list):
-        return len(a) == len(b) and all(map(_same, a, b))
-    return a is b or a == b
-
-
-def _as_json(value: Any) -> Any:
-    if type(value).__name__ in ("NAType", "NaTType"):  # These are pandas's missing values.
-        return None
-    if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays.
-        return value.tolist()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, decimal.Decimal):
-        return f"{value:f}"
-    raise TypeError(f"a value of the type {type(value).__name__}")

@@ -9,7 +9,7 @@ from ....infra.shards import Job, Json
 from ....infra.storage.arrays import Column
 from ...models.finding import Model
 from ...models.loading import importing
-from ...models.stage import batch_share, model_stage, record_ranges, stored_rows
+from ...models.stage import batch_share, model_stage, record_ranges, rows_for, stored_rows
 from ...records.encoded import example_of, hash_attachments
 from ...records.example import Part
 from ...records.record import Record
@@ -49,7 +49,10 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, key: str, job
         from .encoder import encoder_of
 
     encoder, values = encoder_of(model, job.device), []
-    share, row = batch_share(job), row_type(encoder.width)
+    encode = functools.partial(
+        encoder.encode, most_windows=windows, share=batch_share(job), progress=job.progress
+    )
+    row = row_type(encoder.width)
     with job.create(VECTORS) as sink:
         for span in job.spans:
             values.append(value := Embedded(sink.size // row.itemsize, encoder.width))
@@ -62,7 +65,7 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, key: str, job
                 ) is None:
                     for records in corpus.read(job, kept, only_text=True):
                         texts = [_text_of(record, part) for record in records]
-                        found = encoder.encode(texts, windows, share, job.progress)
+                        found = rows_for(texts, encode, key, job)
                         _separate_attachments(found, records, part)
                         vectors[[record.index - start for record in records]] = found
                 else:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, model_validator
 
+from ....infra.by_reference import ByReference
+from ....infra.errors import InputError
 from ...match.parts import PartOption, warn_of_plain_text
 from ...models.finding import TRANSFORMER_EFFORT, Model, require_libraries
 from ...step import CorpusStep, Needs, RunContext, ScanColumn
@@ -46,6 +48,25 @@ class Semantic(CorpusStep):
     windows: int = Field(8, ge=2, le=256, description="The most parts of a long text that the model sees.")
     part: PartOption = "all"
 
+    _vectors: ByReference[Any] | None = None  # The array that was given to `curate_table`.
+
+    @classmethod
+    def from_objects(cls, given: Any) -> "Semantic | None":
+        options = dict(given) if isinstance(given, dict) else {"vectors": given}
+        for name in options.keys() - {"vectors"}:
+            if getattr(options[name], "ndim", 0) or isinstance(options[name], list):
+                raise InputError(f"semantic.{name} takes no array. Give ready vectors as semantic.vectors.")
+        if (vectors := options.pop("vectors", None)) is None:
+            return cls.model_validate(options)
+        from .given import as_matrix
+
+        step = cls.model_validate(options)
+        for name in "model", "embedding_field", "windows", "part":
+            if getattr(step, name) != cls.model_fields[name].default:
+                raise InputError(f"semantic.{name} has no effect beside semantic.vectors. Leave one out.")
+        step._vectors = ByReference(as_matrix(vectors))
+        return step
+
     @model_validator(mode="after")
     def _refuse_part_of_ready_vectors(self) -> Self:
         if self.embedding_field and self.part != "all":
@@ -58,7 +79,7 @@ class Semantic(CorpusStep):
     def needs(self) -> Needs:
         # Beside the vectors, there is one group's copy in the order of clusters, and that copy merged.
         disk = _VECTOR_BYTES * (1 if self.clusters == 1 else 3)
-        if self.embedding_field:
+        if self.embedding_field or self._vectors:
             return Needs(require_libraries(self.name), disk_per_record=disk)
         libraries = require_libraries(self.name, "sentence_transformers")
         return Needs(libraries + self._model.size, TRANSFORMER_EFFORT, disk)
@@ -78,11 +99,14 @@ class Semantic(CorpusStep):
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions":
         from ...scan.signature_list import rows_key
         from .embed import embed
+        from .given import store_vectors
         from .search import VECTORS, Search
         from .settle import find_similar
 
         if self.embedding_field:
             vectors, embedding = corpus.column(VECTORS), None
+        elif self._vectors:
+            vectors, embedding = store_vectors(corpus, self._vectors, context)
         else:
             vectors, embedding = embed(corpus, self._model, self.windows, self.part, context)
         array_bytes = context.budget.array_bytes

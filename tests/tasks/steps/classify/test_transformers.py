@@ -134,7 +134,7 @@ def test_only_the_start_of_a_book_is_tokenized(model, monkeypatch):
     monkeypatch.setattr(kind, "__call__", lambda self, t, **k: sizes.append(len(t)) or call(self, t, **k))
     found = scorer.score([text(1, 100) * 10_000, text(1, 30), "lone \ud800"], 1, lambda size: None)
     assert found.scores[0] == found.scores[1]
-    assert found.shortened == 1
+    assert sum(found.shortened) == 1
     assert max(sizes) < 2000
 
 

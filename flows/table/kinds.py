@@ -1,0 +1,104 @@
+"""Telling the kinds of table apart, without importing the libraries that they come from."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...infra.errors import InputError
+from .arrow_tables import ArrowBatch, ArrowTable, HubDataset
+from .columns import Columns, warn_of_lost_fields
+from .lists import Items
+from .table import Edited, Table
+
+_ADVICE = {
+    "DatasetDict": "Choose a split, as in data['train'].",
+    "IterableDataset": "Load it without streaming, or give its files to curate.",
+    "LazyFrame": "Call its collect() first.",
+    "ndarray": "Call its tolist() first.",
+    "dict": "Put one record into a list, or make a table of columns with pyarrow.table(data).",
+    "generator": "Make a list of it first.",
+}
+
+
+def as_table(data: Any, text_field: str, argument: str = "data") -> Table:
+    """Bare texts go into the field `text_field`. Errors name the `argument`."""
+    if isinstance(data, pa.Table):
+        return ArrowTable(data)
+    if isinstance(data, pa.RecordBatch):
+        return ArrowBatch(data)
+    if isinstance(data, pa.ChunkedArray):
+        return _OneColumn(ArrowTable(pa.table({text_field: data})), lambda column: column)
+    if isinstance(data, pa.Array):
+        return _OneColumn(ArrowBatch(pa.record_batch({text_field: data})), lambda column: column)
+    if _is_a(data, "datasets", "Dataset"):
+        return HubDataset(data)
+    if _is_a(data, "pandas", "DataFrame"):
+        from .pandas_frames import PandasFrame
+
+        return PandasFrame(data)
+    if _is_a(data, "polars", "DataFrame"):
+        from .polars_frames import PolarsFrame
+
+        return PolarsFrame(data)
+    if _is_a(data, "pandas", "Series") or _is_a(data, "polars", "Series"):
+        name = data.name
+        return _OneColumn(as_table(data.to_frame(text_field), text_field), lambda column: column.rename(name))
+    if isinstance(data, str | os.PathLike):
+        raise InputError(
+            f"{argument} must be a table in memory, not one text or a file's name. "
+            "For files, use curate(Recipe(inputs=[...], output=...))."
+        )
+    if isinstance(data, Sequence) and not isinstance(data, bytes):
+        return Items(data, text_field)
+    kind = type(data).__name__
+    raise InputError(
+        f"{argument} must be a list of strings or dicts, a pandas or Polars frame, an Arrow table or a "
+        f"Hugging Face Dataset, not {kind}. {_ADVICE.get(kind, '')}".strip()
+    )
+
+
+def has_columns(data: Any) -> bool:
+    """Whether it is a table that cannot be mistaken for a row of a list."""
+    return hasattr(data, "shape") and not isinstance(data, np.ndarray | np.generic)
+
+
+def _is_a(data: Any, module: str, name: str) -> bool:
+    """The caller cannot have an object from a library that nobody has imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and isinstance(data, kind)
+
+
+class _OneColumn(Table):
+    """A series or an array, which is curated as a table with one column."""
+
+    suffix = Columns.suffix
+
+    def __init__(self, table: Table, as_given: Callable[[Any], Any]) -> None:
+        self._table, self._as_given = table, as_given
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def write(self, path: Path) -> None:
+        self._table.write(path)
+
+    def take(self, rows: np.ndarray) -> Any:
+        kept = self._table.take(rows)
+        return self._as_given(kept[_names(kept)[0]])
+
+    def take_edited(self, rows: np.ndarray, edited: Edited) -> Any:
+        names = _names(kept := self._table.take_edited(rows, edited))
+        own = _names(self._table.take(rows[:0]))[0]
+        # A step that converts a text, such as HTML, leaves the result in the usual field.
+        name = next((name for name in (own, "text") if name in names), names[0])
+        warn_of_lost_fields([other for other in names if other != name], "a whole table", edited)
+        return self._as_given(kept[name])
+
+
+def _names(table: Any) -> list[str]:
+    return list(table.column_names if isinstance(table, pa.Table | pa.RecordBatch) else table.columns)

@@ -1,0 +1,32 @@
+"""The steps of `curate_table`, which may be a recipe's name, and may hold functions and arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...infra.errors import InputError
+from ...tasks.steps import Steps, spelled_out
+from ..recipe.loading import built_in_steps, explaining_errors
+
+
+def read_steps(given: Any) -> Steps:
+    if isinstance(given, str):
+        given = built_in_steps(given.strip()) or given
+    options = spelled_out(dict(given) if isinstance(given, Mapping) else given)
+    if not isinstance(options, dict | Steps):
+        raise InputError(
+            "steps must be names such as 'exact,fuzzy', a dict such as {'fuzzy': {'threshold': 0.7}}, or a "
+            f"built-in recipe's name, not {type(given).__name__}."
+        )
+    for step in Steps.classes() if isinstance(options, dict) else ():
+        if step.name in options:
+            with explaining_errors(step.name):
+                options[step.name] = step.from_objects(options[step.name]) or options[step.name]
+    with explaining_errors("steps"):
+        steps = Steps.model_validate(options)
+    for chosen in steps.chosen():
+        if chosen.reads_output:
+            raise InputError(
+                f"{chosen.name} writes files, which curate_table does not. Save the kept rows, and run it "
+                "on that file with curate."
+            )
+    return steps

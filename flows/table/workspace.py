@@ -1,0 +1,201 @@
+"""A table's scratch files and cached work, which all its results share, and running the stages on them."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from ...infra.attempts import AttemptResult
+from ...infra.budget import Budget
+from ...infra.errors import InputError, ShardwiseError
+from ...infra.heap import collecting_less_often
+from ...infra.output.disks import is_full
+from ...infra.output.folder import Output
+from ...infra.output.manifest import Counts, StepEntry
+from ...infra.sizes import GB
+from ...infra.state import database
+from ...infra.state.ledger import Ledger
+from ...tasks.read.sources import unpack_stage
+from ...tasks.scan.corpus import Corpus
+from ...tasks.step import Step, raw_input
+from ...tasks.steps import Steps
+from ...tasks.write.stage import write_stage
+from ..engine.in_process import InProcessExecutor
+from ..engine.loop import ShardLoop
+from ..pipeline import decide
+from ..plan import make_plan
+from ..publish import step_entry
+from ..recipe.loading import validated
+from ..run import Run
+from .audit import TableAudit, groups_of
+from .display import Display
+from .kinds import as_table
+from .result import TableResult
+from .sources import Sources
+from .steps import read_steps
+from .table import Edited
+from .watching import TableObserver, reworded
+
+# Nothing enforces it. It only sets the sizes of batches and shards.
+_BUDGET = Budget(memory=2 * GB, workers=1, worker_memory=2 * GB)
+
+
+def curate_first(data: Any, steps: Any, text_field: Any, references: Any) -> TableResult:
+    chosen, workspace = read_steps(steps), Workspace()
+    try:
+        workspace.add(data, references, text_field, chosen)
+        return workspace.curate(chosen)
+    except BaseException:
+        workspace.close()  # A notebook keeps the last traceback, and the workspace with it.
+        raise
+
+
+class Workspace:
+    """Each result refers to it, and it deletes its files when the last of them has gone."""
+
+    def __init__(self) -> None:
+        self._folder, self._engine = Path(tempfile.mkdtemp(prefix="shardwise-table-")), database.in_memory()
+        self.close = weakref.finalize(self, _close, self._folder, self._engine, os.getpid())
+        self._model_rows: dict[bytes, Any] = {}
+        self._lock = threading.Lock()
+
+    def add(self, data: Any, references: Any, text_field: Any, steps: Steps) -> None:
+        names = text_field if isinstance(text_field, list | tuple) else [text_field]
+        self._text_field = [str(name) for name in names if name is not None]  # A frame's may be numbers.
+        raw = raw_input(steps.chosen())
+        bare_field = raw.field if raw else next(iter(self._text_field), "text")
+        with _explaining_a_full_disk():
+            self._sources = Sources(self._folder, data, references, bare_field)
+
+    def curate(self, given: Any) -> TableResult:
+        steps, observer = read_steps(given), TableObserver(self._sources.names)
+        with self._lock, collecting_less_often(), _explaining_a_full_disk(), contextlib.closing(observer):
+            try:
+                return self._curate(steps, observer)
+            except ShardwiseError as error:
+                kind = InputError if isinstance(error, InputError) else ShardwiseError
+                raise kind(reworded(str(error), self._sources.names)) from None
+
+    def _curate(self, steps: Steps, observer: TableObserver) -> TableResult:
+        run, sources = self._start(steps, observer), self._sources
+        loop = ShardLoop(_Executor(observer, self._model_rows), run.ledger, run.output, run.budget, observer)
+        corpus, schema = decide(run, loop)
+        if (read := len(corpus) - corpus.first_input) != len(sources.table):
+            raise AssertionError(f"the table has {len(sources.table)} rows, but {read} records were read")
+        _check_rejections(corpus, read, observer)
+
+        needs_data = corpus.has_changes() or any(step.makes_splits for step in run.plan.steps)
+        written = loop.run(
+            write_stage(corpus, run.plan.output_format if needs_data else None, schema, None, loop)
+        )
+        extras = [step.after_write(written, loop) for step in run.plan.corpus_steps]
+        audit = TableAudit(written)
+        rows = (in_files := audit.kept())[order := np.argsort(in_files)]
+        if needs_data and len(rows):
+            kept = sources.table.take_edited(
+                rows, Edited(sources.path, audit.files("data"), order, observer.warn)
+            )
+        else:
+            kept = sources.table.take(rows)
+        splits = {
+            name: as_table(kept, "text").take(np.searchsorted(rows, audit.kept(name)))
+            for extra in extras
+            for name in extra.manifest.get("splits", ())
+        }
+        removed = audit.removed(str(sources.path), sources.names if sources.references else None)
+        rejected = audit.rejected()
+        loop.discard(["write"])
+
+        entries = _step_entries(run.plan.steps, Counter(removed["step"].to_pylist()), corpus, observer)
+        display = Display(corpus, run.plan.steps, entries, loop.cached(unpack_stage(corpus.sources)))
+        return TableResult(
+            kept,
+            removed,
+            rejected,
+            groups_of(removed, {step.name for step in run.plan.steps if step.finds_duplicates}),
+            splits,
+            Counts(read=read, kept=len(rows), removed=len(removed), rejected=len(rejected)),
+            observer.warnings,
+            self.curate,
+            display.render,
+        )
+
+    def _start(self, steps: Steps, observer: TableObserver) -> Run:
+        recipe = validated(
+            {
+                "inputs": [self._sources.path],
+                "output": self._folder / "out",
+                "references": self._sources.references,
+                "steps": steps,
+                "text_field": self._text_field,
+                "output_format": self._sources.table.suffix,
+                "read": {"max_rejected": 1},
+                "memory": _BUDGET.memory,
+                "device": "cpu",
+            }
+        )
+        output = Output(recipe.output)
+        plan, ledger = make_plan(recipe, output), Ledger(self._engine, "", output.work, _BUDGET)
+        return Run(recipe, plan, output, _BUDGET, ledger, observer, time.monotonic(), None, None)
+
+
+class _Executor(InProcessExecutor):
+    """It catches nothing, so that an error in the caller's own function arrives with its traceback."""
+
+    def __init__(self, observer: TableObserver, model_rows: dict[bytes, Any]) -> None:
+        super().__init__()
+        self._observer, self._model_rows = observer, model_rows
+
+    def wait(self) -> list[AttemptResult]:
+        attempt = self._waiting.pop(0)
+        return [AttemptResult(attempt, attempt.run(self._observer.advance, self._model_rows))]
+
+
+def _check_rejections(corpus: Corpus, read: int, observer: TableObserver) -> None:
+    """Unlike a run, this goes on however many rows lack a text, since someone will read the warning."""
+    if read and corpus.rejected == read:
+        raise InputError(f"All {read:,} rows were rejected. The first: {corpus.first_rejected}.")
+    if corpus.rejected:
+        observer.warn(
+            f"{corpus.rejected:,} of the {read:,} rows cannot be used, and are listed in result.rejected. "
+            f"The first: {corpus.first_rejected}."
+        )
+
+
+def _step_entries(
+    steps: Sequence[Step], removed: Counter[str], corpus: Corpus, observer: TableObserver
+) -> list[StepEntry]:
+    entries = [step_entry(step, removed[step.name], corpus) for step in steps]
+    for step, entry in zip(steps, entries, strict=True):
+        for warning in step.warnings(entry.tally):
+            observer.warn(warning)
+    return entries
+
+
+@contextlib.contextmanager
+def _explaining_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_full(error):
+            raise
+        raise ShardwiseError(
+            f"The disk is full: curate_table keeps a copy of the table in {tempfile.gettempdir()}. "
+            "Free some space, or start Python with another folder in TMPDIR."
+        ) from error
+
+
+def _close(folder: Path, engine: sa.Engine, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must not delete the files of its parent.
+        engine.dispose()
+        shutil.rmtree(folder, ignore_errors=True)
