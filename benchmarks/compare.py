@@ -27,7 +27,8 @@ PEERS = {
     "datatrove": (["datatrove[processing]==0.10.1", "spacy", "orjson"], "the whole job, unverified"),
 }
 _PACKAGES = {name: packages for name, (packages, _) in PEERS.items()} | {
-    "fineweb": ["datatrove[processing,io]==0.10.1", "spacy", "orjson", "lxml_html_clean"]  # For crawl.py.
+    "fineweb": ["datatrove[processing,io]==0.10.1", "spacy", "orjson", "lxml_html_clean"],  # For crawl.py.
+    "semhash": ["semhash==0.5.0", "sentence-transformers==6.3.0", "torch==2.13.0"],  # For notebook.py.
 }
 _QUIET = {"DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
 

@@ -1,5 +1,6 @@
 """Shardwise from Python: `curate(Recipe(inputs=[...], output=...))` for files, and `curate_table(data)`."""
 
+import glob
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,13 @@ def curate(recipe: Recipe) -> Manifest:
     """
     from .launch import launch  # It is slow to import, which `shardwise --help` should not pay for.
 
-    return launch(recipe, Observer()).with_lists()
+    try:
+        return launch(recipe, Observer()).with_lists()
+    except InputError as error:
+        # Short texts pass for the names of files until it turns out that there are no such files.
+        if all(" " in name and "://" not in name and not glob.glob(name) for name in recipe.inputs[:100]):
+            raise InputError(f"{error} If the inputs are texts, give them to curate_table.") from None
+        raise
 
 
 def curate_table(

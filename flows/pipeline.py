@@ -1,7 +1,7 @@
 """The order of the stages. Any executor can run them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from ..tasks.scan.corpus import Corpus
 from ..tasks.scan.schema import output_schema
 from ..tasks.scan.signature_list import rows_key
 from ..tasks.scan.stage import Scan
-from ..tasks.step import RecordStep
+from ..tasks.step import RecordStep, ScanColumn
 from ..tasks.takedown.vectors import find_similar
 from ..tasks.write.stage import write_stage
 from . import checks
@@ -30,6 +30,8 @@ from .reference_scan import check_references, scan_references
 from .run import Run
 from .scanning import scan_sources
 from .surveying import as_steps_read, with_converted_fields
+
+ChooseColumns = Callable[[list[ScanColumn]], list[ScanColumn]]
 
 
 def run_stages(run: Run, executor: Executor) -> Manifest:
@@ -47,10 +49,15 @@ def run_stages(run: Run, executor: Executor) -> Manifest:
     return manifest
 
 
-def decide(run: Run, loop: ShardLoop) -> tuple[Corpus, pa.Schema | None]:
-    """All stages before `write`. Returns the corpus with every decision, and the schema of Parquet output."""
+def decide(
+    run: Run, loop: ShardLoop, choose_columns: ChooseColumns = list
+) -> tuple[Corpus, pa.Schema | None]:
+    """All stages before `write`. Returns the corpus with every decision, and the schema of Parquet output.
+
+    `choose_columns` may add to the columns that the steps ask of the scan, so that a cached scan is used.
+    """
     loop.cache.sweep()
-    corpus, schema = _scan(run, loop, _survey(run, loop))
+    corpus, schema = _scan(run, loop, _survey(run, loop), choose_columns)
     checks.limit_rejections(corpus, run.recipe.read.max_rejected)
     checks.require_fields(run, loop, corpus)
     check_references(run, corpus)
@@ -103,13 +110,17 @@ def _survey(run: Run, loop: ShardLoop) -> Sequence[Source]:
     return sources
 
 
-def _scan(run: Run, loop: ShardLoop, sources: Sequence[Source]) -> tuple[Corpus, pa.Schema | None]:
+def _scan(
+    run: Run, loop: ShardLoop, sources: Sequence[Source], choose_columns: ChooseColumns
+) -> tuple[Corpus, pa.Schema | None]:
     for step in run.plan.steps:
         if isinstance(step, RecordStep):
             step.prepare(loop)
     scan = Scan(
         [step for step in run.plan.steps if isinstance(step, RecordStep) or step.reads() or step.adds()],
-        [column for step in run.plan.corpus_steps for column in step.scan_columns(sources, loop)],
+        choose_columns(
+            [column for step in run.plan.corpus_steps for column in step.scan_columns(sources, loop)]
+        ),
         run.recipe.id_field,
         run.plan.output_format == "parquet",
         run.recipe.task_timeout,

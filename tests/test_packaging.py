@@ -19,6 +19,12 @@ DISTRIBUTIONS = {
     "pynvml": "nvidia-ml-py",
     "yaml": "pyyaml",
 }
+# Each of these is imported only by the one file, and only after `curate_table` was given one of its tables.
+CALLERS_OWN = {
+    ("datasets", "flows/table/arrow_tables.py"),
+    ("pandas", "flows/table/pandas_frames.py"),
+    ("polars", "flows/table/polars_frames.py"),
+}
 
 
 def names(requirements):
@@ -45,9 +51,13 @@ def test_every_imported_package_is_declared():
     assert extras["cuda12"] == extras["cuda13"]
     declared = names(project["dependencies"]).union(*(extras[extra] for extra in extras.keys() - {"dev"}))
     missing = {
-        name: file for file in SOURCES for name in imported_distributions(file) if name not in declared
+        name: file
+        for file in SOURCES
+        for name in imported_distributions(file)
+        if name not in declared and (name, str(file)) not in CALLERS_OWN
     }
     assert not missing, "Add these to the dependencies in pyproject.toml, or to an extra."
+    assert not declared & {name for name, _ in CALLERS_OWN}
 
 
 def test_every_dependency_has_a_tested_version():

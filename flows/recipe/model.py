@@ -30,7 +30,7 @@ def _without_secrets(location: str) -> str:
 def _is_data(item: Any) -> bool:
     if isinstance(item, str):
         return len(item) > _LONGEST_PATH or ("\n" in item.strip() and not os.path.exists(item))
-    return isinstance(item, dict) or hasattr(item, "column_names") or hasattr(item, "columns")
+    return isinstance(item, dict | list) or hasattr(item, "column_names") or hasattr(item, "columns")
 
 
 Address = Annotated[Location, AfterValidator(_without_secrets)]
@@ -90,8 +90,8 @@ class Recipe(Options):
     @classmethod
     def _refuse_a_table(cls, given: Any) -> Any:
         """pydantic would take the names of a frame's columns, or its texts, for the names of files."""
-        items = itertools.islice(given, 100) if isinstance(given, list | tuple) or hasattr(given, "shape") else []
-        if _is_data(given) or any(map(_is_data, items)):
+        is_list = isinstance(given, list | tuple) or len(getattr(given, "shape", ())) == 1
+        if any(map(_is_data, itertools.islice(given, 100) if is_list else [given])):
             raise ValueError(
                 "expected the names of files, but got data. For a table in memory, use "
                 "shardwise.flows.curate_table(data)"

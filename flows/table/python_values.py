@@ -17,7 +17,7 @@ from ...tasks.records.values import as_json, decoded, is_same
 # Steps see `{STAND_IN: number}` in place of a value that JSON cannot spell, such as a picture.
 STAND_IN = "python_object"
 
-_ALREADY_JSON = {str, int, bool, type(None)}
+_ALREADY_JSON = {int, bool, type(None)}
 
 
 class PythonValues:
@@ -64,6 +64,9 @@ class PythonValues:
         return {key: self.restored(item) for key, item in value.items()}
 
     def _plain(self, value: Any) -> Any:
+        if type(value) is str:
+            # Python keeps the UTF-8 that the encoder asks it for as long as the string, so it gets a copy.
+            return value if value.isascii() else value[:1] + value[1:]
         if type(value) in _ALREADY_JSON:
             return value
         if isinstance(value, float):

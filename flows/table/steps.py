@@ -11,14 +11,16 @@ from ..recipe.loading import built_in_steps, explaining_errors
 def read_steps(given: Any) -> Steps:
     if isinstance(given, str):
         given = built_in_steps(given.strip()) or given
+    if isinstance(given, Steps):
+        given = {step.name: step for step in given.chosen()}
     options = spelled_out(dict(given) if isinstance(given, Mapping) else given)
-    if not isinstance(options, dict | Steps):
+    if not isinstance(options, dict):
         raise InputError(
             "steps must be names such as 'exact,fuzzy', a dict such as {'fuzzy': {'threshold': 0.7}}, or a "
             f"built-in recipe's name, not {type(given).__name__}."
         )
-    for step in Steps.classes() if isinstance(options, dict) else ():
-        if step.name in options:
+    for step in Steps.classes():
+        if step.name in options and not isinstance(options[step.name], step):
             with explaining_errors(step.name):
                 options[step.name] = step.from_objects(options[step.name]) or options[step.name]
     with explaining_errors("steps"):

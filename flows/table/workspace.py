@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,13 @@ from ...infra.heap import collecting_less_often
 from ...infra.output.disks import is_full
 from ...infra.output.folder import Output
 from ...infra.output.manifest import Counts, StepEntry
+from ...infra.shards import cache_key
 from ...infra.sizes import GB
 from ...infra.state import database
 from ...infra.state.ledger import Ledger
 from ...tasks.read.sources import unpack_stage
 from ...tasks.scan.corpus import Corpus
-from ...tasks.step import Step, raw_input
+from ...tasks.step import ScanColumn, Step, raw_input
 from ...tasks.steps import Steps
 from ...tasks.write.stage import write_stage
 from ..engine.in_process import InProcessExecutor
@@ -67,6 +68,7 @@ class Workspace:
         self._folder, self._engine = Path(tempfile.mkdtemp(prefix="shardwise-table-")), database.in_memory()
         self.close = weakref.finalize(self, _close, self._folder, self._engine, os.getpid())
         self._model_rows: dict[bytes, Any] = {}
+        self._columns: list[ScanColumn] = []  # Those of the last scan.
         self._lock = threading.Lock()
 
     def add(self, data: Any, references: Any, text_field: Any, steps: Steps) -> None:
@@ -89,7 +91,7 @@ class Workspace:
     def _curate(self, steps: Steps, observer: TableObserver) -> TableResult:
         run, sources = self._start(steps, observer), self._sources
         loop = ShardLoop(_Executor(observer, self._model_rows), run.ledger, run.output, run.budget, observer)
-        corpus, schema = decide(run, loop)
+        corpus, schema = decide(run, loop, self._choose_columns)
         if (read := len(corpus) - corpus.first_input) != len(sources.table):
             raise AssertionError(f"the table has {len(sources.table)} rows, but {read} records were read")
         _check_rejections(corpus, read, observer)
@@ -129,6 +131,17 @@ class Workspace:
             self.curate,
             display.render,
         )
+
+    def _choose_columns(self, wanted: list[ScanColumn]) -> list[ScanColumn]:
+        """Leaving out a step need not scan again, unless its column may have rejected records."""
+
+        def names(columns: Iterable[ScanColumn]) -> set[str]:
+            return {cache_key(column.name, column.cache_data) for column in columns}
+
+        rejecting = (column for column in self._columns if column.from_records)
+        if not names(rejecting) <= names(wanted) <= names(self._columns):
+            self._columns = wanted
+        return self._columns
 
     def _start(self, steps: Steps, observer: TableObserver) -> Run:
         recipe = validated(

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from ..numba_internals import kernel
 from . import parts
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -14,7 +15,7 @@ _NONE, _NO_SIGNATURES = np.zeros(0, np.int64), np.zeros((0, 8), np.uint16)
 NO_SLOTS = (_NONE, _NO_SIGNATURES, _NONE, _NO_SIGNATURES, 1, np.zeros(0, np.bool_))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def band_keys(signatures: np.ndarray, wanted: np.ndarray, bands: int, rows: int) -> np.ndarray:
     """A 64-bit key for each band of each wanted signature: `rows` adjacent lanes, and the band's number."""
     keys = np.empty((len(wanted), bands), np.uint64)
@@ -38,7 +39,7 @@ def _hash_bands(values: np.ndarray, seed: np.uint64, rows: int, keys: np.ndarray
         keys[band] = key * _MULTIPLIER
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Which rows have one of `keys` in their first column. Both ascend, and there is at least one row."""
     found, count, row = np.empty(len(rows), np.int64), 0, 0
@@ -52,7 +53,7 @@ def rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return found[:count]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _agreeing(a: np.ndarray, b: np.ndarray) -> int:
     if parts.is_example(a) or parts.is_example(b):
         return parts.agreeing(a, b)
@@ -62,7 +63,7 @@ def _agreeing(a: np.ndarray, b: np.ndarray) -> int:
     return int(count)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def agreeing(signatures: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """In how many lanes each pair of rows agrees."""
     counts = np.empty(len(left), np.int32)
@@ -71,7 +72,7 @@ def agreeing(signatures: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.
     return counts
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def keep_first(
     links: tuple[np.ndarray, ...], slot_table: tuple, removed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
@@ -119,7 +120,7 @@ def keep_first(
     return found[:count, 0], found[:count, 1], found_scores[:count], first
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def find_nearest(
     links: tuple[np.ndarray, ...], slot_table: tuple, repeats: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
@@ -160,7 +161,7 @@ def find_nearest(
     return found[:count, 0], found[:count, 1], found_scores[:count], first
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _take_slots(links: tuple[np.ndarray, ...], slot_table: tuple, first: int, last: int) -> None:
     """The record of these links takes a free slot in each of its crowded buckets that has one."""
     records, others, _, _, slots = links

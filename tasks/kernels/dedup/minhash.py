@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import kernel
 from ..text.words import BLOCK_WORDS, Bytes, Hashes, Offsets, word_blocks
 
 HASHES = 256
@@ -64,7 +65,7 @@ def warm() -> None:
     sign(np.zeros(1, np.uint8), np.arange(2))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _sign_block(
     hashes: Hashes,
     ends: Offsets,

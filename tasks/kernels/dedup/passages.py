@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from ..numba_internals import kernel
 from ..text.words import Bytes, Hashes, Offsets
 
 PASSAGE, LINE = 0, 1  # The kinds of key.
@@ -68,7 +69,7 @@ def keys_of_lines(lines: Lines, min_characters: int, with_single_lines: bool) ->
     return Keys._make(column[:count] for column in found)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _split(data: Bytes, wide: Hashes, offsets: Offsets, lines: Lines) -> None:
     bounds, starts, stops, numbers, characters, hashes = lines
     count = 0
@@ -133,7 +134,7 @@ def _mix(value: np.uint64) -> np.uint64:
     return value ^ value >> np.uint64(31)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _find_keys(lines: Lines, min_characters: int, with_single_lines: bool, found: Keys) -> int:
     """A passage's hash is a polynomial of those of its lines, so that it can slide from line to line."""
     bounds, _, _, _, characters, hashes = lines
@@ -166,7 +167,7 @@ def _find_keys(lines: Lines, min_characters: int, with_single_lines: bool, found
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def rank_holders(entries: Hashes, max_line_repeats: int) -> tuple[np.ndarray, np.ndarray]:
     """Sort the holders of each key in place. `entries` has rows of a key and a holder, in the order of keys.
 
@@ -217,7 +218,7 @@ def _sort_holders(entries: Hashes, start: int, stop: int) -> None:
         gap //= 3
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def find_cut_lines(found: Keys, texts: Offsets, repeated: Hashes, bounds: Offsets) -> Offsets:
     """For each line, the row of `repeated` that cuts it, or NOT_CUT. The first key that covers it decides.
 
@@ -256,7 +257,7 @@ def _slot(key: np.uint64, text: int, mask: int) -> int:
     return int(np.int64(_mix(key + np.uint64(text)) >> _ONE)) & mask
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def without_lines(data: Bytes, offsets: Offsets, lines: Lines, is_cut: np.ndarray) -> tuple[Bytes, Offsets]:
     """The texts without the lines that are cut. Blank lines stay, and so does the spelling of all others."""
     bounds, starts, stops, _, _, _ = lines

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from ..numba_internals import kernel
 from .char_flags import (
     DIGIT,
     PUNCTUATION,
@@ -91,7 +92,7 @@ def _count_sentences(table: Flags, line: Codes) -> int:
     return sentences
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def keep_lines(
     table: Flags, codes: Codes, rules: int, least_words: int, longest_word: int, enough: int
 ) -> tuple[Codes, int, int]:

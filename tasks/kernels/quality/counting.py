@@ -1,8 +1,8 @@
 """Counts of words and lines for the Gopher and FineWeb rules. Memory: nothing is allocated."""
 
 import numpy as np
-from numba import njit
 
+from ..numba_internals import kernel
 from .char_flags import (
     LETTER,
     PUNCTUATION,
@@ -20,7 +20,7 @@ _STOP_WORDS = token_hashes("the be to of and that have with")
 _DOT, _ELLIPSIS, _DASH, _BULLET = map(ord, ".…-•")
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def count_words(tokens: TokenRows, hashes: Hashes) -> tuple[int, int, int, int, int]:
     """Counts words, their characters, tokens with a letter, stop words, and distinct stop words."""
     words = characters = lettered = stops = seen = distinct = 0
@@ -36,7 +36,7 @@ def count_words(tokens: TokenRows, hashes: Hashes) -> tuple[int, int, int, int, 
     return words, characters, lettered, stops, distinct
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def unspaced_share(table: Flags, codes: Codes) -> float:
     """The share of letters that belong to scripts written without spaces."""
     letters = unspaced = 0
@@ -47,7 +47,7 @@ def unspaced_share(table: Flags, codes: Codes) -> float:
     return unspaced / max(letters, 1)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def count_scripts(table: Flags, codes: Codes) -> tuple[int, int, int, int]:
     """Counts all letters, Chinese characters, Japanese kana and Thai letters."""
     letters = han = kana = thai = 0
@@ -61,7 +61,7 @@ def count_scripts(table: Flags, codes: Codes) -> tuple[int, int, int, int]:
     return letters, han, kana, thai
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def count_marked_lines(table: Flags, codes: Codes) -> tuple[int, int, int]:
     """Counts all lines, those that start with a bullet, and those that end in an ellipsis."""
     lines = bullets = ellipses = at = 0
@@ -76,7 +76,7 @@ def count_marked_lines(table: Flags, codes: Codes) -> tuple[int, int, int]:
     return lines, bullets, ellipses
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def count_filled_lines(table: Flags, codes: Codes, short: int) -> tuple[int, int, int]:
     """Counts non-blank lines, those that end a sentence, and those of `short` characters or fewer."""
     lines = ended = brief = at = 0

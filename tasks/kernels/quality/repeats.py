@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import kernel
 from ..text.grams import extend_hash
 from .char_flags import SPACE, Codes, Flags, flags_at
 from .splitting import BASE, START, STOP, Hashes, TokenRows
@@ -31,7 +32,7 @@ def _insert(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
     return slot, known
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, int]:
     """Splits at `breaks` or more line feeds. Counts non-blank parts, repeats, and the repeats' characters."""
     feeds = 1
@@ -56,7 +57,7 @@ def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, i
     return parts, repeats, characters
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def repeated_grams(tokens: TokenRows, hashes: Hashes) -> NDArray[np.int64]:
     """Item n counts the characters in all copies of the commonest n-gram (n <= 4) or in repeats (5 to 10).
 

@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import kernel
 from ..text.words import BASE, Hashes
 from .char_flags import (
     CURRENCY,
@@ -162,7 +163,7 @@ def _mark_cuts(table: Flags, codes: Codes, start: int, stop: int, cuts: NDArray[
             at += max(size, 1)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def split(table: Flags, codes: Codes) -> tuple[TokenRows, Hashes]:
     tokens, hashes = np.empty((len(codes), 4), np.int32), np.empty(len(codes), np.uint64)
     cuts = np.zeros(len(codes) + 1, np.bool_)

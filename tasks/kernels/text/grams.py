@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import kernel
 from .words import BASE, Hashes, Offsets
 
 SHORTEST, LONGEST = 8, 13
@@ -14,7 +15,7 @@ def extend_hash(gram: np.uint64, word: np.uint64) -> np.uint64:
     return ((gram ^ gram >> np.uint64(31)) + word) * BASE
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def gram_hashes(words: Hashes, starts: Offsets, sizes: Offsets) -> Hashes:
     grams = np.zeros(len(starts), np.uint64)
     for n in range(len(starts)):
@@ -30,7 +31,7 @@ def bloom_filter(prefixes: Hashes) -> NDArray[np.bool_]:
     return sieve
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def first_known(
     words: Hashes, ends: Offsets, sieve: NDArray[np.bool_], known: Hashes, shared: NDArray[np.bool_]
 ) -> Offsets:

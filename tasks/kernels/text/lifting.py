@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import kernel
 from .words import Bytes, Offsets
 
 WideView = NDArray[np.uint64]
@@ -57,7 +58,7 @@ def _wide(data: Bytes) -> WideView:
     return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _lift(
     data: Bytes, wide: WideView, starts: Offsets, stops: Offsets, key: Bytes, into: Lifted, out_wide: WideView
 ) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import kernel
 from .characters import (
     ALONE,
     CLASS_BITS,
@@ -162,7 +163,7 @@ def _eight_ascii(data: Bytes, position: int) -> bool:
     return bits < 0x80
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _find_ranges(
     data: Bytes, position: int, ends: Offsets, contexts: NDArray[np.uint32], ranges: NDArray[np.int64]
 ) -> tuple[int, int]:
@@ -214,7 +215,7 @@ def _add_fold(
     return word, letter, count + (inside & ~letter)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _hash_words(
     data: Bytes,
     ends: Offsets,
