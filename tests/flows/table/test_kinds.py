@@ -187,7 +187,8 @@ def test_a_data_set_keeps_its_features_and_its_format(tmp_path):
 
     for steps, texts in ("exact", [TEXTS[row] for row in KEPT]), ("pii,exact", MASKED):
         kept = curate_table(data, steps).kept
-        assert (kept.features, kept.format, kept.split) == (features, data.format, data.split)
+        assert (kept.features, kept.format["type"], kept.split) == (features, "numpy", data.split)
+        assert kept[0].keys() == {"text", "label"}
         assert kept.info.description == "a test"
         assert kept.with_format(None)[:] == data.with_format(None)[KEPT] | {"text": texts}
     assert set(tmp_path.iterdir()) == files
