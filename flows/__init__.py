@@ -1,6 +1,7 @@
 """Shardwise from Python: `curate(Recipe(inputs=[...], output=...))` for files, and `curate_table(data)`."""
 
 import glob
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,9 +26,13 @@ def curate(recipe: Recipe) -> Manifest:
         return launch(recipe, Observer()).with_lists()
     except InputError as error:
         # Short texts pass for the names of files until it turns out that there are no such files.
-        if all(" " in name and "://" not in name and not glob.glob(name) for name in recipe.inputs[:100]):
+        if all(_may_be_a_text(name) for name in recipe.inputs[:100]):
             raise InputError(f"{error} If the inputs are texts, give them to curate_table.") from None
         raise
+
+
+def _may_be_a_text(name: str) -> bool:
+    return " " in name and not (re.search(r"://|\.\w+$", name) or glob.glob(name))
 
 
 def curate_table(

@@ -1,7 +1,8 @@
 """Scanning a run's references, whose records can be twins but are never published."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..infra.errors import InputError
@@ -100,6 +101,23 @@ def check_references(run: Run, corpus: Corpus) -> None:
         run.observer.warn(
             f"{lost:,} of the {counted(read, 'record')} of the references cannot be compared, so their "
             f"copies are not removed. {_first(corpus)}"
+        )
+    _warn_of_other_layouts(run, corpus)
+
+
+def _warn_of_other_layouts(run: Run, corpus: Corpus) -> None:
+    """A list of test questions looks like a fine reference for questions with answers, but matches none."""
+
+    def are_plain(sources: Iterable[Source]) -> set[bool]:
+        return {source.kept_fields.is_one_text for source in sources if source.kept_fields}
+
+    theirs, ours = are_plain(itertools.islice(corpus.sources, corpus.references)), are_plain(corpus.inputs)
+    if theirs and ours and theirs.isdisjoint(ours):
+        kinds = ["plain texts", "examples, such as chats or questions with answers"]
+        first, second = kinds if True in theirs else reversed(kinds)
+        run.observer.warn(
+            f"the references are {first}, but the inputs are {second}, and exact and fuzzy never match the "
+            "one with the other. To compare a single field of both, name it with --text-field."
         )
 
 

@@ -5,10 +5,12 @@ import ctypes
 import gc
 from collections.abc import Iterator
 
+_THRESHOLD = 100_000
+
 
 def collect_less_often() -> None:
     """By default it takes half the time of importing Prefect, and much of the time to parse short records."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(_THRESHOLD)
 
 
 @contextlib.contextmanager
@@ -19,7 +21,8 @@ def collecting_less_often() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.set_threshold(*before)
+        if before[0] != _THRESHOLD:  # Otherwise an outer block, or that of another thread, will restore it.
+            gc.set_threshold(*before)
 
 
 def release_freed_memory() -> None:

@@ -23,6 +23,8 @@ def _path_as_text(value: Any) -> Any:
 
 
 def _one_or_many(value: Any) -> Any:
+    if hasattr(value, "columns"):  # pydantic would take the names of a frame's columns for the list.
+        raise ValueError("expected one name or a list of names, but got a table. Save it, and name the file")
     return [] if value is None else [value] if isinstance(value, str | os.PathLike) else value
 
 

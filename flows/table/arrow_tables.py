@@ -1,15 +1,28 @@
 """Arrow tables, and the Hugging Face data sets that hold one."""
 
+import contextlib
 import copy
 import uuid
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ...infra.formats.tables import dictionaries, values
-from .columns import CONVERSION_ERRORS, ChangedColumn, Changes, Columns, fits_parquet, table_of, take_rows
+from ...infra.formats.tables import values
+from .columns import (
+    CONVERSION_ERRORS,
+    ChangedColumn,
+    Changes,
+    Columns,
+    fits_parquet,
+    table_of,
+    take_rows,
+    warn_of_new_type,
+)
 from .table import Edited
+
+Column = tuple[pa.Field, pa.ChunkedArray]
 
 
 class ArrowTable(Columns):
@@ -31,13 +44,11 @@ class ArrowTable(Columns):
         return take_rows(self._table, rows)
 
     def with_changes(self, kept: pa.Table, changes: Changes, edited: Edited) -> Any:
-        def column(name: str) -> tuple[pa.Field, pa.ChunkedArray]:
-            field = kept.field(name) if name in kept.column_names else None
-            if name not in changes.columns:
-                return field, kept[name]
-            return in_arrow(changes.columns[name], field, edited)
-
-        return table_of(list(map(column, changes.names)), changes.metadata)
+        own = {field.name: (field, cells) for field, cells in zip(kept.schema, kept.columns, strict=True)}
+        for name, column in changes.columns.items():
+            own[name] = _in_own_type(column, own.get(name), edited)
+            warn_if_json(own[name][0], column, edited)
+        return table_of([own[name] for name in changes.names], changes.metadata)
 
 
 class ArrowBatch(ArrowTable):
@@ -55,6 +66,10 @@ class HubDataset(ArrowTable):
     def __init__(self, dataset: Any) -> None:
         self._dataset = copy.copy(dataset)  # `set_format` changes a data set in place.
         super().__init__(_table_in(dataset))
+
+    def media_columns(self) -> list[str]:
+        kinds = ((name, getattr(kind, "feature", kind)) for name, kind in self._dataset.features.items())
+        return [name for name, kind in kinds if type(kind).__name__ in ("Image", "Audio", "Video")]
 
     def take(self, rows: np.ndarray) -> Any:
         # By default, `datasets` would leave a file with the row numbers beside the data set's own files.
@@ -78,24 +93,36 @@ class HubDataset(ArrowTable):
         return result
 
 
-def in_arrow(column: ChangedColumn, own: pa.Field | None, edited: Edited) -> tuple[pa.Field, pa.ChunkedArray]:
-    """The column in its `own` type, which Parquet may have changed, if the steps' values still fit that."""
-    field, array = column.field, column.after.column(0)
-    if own is not None and column.keeps_type and values.is_json(own) == values.is_json(field):
-        try:
-            if dictionaries.has_dictionary(own.type):
-                array = array.cast(dictionaries.decoded_type(array.type)).combine_chunks()
-            return own.with_nullable(own.nullable or field.nullable), array.cast(own.type)
-        except CONVERSION_ERRORS:
-            array = column.after.column(0)
-    if values.is_json(field):
+def _in_own_type(column: ChangedColumn, own: Column | None, edited: Edited) -> Column:
+    """Give it the type of the caller's `own`, which Parquet may have changed, if its values fit that."""
+    field, cells = column.field, column.after.column(0)
+    if own is None or not column.keeps_type:  # In the second case, the scan has warned.
+        return field, cells
+    if values.is_json(own[0]) == values.is_json(field):
+        with contextlib.suppress(*CONVERSION_ERRORS):
+            return own[0].with_nullable(own[0].nullable or field.nullable), cast_like(cells, own[1])
+        warn_of_new_type(field.name, own[0].type, field.type, edited)
+    return field, cells
+
+
+def warn_if_json(field: pa.Field, column: ChangedColumn, edited: Edited) -> None:
+    if values.is_json(field) and not (column.keeps_type and isinstance(field.type, pa.JsonType)):
         edited.warn(
             f"Arrow has no plain type for the new values of the column {field.name!r}, so it holds JSON "
             "text. A list of dicts keeps plain values."
         )
-    elif own is not None and column.keeps_type:
-        edited.warn(f"new values of the column {own.name!r} do not fit {own.type}, so it is now {field.type}")
-    return field, array
+
+
+def cast_like(cells: pa.ChunkedArray, old: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A categorical keeps its categories if they are enough. Otherwise the unused go, and new ones follow."""
+    if not pa.types.is_dictionary(kind := old.type):
+        return cells.cast(kind)
+    cells, categories = cells.cast(kind.value_type), old.unify_dictionaries().chunk(0).dictionary
+    used = cells.drop_null().unique()
+    if len(new := used.filter(pc.invert(pc.is_in(used, categories)))):
+        categories = pa.concat_arrays([categories.filter(pc.is_in(categories, used)), new])
+    codes = pc.index_in(cells, categories).cast(kind.index_type).combine_chunks()
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered)])
 
 
 def _as_batch(table: pa.Table) -> pa.RecordBatch:

@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 
 from ...infra.errors import InputError
 from ...infra.formats.tables import values
+from ...infra.formats.tables.inferred_schema import InferredSchema
+from ...infra.output.writers import from_values
 from ...infra.sizes import MB
 from ...tasks.records.values import is_same
 from .python_values import PythonValues
@@ -72,18 +74,16 @@ class Columns(Table):
     def take_edited(self, rows: np.ndarray, edited: Edited) -> Any:
         before = take_rows(_read(edited.source), rows)
         after = take_rows(pa.concat_tables(map(_read, edited.files)), edited.order)
+        after, old = _with_fields_as_columns(after, before), set(before.column_names)
         columns = {}
-        for name in after.column_names:
-            column = ChangedColumn(
-                before.select([name]) if name in before.column_names else None, after.select([name])
-            )
+        for place, name in enumerate(after.column_names):
+            column = ChangedColumn(_alone(before, name) if name in old else None, _alone(after, place))
             if not (column.keeps_type and _has_same_values(column.before, column.after)):
                 columns[name] = column
         if not columns and after.column_names == before.column_names:
             return self.take(rows)
-        return self.with_changes(
-            self.take(rows), Changes(after.column_names, columns, after.schema.metadata), edited
-        )
+        changes = Changes(after.column_names, columns, after.schema.metadata)
+        return self.with_changes(self.take(rows), changes, edited)
 
     def json_column(self, name: str, cells: Iterable[Any]) -> tuple[pa.Field, pa.Array]:
         texts = [None if cell is None else self.values.encode(cell) for cell in cells]
@@ -129,12 +129,34 @@ def cells_of(column: pa.Table) -> list[Any]:
     return list(itertools.chain.from_iterable(chunks))
 
 
-def warn_of_lost_fields(names: Sequence[str], remedy: str, edited: Edited) -> None:
-    if names:
-        edited.warn(
-            f"the steps added {', '.join(names[:10])}, for which bare texts have no place. "
-            f"To keep what steps add, give {remedy}."
-        )
+def warn_of_new_type(name: str, old: object, new: object, edited: Edited) -> None:
+    edited.warn(f"new values of the column {name!r} do not fit {old}, so it is now {new}")
+
+
+def _alone(table: pa.Table, column: str | int) -> pa.Table:
+    return table_of([(table.field(column), table.column(column))], None)
+
+
+def _with_fields_as_columns(after: pa.Table, before: pa.Table) -> pa.Table:
+    """Of a very wide table, `write` puts the new fields into one column, and keeps the deleted as nulls."""
+    shared = next((n for n, field in enumerate(after.schema) if values.holds_others(field)), None)
+    if shared is None or any(map(values.holds_others, before.schema)):
+        return after
+    records = [record or {} for record in cells_of(_alone(after, shared))]
+    after, old = after.remove_column(shared), set(before.column_names)
+    after = after.drop_columns(
+        [
+            name
+            for name in old.intersection(after.column_names)
+            if after[name].null_count == len(after) > before[name].null_count
+        ]
+    )
+    for name in dict.fromkeys(itertools.chain.from_iterable(records)):
+        inferred = InferredSchema()
+        inferred.add({name: record.get(name)} for record in records)
+        (field,) = inferred.schema()
+        after = after.append_column(field, from_values([record.get(name) for record in records], field))
+    return after
 
 
 def _read(path: Path | str) -> pa.Table:

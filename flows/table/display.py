@@ -28,7 +28,7 @@ class Pair:
 
 
 class Display:
-    """It reads the texts only when the result is shown."""
+    """It reads its few texts at once, while their files are there, and compares them when it is shown."""
 
     def __init__(
         self,
@@ -38,12 +38,20 @@ class Display:
         copies: Sequence[SpanResult[Any]],
     ) -> None:
         similar = {step.name for step in steps if step.finds_duplicates == "similar"}
-        self._weakest = {}
-        for decisions in corpus.decisions:  # Their files may go when another result is made.
+        self._entries, self._first_input = entries, corpus.first_input
+        self._weakest: dict[str, np.ndarray] = {}
+        for decisions in corpus.decisions:
             if decisions.step in similar:
                 found = decisions.removals(0, len(corpus))
                 self._weakest[decisions.step] = found[np.argsort(found["score"], kind="stable")[:_PAIRS]]
-        self._corpus, self._steps, self._entries, self._copies = corpus.as_scanned(), steps, entries, copies
+        shown = {n for found in self._weakest.values() for n in (*found["record"], *found["twin"])}
+        # Duplicates are shown as they were compared, before any step cut lines out of them.
+        job, records = Job([], 2 * MB, "", copies), np.array(sorted(shown), np.int64)
+        self._texts = {
+            record.index: str(text_to_show(record.fields, record.text_fields, steps))[:_LONGEST_TEXT]
+            for batch in corpus.as_scanned().read(job, records, only_text=True)
+            for record in batch
+        }
 
     def render(self, result: TableResult) -> str:
         page = TEMPLATES.get_template("table.html.jinja").render(
@@ -56,16 +64,7 @@ class Display:
         return printable(page.replace("\r\n", "\n"))
 
     def _pairs(self, removals: np.ndarray, result: TableResult) -> Iterator[Pair]:
-        records = np.union1d(removals["record"], removals["twin"])
-        texts = {
-            record.index: str(text_to_show(record.fields, record.text_fields, self._steps))[:_LONGEST_TEXT]
-            for batch in self._corpus.read(Job([], 2 * MB, "", self._copies), records, only_text=True)
-            for record in batch
-        }
-        places = np.searchsorted(
-            result.removed["row"].to_numpy(), removals["record"] - self._corpus.first_input
-        )
-        for (record, twin, _), removal in zip(
-            removals.tolist(), result.removed.take(places).to_pylist(), strict=True
-        ):
-            yield Pair(removal, differences(texts[twin], texts[record]))
+        places = np.searchsorted(result.removed["row"].to_numpy(), removals["record"] - self._first_input)
+        rows = result.removed.take(places).to_pylist()
+        for (record, twin, _), removal in zip(removals.tolist(), rows, strict=True):
+            yield Pair(removal, differences(self._texts[twin], self._texts[record]))

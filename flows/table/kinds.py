@@ -11,15 +11,14 @@ import pyarrow as pa
 
 from ...infra.errors import InputError
 from .arrow_tables import ArrowBatch, ArrowTable, HubDataset
-from .columns import Columns, warn_of_lost_fields
+from .columns import Columns
 from .lists import Items
-from .table import Edited, Table
+from .table import Edited, Table, field_of_bare_text, warn_of_lost_fields
 
 _ADVICE = {
     "DatasetDict": "Choose a split, as in data['train'].",
     "IterableDataset": "Load it without streaming, or give its files to curate.",
     "LazyFrame": "Call its collect() first.",
-    "ndarray": "Call its tolist() first.",
     "dict": "Put one record into a list, or make a table of columns with pyarrow.table(data).",
     "generator": "Make a list of it first.",
 }
@@ -56,15 +55,11 @@ def as_table(data: Any, text_field: str, argument: str = "data") -> Table:
     if isinstance(data, Sequence) and not isinstance(data, bytes):
         return Items(data, text_field)
     kind = type(data).__name__
+    advice = "Call its tolist() first." if hasattr(data, "tolist") else _ADVICE.get(kind, "")
     raise InputError(
         f"{argument} must be a list of strings or dicts, a pandas or Polars frame, an Arrow table or a "
-        f"Hugging Face Dataset, not {kind}. {_ADVICE.get(kind, '')}".strip()
+        f"Hugging Face Dataset, not {kind}. {advice}".strip()
     )
-
-
-def has_columns(data: Any) -> bool:
-    """Whether it is a table that cannot be mistaken for a row of a list."""
-    return hasattr(data, "shape") and not isinstance(data, np.ndarray | np.generic)
 
 
 def _is_a(data: Any, module: str, name: str) -> bool:
@@ -94,8 +89,7 @@ class _OneColumn(Table):
     def take_edited(self, rows: np.ndarray, edited: Edited) -> Any:
         names = _names(kept := self._table.take_edited(rows, edited))
         own = _names(self._table.take(rows[:0]))[0]
-        # A step that converts a text, such as HTML, leaves the result in the usual field.
-        name = next((name for name in (own, "text") if name in names), names[0])
+        name = field_of_bare_text(own, names)
         warn_of_lost_fields([other for other in names if other != name], "a whole table", edited)
         return self._as_given(kept[name])
 

@@ -1,6 +1,5 @@
 """Lists of texts, of dicts or of chats. The stages read them as JSON Lines."""
 
-import copy
 import itertools
 import numbers
 from collections.abc import Mapping, Sequence
@@ -12,9 +11,8 @@ import numpy as np
 from ...infra.errors import InputError
 from ...infra.formats.json import codec as json_codec
 from ...infra.formats.json import turn_lists
-from .columns import warn_of_lost_fields
-from .python_values import PythonValues
-from .table import Edited, Table
+from .python_values import PythonValues, copied
+from .table import Edited, Table, field_of_bare_text, warn_of_lost_fields
 
 _BUFFER = 1 << 20
 
@@ -24,7 +22,7 @@ class Items(Table):
 
     def __init__(self, items: Sequence[Any], text_field: str) -> None:
         """An item that is not a dict becomes a record with the one field `text_field`."""
-        self._items, self._text_field = list(map(_own, items)), text_field
+        self._items, self._text_field = list(map(copied, items)), text_field
         self._type = tuple if isinstance(items, tuple) else list
         self._values = PythonValues()
 
@@ -38,7 +36,7 @@ class Items(Table):
                 file.write(b"\n")
 
     def take(self, rows: np.ndarray) -> Sequence[Any]:
-        return self._type(_own(self._items[row]) for row in rows.tolist())
+        return self._type(copied(self._items[row]) for row in rows.tolist())
 
     def take_edited(self, rows: np.ndarray, edited: Edited) -> Sequence[Any]:
         before, after = _lines(edited.source), list(itertools.chain.from_iterable(map(_lines, edited.files)))
@@ -49,11 +47,10 @@ class Items(Table):
             record = self._record(row)
             changed = self._values.with_changes(record, *map(json_codec.decode, (before[row], after[place])))
             if isinstance(items[n], Mapping):
-                items[n] = _own(changed)
+                items[n] = copied(changed)
             else:
-                # A step that converts a text, such as HTML, leaves the result in the usual field.
-                name = next((name for name in (*record, "text") if name in changed), next(iter(changed)))
-                items[n] = changed[name]
+                name = field_of_bare_text(next(iter(record)), list(changed))
+                items[n] = copied(changed[name])
                 lost |= dict.fromkeys(other for other in changed if other != name)
         warn_of_lost_fields(list(lost), "dicts", edited)
         return self._type(items)
@@ -69,11 +66,6 @@ class Items(Table):
         raise InputError(
             f"Row {row:,} is a {type(item).__name__}. Give each row as a string, a dict or a list of turns."
         )
-
-
-def _own(item: Any) -> Any:
-    """A dict is copied, so that setting a field of a result's record changes no other result."""
-    return copy.copy(item) if isinstance(item, dict) else item
 
 
 def _lines(path: Path | str) -> list[bytes]:

@@ -8,7 +8,18 @@ import pandas as pd
 import pyarrow as pa
 
 from ...infra.formats.tables import values
-from .columns import CONVERSION_ERRORS, ChangedColumn, Changes, Columns, cells_of, fits_parquet, table_of
+from .arrow_tables import cast_like
+from .columns import (
+    CONVERSION_ERRORS,
+    ChangedColumn,
+    Changes,
+    Columns,
+    cells_of,
+    fits_parquet,
+    table_of,
+    warn_of_new_type,
+)
+from .python_values import copied
 from .table import Edited
 
 
@@ -16,7 +27,7 @@ class PandasFrame(Columns):
     def __init__(self, frame: pd.DataFrame) -> None:
         super().__init__()
         # From version 3, pandas copies a column only when one of the two frames is written to.
-        self._frame = frame.copy(deep=int(pd.__version__.partition(".")[0]) < 3)
+        self._frame = _with_copied_cells(frame.copy(deep=int(pd.__version__.partition(".")[0]) < 3))
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -25,45 +36,75 @@ class PandasFrame(Columns):
         return table_of([self._column(str(label), cells) for label, cells in self._frame.items()], None)
 
     def take(self, rows: np.ndarray) -> pd.DataFrame:
-        return self._frame.take(rows)
+        return _with_copied_cells(self._frame.take(rows))
 
     def with_changes(self, kept: pd.DataFrame, changes: Changes, edited: Edited) -> pd.DataFrame:
-        labels = {str(label): label for label in kept.columns}
-        kept = kept.loc[:, [name in changes.names for name in labels]].copy()
+        labels, names = {str(label): label for label in kept.columns}, set(changes.names)
+        kept = kept.loc[:, [name in names for name in labels]].copy()
         for name, column in changes.columns.items():
-            cells = self._cells(column, kept[labels[name]] if name in labels else None)
+            cells = self._changed(kept[labels[name]], column, edited) if name in labels else self._new(column)
             # With the frame's own index, nothing is aligned, so its labels may repeat.
-            kept[labels.get(name, name)] = pd.Series(cells, kept.index, dtype=cells.dtype)
+            kept[labels.get(name, name)] = cells.set_axis(kept.index)
         return kept
 
     def _column(self, name: str, cells: pd.Series) -> tuple[pa.Field, Any]:
-        with contextlib.suppress(*CONVERSION_ERRORS):
-            array = pa.array(cells)
-            # As a struct, each dict would get the keys of all the others.
-            if not (cells.dtype == object and _has_struct(array.type)) and fits_parquet(array):
-                return pa.field(name, array.type), array
+        # Arrow would give mixed objects one type, and each dict the keys of all the others.
+        if cells.dtype != object or pd.api.types.infer_dtype(cells) == "string" or _holds_vectors(cells):
+            with contextlib.suppress(*CONVERSION_ERRORS):
+                if fits_parquet(array := pa.array(cells)):
+                    return pa.field(name, array.type), array
         return self.json_column(name, (None if na else c for c, na in zip(cells, cells.isna(), strict=True)))
 
-    def _cells(self, column: ChangedColumn, old: pd.Series | None) -> Any:
-        """A NumPy or pandas array."""
+    def _new(self, column: ChangedColumn) -> pd.Series:
         kind, array = column.field.type, column.after.column(0)
-        if old is not None and (old.dtype == object or values.is_json(column.before.field(0))):  # type: ignore[union-attr]
-            return _objects(self.changed_cells(old, column))
-        if old is not None and column.keeps_type and hasattr(old.dtype, "__from_arrow__"):
-            return old.dtype.__from_arrow__(array)
         if values.is_json(column.field) or pa.types.is_nested(kind):
             return _objects(self.values.restored(cells_of(column.after)))
         if array.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-            return pd.array(array.to_pylist())  # By default, pandas would round such integers to floats.
-        cells = array.to_pandas()
-        if old is not None and column.keeps_type and not pa.types.is_dictionary(kind):
-            cells = cells.astype(old.dtype)
-        return cells.array if isinstance(cells.dtype, pd.api.extensions.ExtensionDtype) else cells.to_numpy()
+            return pd.Series(pd.array(array.to_pylist()))  # By default, pandas would round them to floats.
+        return array.to_pandas()
+
+    def _changed(self, old: pd.Series, column: ChangedColumn, edited: Edited) -> pd.Series:
+        assert column.before is not None
+        is_json = values.is_json(column.field) or values.is_json(column.before.field(0))
+        if old.dtype == object or is_json:
+            cells = _objects(copied(self.changed_cells(old, column)))
+        elif column.keeps_type and (same := _in_same_dtype(old, column.after.column(0))) is not None:
+            return same
+        elif pa.types.is_nested(column.field.type) or isinstance(column.field.type, pa.BaseExtensionType):
+            cells = _objects(self.changed_cells(old, column))
+        else:
+            cells = self._new(column)
+        if column.keeps_type and cells.dtype != old.dtype:  # Otherwise the scan has warned.
+            warn_of_new_type(column.field.name, old.dtype, cells.dtype, edited)
+        return cells
 
 
-def _objects(cells: list[Any]) -> np.ndarray:
-    return np.fromiter(cells, object, len(cells))
+def _in_same_dtype(old: pd.Series, array: pa.ChunkedArray) -> pd.Series | None:
+    """It is None unless that gives every value back. pandas would make NaN or zero of what does not fit."""
+    with contextlib.suppress(*CONVERSION_ERRORS), np.errstate(invalid="ignore"):
+        own = pa.chunked_array(pa.array(old))
+        if pa.types.is_dictionary(own.type):  # The codes must have room for more categories.
+            own = own.cast(pa.dictionary(pa.int32(), own.type.value_type, own.type.ordered))
+        array = cast_like(array, own)
+        if hasattr(old.dtype, "__from_arrow__"):
+            cells = pd.Series(old.dtype.__from_arrow__(array))
+        else:
+            cells = array.to_pandas()
+        if cells.dtype.name == old.dtype.name and cells.isna().sum() >= array.null_count:
+            return cells
+    return None
 
 
-def _has_struct(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) or (values.is_list(kind) and _has_struct(kind.value_type))
+def _holds_vectors(cells: pd.Series) -> bool:
+    kinds = {(cell.ndim, cell.dtype) if isinstance(cell, np.ndarray) else None for cell in cells}
+    return len(kinds) == 1 and kinds <= {(1, np.dtype(np.float32)), (1, np.dtype(np.float64))}
+
+
+def _with_copied_cells(frame: pd.DataFrame) -> pd.DataFrame:
+    for place in np.flatnonzero(frame.dtypes == object).tolist():  # noqa: E721
+        frame.isetitem(place, _objects(list(map(copied, frame.iloc[:, place]))).set_axis(frame.index))
+    return frame
+
+
+def _objects(cells: list[Any]) -> pd.Series:
+    return pd.Series(np.fromiter(cells, object, len(cells)), dtype=object)

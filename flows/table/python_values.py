@@ -1,5 +1,6 @@
 """Any Python value as JSON for the steps, and the steps' changes back in the Python value."""
 
+import copy
 import enum
 import math
 import uuid
@@ -17,6 +18,7 @@ from ...tasks.records.values import as_json, decoded, is_same
 # Steps see `{STAND_IN: number}` in place of a value that JSON cannot spell, such as a picture.
 STAND_IN = "python_object"
 
+_CONTAINERS = dict, list, tuple, np.ndarray
 _ALREADY_JSON = {int, bool, type(None)}
 
 
@@ -29,10 +31,7 @@ class PythonValues:
 
     def encode(self, value: Any) -> bytes:
         self._is_finite = True
-        try:
-            plain = self._plain(value)
-        except RecursionError:
-            raise InputError("A value of the table contains itself, or is nested far too deeply.") from None
+        plain = self._plain(value)
         # The quicker encoder would write null for NaN and infinity.
         return json_codec.encode_text(plain) if self._is_finite else json_codec.encode(plain).encode()
 
@@ -53,6 +52,10 @@ class PythonValues:
         if isinstance(original, bytes) and isinstance(after, str):
             return after.encode(errors="replace")
         return self.restored(after)
+
+    @property
+    def has_stand_ins(self) -> bool:
+        return bool(self._objects)
 
     def restored(self, value: Any) -> Any:
         if isinstance(value, list) and self._objects:
@@ -105,6 +108,22 @@ class PythonValues:
         number %= 1 << 63  # It must fit a column of signed integers.
         self._objects[number] = value
         return {STAND_IN: number}
+
+
+def copied(value: Any) -> Any:
+    """New dicts and lists around the same other objects, so that changing one table changes no other."""
+    if isinstance(value, dict):
+        duplicate = copy.copy(value)
+        for key, item in value.items():
+            if isinstance(item, _CONTAINERS):
+                duplicate[key] = copied(item)
+        return duplicate
+    if type(value) in (list, tuple):
+        is_flat = not any(issubclass(kind, _CONTAINERS) for kind in set(map(type, value)))
+        return type(value)(value if is_flat else map(copied, value))
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+        return np.fromiter(map(copied, value), object, len(value))
+    return value
 
 
 def _is_list(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ...infra.output.manifest import Counts
 
@@ -27,6 +27,9 @@ class TableResult:
     def with_steps(self, steps: Any) -> "TableResult":
         """Curate the same table with these steps instead, reusing signatures, embeddings and scores."""
         return self._curate(steps)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A result depends on scratch files. Save or copy result.kept and result.removed.")
 
     def __repr__(self) -> str:
         counts = self.counts

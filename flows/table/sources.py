@@ -6,11 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from ...infra import storage
 from ...infra.errors import InputError
-from .kinds import as_table, has_columns
+from ...infra.formats.json.turn_lists import is_turn_list
+from ...infra.formats.registry import FORMATS
+from .kinds import as_table
 from .table import Table
 
-_ADDRESS = re.compile(r"(s3|hf|gs|az)://\S+")
+_SUFFIXES = "|".join(entry.suffixes for entry in FORMATS.values() if entry.suffixes and not entry.holds_pages)
+_NAME_OF_DATA = re.compile(rf"(s3|hf|gs|az)://\S+|\S+\.({_SUFFIXES})(\.\w+)?", re.IGNORECASE)
 _MOST_NAMES = 100  # A longer list of strings is not mistaken for the names of files.
 
 
@@ -24,7 +31,7 @@ class Sources:
         self.references: list[str] = []
         for name, given in _each_reference(references):
             if isinstance(given, str | os.PathLike):
-                self.references.append(os.fspath(given))
+                self.references.append(storage.absolute(os.fspath(given)))
             else:
                 _refuse_names_of_files(given, name)
                 self.references.append(str(self._write(as_table(given, text_field, name), name)))
@@ -38,25 +45,31 @@ class Sources:
 def _each_reference(given: Any) -> list[tuple[str, Any]]:
     if given is None:
         return []
-    if isinstance(given, list | tuple) and any(
-        isinstance(one, os.PathLike) or has_columns(one) for one in given
-    ):
+    if isinstance(given, list | tuple) and any(map(_is_more_than_a_row, given)):
         return [(f"references[{n}]", one) for n, one in enumerate(given)]
     return [("references", given)]
 
 
+def _is_more_than_a_row(item: Any) -> bool:
+    if isinstance(item, Sequence) and not isinstance(item, str | bytes):
+        return bool(item) and not is_turn_list(list(item))
+    is_column = isinstance(item, pa.Array | pa.ChunkedArray)
+    return is_column or isinstance(item, os.PathLike) or (hasattr(item, "shape") and not _is_numpy(item))
+
+
+def _is_numpy(item: Any) -> bool:
+    return isinstance(item, np.ndarray | np.generic)
+
+
 def _refuse_names_of_files(given: Any, name: str) -> None:
     """As texts, they would remove nothing, and nobody would notice."""
-
-    def names_a_file(text: Any) -> bool:
-        if not isinstance(text, str):
-            return False
-        return bool(
-            _ADDRESS.fullmatch(text) or (text.strip("./") and os.path.exists(os.path.expanduser(text)))
-        )
-
-    if isinstance(given, Sequence) and 0 < len(given) <= _MOST_NAMES and all(map(names_a_file, given)):
+    if not (isinstance(given, Sequence) and 0 < len(given) <= _MOST_NAMES):
+        return
+    if not all(isinstance(text, str) and "\n" not in text for text in given):
+        return
+    exist = all(text.strip("./") and os.path.exists(os.path.expanduser(text)) for text in given)
+    if named := next((text for text in given if exist or _NAME_OF_DATA.fullmatch(text)), None):
         raise InputError(
-            f"{name} is a list of strings, which are texts, but {given[0]!r} names a file or a folder. "
+            f"{name} is a list of strings, which are texts, but {named!r} names a file or a folder. "
             "Give one name without a list, or each as a pathlib.Path. If they are texts, give them as dicts."
         )

@@ -1,7 +1,7 @@
 """What `curate_table` needs of each kind of table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -31,6 +31,10 @@ class Table(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
+    def media_columns(self) -> list[str]:
+        """The columns that it knows to hold pictures, sounds or videos."""
+        return []
+
     @abstractmethod
     def write(self, path: Path) -> None:
         """Write a record for each row, in the format that `suffix` names."""
@@ -41,3 +45,17 @@ class Table(ABC):
 
     @abstractmethod
     def take_edited(self, rows: np.ndarray, edited: Edited) -> Any: ...
+
+
+def field_of_bare_text(own: str, names: Sequence[str]) -> str:
+    """Which of these fields to give back, for a bare text that went into the field `own`."""
+    # A step that converts a text, such as HTML, leaves the result in the usual field.
+    return next((name for name in (own, "text") if name in names), names[0])
+
+
+def warn_of_lost_fields(names: Sequence[str], remedy: str, edited: Edited) -> None:
+    if names:
+        edited.warn(
+            f"the steps added {', '.join(names[:10])}, for which bare texts have no place. "
+            f"To keep what steps add, give {remedy}."
+        )

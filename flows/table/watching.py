@@ -24,7 +24,11 @@ def reworded(message: str, names: Mapping[str, str]) -> str:
         lambda found: f"text_field={shlex.split(found[0])[1::2]}",
         message,
     )
-    return message.replace("--text-field", "text_field").replace("--set ", "the option ")
+    message = re.sub(r"--set (\w+)\.(\w+)=(\.\.\.|\w+)", r"steps={'\1': {'\2': \3}}", message)
+    if re.match(r"references(\[\d+\])?: .*--text-field", message):  # That would apply to the table too.
+        problem = message.partition("Name the right")[0]
+        message = f"{problem}Give only the right column, as in references=test['name']."
+    return message.replace("--text-field", "text_field").replace("--set ", "")
 
 
 class TableObserver(Observer):
@@ -56,15 +60,25 @@ class TableObserver(Observer):
         if self._bar is not None:
             self._bar.update(min(size, self._bar.total - self._bar.n))
 
+    def say_that_kernels_compile(self) -> None:
+        if _is_watched():
+            print(
+                "Shardwise is compiling some kernels, which it does only once.", file=sys.stderr, flush=True
+            )
+
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
 
 
-def _new_bar(stage: StageProgress) -> Any:
+def _is_watched() -> bool:
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    if not (in_notebook or (sys.stderr and sys.stderr.isatty())):
+    return in_notebook or bool(sys.stderr and sys.stderr.isatty())
+
+
+def _new_bar(stage: StageProgress) -> Any:
+    if not _is_watched():
         return None
     # This bar is plain text, since the one for notebooks needs ipywidgets.
     from tqdm.std import tqdm

@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,23 +21,23 @@ from ...infra.errors import InputError, ShardwiseError
 from ...infra.heap import collecting_less_often
 from ...infra.output.disks import is_full
 from ...infra.output.folder import Output
-from ...infra.output.manifest import Counts, StepEntry
+from ...infra.output.manifest import Counts
 from ...infra.shards import cache_key
 from ...infra.sizes import GB
 from ...infra.state import database
 from ...infra.state.ledger import Ledger
+from ...tasks.kernels.compiling import on_first_compile
 from ...tasks.read.sources import unpack_stage
-from ...tasks.scan.corpus import Corpus
-from ...tasks.step import ScanColumn, Step, raw_input
+from ...tasks.step import ScanColumn, raw_input
 from ...tasks.steps import Steps
 from ...tasks.write.stage import write_stage
 from ..engine.in_process import InProcessExecutor
 from ..engine.loop import ShardLoop
 from ..pipeline import decide
 from ..plan import make_plan
-from ..publish import step_entry
 from ..recipe.loading import validated
 from ..run import Run
+from . import checks
 from .audit import TableAudit, groups_of
 from .display import Display
 from .kinds import as_table
@@ -65,36 +65,48 @@ class Workspace:
     """Each result refers to it, and it deletes its files when the last of them has gone."""
 
     def __init__(self) -> None:
-        self._folder, self._engine = Path(tempfile.mkdtemp(prefix="shardwise-table-")), database.in_memory()
-        self.close = weakref.finalize(self, _close, self._folder, self._engine, os.getpid())
+        self._folder = Path(tempfile.mkdtemp(prefix="shardwise-table-"))
+        self.close = weakref.finalize(self, _delete, self._folder, os.getpid())
         self._model_rows: dict[bytes, Any] = {}
         self._columns: list[ScanColumn] = []  # Those of the last scan.
         self._lock = threading.Lock()
 
     def add(self, data: Any, references: Any, text_field: Any, steps: Steps) -> None:
         names = text_field if isinstance(text_field, list | tuple) else [text_field]
+        if not all(isinstance(name, Hashable) for name in names):
+            raise InputError("text_field takes the name of a column, and not the column itself.")
         self._text_field = [str(name) for name in names if name is not None]  # A frame's may be numbers.
         raw = raw_input(steps.chosen())
         bare_field = raw.field if raw else next(iter(self._text_field), "text")
-        with _explaining_a_full_disk():
-            self._sources = Sources(self._folder, data, references, bare_field)
+        try:
+            with _explaining_a_full_disk():
+                self._sources = Sources(self._folder, data, references, bare_field)
+        except RecursionError:
+            raise InputError("A value of the table contains itself, or is nested far too deeply.") from None
 
     def curate(self, given: Any) -> TableResult:
         steps, observer = read_steps(given), TableObserver(self._sources.names)
-        with self._lock, collecting_less_often(), _explaining_a_full_disk(), contextlib.closing(observer):
+        with (
+            self._lock,
+            collecting_less_often(),
+            _explaining_a_full_disk(),
+            on_first_compile(observer.say_that_kernels_compile),
+            contextlib.closing(observer),
+        ):
             try:
-                return self._curate(steps, observer)
+                with database.connect_scratch(str(self._folder / "state.db")) as engine:
+                    return self._curate(self._start(steps, observer, engine), observer)
             except ShardwiseError as error:
                 kind = InputError if isinstance(error, InputError) else ShardwiseError
                 raise kind(reworded(str(error), self._sources.names)) from None
 
-    def _curate(self, steps: Steps, observer: TableObserver) -> TableResult:
-        run, sources = self._start(steps, observer), self._sources
+    def _curate(self, run: Run, observer: TableObserver) -> TableResult:
+        sources = self._sources
         loop = ShardLoop(_Executor(observer, self._model_rows), run.ledger, run.output, run.budget, observer)
         corpus, schema = decide(run, loop, self._choose_columns)
         if (read := len(corpus) - corpus.first_input) != len(sources.table):
             raise AssertionError(f"the table has {len(sources.table)} rows, but {read} records were read")
-        _check_rejections(corpus, read, observer)
+        checks.check_rejections(corpus, read, observer)
 
         needs_data = corpus.has_changes() or any(step.makes_splits for step in run.plan.steps)
         written = loop.run(
@@ -118,13 +130,16 @@ class Workspace:
         rejected = audit.rejected()
         loop.discard(["write"])
 
-        entries = _step_entries(run.plan.steps, Counter(removed["step"].to_pylist()), corpus, observer)
+        entries = checks.step_entries(run.plan.steps, Counter(removed["step"].to_pylist()), corpus, observer)
+        groups = groups_of(removed, {step.name for step in run.plan.steps if step.finds_duplicates})
+        if groups:
+            checks.warn_of_unread_media(sources.table.media_columns(), corpus, observer)
         display = Display(corpus, run.plan.steps, entries, loop.cached(unpack_stage(corpus.sources)))
         return TableResult(
             kept,
             removed,
             rejected,
-            groups_of(removed, {step.name for step in run.plan.steps if step.finds_duplicates}),
+            groups,
             splits,
             Counts(read=read, kept=len(rows), removed=len(removed), rejected=len(rejected)),
             observer.warnings,
@@ -143,7 +158,7 @@ class Workspace:
             self._columns = wanted
         return self._columns
 
-    def _start(self, steps: Steps, observer: TableObserver) -> Run:
+    def _start(self, steps: Steps, observer: TableObserver, engine: sa.Engine) -> Run:
         recipe = validated(
             {
                 "inputs": [self._sources.path],
@@ -158,7 +173,7 @@ class Workspace:
             }
         )
         output = Output(recipe.output)
-        plan, ledger = make_plan(recipe, output), Ledger(self._engine, "", output.work, _BUDGET)
+        plan, ledger = make_plan(recipe, output), Ledger(engine, "", output.work, _BUDGET)
         return Run(recipe, plan, output, _BUDGET, ledger, observer, time.monotonic(), None, None)
 
 
@@ -174,27 +189,6 @@ class _Executor(InProcessExecutor):
         return [AttemptResult(attempt, attempt.run(self._observer.advance, self._model_rows))]
 
 
-def _check_rejections(corpus: Corpus, read: int, observer: TableObserver) -> None:
-    """Unlike a run, this goes on however many rows lack a text, since someone will read the warning."""
-    if read and corpus.rejected == read:
-        raise InputError(f"All {read:,} rows were rejected. The first: {corpus.first_rejected}.")
-    if corpus.rejected:
-        observer.warn(
-            f"{corpus.rejected:,} of the {read:,} rows cannot be used, and are listed in result.rejected. "
-            f"The first: {corpus.first_rejected}."
-        )
-
-
-def _step_entries(
-    steps: Sequence[Step], removed: Counter[str], corpus: Corpus, observer: TableObserver
-) -> list[StepEntry]:
-    entries = [step_entry(step, removed[step.name], corpus) for step in steps]
-    for step, entry in zip(steps, entries, strict=True):
-        for warning in step.warnings(entry.tally):
-            observer.warn(warning)
-    return entries
-
-
 @contextlib.contextmanager
 def _explaining_a_full_disk() -> Iterator[None]:
     try:
@@ -208,7 +202,6 @@ def _explaining_a_full_disk() -> Iterator[None]:
         ) from error
 
 
-def _close(folder: Path, engine: sa.Engine, owner: int) -> None:
+def _delete(folder: Path, owner: int) -> None:
     if os.getpid() == owner:  # A forked child must not delete the files of its parent.
-        engine.dispose()
         shutil.rmtree(folder, ignore_errors=True)

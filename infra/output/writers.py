@@ -145,7 +145,7 @@ class TableWriter:
                 self._file.write_table(encoded, rows)
 
 
-def _from_values(items: list[Any], field: pa.Field) -> pa.Array:
+def from_values(items: list[Any], field: pa.Field) -> pa.Array:
     if all(item is None for item in items):
         # The column may come from another source, with a type that cannot be built from Python values.
         return pa.nulls(len(items), field.type)
@@ -157,9 +157,9 @@ def _from_values(items: list[Any], field: pa.Field) -> pa.Array:
 def _from_records(records: list[dict[str, Any]], field: pa.Field, schema: pa.Schema) -> pa.Array:
     name = field.name
     if not values.holds_others(field):
-        return _from_values([record.get(name) for record in records], field)
+        return from_values([record.get(name) for record in records], field)
     placed = set(schema.names) - {name}
-    return _from_values([{k: v for k, v in record.items() if k not in placed} for record in records], field)
+    return from_values([{k: v for k, v in record.items() if k not in placed} for record in records], field)
 
 
 def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
@@ -192,9 +192,9 @@ def _convert(array: pa.Array, given: pa.Field, target: pa.Field) -> pa.Array:
     spelled = pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or isinstance(kind, pa.UuidType)
     if spelled and values.is_string(target.type):
         # Arrow's cast would spell these differently from the JSON output.
-        return _from_values(json_codec.decode(json_codec.encode(values.values(array, given))), target)
+        return from_values(json_codec.decode(json_codec.encode(values.values(array, given))), target)
     if values.is_json(given) or values.is_json(target) or pa.types.is_nested(target.type):
-        return _from_values(values.values(array, given), target)
+        return from_values(values.values(array, given), target)
     return array.cast(target.type)
 
 

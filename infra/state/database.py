@@ -40,11 +40,16 @@ def connect(output: Output, url: str | None, mend: bool = False) -> Iterator[sa.
         engine.dispose()
 
 
-def in_memory() -> sa.Engine:
-    """It ends with this process, so it needs no migrations. Any one thread at a time may use it."""
-    engine = sa.create_engine("sqlite://", poolclass=sa.StaticPool, connect_args={"check_same_thread": False})
-    metadata.create_all(engine)
-    return engine
+@contextlib.contextmanager
+def connect_scratch(path: str) -> Iterator[sa.Engine]:
+    """Open a database that is deleted when this process ends, so it needs no migrations and no syncing."""
+    engine = sa.create_engine(sa.URL.create("sqlite", database=path))
+    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
+    try:
+        metadata.create_all(engine)
+        yield engine
+    finally:
+        engine.dispose()
 
 
 def _engine(given: str | sa.URL) -> sa.Engine:

@@ -82,3 +82,10 @@ def test_only_long_work_shows_a_progress_bar(cell):
     shown = cell("result.with_steps({'custom': lambda texts: [not time.sleep(0.6) for _ in texts]})")
     assert re.search(r"\rscan: 100%\|", shown["stderr"])
     assert "recognise" not in shown["stderr"]
+    assert "compiling" not in shown["stderr"]
+
+
+def test_compiling_is_announced_once(cell):
+    cell("import numba; from shardwise.flows import curate_table")
+    shown = cell("curate_table(['a', 'b'], {'custom': lambda ts: [numba.njit(lambda: True)() for _ in ts]})")
+    assert shown["stderr"].count("Shardwise is compiling") == 1

@@ -53,7 +53,7 @@ def rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return found[:count]
 
 
-@kernel
+@njit
 def _agreeing(a: np.ndarray, b: np.ndarray) -> int:
     if parts.is_example(a) or parts.is_example(b):
         return parts.agreeing(a, b)
@@ -161,7 +161,7 @@ def find_nearest(
     return found[:count, 0], found[:count, 1], found_scores[:count], first
 
 
-@kernel
+@njit
 def _take_slots(links: tuple[np.ndarray, ...], slot_table: tuple, first: int, last: int) -> None:
     """The record of these links takes a free slot in each of its crowded buckets that has one."""
     records, others, _, _, slots = links

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -15,7 +16,6 @@ from ...records.record import Record, Removal
 from ...records.values import as_json, decoded, is_same
 from ...step import REWRITTEN, BatchContext, RecordStep, Tally
 from . import loading
-from .given import fingerprint, name_of
 from .pacing import Pacer
 
 NOT_RETURNED = "changed in place but not returned"
@@ -47,7 +47,7 @@ class Custom(RecordStep):
         # A name such as `__main__:<lambda>` would not pass the check of names that must be imported.
         step = cls.model_validate(options | {"function": ["a:b" if callable(f) else f for f in functions]})
         step = step.model_copy(
-            update={"function": tuple(name_of(f) if callable(f) else f for f in functions)}
+            update={"function": tuple(_name_of(f) if callable(f) else f for f in functions)}
         )
         step._objects = {n: ByReference(f) for n, f in enumerate(functions) if callable(f)}
         return step
@@ -70,7 +70,8 @@ class Custom(RecordStep):
         return "any field" if self.takes == "records" else "nothing"
 
     def cache_data(self) -> Json:
-        return self._version
+        # Nobody can tell whether a function in a notebook would still answer as it did, so it runs again.
+        return uuid.uuid4().hex if self._objects else self._version
 
     def load(self) -> dict[str, int]:
         list(self._functions())
@@ -103,13 +104,8 @@ class Custom(RecordStep):
     @functools.cached_property
     def _version(self) -> str:
         """The driver works this out, and it travels to the workers with the step."""
-        sources = [
-            [
-                name,
-                fingerprint(self._objects[n].value) if n in self._objects else loading.source_checksum(name),
-            ]
-            for n, name in enumerate(self._names)
-        ]
+        names = (name for n, name in enumerate(self._names) if n not in self._objects)
+        sources = [[name, loading.source_checksum(name)] for name in names]
         return cache_key(sources, self.takes, list(map(loading.file_checksums, self.depends_on)))
 
     def _functions(self) -> Iterator[Callable[[list[Any]], Any]]:
@@ -131,8 +127,16 @@ class Custom(RecordStep):
             got = f"a {type(others[0]).__name__} among its values"
         else:
             return answers
+        advice = " To change texts, use takes: records." if self.takes == "texts" and "str" in got else ""
         wanted = "a bool for each text" if self.takes == "texts" else "a bool or a dict for each record"
-        raise InputError(f"custom.function: {name} must return {wanted}, but gave {got}.")
+        raise InputError(f"custom.function: {name} must return {wanted}, but gave {got}.{advice}")
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, functools.partial):
+        return _name_of(function.func)
+    named: Any = function if hasattr(function, "__qualname__") else type(function)
+    return f"{getattr(named, '__module__', None) or '__main__'}:{named.__qualname__}"
 
 
 def _follow(name: str, record: Record, argument: Any, answer: Any, tally: Tally) -> None:

@@ -52,6 +52,8 @@ class Semantic(CorpusStep):
 
     @classmethod
     def from_objects(cls, given: Any) -> "Semantic | None":
+        if isinstance(given, str | int | float):
+            return None
         options = dict(given) if isinstance(given, dict) else {"vectors": given}
         for name in options.keys() - {"vectors"}:
             if getattr(options[name], "ndim", 0) or isinstance(options[name], list):

@@ -103,6 +103,60 @@ def test_a_column_whose_new_values_do_not_fit_gets_another_type_with_a_warning(k
     assert "do not fit int64" in result.warnings[0]
 
 
+LEVELS = ["low", "mid", "high"]
+SECONDS = np.array(["2020-01-01", "2020-01-02"], "datetime64[s]")
+
+
+@pytest.mark.parametrize(
+    ("old", "value", "new", "warns"),
+    [
+        (pd.Categorical([3, 1]), 7, pd.Categorical([3, 7]), False),
+        (pd.Categorical([3, 1]), None, pd.Categorical([3, None], [1, 3]), False),
+        (
+            pd.Categorical(["high", "low"], LEVELS, True),
+            "mid",
+            pd.Categorical(["high", "mid"], LEVELS, True),
+            False,
+        ),
+        (SECONDS, "2020-01-02T00:00:00.750", SECONDS + np.array([0, 750], "timedelta64[ms]"), True),
+        (SECONDS, "2020-01-01T00:00:00", SECONDS[[0, 0]], False),
+        ([1, 2], None, pd.array([1, None], "Int64"), True),
+        ([b"hello", b"ok"], 0, [b"hello", 0], False),
+        ([NOW.date(), NOW], "x", [NOW.date(), "x"], False),
+        (pd.period_range("2020-01", periods=2, freq="M"), "x", [pd.Period("2020-01"), "x"], True),
+        (pd.interval_range(0, 2), None, pd.Series([pd.Interval(0, 1), None], dtype=object), True),
+        (pd.arrays.SparseArray([0, 1]), 2, np.array([0, 2], object), True),
+    ],
+)
+def test_one_new_value_in_a_pandas_column(old, value, new, warns):
+    frame = pd.DataFrame({"text": ["a", "b"], "c": old})
+    result = curate_table(frame, editing(lambda record: record["text"] == "a" or record | {"c": value}))
+    pd.testing.assert_series_equal(result.kept["c"], pd.Series(new, name="c"))
+    assert bool(result.warnings) == warns
+
+
+@pytest.mark.parametrize("kind", ["pandas", "arrow"])
+def test_a_very_wide_table_gets_its_new_columns(kind):
+    numbers = {f"c{n}": n for n in range(1001)}
+    turns = [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "yo"}]
+    (kept,) = as_records(curate_table(as_kind(kind, [{"conversations": turns} | numbers]), "messages").kept)
+    assert kept == numbers | {
+        "messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yo"}]
+    }
+
+
+@pytest.mark.parametrize("make", [list, pd.DataFrame])
+def test_a_change_inside_a_chat_reaches_no_other_table(make):
+    def chats(answer):
+        return [{"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": answer}]}]
+
+    result = curate_table(data := make(chats(TEXTS[1])))
+    as_records(result.kept)[0]["messages"].insert(0, {"role": "system", "content": "Be kind"})
+    assert as_records(data) == chats(TEXTS[1])
+    as_records(data)[0]["messages"].reverse()
+    assert as_records(result.with_steps("pii").kept) == chats(MASKED[1])
+
+
 def test_chats_in_a_pandas_frame_get_no_keys_of_other_turns():
     chats = [
         [{"role": "user", "content": text, "at": NOW}, {"role": "assistant", "content": "ok", "weight": 1}]
@@ -136,6 +190,8 @@ def test_a_polars_frame_keeps_its_types():
     kept = curate_table(frame, "pii,exact").kept
     assert kept.schema == frame.schema
     assert (list(kept["text"]), list(kept["p"])) == (MASKED, [pictures[row] for row in KEPT])
+    kept = curate_table(frame.rename({"p": ""}), editing(lambda record: record | {"moved": record[""]})).kept
+    assert list(kept[""]) == list(kept["moved"]) == pictures
 
 
 @pytest.mark.parametrize(
@@ -224,6 +280,16 @@ def test_bare_texts(make):
     assert pa.array(list(kept)).to_pylist() == [prose(1)]
 
 
+def test_pictures_that_are_not_compared_get_a_warning():
+    features = datasets.Features(text=datasets.Value("string"), jpg=datasets.Image())
+    pictures = [{"bytes": bytes([255, n]), "path": None} for n in (1, 2, 1)]
+    table = pa.table({"text": ["a square"] * 3, "jpg": pictures}, features.arrow_schema)
+    result = curate_table(data := datasets.Dataset(table))
+    assert result.warnings[0].endswith("use text_field=['text', 'jpg']")
+    result = curate_table(data, text_field=["text", "jpg"])
+    assert (result.groups, result.warnings, result.kept.features) == ({0: [2]}, [], features)
+
+
 def test_a_record_batch():
     batch = pa.record_batch({"text": TEXTS})
     assert curate_table(batch, "pii,exact").kept == pa.record_batch({"text": MASKED})
@@ -271,7 +337,7 @@ def random_value(rng, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_values_beside_an_edit_stay_the_same_objects(seed):
+def test_the_values_beside_an_edit_stay_as_they_are(seed):
     rng = random.Random(seed)
     records = [
         {3: random_value(rng), "page": {"beside": random_value(rng), "body": f"{n} ann@mail.org"}}
@@ -280,8 +346,7 @@ def test_the_values_beside_an_edit_stay_the_same_objects(seed):
     kept = curate_table(records, "pii", text_field="page.body").kept
     for n, (record, after) in enumerate(zip(records, kept, strict=True)):
         assert (record["page"]["body"], after["page"]["body"]) == (f"{n} ann@mail.org", f"{n} <EMAIL>")
-        assert after[3] is record[3]
-        assert after["page"]["beside"] is record["page"]["beside"]
+        assert repr((after[3], after["page"]["beside"])) == repr((record[3], record["page"]["beside"]))
 
 
 def test_steps_see_python_values_as_a_file_would_spell_them():

@@ -4,10 +4,9 @@ import functools
 import gc
 import html
 import os
+import pickle
 import subprocess
 import sys
-import threading
-import types
 
 import classifiers
 import numpy as np
@@ -15,14 +14,13 @@ import pandas as pd
 import pyarrow as pa
 import pydantic
 import pytest
+import sqlalchemy as sa
 from corpora import article, mixed_texts, words, write_jsonl
 from frames import KINDS, as_kind
 
 from shardwise.flows import InputError, Recipe, curate, curate_table
 from shardwise.infra.attempts import ShardAttempt
 from shardwise.tasks.steps.classify.fasttext_scorer import FastTextScorer
-
-SHORTEST = 0
 
 
 def near_copy(seed, last="end"):
@@ -73,8 +71,34 @@ def test_references_may_be_several_tables_and_files(tmp_path):
     assert result.removed["reference"].to_pylist() == [str(file), "references[0]"]
     assert curate_table(texts, references=str(file)).counts.removed == 1
     assert curate_table(texts, references=texts[2:]).kept == texts[:2]
-    with pytest.raises(InputError, match="names a file or a folder"):
-        curate_table(texts, references=[str(file)])
+    assert (
+        curate_table(texts, references=[texts[:1], [{"text": texts[1]}], pa.array(texts[2:3])]).kept
+        == texts[3:]
+    )
+    for names in [str(tmp_path)], ["missing", "val*.jsonl.gz"]:
+        with pytest.raises(InputError, match="names a file or a folder"):
+            curate_table(texts, references=names)
+
+    result = curate_table([near_copy(1)], references=file)
+    file.unlink()
+    assert "weakest" in result._repr_html_()
+    assert result.warnings == ["no row is left: fuzzy removed 1, and result.removed has the reasons"]
+
+
+def test_references_that_cannot_match_get_a_warning():
+    frame = pd.DataFrame({"question": ["What is the capital of France?"], "answer": ["Paris"]})
+    (warning,) = curate_table(frame, references=frame["question"]).warnings
+    assert warning.startswith("the references are plain texts, but the inputs are examples")
+    assert curate_table(frame, text_field="question", references=frame["question"]).counts.kept == 0
+    with pytest.raises(InputError, match=r"Fields found: q .* as in references=test\['name'\]\.$"):
+        curate_table(frame, references=pd.DataFrame({"q": ["hello"]}))
+    with pytest.raises(InputError, match="not the column itself"):
+        curate_table(frame, text_field=frame["question"])
+
+
+def test_a_result_cannot_be_pickled():
+    with pytest.raises(TypeError, match=r"result\.kept"):
+        pickle.dumps(curate_table(["a"]))
 
 
 def test_another_threshold_scans_nothing(monkeypatch):
@@ -109,33 +133,34 @@ def test_a_model_sees_each_text_once(model, monkeypatch, tmp_path):
     assert all(len(set(some)) == len(some) > 20 for some in seen())
 
 
-def long_enough(texts):
-    return [len(text) > SHORTEST for text in texts]
-
-
-def test_a_function_runs_again_only_when_it_or_its_variables_have_changed(monkeypatch):
-    texts, longest, lock = ["a", "bb", "ccc"], [1], threading.Lock()
+def test_a_function_runs_again_for_each_result():
+    texts, longest = ["a", "bb", "ccc"], [3]
 
     def short_enough(texts):
         return [len(text) <= longest[0] for text in texts]
 
-    def cannot_be_pickled(texts):
-        with lock:
-            return short_enough(texts)
-
-    result = curate_table(texts, {"custom": long_enough})
-    attempts = calls_of(monkeypatch, ShardAttempt, "run")
-    assert result.with_steps({"custom": long_enough}).kept == texts
-    assert not [attempt for attempt, *_ in attempts if attempt.name.startswith("scan")]
-
-    module = types.ModuleType(__name__)
-    vars(module).update(globals())
-    monkeypatch.setitem(sys.modules, __name__, module)  # The function can now be imported by its name.
-    monkeypatch.setitem(globals(), "SHORTEST", 2)
-    assert result.with_steps({"custom": long_enough}).kept == ["ccc"]
-    for function in short_enough, cannot_be_pickled, functools.partial(short_enough):
+    result = curate_table(texts, {"custom": short_enough})
+    for function in short_enough, functools.partial(short_enough):
         for longest[0] in 1, 2:
-            assert result.with_steps({"custom": function}).kept == texts[: longest[0]]
+            later = result.with_steps({"custom": function})
+            assert later.kept == texts[: longest[0]]
+            assert later.removed["reason"][0].as_py().endswith(".short_enough")
+
+
+def test_an_interrupt_inside_the_state_database_spoils_no_later_result():
+    def interrupt(*arguments):
+        if not (calls.append(1) or len(calls) % 40):
+            raise KeyboardInterrupt
+
+    result, calls = curate_table(mixed_texts(40)), []
+    sa.event.listen(sa.Engine, "do_execute", interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            result.with_steps({"fuzzy": {"threshold": 0.5}})
+    finally:
+        sa.event.remove(sa.Engine, "do_execute", interrupt)
+    steps = {"fuzzy": {"threshold": 0.5}}
+    assert result.with_steps(steps).kept == curate_table(mixed_texts(40), steps).kept
 
 
 def test_a_function_is_called_itself_and_its_errors_arrive(scratch):
@@ -177,7 +202,11 @@ def test_ready_vectors():
         ({"semantic": [[1], [1, 2]]}, "must be an array of numbers"),
         ({"semantic": {"embeddings": np.ones((2, 2))}}, r"as semantic\.vectors"),
         ({"semantic": {"vectors": np.ones((2, 2)), "model": "a/b"}}, r"semantic\.model has no effect"),
-        ({"tokenize": {"tokenizer": "gpt2"}}, "tokenize writes files"),
+        ("tokenize", "tokenize writes files"),
+        ("decontaminate", r"steps=\{'decontaminate': \{'against': \.\.\.\}\}"),
+        ({"decontaminate": {"against": pd.DataFrame({"text": ["a"]})}}, "but got a table"),
+        ({"semantic": "a/b"}, "expected names with their values"),
+        ({"custom": lambda texts: texts}, "use takes: records"),
         ({"where": {"condition": "score > 1"}}, "No record has it"),
     ],
 )
@@ -268,4 +297,4 @@ def test_curate_points_here_when_it_is_given_texts_or_a_function(tmp_path):
     with pytest.raises(InputError, match=r"does not exist.* give them to curate_table"):
         curate(Recipe(inputs=["The boats were out.", "Were they?"], output=tmp_path / "out"))
     with pytest.raises(pydantic.ValidationError, match="Only curate_table takes a function"):
-        Recipe(inputs="in", output="out", steps={"custom": {"function": long_enough}})
+        Recipe(inputs="in", output="out", steps={"custom": {"function": len}})
