@@ -42,14 +42,20 @@ def connect(output: Output, url: str | None, mend: bool = False) -> Iterator[sa.
 
 @contextlib.contextmanager
 def connect_scratch(path: str) -> Iterator[sa.Engine]:
-    """Open a database that is deleted when this process ends, so it needs no migrations and no syncing."""
-    engine = sa.create_engine(sa.URL.create("sqlite", database=path))
-    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
-    try:
-        metadata.create_all(engine)
-        yield engine
-    finally:
-        engine.dispose()
+    """Open a copy in memory, which replaces the file only if the block succeeds. There are no migrations.
+
+    An interrupt can leave a connection open, and its traceback would then keep a file locked.
+    """
+    with contextlib.closing(sqlite3.connect(path)) as stored:
+        stored.execute("PRAGMA synchronous = OFF")
+        stored.backup(copy := sqlite3.connect(":memory:", check_same_thread=False))
+        engine = sa.create_engine("sqlite://", creator=lambda: copy, poolclass=sa.StaticPool)
+        try:
+            metadata.create_all(engine)
+            yield engine
+            copy.backup(stored)
+        finally:
+            engine.dispose()
 
 
 def _engine(given: str | sa.URL) -> sa.Engine:
