@@ -23,6 +23,14 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def borrowing(function: Callable[..., Any]) -> Any:
+    """For a function that kernels call in a loop, and that neither makes nor returns an array.
+
+    Numba would otherwise count the references to its arrays on every call, which can take most of the time.
+    """
+    return numba.njit(_nrt=False)(function)
+
+
 class _QuickCache(FunctionCache):
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)

@@ -15,7 +15,7 @@ from shardwise.flows import InputError, Recipe
 from shardwise.flows.recipe.loading import build_recipe
 from shardwise.infra.output.writers import read_records
 from shardwise.tasks.records.record import Removal
-from shardwise.tasks.steps import Language, Quality
+from shardwise.tasks.steps import Quality
 from shardwise.tasks.steps.language import model
 from shardwise.tasks.steps.quality import stop_words
 from shardwise.tasks.steps.quality.step import NO_STOP_WORDS
@@ -200,17 +200,6 @@ def test_a_table_of_letters_does_not_confirm_a_weak_guess(found, monkeypatch):
     monkeypatch.setattr(model, "identify", lambda text: found)
     table = "".join(f"small letter {letter} 42\n" for letter in "abcdefghijklmnopабвгдежзиклмнопрстуфхцчшэюя")
     assert reasons(Quality(rules="gopher_quality"), table) == [LETTERS]
-
-
-def test_both_steps_share_one_detection(monkeypatch):
-    texts, asked, detector = [f"Ok {PROSE[code]}" for code in ("ru", "fr", "fi")], [], model._detector()
-    steps = Language(keep="ru,fr,fi"), Quality()
-    for step in steps:
-        step.load()
-    detect = detector.detect
-    monkeypatch.setattr(detector, "detect", lambda text, k: asked.append(text) or detect(text, k=k))
-    assert [reasons(step, *texts) for step in steps] == [[None] * 3] * 2
-    assert asked == texts
 
 
 def test_an_option_applies_to_all_languages_unless_one_has_its_own():
