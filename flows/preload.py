@@ -9,6 +9,7 @@ def _load() -> None:
     import prefect_dask.client  # noqa: F401
 
     from ..infra.cluster import task  # noqa: F401
+    from ..tasks.kernels.compiling import compile_in_a_child
     from ..tasks.match import duplicates  # noqa: F401
     from ..tasks.read import survey  # noqa: F401
     from ..tasks.report import statistics  # noqa: F401
@@ -16,7 +17,7 @@ def _load() -> None:
     from ..tasks.warm_up import warm_up
     from ..tasks.write import stage as write  # noqa: F401
 
-    warm_up()
+    compile_in_a_child(warm_up)
 
 
 collect_less_often()

@@ -1,5 +1,6 @@
-"""Noticing that a kernel is being compiled, which takes seconds in which nothing else seems to happen."""
+"""Compiling takes seconds in which nothing seems to happen, and memory that is never given back."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -10,6 +11,32 @@ from numba.core import event
 def on_first_compile(announce: Callable[[], None]) -> AbstractContextManager[Any]:
     """Inside this block, `announce` is called once if Numba has to compile anything."""
     return event.install_listener("numba:compile", _Listener(announce))
+
+
+def compile_in_a_child(load: Callable[[], None]) -> None:
+    """Call `load`, but have a forked process compile the kernels that it needs and the cache lacks.
+
+    Workers that fork from this process would otherwise start with 80 MB less room on a first run.
+    """
+
+    def interrupt() -> None:
+        raise _NotCached
+
+    try:
+        with on_first_compile(interrupt):
+            load()
+    except _NotCached:
+        if not (child := os.fork()):
+            try:
+                load()
+            finally:
+                os._exit(0)  # If it has failed, the call below meets the same error.
+        os.waitpid(child, 0)
+        load()
+
+
+class _NotCached(Exception):
+    pass
 
 
 class _Listener(event.Listener):
