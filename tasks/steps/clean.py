@@ -10,6 +10,10 @@ from ..step import Tally, TextEditStep
 # The byte-order mark, and every control character except tab, line feed, form feed and carriage return.
 _CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufeff]")
 _ASCII_CONTROLS = bytes([*range(9), 11, *range(14, 32), 127])
+# In UTF-8, this turns a control into "!", a continuation byte into "c", and a leading byte into "L".
+_KINDS_OF_BYTES = bytes(ord("!" if n in _ASCII_CONTROLS else "  cL"[n >> 6]) for n in range(256))
+_C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
+_LONE_SUSPECTS = "Â", "Ã", "\ufeff"
 _BORDER = re.compile(r"[!-~]")
 # ftfy is slow, so it sees only the line around a suspect, and of a long line only this much on either side.
 _REACH = 1000
@@ -50,10 +54,9 @@ def _clean_long(text: str, tally: Tally) -> str:
 
 
 def _clean_part(text: str, tally: Tally) -> str:
-    if text.isascii():
-        if len(text.encode().translate(None, _ASCII_CONTROLS)) == len(text):
-            return text
-    elif (repaired := _repair(text)) is not text:
+    if _is_surely_clean(text):
+        return text
+    if not text.isascii() and (repaired := _repair(text)) is not text:
         tally["texts with mojibake"] += 1
         text = repaired
     if not _CONTROL.search(text):
@@ -63,6 +66,18 @@ def _clean_part(text: str, tally: Tally) -> str:
     tally["texts with control characters"] += 1
     # Word processors write a vertical tab for a line break: without it two words would join.
     return _CONTROL.sub("", remove_terminal_escapes(text).replace("\v", "\n"))
+
+
+def _is_surely_clean(text: str) -> bool:
+    """This takes a fifth of the time that the patterns do, and rules out most texts in the Latin script."""
+    encoded = text.encode(errors="surrogatepass")
+    kinds = encoded.translate(_KINDS_OF_BYTES)
+    if b"!" in kinds:
+        return False
+    if text.isascii():
+        return True
+    # Apart from these, all that `_suspect` finds is two characters in a row that are not ASCII.
+    return not (b"cL" in kinds or _C1_CONTROL.search(encoded) or any(map(text.__contains__, _LONE_SUSPECTS)))
 
 
 @functools.cache

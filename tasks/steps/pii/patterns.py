@@ -53,6 +53,7 @@ def _key(prefix: str, rest: str, before: str = "[A-Za-z0-9]") -> tuple[str, re.P
     return prefix, re.compile(rf"({start}(?<!{before}{start}){rest})", re.ASCII)
 
 
+# suspects.py must let every kind of key through.
 _KEYS = [
     *(_key(prefix, r"[A-Z0-9]{16}\b") for prefix in ("AKIA", "ASIA")),  # AWS
     _key("AIza", r"[\w-]{35,}+"),  # Google

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable, Collection
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -41,16 +42,30 @@ class Pii(TextEditStep):
     def cache_data(self) -> Json:
         return [super().cache_data(), _VERSION]
 
-    def edit(self, text: str, tally: Tally) -> str:
-        from .patterns import mask
+    def load(self) -> dict[str, int]:
+        self.edit("", Tally())  # This loads the kernel.
+        return {}
 
-        return mask(text, self.kinds, self._keep_domains, tally)
+    def edit(self, text: str, tally: Tally) -> str:
+        kinds = self._possible_kinds(text)
+        return self._mask(text, [kind for kind in kinds if kind in self.kinds], tally) if kinds else text
 
     def redact(self, excerpt: str, cut: bool) -> str:
         # Half an address or key is no longer recognised, so the word that was cut is left out.
         if cut and (last := _LAST_WORD.search(excerpt, max(0, len(excerpt) - 400))):
-            return super().redact(excerpt[: last.start()], cut) + "…"
-        return super().redact(excerpt, cut)
+            return self._mask(excerpt[: last.start()], self.kinds, Tally()) + "…"
+        return self._mask(excerpt, self.kinds, Tally())  # Unlike `edit`, this does not import Numba.
+
+    def _mask(self, text: str, kinds: Collection[str], tally: Tally) -> str:
+        from .patterns import mask
+
+        return mask(text, kinds, self._keep_domains, tally)
+
+    @functools.cached_property
+    def _possible_kinds(self) -> Callable[[str], list[str]]:
+        from .suspects import possible_kinds
+
+        return possible_kinds
 
     @functools.cached_property
     def _keep_domains(self) -> frozenset[str]:

@@ -1,10 +1,13 @@
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
 
 from shardwise.tasks.steps import Clean, Pii
+from shardwise.tasks.steps import clean as cleaning
+from shardwise.tasks.steps.pii import patterns, suspects
 
 
 def clean(text):
@@ -160,3 +163,38 @@ def test_long_runs_finish(unit):
     text = unit * (200_000 // len(unit))
     assert "<EMAIL>" not in mask(text)
     assert len(clean(text)) <= len(text)
+
+
+def test_the_quick_look_passes_over_nothing_that_clean_would_change():
+    rng, suspect = random.Random(0), cleaning._suspect()
+    characters = [
+        *re.sub(r"[ -~]", "", suspect.pattern),
+        *" a\n\t" * 60,
+        *map(chr, range(0x100)),
+        "\ufeff",
+        "\ud800",
+    ]
+    texts = ["".join(rng.choices(characters, k=rng.randrange(5))) for _ in range(20_000)]
+    passed = list(filter(cleaning._is_surely_clean, texts))
+    assert len(passed) > 5000
+    assert not [text for text in passed if suspect.search(text) or cleaning._CONTROL.search(text)]
+
+
+def test_the_quick_look_passes_over_nothing_that_pii_would_mask():
+    rng, step = random.Random(0), Pii()
+    shortest = ["xox" + "b-abcdefghij", "eyJ" + "abcdefgh.abcdefgh.", "a://b:c@", "2a01::abcd:1", "\\u0040"]
+    parts = [*PERSONAL, *shortest, "token=", "1.", "22.", "193.", "é", *" .:@/-"]
+    for _ in range(5000):
+        text = "".join(rng.choices(parts, k=rng.randrange(1, 4)))
+        text = (
+            "so " * rng.choice([0, 7, 90]) + text[rng.choice([0, 0, 1]) : len(text) - rng.choice([0, 0, 3])]
+        )
+        assert step.edit(text, Counter()) == step.redact(text, cut=False)
+
+
+@pytest.mark.parametrize(("prefix", "pattern"), patterns._KEYS)
+def test_the_shortest_key_of_each_kind_gets_past_the_quick_look(prefix, pattern):
+    starts = ["", "p_", "b-", "live_", "A" * 8 + "." + "A" * 8 + ".", "A" * 22 + "."]
+    keys = [f"{prefix}{start}{'A' * size}" for size in range(50) for start in starts]
+    keys += ["://a:b@", f"-----BEGIN {prefix}-----"]
+    assert "secret" in suspects.possible_kinds(min(filter(pattern.search, keys), key=len))
