@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from ..numba_internals import kernel
+from ..numba_internals import borrowing, kernel
 from .char_flags import (
     DIGIT,
     PUNCTUATION,
@@ -34,6 +34,7 @@ _FLAGS = np.array(list(_PHRASES.values()))
 _LAST_TWO = np.isin(np.arange(1 << 16), _TAILS & np.uint64(0xFFFF))
 _EDIT, _NEEDED = (np.array(list(map(ord, mark)), np.uint32) for mark in ("[edit]", "[citation needed]"))
 _DOT, _OPEN, _CLOSE, _CURLY = map(ord, ".[]{")
+_PART = 256
 _ENDINGS = tuple(map(ord, "\"'"))
 
 
@@ -52,17 +53,21 @@ def _citation_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
     return 0
 
 
-@njit
-def _count_words(table: Flags, line: Codes) -> tuple[int, int]:
-    """The number of space-separated words, and the length of the longest."""
-    words = longest = run = 0
+@borrowing
+def _has_fitting_words(table: Flags, line: Codes, least_words: int, longest_word: int) -> bool:
+    """Words are separated by spaces here."""
+    words = run = 0
     for at in range(len(line)):
         run = (run + 1) * (flags_at(table, line, at) & SPACE == 0)
-        words, longest = words + (run == 1), max(longest, run)
-    return words, longest
+        words += run == 1
+        if run > longest_word:
+            return False
+        if words >= least_words and len(line) - at + run <= longest_word:
+            break
+    return words >= least_words
 
 
-@njit
+@borrowing
 def _broken_rules(table: Flags, line: Codes) -> int:
     found, head, tail, eight = 0, np.uint64(0), np.uint64(0), np.uint64(8)
     for code in line:
@@ -81,14 +86,20 @@ def _broken_rules(table: Flags, line: Codes) -> int:
 
 
 @njit
-def _count_sentences(table: Flags, line: Codes) -> int:
-    tokens, _ = split(table, line)
-    sentences, ended = min(len(tokens), 1), False
-    for at in range(len(tokens)):
-        if tokens[at, ALL] & TERMINAL and tokens[at, STOP] - tokens[at, START] == 1:
-            ended = True
-        elif ended and not tokens[at, ALL] & PUNCTUATION:
-            sentences, ended = sentences + 1, False
+def _count_sentences(table: Flags, line: Codes, enough: int) -> int:
+    """It takes the line in parts that end at spaces, and stops after the one that has `enough`."""
+    sentences, ended, start = 0, False, 0
+    while start < len(line) and sentences < enough:
+        stop = min(start + _PART, len(line))
+        while stop < len(line) and not flags_at(table, line, stop) & SPACE:
+            stop += 1
+        tokens, _ = split(table, line[start:stop])
+        sentences, start = max(sentences, min(len(tokens), 1)), stop
+        for at in range(len(tokens)):
+            if tokens[at, ALL] & TERMINAL and tokens[at, STOP] - tokens[at, START] == 1:
+                ended = True
+            elif ended and not tokens[at, ALL] & PUNCTUATION:
+                sentences, ended = sentences + 1, False
     return sentences
 
 
@@ -102,10 +113,14 @@ def keep_lines(
         at = after
         stop, after = line_end(table, codes, at)
         at, stop = stripped(table, codes, at, stop)
-        words, longest = _count_words(table, codes[at:stop])
-        if words < least_words or longest > longest_word:
+        if not _has_fitting_words(table, codes[at:stop], least_words, longest_word):
             continue
-        end = size
+        end, has_bracket = size, False
+        for n in range(stop - at):
+            kept[np.uint64(size + n)] = codes[np.uint64(at + n)]
+            has_bracket |= codes[np.uint64(at + n)] == _OPEN
+        if not has_bracket:
+            at, end = stop, size + stop - at
         while at < stop:
             skip = _citation_length(table, codes, at, stop) if codes[at] == _OPEN and rules & CITATIONS else 0
             kept[end] = codes[at]
@@ -117,7 +132,7 @@ def keep_lines(
             return kept[:0], sentences, LOREM_IPSUM if found & LOREM_IPSUM else CURLY_BRACKET
         if not found:
             if sentences < enough:
-                sentences += _count_sentences(table, kept[size:end])
+                sentences += _count_sentences(table, kept[size:end], enough - sentences)
             kept[end], size = 10, end + 1
     start, stop = stripped(table, kept, 0, size)
     return kept[start:stop], sentences, 0

@@ -4,9 +4,9 @@ import unicodedata
 from functools import cache
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import borrowing
 from ..text.characters import ALONE, KIND_BITS, tables
 
 Codes = NDArray[np.uint32]
@@ -17,6 +17,7 @@ UNSPACED, QUOTE, EDGE, ICON, CURRENCY, TRAILING = (1 << bit for bit in range(8, 
 
 # Higher code points are Han or not text, so they share this one's flags.
 _LAST = 0x20000
+_BLOCK = 16
 _BY_CATEGORY = {
     **dict.fromkeys(("Lo", "Lm"), LETTER | LOWER | UPPER),
     **dict.fromkeys(("Lu", "Lt"), LETTER | UPPER),
@@ -71,12 +72,12 @@ def code_points(text: str) -> Codes:
     return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), np.uint32)
 
 
-@njit
+@borrowing
 def flags_at(table: Flags, codes: Codes, at: int) -> int:
     return table[min(codes[np.uint64(at)], np.uint32(_LAST))]
 
 
-@njit
+@borrowing
 def stripped(table: Flags, codes: Codes, start: int, stop: int) -> tuple[int, int]:
     while start < stop and flags_at(table, codes, start) & SPACE:
         start += 1
@@ -85,7 +86,7 @@ def stripped(table: Flags, codes: Codes, start: int, stop: int) -> tuple[int, in
     return start, stop
 
 
-@njit
+@borrowing
 def ends_sentence(table: Flags, codes: Codes, start: int, stop: int) -> bool:
     """Whether this line does. French puts a space between a full stop and the quote that follows it."""
     while start < stop and flags_at(table, codes, stop - 1) & TRAILING:
@@ -93,9 +94,39 @@ def ends_sentence(table: Flags, codes: Codes, start: int, stop: int) -> bool:
     return start < stop and flags_at(table, codes, stop - 1) & TERMINAL != 0
 
 
-@njit
+@borrowing
+def _is_printable_ascii(codes: Codes, start: int) -> bool:
+    """Of a whole block, which takes a CPU hardly longer than one character does."""
+    is_other = False
+    for n in range(_BLOCK):
+        is_other |= bool(np.uint32(codes[np.uint64(start + n)] - 32) >= np.uint32(95))
+    return not is_other
+
+
+@borrowing
+def next_line_feed(codes: Codes, start: int) -> int:
+    """It is the length of the text if there is none."""
+    while start + _BLOCK <= len(codes):
+        is_here = False
+        for n in range(_BLOCK):
+            is_here |= codes[np.uint64(start + n)] == np.uint32(10)
+        if is_here:
+            break
+        start += _BLOCK
+    while start < len(codes) and codes[np.uint64(start)] != 10:
+        start += 1
+    return start
+
+
+@borrowing
 def line_end(table: Flags, codes: Codes, start: int) -> tuple[int, int]:
     """Where the line stops and where the next starts, by the rules of `str.splitlines`."""
     while start < len(codes) and not flags_at(table, codes, start) & BREAK:
         start += 1
+        while start + _BLOCK <= len(codes) and _is_printable_ascii(codes, start):
+            start += _BLOCK
+        for _ in range(min(_BLOCK, len(codes) - start)):
+            if flags_at(table, codes, start) & BREAK:
+                break
+            start += 1
     return start, start + 1 + (start + 1 < len(codes) and codes[start] == 13 and codes[start + 1] == 10)

@@ -12,12 +12,14 @@ from .char_flags import (
     ends_sentence,
     flags_at,
     line_end,
+    next_line_feed,
     stripped,
 )
 from .splitting import ALL, ANY, START, STOP, Hashes, TokenRows, token_hashes
 
 _STOP_WORDS = token_hashes("the be to of and that have with")
-_DOT, _ELLIPSIS, _DASH, _BULLET = map(ord, ".…-•")
+_DOT, _ELLIPSIS, _DASH, _BULLET, _HASH = map(ord, ".…-•#")
+_FIRST_UNSPACED = 0x0E00  # It is Thai.
 
 
 @kernel
@@ -39,6 +41,14 @@ def count_words(tokens: TokenRows, hashes: Hashes) -> tuple[int, int, int, int, 
 @kernel
 def unspaced_share(table: Flags, codes: Codes) -> float:
     """The share of letters that belong to scripts written without spaces."""
+    highest = np.uint32(0)
+    for at in range(len(codes)):
+        # Most texts that are not ASCII have only accents and punctuation beyond it.
+        highest = max(
+            highest, codes[at] if np.uint32(codes[at] - 0x2000) >= np.uint32(0x100) else np.uint32(0)
+        )
+    if highest < _FIRST_UNSPACED:
+        return 0.0
     letters = unspaced = 0
     for at in range(len(codes)):
         flags = flags_at(table, codes, at)
@@ -77,13 +87,29 @@ def count_marked_lines(table: Flags, codes: Codes) -> tuple[int, int, int]:
 
 
 @kernel
+def count_signs(codes: Codes) -> tuple[int, int, int]:
+    """Counts # signs, line feeds and ellipses. Six dots in a row are two ellipses."""
+    hashes = feeds = ellipses = triples = np.uint32(0)
+    for at in range(len(codes)):
+        hashes, feeds = np.uint32(hashes + (codes[at] == _HASH)), np.uint32(feeds + (codes[at] == 10))
+        ellipses = np.uint32(ellipses + (codes[at] == _ELLIPSIS))
+    for at in range(len(codes) - 2):
+        triples = np.uint32(
+            triples + ((codes[at] == _DOT) & (codes[at + 1] == _DOT) & (codes[at + 2] == _DOT))
+        )
+    dots = 0
+    for at in range(len(codes) if triples else 0):
+        dots = dots + 1 if codes[at] == _DOT and dots < 3 else int(codes[at] == _DOT)
+        ellipses = np.uint32(ellipses + (dots == 3))
+    return int(hashes), int(feeds), int(ellipses)
+
+
+@kernel
 def count_filled_lines(table: Flags, codes: Codes, short: int) -> tuple[int, int, int]:
     """Counts non-blank lines, those that end a sentence, and those of `short` characters or fewer."""
     lines = ended = brief = at = 0
     while at < len(codes):
-        start = at
-        while at < len(codes) and codes[np.uint64(at)] != 10:
-            at += 1
+        start, at = at, next_line_feed(codes, at)
         first, last = stripped(table, codes, start, at)
         if first < last:
             lines += 1

@@ -1,15 +1,18 @@
 """Measures the repeated lines, paragraphs and n-grams of a text. Memory: under 100 bytes a token or line."""
 
+import hashlib
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ..numba_internals import kernel
+from ..numba_internals import borrowing, kernel
 from ..text.grams import extend_hash
-from .char_flags import SPACE, Codes, Flags, flags_at
+from .char_flags import Codes, Flags, next_line_feed, stripped
 from .splitting import BASE, START, STOP, Hashes, TokenRows
 
 _LONGEST_TOP, _LONGEST = 4, 10
+_WEIGHTS = np.frombuffer(hashlib.shake_128(b"lines").digest(8 * 256), "<u8") | np.uint64(1)
 
 
 @njit
@@ -20,7 +23,7 @@ def _new_hash_set(entries: int) -> Hashes:
     return np.zeros(size, np.uint64)
 
 
-@njit
+@borrowing
 def _insert(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
     """Adds a key to an open-addressing hash set. Returns its slot, and whether it was there already."""
     key, mask = key | np.uint64(1), np.uint64(len(keys) - 1)
@@ -32,6 +35,36 @@ def _insert(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
     return slot, known
 
 
+@borrowing
+def _hash(codes: Codes, start: int, stop: int) -> np.uint64:
+    """Each block is a weighted sum, which runs on vectors."""
+    value = np.uint64(stop - start)
+    for first in range(start, stop, len(_WEIGHTS)):
+        total = np.uint64(0)
+        for n in range(min(len(_WEIGHTS), stop - first)):
+            total += _WEIGHTS[n] * codes[np.uint64(first + n)]
+        value = extend_hash(value, total)
+    return value
+
+
+@njit
+def _may_repeat(hashes: Hashes) -> NDArray[np.int64]:
+    """The places of all pairs of tokens that repeat, and of few others. It spares most the hash set."""
+    bits = 8
+    while 1 << bits < 16 * len(hashes):
+        bits += 1
+    seen, slots = np.zeros(1 << bits, np.uint8), np.empty(max(len(hashes) - 1, 0), np.uint64)
+    for at in range(len(slots)):
+        slots[at] = extend_hash(hashes[at], hashes[at + 1]) >> np.uint64(64 - bits)
+    for slot in slots:
+        seen[slot] = seen[slot] << 1 | 1
+    places, count = np.empty(len(hashes), np.int64), 0
+    for at in range(len(slots)):
+        places[np.uint64(count)] = at
+        count += seen[slots[at]] > 1
+    return places[:count]
+
+
 @kernel
 def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, int]:
     """Splits at `breaks` or more line feeds. Counts non-blank parts, repeats, and the repeats' characters."""
@@ -41,16 +74,13 @@ def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, i
     keys = _new_hash_set(feeds)
     parts = repeats = characters = at = 0
     while at < len(codes):
-        start, value, flags = at, np.uint64(0), SPACE
-        while at < len(codes):
-            code = codes[np.uint64(at)]
-            if code == 10 and (breaks == 1 or at + 1 == len(codes) or codes[at + 1] == 10):
-                break
-            value, flags = extend_hash(value, np.uint64(code)), flags & flags_at(table, codes, at)
-            at += 1
-        if not flags:
+        start, at = at, next_line_feed(codes, at)
+        while breaks > 1 and at + 1 < len(codes) and codes[at + 1] != 10:
+            at = next_line_feed(codes, at + 1)
+        first, last = stripped(table, codes, start, at)
+        if first < last:
             parts += 1
-            if _insert(keys, value)[1]:
+            if feeds > 1 and _insert(keys, _hash(codes, start, at))[1]:
                 repeats, characters = repeats + 1, characters + at - start
         while at < len(codes) and codes[at] == 10:
             at += 1
@@ -67,7 +97,8 @@ def repeated_grams(tokens: TokenRows, hashes: Hashes) -> NDArray[np.int64]:
     before = np.zeros(count + 1, np.int64)
     for at in range(count):
         before[at + 1] = before[at] + tokens[at, STOP] - tokens[at, START]
-    places, grams, slots, left = np.arange(count), hashes.copy(), np.empty(count, np.uint64), count
+    places = _may_repeat(hashes)
+    grams, slots, left = hashes[places], np.empty(len(places), np.uint64), len(places)
     for n in range(2, min(count, _LONGEST) + 1):
         while left and places[left - 1] + n > count:
             left -= 1

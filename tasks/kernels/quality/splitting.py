@@ -1,14 +1,13 @@
 """Tokens as the quality rules count them: words, with punctuation split off as English tokenizers do.
 
 The published thresholds were tuned on spaCy's tokens, so this follows its conventions where they are common.
-A chunk is a run of characters between spaces. Memory: at most 25 bytes a character.
+A chunk is a run of characters between spaces. Memory: at most 37 bytes a character.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from ..numba_internals import kernel
+from ..numba_internals import borrowing, kernel
 from ..text.words import BASE, Hashes
 from .char_flags import (
     CURRENCY,
@@ -50,7 +49,7 @@ _CONTRACTIONS = token_hashes("s S m d t re ve ll")
 _UNITS = token_hashes("km m cm mm nm in ft kg g mg t lb oz mph mb MB kb KB gb GB TB T G M K am pm")
 
 
-@njit
+@borrowing
 def _is_one_of(codes: Codes, start: int, stop: int, known: Hashes) -> bool:
     if stop - start > 5:
         return False
@@ -62,7 +61,7 @@ def _is_one_of(codes: Codes, start: int, stop: int, known: Hashes) -> bool:
     return found
 
 
-@njit
+@borrowing
 def _prefix_length(table: Flags, codes: Codes, start: int, stop: int) -> int:
     """The length of the token to split off the start of a chunk of two characters or more, or 0."""
     code = codes[start]
@@ -76,7 +75,7 @@ def _prefix_length(table: Flags, codes: Codes, start: int, stop: int) -> int:
     return 1 if flags_at(table, codes, start) & (EDGE | CURRENCY) or code in (_PERCENT, _EQUALS, 0xA7) else 0
 
 
-@njit
+@borrowing
 def _suffix_length(table: Flags, codes: Codes, start: int, stop: int) -> int:
     """The length of the token to split off the end of a chunk of two characters or more, or 0."""
     code, last, before = codes[stop - 1], flags_at(table, codes, stop - 1), flags_at(table, codes, stop - 2)
@@ -102,7 +101,7 @@ def _suffix_length(table: Flags, codes: Codes, start: int, stop: int) -> int:
     return 0
 
 
-@njit
+@borrowing
 def _is_address(table: Flags, codes: Codes, start: int, stop: int) -> bool:
     """A URL or e-mail address has a dot, two or more lowercase letters, then its end, a path or a port."""
     letters = -1
@@ -117,7 +116,7 @@ def _is_address(table: Flags, codes: Codes, start: int, stop: int) -> bool:
     return letters >= 2
 
 
-@njit
+@borrowing
 def _infix_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
     """The length of the separator token at `at`, or 0. `at` is never the chunk's first character."""
     code, end = codes[at], at + 1
@@ -140,7 +139,7 @@ def _infix_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
     return end - at if separates and before & (LETTER | DIGIT) and after & LETTER else 0
 
 
-@njit
+@borrowing
 def _mark_cuts(table: Flags, codes: Codes, start: int, stop: int, cuts: NDArray[np.bool_]) -> None:
     while stop - start > 1:
         size = _prefix_length(table, codes, start, stop)
@@ -163,27 +162,48 @@ def _mark_cuts(table: Flags, codes: Codes, start: int, stop: int, cuts: NDArray[
             at += max(size, 1)
 
 
+@borrowing
+def _list_chunks(table: Flags, codes: Codes, chunks: TokenRows, hashes: Hashes) -> int:
+    """Returns how many there are. It has no branches, since a CPU cannot predict where words end."""
+    count = start = value = some = np.uint64(0)
+    every = ones = ~np.uint64(0)
+    for at in range(len(codes)):
+        flags, place = np.uint64(flags_at(table, codes, at)), np.uint64(at)
+        chunks[count, START], chunks[count, STOP] = start, place
+        chunks[count, ANY], chunks[count, ALL], hashes[count] = some, every, value
+        ends = flags & np.uint64(SPACE)  # SPACE is the lowest bit.
+        count += ends & np.uint64(place > start)
+        goes_on = ends + ones  # It is all ones or all zeros.
+        start = start & goes_on | place + np.uint64(1) & ~goes_on
+        value = (value + codes[place]) * BASE & goes_on
+        some, every = (some | flags) & goes_on, every & flags | ~goes_on
+    chunks[count, START], chunks[count, STOP] = start, len(codes)
+    chunks[count, ANY], chunks[count, ALL], hashes[count] = some, every, value
+    return int(np.int64(count) + (np.int64(start) < len(codes)))
+
+
 @kernel
 def split(table: Flags, codes: Codes) -> tuple[TokenRows, Hashes]:
+    most = len(codes) // 2 + 2
+    chunks, chunk_hashes = np.empty((most, 4), np.int32), np.empty(most, np.uint64)
     tokens, hashes = np.empty((len(codes), 4), np.int32), np.empty(len(codes), np.uint64)
-    cuts = np.zeros(len(codes) + 1, np.bool_)
-    count = at = marked = 0
-    while at < len(codes):
-        start, value, some, every = at, np.uint64(0), 0, 0xFFFF
-        while at < len(codes):
-            flags = flags_at(table, codes, at)
-            if flags & SPACE or (start < at < marked and cuts[at]):
-                break
-            value, some, every = (value + codes[np.uint64(at)]) * BASE, some | flags, every & flags
-            at += 1
-        if at == start:
-            at += 1
-        elif start >= marked and not every & LETTER and at - start > 1:
-            # Most chunks are plain words. Any other is read again once its cuts are known.
-            _mark_cuts(table, codes, start, at, cuts)
-            marked, at = at, start
-        else:
+    cuts, count = np.zeros(len(codes) + 1, np.bool_), np.uint64(0)
+    for chunk in range(_list_chunks(table, codes, chunks, chunk_hashes)):
+        at, stop = np.int64(chunks[chunk, START]), np.int64(chunks[chunk, STOP])
+        if chunks[chunk, ALL] & LETTER or stop - at == 1:  # Most chunks are plain words.
+            for column in range(4):
+                tokens[count, column] = chunks[chunk, column]
+            hashes[count], count = chunk_hashes[chunk], count + np.uint64(1)
+            continue
+        _mark_cuts(table, codes, at, stop, cuts)
+        cuts[stop] = True
+        while at < stop:
+            start, value, some, every = at, np.uint64(0), 0, 0xFFFF
+            while at == start or not cuts[np.uint64(at)]:
+                flags = flags_at(table, codes, at)
+                value, some, every = (value + codes[np.uint64(at)]) * BASE, some | flags, every & flags
+                at += 1
             tokens[count, START], tokens[count, STOP] = start, at
             tokens[count, ANY], tokens[count, ALL], hashes[count] = some, every, value
-            count += 1
-    return tokens[:count], hashes[:count]
+            count += np.uint64(1)
+    return tokens[: np.int64(count)], hashes[: np.int64(count)]

@@ -35,6 +35,8 @@ _FULL_STOPS = {
     "el": ";",
     "hy": ":",
 }
+_OF_PARTS = [(f"repeated_{part}s", f"repeated_{part}_characters") for part in ("paragraph", "line")]
+_OF_GRAMS = [f"top_{n}_gram" if n < 5 else f"repeated_{n}_grams" for n in range(2, 11)]
 
 
 class Language(NamedTuple):
@@ -66,6 +68,10 @@ class Page:
     @cached_property
     def _lines(self) -> tuple[int, int, int]:
         return repeats.repeated_parts(self._table, self._codes, 1)
+
+    @cached_property
+    def _signs(self) -> tuple[int, int, int]:
+        return counting.count_signs(self._codes)
 
     def in_its_language(self) -> "Page":
         """A page is made as English, which most are. This gives one that is measured as what it is."""
@@ -130,28 +136,33 @@ class Page:
 
     def measure(self, rules: Rules) -> tuple[str, Measures]:
         """The text as this set of rules leaves it, and the measures that they bound."""
-        if isinstance(rules, C4):
+        if type(rules) is C4:
             return self._c4(rules)
-        if isinstance(rules, FineWeb):
+        if type(rules) is FineWeb:
             return self.text, self._fineweb(rules)
-        return self.text, self._quality(rules) if isinstance(rules, GopherQuality) else self._repetition()
+        return self.text, self._quality(rules) if type(rules) is GopherQuality else self._repetition()
 
     def _repetition(self) -> Measures:
         length = len(self._codes) or 1
         paragraphs = repeats.repeated_parts(self._table, self._codes, 2)
-        for name, (parts, copies, characters) in ("paragraph", paragraphs), ("line", self._lines):
-            yield f"repeated_{name}s", copies / (parts or 1)
-            yield f"repeated_{name}_characters", characters / length
-        for n, characters in enumerate(repeats.repeated_grams(*self._tokens).tolist()[2:], 2):
-            yield f"top_{n}_gram" if n < 5 else f"repeated_{n}_grams", characters / length
+        for (by_count, by_length), (parts, copies, characters) in zip(
+            _OF_PARTS, (paragraphs, self._lines), strict=True
+        ):
+            yield by_count, copies / (parts or 1)
+            yield by_length, characters / length
+        for name, characters in zip(
+            _OF_GRAMS, repeats.repeated_grams(*self._tokens).tolist()[2:], strict=True
+        ):
+            yield name, characters / length
 
     def _quality(self, rules: GopherQuality) -> Measures:
         words, characters, lettered, _, distinct = self._words
         tokens, text = len(self._tokens[1]) or 1, self._head
         yield "words", words * len(self.text) // (len(text) or 1)
         yield "word_length", characters / (words or 1)
-        yield "hashes", text.count("#") / tokens
-        yield "ellipses", (text.count("...") + text.count("…")) / tokens
+        hashes, _, ellipses = self._signs
+        yield "hashes", hashes / tokens
+        yield "ellipses", ellipses / tokens
         lines, bullets, ellipses = counting.count_marked_lines(self._table, self._codes)
         yield "bullet_lines", bullets / (lines or 1)
         yield "ellipsis_lines", ellipses / (lines or 1)
@@ -167,7 +178,7 @@ class Page:
 
     def _fineweb(self, rules: FineWeb) -> Measures:
         lines, ended, short = counting.count_filled_lines(self._table, self._codes, rules.short_line_length)
-        newlines = self._head.count("\n")
+        _, newlines, _ = self._signs
         yield "punctuated_lines", ended / (lines or 1)
         yield "short_lines", short / (lines or 1)
         yield "repeated_line_characters", self._lines[2] / (len(self._codes) - newlines or 1)
