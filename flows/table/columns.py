@@ -138,19 +138,12 @@ def _alone(table: pa.Table, column: str | int) -> pa.Table:
 
 
 def _with_fields_as_columns(after: pa.Table, before: pa.Table) -> pa.Table:
-    """Of a very wide table, `write` puts the new fields into one column, and keeps the deleted as nulls."""
+    """Of a very wide table, `write` puts all new fields into one column."""
     shared = next((n for n, field in enumerate(after.schema) if values.holds_others(field)), None)
     if shared is None or any(map(values.holds_others, before.schema)):
         return after
     records = [record or {} for record in cells_of(_alone(after, shared))]
-    after, old = after.remove_column(shared), set(before.column_names)
-    after = after.drop_columns(
-        [
-            name
-            for name in old.intersection(after.column_names)
-            if after[name].null_count == len(after) > before[name].null_count
-        ]
-    )
+    after = after.remove_column(shared)
     for name in dict.fromkeys(itertools.chain.from_iterable(records)):
         inferred = InferredSchema()
         inferred.add({name: record.get(name)} for record in records)

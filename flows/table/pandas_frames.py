@@ -48,10 +48,12 @@ class PandasFrame(Columns):
         return kept
 
     def _column(self, name: str, cells: pd.Series) -> tuple[pa.Field, Any]:
+        has_vectors = cells.dtype == object and _holds_vectors(cells)
         # Arrow would give mixed objects one type, and each dict the keys of all the others.
-        if cells.dtype != object or pd.api.types.infer_dtype(cells) == "string" or _holds_vectors(cells):
+        if cells.dtype != object or has_vectors or pd.api.types.infer_dtype(cells) == "string":
             with contextlib.suppress(*CONVERSION_ERRORS):
-                if fits_parquet(array := pa.array(cells)):
+                # To pandas, NaN is a missing value, but inside a vector it is a number.
+                if fits_parquet(array := pa.array(cells, from_pandas=not has_vectors)):
                     return pa.field(name, array.type), array
         return self.json_column(name, (None if na else c for c, na in zip(cells, cells.isna(), strict=True)))
 

@@ -70,6 +70,6 @@ def _refuse_names_of_files(given: Any, name: str) -> None:
     exist = all(text.strip("./") and os.path.exists(os.path.expanduser(text)) for text in given)
     if named := next((text for text in given if exist or _NAME_OF_DATA.fullmatch(text)), None):
         raise InputError(
-            f"{name} is a list of strings, which are texts, but {named!r} names a file or a folder. "
+            f"{name} is a list of strings, which are texts, but {named!r} looks like the name of a file. "
             "Give one name without a list, or each as a pathlib.Path. If they are texts, give them as dicts."
         )

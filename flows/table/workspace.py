@@ -114,7 +114,9 @@ class Workspace:
         )
         extras = [step.after_write(written, loop) for step in run.plan.corpus_steps]
         audit = TableAudit(written)
-        rows = (in_files := audit.kept())[order := np.argsort(in_files)]
+        in_files = audit.kept()
+        order = np.argsort(in_files)  # The files of splits each hold a part of the rows.
+        rows = in_files[order]
         if needs_data and len(rows):
             kept = sources.table.take_edited(
                 rows, Edited(sources.path, audit.files("data"), order, observer.warn)

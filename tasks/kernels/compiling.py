@@ -1,14 +1,14 @@
 """Compiling takes seconds in which nothing seems to happen, and memory that is never given back."""
 
+import contextlib
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 from numba.core import event
 
 
-def on_first_compile(announce: Callable[[], None]) -> AbstractContextManager[Any]:
+def on_first_compile(announce: Callable[[], None]) -> contextlib.AbstractContextManager[Any]:
     """Inside this block, `announce` is called once if Numba has to compile anything."""
     return event.install_listener("numba:compile", _Listener(announce))
 
@@ -31,7 +31,8 @@ def compile_in_a_child(load: Callable[[], None]) -> None:
                 load()
             finally:
                 os._exit(0)  # If it has failed, the call below meets the same error.
-        os.waitpid(child, 0)
+        with contextlib.suppress(ChildProcessError):  # If SIGCHLD is ignored, it waits and then raises this.
+            os.waitpid(child, 0)
         load()
 
 

@@ -82,7 +82,10 @@ def _is_surely_clean(text: str) -> bool:
 
 @functools.cache
 def _suspect() -> re.Pattern[str]:
-    """What all mojibake holds: the first two bytes of a UTF-8 sequence as some code page shows them."""
+    """What all mojibake holds: the first two bytes of a UTF-8 sequence as some code page shows them.
+
+    `_is_surely_clean` must be false for every text in which this finds something.
+    """
     from ftfy.chardata import CHARMAP_ENCODINGS
 
     def shown(codes: range) -> str:

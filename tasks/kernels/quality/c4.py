@@ -55,7 +55,7 @@ def _citation_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
 
 @borrowing
 def _has_fitting_words(table: Flags, line: Codes, least_words: int, longest_word: int) -> bool:
-    """Words are separated by spaces here."""
+    """Whether it has enough space-separated words, and none that is too long."""
     words = run = 0
     for at in range(len(line)):
         run = (run + 1) * (flags_at(table, line, at) & SPACE == 0)
@@ -63,7 +63,7 @@ def _has_fitting_words(table: Flags, line: Codes, least_words: int, longest_word
         if run > longest_word:
             return False
         if words >= least_words and len(line) - at + run <= longest_word:
-            break
+            break  # The rest is too short to hold a word that is too long.
     return words >= least_words
 
 
@@ -119,7 +119,7 @@ def keep_lines(
         for n in range(stop - at):
             kept[np.uint64(size + n)] = codes[np.uint64(at + n)]
             has_bracket |= codes[np.uint64(at + n)] == _OPEN
-        if not has_bracket:
+        if not has_bracket:  # The quick copy stands. Otherwise it is made again, without the citations.
             at, end = stop, size + stop - at
         while at < stop:
             skip = _citation_length(table, codes, at, stop) if codes[at] == _OPEN and rules & CITATIONS else 0

@@ -96,7 +96,7 @@ def ends_sentence(table: Flags, codes: Codes, start: int, stop: int) -> bool:
 
 @borrowing
 def _is_printable_ascii(codes: Codes, start: int) -> bool:
-    """Of a whole block, which takes a CPU hardly longer than one character does."""
+    """Checks the _BLOCK characters from `start` on at once, with vector instructions."""
     is_other = False
     for n in range(_BLOCK):
         is_other |= bool(np.uint32(codes[np.uint64(start + n)] - 32) >= np.uint32(95))

@@ -19,7 +19,8 @@ from .splitting import ALL, ANY, START, STOP, Hashes, TokenRows, token_hashes
 
 _STOP_WORDS = token_hashes("the be to of and that have with")
 _DOT, _ELLIPSIS, _DASH, _BULLET, _HASH = map(ord, ".…-•#")
-_FIRST_UNSPACED = 0x0E00  # It is Thai.
+_FIRST_UNSPACED = 0x0E00  # No script before Thai is written without spaces.
+_PUNCTUATION, _PUNCTUATION_SIZE = 0x2000, 0x100  # These blocks have typographic quotes, dashes and the euro.
 
 
 @kernel
@@ -44,9 +45,8 @@ def unspaced_share(table: Flags, codes: Codes) -> float:
     highest = np.uint32(0)
     for at in range(len(codes)):
         # Most texts that are not ASCII have only accents and punctuation beyond it.
-        highest = max(
-            highest, codes[at] if np.uint32(codes[at] - 0x2000) >= np.uint32(0x100) else np.uint32(0)
-        )
+        is_punctuation = np.uint32(codes[at] - _PUNCTUATION) < np.uint32(_PUNCTUATION_SIZE)
+        highest = max(highest, np.uint32(0) if is_punctuation else codes[at])
     if highest < _FIRST_UNSPACED:
         return 0.0
     letters = unspaced = 0
@@ -97,10 +97,11 @@ def count_signs(codes: Codes) -> tuple[int, int, int]:
         triples = np.uint32(
             triples + ((codes[at] == _DOT) & (codes[at + 1] == _DOT) & (codes[at + 2] == _DOT))
         )
-    dots = 0
-    for at in range(len(codes) if triples else 0):
-        dots = dots + 1 if codes[at] == _DOT and dots < 3 else int(codes[at] == _DOT)
-        ellipses = np.uint32(ellipses + (dots == 3))
+    if triples:  # They may overlap, so they are counted again, one character at a time.
+        dots = 0
+        for code in codes:
+            dots = dots + 1 if code == _DOT and dots < 3 else int(code == _DOT)
+            ellipses = np.uint32(ellipses + (dots == 3))
     return int(hashes), int(feeds), int(ellipses)
 
 

@@ -49,7 +49,7 @@ def _hash(codes: Codes, start: int, stop: int) -> np.uint64:
 
 @njit
 def _may_repeat(hashes: Hashes) -> NDArray[np.int64]:
-    """The places of all pairs of tokens that repeat, and of few others. It spares most the hash set."""
+    """The places of all pairs of tokens that repeat, and of a few others. Only these need exact counting."""
     bits = 8
     while 1 << bits < 16 * len(hashes):
         bits += 1

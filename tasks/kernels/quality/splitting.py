@@ -174,9 +174,9 @@ def _list_chunks(table: Flags, codes: Codes, chunks: TokenRows, hashes: Hashes) 
         ends = flags & np.uint64(SPACE)  # SPACE is the lowest bit.
         count += ends & np.uint64(place > start)
         goes_on = ends + ones  # It is all ones or all zeros.
-        start = start & goes_on | place + np.uint64(1) & ~goes_on
-        value = (value + codes[place]) * BASE & goes_on
-        some, every = (some | flags) & goes_on, every & flags | ~goes_on
+        start = (start & goes_on) | ((place + np.uint64(1)) & ~goes_on)
+        value = ((value + codes[place]) * BASE) & goes_on
+        some, every = (some | flags) & goes_on, (every & flags) | ~goes_on
     chunks[count, START], chunks[count, STOP] = start, len(codes)
     chunks[count, ANY], chunks[count, ALL], hashes[count] = some, every, value
     return int(np.int64(count) + (np.int64(start) < len(codes)))

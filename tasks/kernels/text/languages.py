@@ -3,7 +3,8 @@
 The model averages a vector for each known word, and for each known sequence of 2 to 4 characters in a word
 with `<` and `>` around it. The average then descends a binary tree whose leaves are the languages. The
 library spends its time on strings and hash maps, which are plain tables here. Every sum is taken in the
-library's order and precision, so that the probabilities are equal to the last bit.
+library's order and precision, so that the probabilities are equal to the last bit. Only languages that tie
+may come in another order.
 
 Memory: 80 bytes for each byte of the text.
 """
@@ -82,12 +83,14 @@ def average_vector(
 
     Separate loops without branches are several times quicker than one that takes a word at a time.
     """
-    characters, openings = _spell(text, slots, words, ends)
+    characters, openings = _list_characters(text, slots, words, ends)
     count = len(characters) - LONGEST
-    hashes = np.full(count, _FNV_START, np.uint32)
-    places = np.empty((LONGEST, count), np.uint32)
+    # `places[n, at]` becomes the bucket of the n + 1 characters from `at` on.
+    hashes, places = np.full(count, _FNV_START, np.uint32), np.empty((LONGEST, count), np.uint32)
     for n in range(LONGEST):
-        _extend_sequences(hashes, characters[n:], openings[n:], places[max(n - 1, 0)], places[n], n == 0)
+        _extend_sequences(hashes, characters[n:], places[n])
+        if n:
+            _drop_crossings(places[n], places[n - 1], openings[n:])
     rows, found = np.empty(count * (LONGEST - SHORTEST + 2) + 1, np.uint16), np.uint64(0)
     for at in range(count):
         row = np.uint16(openings[at])
@@ -102,10 +105,13 @@ def average_vector(
 
 
 @njit
-def _spell(text: Bytes, slots: Rows, words: Bytes, ends: NDArray[np.int64]) -> tuple[Numbers, Numbers]:
+def _list_characters(
+    text: Bytes, slots: Rows, words: Bytes, ends: NDArray[np.int64]
+) -> tuple[Numbers, Numbers]:
     """The characters of all words, each word between `<` and `>`, and then LONGEST more for padding.
 
-    A character is its UTF-8, lowest byte first. For each `<`, the second array has `_OPENS` and a row.
+    For "the ox", they are `<the><ox>`. A character is its UTF-8 as one number, with the first byte lowest.
+    The second array marks where words open: at each `<` it has `_OPENS` plus the word's row, and else 0.
     """
     size = 2 * len(text) + 1 + LONGEST
     characters, openings = np.zeros(size, np.uint32), np.zeros(size, np.uint32)
@@ -140,10 +146,8 @@ def _spell(text: Bytes, slots: Rows, words: Bytes, ends: NDArray[np.int64]) -> t
 
 
 @njit
-def _extend_sequences(
-    hashes: Numbers, characters: Numbers, openings: Numbers, before: Numbers, places: Numbers, is_first: bool
-) -> None:
-    """Adds a character to each sequence. Its place is its bucket, or BUCKETS once it has left its word."""
+def _extend_sequences(hashes: Numbers, characters: Numbers, places: Numbers) -> None:
+    """Adds a character to each sequence, and stores the bucket of the result in `places`."""
     for at in range(len(hashes)):
         value = hashes[at]
         for shift in range(0, 32, 8):
@@ -152,8 +156,13 @@ def _extend_sequences(
         hashes[at] = value
     for at in range(len(hashes)):
         places[at] = np.uint32(hashes[at] % np.uint32(BUCKETS))
-    for at in range(0 if is_first else len(hashes)):
-        places[at] = BUCKETS if (openings[at] != 0) | (before[at] == BUCKETS) else places[at]
+
+
+@njit
+def _drop_crossings(places: Numbers, shorter: Numbers, openings: Numbers) -> None:
+    """A sequence that has run into the next word gets the place BUCKETS, whose row is UNKNOWN."""
+    for at in range(len(places)):
+        places[at] = BUCKETS if (openings[at] != 0) | (shorter[at] == BUCKETS) else places[at]
 
 
 @njit

@@ -35,6 +35,7 @@ _FULL_STOPS = {
     "el": ";",
     "hy": ":",
 }
+# The names of the measures of repetition.
 _OF_PARTS = [(f"repeated_{part}s", f"repeated_{part}_characters") for part in ("paragraph", "line")]
 _OF_GRAMS = [f"top_{n}_gram" if n < 5 else f"repeated_{n}_grams" for n in range(2, 11)]
 
@@ -136,7 +137,7 @@ class Page:
 
     def measure(self, rules: Rules) -> tuple[str, Measures]:
         """The text as this set of rules leaves it, and the measures that they bound."""
-        if type(rules) is C4:
+        if type(rules) is C4:  # With pydantic models, `isinstance` is slow enough to show.
             return self._c4(rules)
         if type(rules) is FineWeb:
             return self.text, self._fineweb(rules)

@@ -22,7 +22,7 @@ RuleSet = Literal["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 
 NO_STOP_WORDS = "skipped stop words for lack of a list"
 
-_VERSION = 3  # Raise this when the same text and options would get another verdict.
+_VERSION = 4  # Raise this when the same text and options would get another verdict.
 # Each punctuation mark is a token, so languages with longer words or more commas than English have fewer
 # tokens with letters. Tables of numbers and markup have fewer still.
 _LETTERED_IN_ENGLISH, _LETTERED_ELSEWHERE = 0.8, 0.65

@@ -140,6 +140,7 @@ def test_a_very_wide_table_gets_its_new_columns(kind):
     numbers = {f"c{n}": n for n in range(1001)}
     turns = [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "yo"}]
     (kept,) = as_records(curate_table(as_kind(kind, [{"conversations": turns} | numbers]), "messages").kept)
+    assert kept.pop("conversations") is None
     assert kept == numbers | {
         "messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yo"}]
     }
@@ -155,6 +156,12 @@ def test_a_change_inside_a_chat_reaches_no_other_table(make):
     assert as_records(data) == chats(TEXTS[1])
     as_records(data)[0]["messages"].reverse()
     assert as_records(result.with_steps("pii").kept) == chats(MASKED[1])
+
+
+def test_steps_see_nan_in_a_pandas_column_of_vectors():
+    frame = pd.DataFrame({"text": ["a"], "vector": [np.float32([1, np.nan])]})
+    kept = curate_table(frame, editing(lambda record: record | {"seen": repr(record["vector"])})).kept
+    assert list(kept["seen"]) == ["[1.0, nan]"]
 
 
 def test_chats_in_a_pandas_frame_get_no_keys_of_other_turns():

@@ -76,7 +76,7 @@ def test_references_may_be_several_tables_and_files(tmp_path):
         == texts[3:]
     )
     for names in [str(tmp_path)], ["missing", "val*.jsonl.gz"]:
-        with pytest.raises(InputError, match="names a file or a folder"):
+        with pytest.raises(InputError, match="looks like the name of a file"):
             curate_table(texts, references=names)
 
     result = curate_table([near_copy(1)], references=file)

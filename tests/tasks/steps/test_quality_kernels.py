@@ -56,10 +56,14 @@ def test_counts(pages, table):
         )
 
 
+def test_a_leading_nul_makes_another_line(table):
+    assert repeats.repeated_parts(table, char_flags.code_points("a line\n\0a line"), 1) == (2, 0, 0)
+
+
 def test_no_unspaced_script_lies_where_it_is_not_looked_for(table):
     unspaced = (table & char_flags.UNSPACED) != 0
     assert not unspaced[: counting._FIRST_UNSPACED].any()
-    assert not unspaced[0x2000:0x2100].any()
+    assert not unspaced[counting._PUNCTUATION :][: counting._PUNCTUATION_SIZE].any()
 
 
 def test_long_repeated_lines(pages, table):
