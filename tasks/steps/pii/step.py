@@ -43,7 +43,7 @@ class Pii(TextEditStep):
         return [super().cache_data(), _VERSION]
 
     def load(self) -> dict[str, int]:
-        self.edit("", Tally())  # This loads the kernel.
+        self._possible_kinds("")  # This loads the kernel.
         return {}
 
     def edit(self, text: str, tally: Tally) -> str:

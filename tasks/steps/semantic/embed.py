@@ -1,6 +1,7 @@
 """The `embed` stage: a vector for each record that earlier steps kept."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,10 +50,11 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, key: str, job
         from .encoder import encoder_of
 
     encoder, values = encoder_of(model, job.device), []
-    encode = functools.partial(
-        encoder.encode, most_windows=windows, share=batch_share(job), progress=job.progress
-    )
-    row = row_type(encoder.width)
+    share, row = batch_share(job), row_type(encoder.width)
+
+    def encode(texts: Sequence[str]) -> np.ndarray:
+        return encoder.encode(texts, windows, share, job.progress)
+
     with job.create(VECTORS) as sink:
         for span in job.spans:
             values.append(value := Embedded(sink.size // row.itemsize, encoder.width))
