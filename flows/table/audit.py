@@ -1,17 +1,17 @@
 """The audit that `write` leaves, with rows of the table in place of files and line numbers."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ...infra.formats.json import codec as json_codec
 from ...infra.output import audit
 from ...infra.output.manifest import SPLITS
 from ...infra.shards import SpanResult
 from ...tasks.write.parts import Written, stored_name
+from .columns import read_parquet
 
 _REJECTED = pa.schema([("row", pa.int64()), ("reason", pa.string())])
 
@@ -70,10 +70,4 @@ def groups_of(removed: pa.Table, matching_steps: Collection[str]) -> dict[int, l
 
 
 def _read(uris: Sequence[str], schema: pa.Schema) -> pa.Table:
-    def tables() -> Iterator[pa.Table]:
-        yield schema.empty_table()
-        for uri in uris:
-            with pq.ParquetFile(uri) as file:
-                yield file.read(use_threads=False)
-
-    return pa.concat_tables(tables())
+    return pa.concat_tables([schema.empty_table(), *map(read_parquet, uris)])

@@ -72,8 +72,8 @@ class Columns(Table):
         pq.write_table(table, path, rows, compression="none", use_dictionary=False, write_statistics=False)
 
     def take_edited(self, rows: np.ndarray, edited: Edited) -> Any:
-        before = take_rows(_read(edited.source), rows)
-        after = take_rows(pa.concat_tables(map(_read, edited.files)), edited.order)
+        before = take_rows(read_parquet(edited.source), rows)
+        after = take_rows(pa.concat_tables(map(read_parquet, edited.files)), edited.order)
         after, old = _with_fields_as_columns(after, before), set(before.column_names)
         columns = {}
         for place, name in enumerate(after.column_names):
@@ -152,7 +152,7 @@ def _with_fields_as_columns(after: pa.Table, before: pa.Table) -> pa.Table:
     return after
 
 
-def _read(path: Path | str) -> pa.Table:
+def read_parquet(path: Path | str) -> pa.Table:
     with pq.ParquetFile(path) as file:
         return file.read(use_threads=False)
 

@@ -31,9 +31,9 @@ def as_table(data: Any, text_field: str, argument: str = "data") -> Table:
     if isinstance(data, pa.RecordBatch):
         return ArrowBatch(data)
     if isinstance(data, pa.ChunkedArray):
-        return _OneColumn(ArrowTable(pa.table({text_field: data})), lambda column: column)
+        return _OneColumn(ArrowTable(pa.table({text_field: data})), text_field)
     if isinstance(data, pa.Array):
-        return _OneColumn(ArrowBatch(pa.record_batch({text_field: data})), lambda column: column)
+        return _OneColumn(ArrowBatch(pa.record_batch({text_field: data})), text_field)
     if _is_a(data, "datasets", "Dataset"):
         return HubDataset(data)
     if _is_a(data, "pandas", "DataFrame"):
@@ -45,8 +45,8 @@ def as_table(data: Any, text_field: str, argument: str = "data") -> Table:
 
         return PolarsFrame(data)
     if _is_a(data, "pandas", "Series") or _is_a(data, "polars", "Series"):
-        name = data.name
-        return _OneColumn(as_table(data.to_frame(text_field), text_field), lambda column: column.rename(name))
+        frame, name = as_table(data.to_frame(text_field), text_field), data.name
+        return _OneColumn(frame, text_field, lambda column: column.rename(name))
     if isinstance(data, str | os.PathLike):
         raise InputError(
             f"{argument} must be a table in memory, not one text or a file's name. "
@@ -73,8 +73,10 @@ class _OneColumn(Table):
 
     suffix = Columns.suffix
 
-    def __init__(self, table: Table, as_given: Callable[[Any], Any]) -> None:
-        self._table, self._as_given = table, as_given
+    def __init__(
+        self, table: Table, name: str, as_given: Callable[[Any], Any] = lambda column: column
+    ) -> None:
+        self._table, self._name, self._as_given = table, name, as_given
 
     def __len__(self) -> int:
         return len(self._table)
@@ -83,13 +85,11 @@ class _OneColumn(Table):
         self._table.write(path)
 
     def take(self, rows: np.ndarray) -> Any:
-        kept = self._table.take(rows)
-        return self._as_given(kept[_names(kept)[0]])
+        return self._as_given(self._table.take(rows)[self._name])
 
     def take_edited(self, rows: np.ndarray, edited: Edited) -> Any:
         names = _names(kept := self._table.take_edited(rows, edited))
-        own = _names(self._table.take(rows[:0]))[0]
-        name = field_of_bare_text(own, names)
+        name = field_of_bare_text(self._name, names)
         warn_of_lost_fields([other for other in names if other != name], "a whole table", edited)
         return self._as_given(kept[name])
 

@@ -1,8 +1,8 @@
 """Compiling kernels with Numba, and loading them from its cache without starting its compiler.
 
 Before it reads its cache, Numba imports all that it needs to compile, SciPy included. That takes a third of
-a second, or ten times as long as loading the kernels does. A kernel that works on arrays and numbers needs
-only Numba's runtime. If the cache lacks a kernel, the compiler imports the rest by itself.
+a second. A kernel that works on arrays and numbers needs only Numba's runtime. If the cache lacks a kernel,
+the compiler imports the rest by itself.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 def borrowing(function: Callable[..., Any]) -> Any:
     """For a function that kernels call in a loop, and that neither makes nor returns an array.
 
-    Numba would otherwise count the references to its arrays on every call, which can take most of the time.
+    Numba would otherwise count the references to its arrays on every call, which slows `quality` by a tenth.
     """
     return numba.njit(_nrt=False)(function)
 

@@ -69,7 +69,7 @@ def _clean_part(text: str, tally: Tally) -> str:
 
 
 def _is_surely_clean(text: str) -> bool:
-    """This takes a fifth of the time that the patterns do, and rules out most texts in the Latin script."""
+    """This is quicker than the patterns, and rules out most texts in the Latin script."""
     encoded = text.encode(errors="surrogatepass")
     kinds = encoded.translate(_KINDS_OF_BYTES)
     if b"!" in kinds:

@@ -7,7 +7,7 @@ from ...kernels.quality import c4, char_flags, counting, repeats, splitting
 from ..language import model as languages
 from . import stop_words
 from .overrides import CHINESE, UNDETECTED
-from .rules import C4, ENGLISH, SPACES, FineWeb, GopherQuality, Measures, Rules
+from .rules import C4, ENGLISH, GRAM_MEASURES, SPACES, FineWeb, GopherQuality, Measures, Rules
 
 # Only this many characters are measured, to bound memory. Gopher's longest page, 100,000 words, has fewer.
 _MEASURED = 1 << 21
@@ -35,9 +35,6 @@ _FULL_STOPS = {
     "el": ";",
     "hy": ":",
 }
-# The names of the measures of repetition.
-_OF_PARTS = [(f"repeated_{part}s", f"repeated_{part}_characters") for part in ("paragraph", "line")]
-_OF_GRAMS = [f"top_{n}_gram" if n < 5 else f"repeated_{n}_grams" for n in range(2, 11)]
 
 
 class Language(NamedTuple):
@@ -146,14 +143,11 @@ class Page:
     def _repetition(self) -> Measures:
         length = len(self._codes) or 1
         paragraphs = repeats.repeated_parts(self._table, self._codes, 2)
-        for (by_count, by_length), (parts, copies, characters) in zip(
-            _OF_PARTS, (paragraphs, self._lines), strict=True
-        ):
-            yield by_count, copies / (parts or 1)
-            yield by_length, characters / length
-        for name, characters in zip(
-            _OF_GRAMS, repeats.repeated_grams(*self._tokens).tolist()[2:], strict=True
-        ):
+        for name, (parts, copies, characters) in ("paragraph", paragraphs), ("line", self._lines):
+            yield f"repeated_{name}s", copies / (parts or 1)
+            yield f"repeated_{name}_characters", characters / length
+        grams = repeats.repeated_grams(*self._tokens).tolist()[2:]
+        for name, characters in zip(GRAM_MEASURES, grams, strict=True):
             yield name, characters / length
 
     def _quality(self, rules: GopherQuality) -> Measures:

@@ -14,6 +14,8 @@ from ...records.record import Removal
 ENGLISH = "skipped rules that assume English"
 SPACES = "skipped rules that assume spaces"
 
+GRAM_MEASURES = [f"top_{n}_gram" if n < 5 else f"repeated_{n}_grams" for n in range(2, 11)]
+
 Measures = Iterable[tuple[str, float]]
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Ratio = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
@@ -69,7 +71,7 @@ class Rules(Options):
 
 class GopherRepetition(Rules):
     name = "gopher_repetition"
-    assumes: ClassVar = {f"top_{n}_gram" if n < 5 else f"repeated_{n}_grams": SPACES for n in range(2, 11)}
+    assumes: ClassVar = dict.fromkeys(GRAM_MEASURES, SPACES)
 
     max_repeated_paragraphs: Share = _rule(0.30, "Share of paragraphs that repeat an earlier one.")
     max_repeated_paragraph_characters: Share = _rule(0.20, "Share of characters in those paragraphs.")
