@@ -246,10 +246,15 @@ def _ranked(fields: _Fields) -> dict[str, str]:
 
 def _judged(example: Example, fields: _Fields) -> Example:
     """In data for KTO, a label of false marks the answer as one to avoid."""
-    is_bad = any(value is False or value in ("false", "False") for value in fields.of("verdict"))
+    is_bad = any(map(_is_false, fields.of("verdict")))
     if is_bad and example.turns and example.turns[-1].role == "assistant":
         example.rejected = [example.turns.pop()]
     return example
+
+
+def _is_false(label: Any) -> bool:
+    """In a CSV file it is a string, which spreadsheets and R write as FALSE."""
+    return label is False or (isinstance(label, str) and label.lower() == "false")
 
 
 def _with_reasoning(example: Example, fields: _Fields) -> Example:

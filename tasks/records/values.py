@@ -3,6 +3,7 @@
 import ast
 import datetime
 import decimal
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,9 @@ from ...infra.formats.json import codec as json_codec
 
 _DEEPEST_SPELLED = 100
 _BINARY_KEYS = ("bytes", "data")
+
+_PYTHON_STRING = re.compile(r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\"""")
+_NUMPY_STRINGS = re.compile(rf"\[(?:{_PYTHON_STRING.pattern})(?:\s++(?:{_PYTHON_STRING.pattern}))++\]\s*+")
 
 
 def decoded(value: Any) -> Any:
@@ -109,10 +113,16 @@ def from_cell(cell: str) -> Any:
         return found
     try:
         with warnings.catch_warnings(action="ignore"):  # Python warns about escapes that it does not know.
-            # A list that came from Parquet is a NumPy array, which has line breaks in place of its commas.
-            found = ast.literal_eval(cell.replace("}\n {", "}, {"))
+            found = ast.literal_eval(_with_commas(cell))
         # Encoding again turns whatever else Python can spell into plain JSON values.
         found = parsed(json_codec.encode(found))
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return cell
     return found if isinstance(found, list | dict) else cell
+
+
+def _with_commas(cell: str) -> str:
+    """pandas holds a list from Parquet as a NumPy array, which is printed without commas. Put them back."""
+    if _NUMPY_STRINGS.fullmatch(cell):  # Python would read ['a' 'b'] as ['ab'].
+        return f"[{', '.join(_PYTHON_STRING.findall(cell))}]"
+    return cell.replace("}\n {", "}, {")

@@ -14,7 +14,7 @@ def structure_in(cell: Any) -> Any:
     """The list or the object that a string spells as JSON or in Python. Any other value stays as it is."""
     if not isinstance(cell, str) or (found := from_cell(cell)) is cell:
         return cell
-    # NumPy prints ['a' 'b'], which Python would read as one string.
+    # Only Python's own way of printing counts. Anything looser may be text that the model is meant to see.
     return found if parsed(cell) is not cell or repr(found) == cell else cell
 
 

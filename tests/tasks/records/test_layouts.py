@@ -391,10 +391,11 @@ def test_whole_chats_share_all_that_comes_before_they_differ():
 @pytest.mark.parametrize(
     "record", [{"prompt": "Name a river.", "completion": "Alps."}, {"messages": [Q, BAD]}]
 )
-def test_a_label_of_false_makes_the_answer_a_rejected_one(record):
-    bad = example_of(record | {"label": False})
+@pytest.mark.parametrize("label", [False, "false", "False", "FALSE"])
+def test_a_label_of_false_makes_the_answer_a_rejected_one(record, label):
+    bad = example_of(record | {"label": label})
     assert (bad.turns, bad.rejected) == ([user("Name a river.")], [assistant("Alps.")])
-    assert example_of(record | {"label": False}, *record) == bad
+    assert example_of(record | {"label": label}, *record) == bad
     assert text_of(record | {"label": True}) == text_of(record | {"label": "geography"}) == text_of(record)
 
 
@@ -511,3 +512,12 @@ def test_a_chat_that_pandas_wrote_from_an_array_is_read():
     turns = [message("user", "Which lake is the deepest?}\n {"), message("assistant", "Lake Baikal.")]
     cell = str(pa.array([turns]).to_pandas()[0])
     assert example_of({"messages": cell}) == example_of({"messages": turns})
+
+
+@pytest.mark.parametrize("first", ["Hi.", "It's 'a' 'b'.", 'Say "a" "b", it\'s\na \\', "A long turn. " * 10])
+def test_strings_that_pandas_wrote_from_an_array_stay_separate_turns(first):
+    record = {"dialog": str(pa.array([[first, "Ask ann."]]).to_pandas()[0])}
+    fields = find_fields("source", [record], [])
+    assert fields.extract(record).example.turns == [user(first), assistant("Ask ann.")]
+    fields.rewrite(record, lambda text: text.replace("ann", "bo"))
+    assert json.loads(record["dialog"]) == [first, "Ask bo."]
