@@ -53,11 +53,15 @@ def records_in(chunk: Chunk) -> int:
 def as_lines(chunk: Chunk) -> bytes:
     if not isinstance(chunk, pa.RecordBatch):
         return chunk
-    if repeated := [name for name, count in Counter(chunk.schema.names).items() if count > 1]:
+    if repeated := _repeated_names(chunk.schema):
         raise InputError(
             f"A source has several columns named {repeated[0]!r}; JSON can hold only one. Rename them."
         )
     return "".join([json_codec.encode(record) + "\n" for record in values.rows(chunk)]).encode()
+
+
+def _repeated_names(schema: pa.Schema) -> list[str]:
+    return [name for name, count in Counter(schema.names).items() if count > 1]
 
 
 class LineWriter:
@@ -167,7 +171,16 @@ def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
     if values.alike(batch.schema, schema):
         return pa.table(batch.columns, schema=schema)
     has_others = any(map(values.holds_others, batch.schema))
-    records = values.rows(batch) if has_others or any(map(values.holds_others, schema)) else []
+    needs_others = any(map(values.holds_others, schema))
+    if repeated := [name for name in _repeated_names(batch.schema) if needs_others or name in schema.names]:
+        # Such columns cannot be looked up by name, so they can be matched only by their positions.
+        if batch.schema.names != schema.names:
+            raise InputError(
+                f"A source has several columns named {repeated[0]!r}, so they cannot be matched with the "
+                "columns of the output. Rename them."
+            )
+        return pa.table(list(map(_convert, batch.columns, batch.schema, schema)), schema=schema)
+    records = values.rows(batch) if has_others or needs_others else []
 
     def column(field: pa.Field) -> pa.Array:
         index = batch.schema.get_field_index(field.name)

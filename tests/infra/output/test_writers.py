@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from shardwise.infra.errors import InputError
 from shardwise.infra.formats import ranges
 from shardwise.infra.formats.options import ReadOptions
 from shardwise.infra.formats.streams import zstd
@@ -155,7 +156,21 @@ def test_lines_need_not_have_a_column_of_an_unusual_type(convert):
     assert [record["calls"] for record in writers.read_records(path)] == [None, [{"a": 1}]]
 
 
-def test_keys_without_number_survive_parquet_twice(convert):
+def test_columns_that_share_a_name_keep_their_values(convert):
+    table = pa.table([pa.array(["a"]).dictionary_encode(), [1], [2]], names=["tag", "x", "x"])
+    written = pq.ParquetFile(convert("parquet", table)).read()
+    assert written.column_names == ["tag", "x", "x"]
+    assert [column.to_pylist() for column in written.columns] == [["a"], [1], [2]]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_columns_that_share_a_name_are_refused_where_only_one_would_fit(convert, format):
+    table = pa.table([["a"], [1], [2]], names=["text", "x", "x"])
+    with pytest.raises(InputError, match="several columns named 'x'"):
+        convert(format, table, [{"text": "b", "x": 3}])
+
+
+def test_too_many_distinct_keys_survive_parquet_twice(convert):
     records = [{"text": "x", f"key{n}": n} for n in range(1100)]
     once = pq.read_table(convert("parquet", records))
     assert once.column_names == ["text", "other_fields"]
