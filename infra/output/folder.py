@@ -318,6 +318,7 @@ class Output:
     def _load(self, known: Manifest | None = None) -> None:
         """A manifest that is `known` is not read again, which takes seconds with many sources."""
         self.manifest = known or manifests.read_manifest(self._manifest)
+        self._untouched = set()  # If the manifest's file is gone, the files that it lists may be gone too.
         if self.manifest and (file := storage.info(self._manifest)):
             sizes: dict[str, int] = {}
             for folder in FOLDERS:
