@@ -19,7 +19,10 @@ _imported: dict[str, str] = {}  # For each top-level module, the version that th
 
 
 def source_checksum(function: str) -> str:
-    """Of the function's module, or of the whole package. It is not imported here, as it may load a model."""
+    """A checksum of the function's module, or of its whole package if it is in one.
+
+    The module is not imported here, since that may load a model.
+    """
     top = _top_module(function)
     importlib.invalidate_caches()
     spec = None
@@ -38,7 +41,7 @@ def source_checksum(function: str) -> str:
 
 
 def file_checksums(location: str) -> dict[str, str]:
-    """Of a file, or of all files in a folder, by their paths within it."""
+    """The checksum of a file, or those of all files in a folder, by their paths within it."""
     uri = storage.absolute(location)
     if storage.info(uri):
         files = [uri]
@@ -54,7 +57,10 @@ def file_checksums(location: str) -> dict[str, str]:
 
 
 def load(function: str, version: str, depends_on: Sequence[str]) -> Callable[[list[Any]], Any]:
-    """A worker can outlive a run, so the modules that it imported for another `version` are imported anew."""
+    """Import the function that `module:name` names.
+
+    A worker can outlive a run, so the modules that it imported for another `version` are imported anew.
+    """
     top, (module, _, name) = _top_module(function), function.partition(":")
     if _imported.get(top, version) != version:
         watched = tuple(f"{storage.absolute(location)}/" for location in depends_on)

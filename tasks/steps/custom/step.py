@@ -12,6 +12,7 @@ from ....infra.by_reference import ByReference
 from ....infra.errors import InputError
 from ....infra.options import ONE_OR_MANY, Location
 from ....infra.shards import Json, cache_key
+from ....infra.sizes import counted
 from ...records.record import Record, Removal
 from ...records.values import as_json, decoded, is_same
 from ...step import REWRITTEN, BatchContext, RecordStep, Tally
@@ -44,7 +45,7 @@ class Custom(RecordStep):
         functions = functions if isinstance(functions, list | tuple) else [functions]
         if not any(map(callable, functions)):
             return None
-        # A name such as `__main__:<lambda>` would not pass the check of names that must be imported.
+        # A name such as `__main__:<lambda>` would not pass validation, so "a:b" stands in for it until then.
         step = cls.model_validate(options | {"function": ["a:b" if callable(f) else f for f in functions]})
         step = step.model_copy(
             update={"function": tuple(_name_of(f) if callable(f) else f for f in functions)}
@@ -60,9 +61,8 @@ class Custom(RecordStep):
                 raise ValueError(
                     "workers need a name to import, as in my_filters:keep. Only curate_table takes a function"
                 )
-            if not all(
-                part.isidentifier() for part in ".".join(str(function).partition(":")[::2]).split(".")
-            ):
+            module, _, name = str(function).partition(":")
+            if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
                 raise ValueError("expected module:name, such as my_filters:keep, or a list of such names")
         return given
 
@@ -85,7 +85,7 @@ class Custom(RecordStep):
                 answers = self._checked(name, function(list(given)), len(some))
                 before = [record.text for record in some]
                 for record, argument, answer in zip(some, given, answers, strict=True):
-                    _follow(name, record, argument, answer, context.tally)
+                    _apply_answer(name, record, argument, answer, context.tally)
                 if (after := [record.text for record in some]) != before and sorted(after) == sorted(before):
                     raise InputError(f"custom.function: {name} must answer in the order of its records.")
 
@@ -93,7 +93,7 @@ class Custom(RecordStep):
         if not (count := tally.get(NOT_RETURNED)):
             return []
         return [
-            f"custom changed {count:,} records in place but returned True for them, which keeps a record as "
+            f"custom changed {counted(count, 'record')} in place but returned True, which keeps a record as "
             "it was. Return the dict to keep the changes"
         ]
 
@@ -103,7 +103,7 @@ class Custom(RecordStep):
 
     @functools.cached_property
     def _version(self) -> str:
-        """The driver works this out, and it travels to the workers with the step."""
+        """A hash of the functions' code and files. The driver computes it, and workers get it cached."""
         names = (name for n, name in enumerate(self._names) if n not in self._objects)
         sources = [[name, loading.source_checksum(name)] for name in names]
         return cache_key(sources, self.takes, list(map(loading.file_checksums, self.depends_on)))
@@ -114,6 +114,8 @@ class Custom(RecordStep):
             yield given.value if given else loading.load(name, self._version, self.depends_on)
 
     def _checked(self, name: str, answer: Any, expected: int) -> list[Any]:
+        """What a function returned, as a list, if it has a valid answer for each text or record."""
+
         def is_valid(value: Any) -> bool:
             if isinstance(value, dict):
                 return self.takes == "records"
@@ -139,7 +141,7 @@ def _name_of(function: Callable[..., Any]) -> str:
     return f"{getattr(named, '__module__', None) or '__main__'}:{named.__qualname__}"
 
 
-def _follow(name: str, record: Record, argument: Any, answer: Any, tally: Tally) -> None:
+def _apply_answer(name: str, record: Record, argument: Any, answer: Any, tally: Tally) -> None:
     """Do to a record what the function's answer says."""
     if not isinstance(answer, dict):
         if not answer:
@@ -163,7 +165,8 @@ def _follow(name: str, record: Record, argument: Any, answer: Any, tally: Tally)
             f"custom.function: {name} left a record with {rejection.reason}. Keep the text in its field, "
             "or return False to remove the record."
         )
-    tally[REWRITTEN] += record.content != content
+    if record.content != content:
+        tally[REWRITTEN] += 1
 
 
 def _copy_of(record: Record) -> dict[str, Any]:

@@ -44,5 +44,5 @@ def _trafilatura() -> Extractor:
 
 
 def _without_surrogates(html: str) -> str:
-    """JSON may hold lone ones, which the parsers cannot take. They become U+FFFD."""
+    """Replace lone surrogates by U+FFFD. JSON may hold them, but the parsers cannot take them."""
     return html.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

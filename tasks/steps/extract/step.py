@@ -53,7 +53,8 @@ class Extract(RecordStep):
             versions = [importlib.metadata.version(name) for name in (self.extractor, "fastwarc", "w3lib")]
         except importlib.metadata.PackageNotFoundError as error:
             raise InputError(
-                f"extract needs {error.name}. Install it with: pip install 'shardwise[html]'"
+                f"The extract step needs {error.name}, which is not installed. "
+                "In Shardwise's folder, run: pip install '.[html]'"
             ) from None
         return [super().cache_data(), versions, _VERSION]
 
@@ -117,8 +118,10 @@ class Extract(RecordStep):
         if not text:
             record.remove(Removal("no main text"))
             return
-        context.tally[_UNDECODABLE] += "\ufffd" in text
-        context.tally[_OLD_TEXT] += field != _TEXT and is_filled(record.fields.get(_TEXT))
+        if "\ufffd" in text:
+            context.tally[_UNDECODABLE] += 1
+        if field != _TEXT and is_filled(record.fields.get(_TEXT)):
+            context.tally[_OLD_TEXT] += 1
         outer, *inner = keys_to(record.fields, field)
         values = {str(outer): _without(record.fields[str(outer)], tuple(inner))} if inner else {}
         deleted = [] if inner or outer == _TEXT else [str(outer)]
@@ -127,7 +130,7 @@ class Extract(RecordStep):
 
 @functools.lru_cache(maxsize=256)
 def _converted_fields(fields: TextFields | None) -> TextFields:
-    """What was read or edited together with the HTML is so with the text. A source without HTML stays."""
+    """The same fields, with `text` in place of the HTML. Those of a source without HTML do not change."""
     if fields is None:
         return TextFields((_TEXT,))
     if not fields.raw:

@@ -199,7 +199,7 @@ def test_a_change_in_place_counts_only_if_the_dict_is_returned(tmp_path, each):
     )
     assert json.dumps(corpora.kept(tmp_path / "a")[0]["m"]) == '{"k": true}'
     assert corpora.data_bytes(tmp_path / "b") == source.read_bytes()
-    assert "changed 1 records in place" in warnings[0]
+    assert "changed 1 record in place" in warnings[0]
 
 
 @pytest.mark.parametrize(

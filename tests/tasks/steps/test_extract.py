@@ -260,7 +260,7 @@ def test_what_cannot_work_is_refused_before_the_run(tmp_path, out, monkeypatch):
         raise importlib.metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(importlib.metadata, "version", missing)
-    with pytest.raises(InputError, match=r"needs resiliparse.*shardwise\[html\]"):
+    with pytest.raises(InputError, match=r"needs resiliparse.*pip install '\.\[html\]'"):
         inline.curate([source], out, steps="extract")
 
 
