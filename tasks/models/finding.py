@@ -16,9 +16,8 @@ from ...infra.shards import cache_key
 from ...infra.sizes import MB
 
 INSTALL = "In Shardwise's folder, run: pip install '.[semantic]'"
-TRANSFORMER_EFFORT = (
-    64  # For `Needs`. Such a model takes thousands of times longer over a byte than the scan.
-)
+# The `Needs.effort` of a step with a transformer. It is high, since such a model is far slower than the scan.
+TRANSFORMER_EFFORT = 64
 
 _CPU_TORCH = 220 * MB  # This and the next two are the memory that importing the library takes.
 _CUDA_TORCH = 500 * MB
@@ -44,7 +43,10 @@ class Model:
 
 
 def require_libraries(step: str, *beside_torch: str) -> int:
-    """Returns the memory that importing them takes. Any library beside torch brings transformers."""
+    """Check that torch and the other libraries are installed, and return the memory that they take.
+
+    Any library beside torch is assumed to import transformers.
+    """
     for package in ("torch", *beside_torch):
         if importlib.util.find_spec(package) is None:
             raise InputError(f"The {step} step needs {package}, which is not installed. {INSTALL}")
@@ -62,15 +64,14 @@ def fetch_model(step: str, name: str, owner: str | None = None, nested: bool = F
     A bare name is first tried as one of the `owner`'s. With `nested`, weights in subfolders are loaded too.
     """
     folder = Path(name).expanduser().absolute()
-    if not folder.is_dir():
-        if looks_like_path(name):
-            raise InputError(f"{step}.model: {folder} is not a folder. Give a model's folder or hub name.")
-        name, folder = _download(
-            step, name, [f"{owner}/{name}", name] if owner and "/" not in name else [name]
-        )
-        revision = folder.name
-    else:
+    if folder.is_dir():
         name, revision = str(folder), cache_key(_fingerprints(folder))
+    elif looks_like_path(name):
+        raise InputError(f"{step}.model: {folder} is not a folder. Give a model's folder or hub name.")
+    else:
+        repositories = [f"{owner}/{name}", name] if owner and "/" not in name else [name]
+        name, folder = _download(step, name, repositories)
+        revision = folder.name  # The hub's cache names the folder after the commit.
     return Model(name, str(folder), revision, sum(map(_memory_of, _weight_files(folder, nested))))
 
 
@@ -109,7 +110,10 @@ def _weight_files(folder: Path, nested: bool) -> list[Path]:
 
 
 def _memory_of(weights: Path) -> int:
-    """Every parameter becomes a float32. Weights of another type stay in memory until all are converted."""
+    """The memory that loading a file of weights takes.
+
+    Every parameter becomes a float32, and weights of another type stay in memory until all are converted.
+    """
     stored = weights.stat().st_size
     with open(weights, "rb") as file:
         if weights.suffix == ".bin":  # It begins with a pickle, which names the types of its tensors.

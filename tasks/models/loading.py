@@ -18,7 +18,7 @@ def importing(step: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def loading(step: str, library: str, name: str) -> Iterator[None]:
-    """Running out of memory passes, since the shard loop handles that."""
+    """Turn a failure to load the model into an `InputError`. Lack of memory is left to the shard loop."""
     try:
         yield
     except Exception as error:

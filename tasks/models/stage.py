@@ -57,7 +57,8 @@ def record_ranges(corpus: Corpus, job: Job, span: Span) -> Iterator[tuple[int, i
     first = int(corpus.bounds[corpus.source_index(span)])
     at_once = max(1, int(_RECORDS_AT_ONCE * batch_share(job)))
     for start in range(first + span.start, first + span.stop, at_once):
-        yield start, (stop := min(start + at_once, first + span.stop))
+        stop = min(start + at_once, first + span.stop)
+        yield start, stop
         job.progress(Span(span.extent, start, stop).size)
 
 
@@ -74,7 +75,7 @@ def rows_for(
 
 
 def stored_rows(results: Iterable[SpanResult[Any]], file: str, dtype: np.dtype) -> Column:
-    """Small sources share a file, and those that follow each other in it are one part."""
+    """The rows that a model stage stored, as one column. Spans that are adjacent in a file are one part."""
     parts: list[Rows] = []
     for result in results:
         part = Rows(result.uri(file), result.value.first_row, result.span.stop - result.span.start)

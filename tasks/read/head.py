@@ -1,4 +1,4 @@
-"""What the survey reads of a stream: its start, which suggests its size, and at times some later places."""
+"""What the survey reads of a stream: its start, to estimate its size, and sometimes later samples."""
 
 import functools
 from collections import deque
@@ -12,18 +12,19 @@ from ...infra.storage import Progress
 from .sources import LARGEST_STREAM, Source
 
 HEAD_BYTES = 8 * MB
-# A decoder reads up to half a megabyte ahead, so a ratio needs some megabytes of stored bytes to be near.
+# The compression ratio is trusted after this many stored bytes, or this many unpacked ones. It takes some
+# megabytes, because a decoder reads up to half a megabyte ahead of what it has returned.
 _LEAST_STORED = 2 * MB
-_FAR_ENOUGH = 64 * MB
+_ENOUGH_UNPACKED = 64 * MB
 _MOST_PLACES = 8
 
 
 @dataclass(frozen=True)
 class Head:
     source: Source
-    lines: bytes  # Whole ones.
-    is_whole: bool
-    size: int  # Of the stream, unpacked. It is an estimate, unless the stream was read to its end.
+    lines: bytes  # The first lines of the stream. The last of them is complete.
+    is_whole: bool  # Whether they are the whole stream.
+    size: int  # The stream's unpacked size. It is an estimate, unless the stream was read to its end.
 
     def all_lines(self, progress: Progress) -> Iterator[bytes]:
         """The whole stream. Its file is opened again only if more than the head is asked for."""
@@ -46,8 +47,9 @@ def read_head(source: Source, progress: Progress) -> Head:
     if len(data := stream.read(HEAD_BYTES)) < HEAD_BYTES:
         return Head(source, data, True, len(data))
     limit = source.stream_limit(LARGEST_STREAM)
-    while not _is_enough(stored, stream.position, source.file.size, limit) and stream.read(BLOCK):
-        pass
+    while not _is_enough(stored, stream.position, source.file.size, limit):
+        if not stream.read(BLOCK):
+            break
     return Head(source, data[: data.rfind(b"\n") + 1], False, stream.position * source.file.size // stored)
 
 
@@ -75,6 +77,8 @@ def _is_enough(stored: int, unpacked: int, size: int, limit: int) -> bool:
     A start that compresses unusually well must not get an ordinary source staged. So one that looks too large
     to stream is read on, until it looks ordinary or is too large even if the rest is not compressed at all.
     """
-    if stored < _LEAST_STORED and unpacked < _FAR_ENOUGH:
+    if stored < _LEAST_STORED and unpacked < _ENOUGH_UNPACKED:
         return False
-    return unpacked * size <= stored * limit or unpacked + size - stored > limit
+    looks_ordinary = unpacked * size <= stored * limit
+    is_surely_too_large = unpacked + size - stored > limit
+    return looks_ordinary or is_surely_too_large

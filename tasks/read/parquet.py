@@ -14,12 +14,13 @@ _MARGIN = 1.5  # The need is an estimate, and the advice must work.
 
 def examine(reader: TableReader, budget: Budget) -> int:
     """Refuse a file that no worker can read, and return the size of its largest row group."""
-    _require(footer := footer_need(reader.uri), 0, reader.uri, budget)
+    footer = footer_need(reader.uri)
+    _require_memory(footer, 0, reader.uri, budget)
     table = reader.table
     assert isinstance(table, Parquet)
     with reporting_damage(reader.uri):
         if fullest := max(table.groups(), key=lambda group: group.total_byte_size, default=None):
-            _require(pages_need(reader.uri, fullest), footer.size, reader.uri, budget)
+            _require_memory(pages_need(reader.uri, fullest), footer.size, reader.uri, budget)
         return max(map(decoded_size, table.groups()), default=0)
 
 
@@ -27,12 +28,13 @@ def read_through(reader: TableReader, job: Job) -> None:
     """Decode every column, to raise any damage."""
     with reporting_damage(reader.uri):
         for group, rows in enumerate(reader.table.group_rows):
-            for _ in reader.table.batches(group, None, job.batch_bytes) if rows else ():
-                job.progress(0)
+            if rows:
+                for _ in reader.table.batches(group, None, job.batch_bytes):
+                    job.progress(0)
 
 
-def _require(need: Need, held: int, uri: str, budget: Budget) -> None:
-    """`held` is what the file takes besides."""
+def _require_memory(need: Need, held: int, uri: str, budget: Budget) -> None:
+    """Refuse the file if a worker has no room for `need`, on top of the `held` bytes of its footer."""
     size, room = need.size + held, max(budget.worker_memory - budget.resident - _BUSY_WORKER, 50 * MB)
     if size <= room:
         return

@@ -15,6 +15,7 @@ from ...infra.shards import Extent, Job, SpanResult, Stage, cache_key
 from .sources import Source
 
 _PARTITION = re.compile(r"/(([^\W\d][\w-]*)=[^/]*)(?=/)")
+# The part of a path that may tell the sides of a parallel corpus apart: a language, or a word such as `src`.
 _SIDE = re.compile(
     r"(?<![^/._-])"
     r"([a-z]{2}([-_]([a-z]{2}|han[st]))?|[a-z]{3}_(?-i:[A-Z][a-z]{3})"
@@ -86,7 +87,7 @@ def parallel_warnings(lines: Sequence[tuple[str, int]]) -> list[str]:
 
 
 def _family(uri: str, lines: int) -> str:
-    """The sides of a parallel corpus share this."""
+    """A key that the sides of a parallel corpus share: the line count, and the path without its side."""
     return f"{lines} {_SIDE.sub('*', uri) if lines > 1 else uri}"
 
 

@@ -10,7 +10,10 @@ from ..step import Step, converter, raw_input
 
 
 def published_fields(recorded: str | None, steps: Sequence[Step]) -> TextFields | None:
-    """`recorded` is `SourceEntry.text`. It dates from before any of these steps converted the records."""
+    """The fields that hold the text of a source's records in the output.
+
+    `recorded` is the manifest's `SourceEntry.text`, which names them as they were before any conversion.
+    """
     names = tuple(recorded.split(" + ")) if recorded else ()
     if not (step := converter(steps)):
         return TextFields(names) if names else None
@@ -22,7 +25,10 @@ def published_fields(recorded: str | None, steps: Sequence[Step]) -> TextFields 
 def found_again(
     known: TextFields, wanted: tuple[str, ...], find: Callable[[tuple[str, ...]], TextFields]
 ) -> TextFields:
-    """Detecting the fields as the run did gives the optional ones too, unless added fields mislead it."""
+    """Complete the `known` fields, which are only names, by detecting them again with `find`.
+
+    That gives the optional fields too. If fields that a step added lead to another choice, `known` stays.
+    """
     for given in wanted, known.names:
         with contextlib.suppress(InputError):
             if set((found := find(given)).names) == set(known.names):

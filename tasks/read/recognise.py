@@ -21,8 +21,8 @@ _USUALLY_READ = 64 * KB
 @dataclass(frozen=True)
 class Recognised:
     format: Format | None = None
-    not_data: str | None = None  # What it is instead.
-    sample: str | None = None
+    not_data: str | None = None  # For a file that is not data, what it is instead.
+    sample: str | None = None  # A hash of a sample of its bytes.
 
 
 def recognise_stage(

@@ -15,8 +15,8 @@ from .sources import Source
 @dataclass(frozen=True)
 class Peek:
     reader: ranges.Reader
-    share: float  # of the source that the reader covers
-    doubts: Doubts  # those that came up while it was copied
+    share: float  # The share of the source that the reader covers.
+    doubts: Doubts  # The doubts that came up while the source was copied.
 
 
 @contextlib.contextmanager
@@ -44,9 +44,9 @@ def peek(source: Source, limit: int | None = None) -> Iterator[Peek]:
 def _copy_first_lines(source: Source, limit: int, copy: IO[bytes], doubts: Doubts) -> float:
     """Stop at the first line end after `limit` stored bytes, and return the share that was copied."""
     reads: list[int] = []
-    copied = latest = 0
+    copied = latest = 0  # Both count stored bytes.
     for block in source.lines(reads.append, doubts):
-        # What was read for this block does not count, because next to nothing of it has been copied yet.
+        # The latest read counts as copied only once another follows, since its lines are still to come.
         if any(reads):
             copied, latest = copied + latest, sum(reads)
         reads.clear()

@@ -46,7 +46,7 @@ _QUICK_TO_DECODE = 8 * MB
 
 @dataclass(frozen=True)
 class Reference:
-    """It marks a source whose records can be twins, but are never removed, published or counted."""
+    """Marks a source whose records can be twins, but are never removed, published or counted."""
 
     signatures_in: str | None = None  # The output whose data file it is, if that has its signatures stored.
     is_mixed: bool = False  # It holds the records of sources whose texts are in different fields.
@@ -54,20 +54,22 @@ class Reference:
 
 @dataclass(frozen=True)
 class Archived:
-    """It marks a source that is gone. Its published records can be twins, and no step changes them."""
+    """Marks a source whose file is gone. Its published records can be twins, and no step changes them."""
 
     archive: Archive
-    settings: int  # As `SourceEntry.archived`.
-    read: int
-    kept: int
-    fields: TextFields | None  # Of the published records. It has only the names, unless `is_converted`.
-    is_converted: bool  # To examples.
-    is_padded: bool
+    settings: int  # The manifest's `SourceEntry.archived`.
+    read: int  # How many records the source had.
+    kept: int  # How many of them are published.
+    fields: TextFields | None  # Where the published text is. It has only the names, unless `is_converted`.
+    is_converted: bool  # Whether a step converted the records to examples.
+    is_padded: bool  # See `Source.is_padded`.
     has_splits: bool  # The scan stores them, so it runs again once the records have got or lost theirs.
 
 
 @dataclass(frozen=True)
 class Source:
+    """One input file, and all that a worker needs to know to read its records and find their text."""
+
     file: storage.FileInfo
     format: Format
     options: ReadOptions
@@ -111,7 +113,7 @@ class Source:
 
     @property
     def is_copied(self) -> bool:
-        """An Arrow file and a compressed table always are."""
+        """Whether `unpack` makes a copy of it, as it always does of an Arrow file or a compressed table."""
         return (self.staged and not self.stored) or (self.format.tabular and not self.format.direct)
 
     @property
@@ -127,7 +129,11 @@ class Source:
         return usual * _PAGES_FACTOR if self.holds_pages else usual
 
     def with_raw_input(self, raw: RawInput, format_name: str) -> "Source":
-        """A format with fields of its own goes by those. A trial's sample has the format of its origin."""
+        """The source as it is read under a step that takes raw input, such as HTML.
+
+        Formats that name their own fields, such as plain text and WARC, ignore the user's choice of fields.
+        `format_name` is a parameter because a trial's sample is read by the rules of the file it came from.
+        """
         if FORMATS[format_name].holds_text:
             return replace(self, wanted_fields=())
         if FORMATS[format_name].holds_pages:
@@ -152,6 +158,7 @@ class Source:
         return staging.staged_lines(self.uri, self.format, self.options, progress, doubts)
 
     def options_up_to(self, largest_record: int) -> ReadOptions:
+        """Its options, changed to reject any record that is larger than this."""
         size = min(largest_record, self.options.max_record_size)
         return self.options.model_copy(update={"max_record_size": size})
 
@@ -191,7 +198,7 @@ def require_unchanged(file: storage.FileInfo) -> None:
 
 
 def options_key(options: ReadOptions) -> str:
-    """Of the options that decide what is read."""
+    """The cache key of the options that decide what is read."""
     return cache_key(options.model_dump(mode="json", exclude={"max_rejected", "skip_damaged"}))
 
 
@@ -232,7 +239,7 @@ class Readers:
         return copy.uri(source.key)
 
     def doubts(self, source: Source) -> Doubts:
-        """Those that came up while the source was copied, or else in its stream, which must be open."""
+        """The doubts that came up while the source was copied, or else in its stream, which must be open."""
         if copy := self._copy(source):
             return dict(copy.value.doubts)
         return dict(self._streamed_doubts) if source.format.is_stream else {}

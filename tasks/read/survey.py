@@ -41,6 +41,8 @@ Records = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Survey:
+    """What the stage finds out about one source. `Source` explains the fields, which `surveyed` sets."""
+
     length: int
     size: int
     record_size: float
@@ -60,10 +62,15 @@ def survey_stage(sources: Sequence[Source], budget: Budget, edits_text: bool) ->
         size = source.file.size if reads_all(source) else min(source.file.size, _SAMPLE_BYTES)
         return Extent(key, source.uri, 1, size, source)
 
-    def key(s: Source) -> str:
-        raw, role = [s.raw.field] if s.raw else [], [{"reference": True}] if s.reference else []
-        role += [{"mixed": True}] if s.reference and s.reference.is_mixed else []
-        return cache_key(s.key, s.wanted_fields, reads_all(s), s.wants_examples, *raw, *role)
+    def key(source: Source) -> str:
+        extras: list[Json] = []
+        if source.raw:
+            extras.append(source.raw.field)
+        if source.reference:
+            extras.append({"reference": True})
+            if source.reference.is_mixed:
+                extras.append({"mixed": True})
+        return cache_key(source.key, source.wanted_fields, reads_all(source), source.wants_examples, *extras)
 
     keys = Packed(map(key, sources))
     extents = Mapped(extent, keys, sources)
@@ -108,7 +115,10 @@ def first_samples(source: Source, job: Job) -> Iterator[Records]:
 
 
 def _is_read_through(source: Source) -> bool:
-    """The scan reads only some columns. Damage in the others would show in `write`, too late to skip it."""
+    """Whether the survey decodes all of a Parquet file, so that it can be skipped if it is damaged.
+
+    The scan reads only some columns. Damage in the others would first show in `write`, which is too late.
+    """
     return source.options.skip_damaged and source.format.tabular and source.format.direct
 
 
@@ -153,7 +163,7 @@ def _survey_archived(source: Source, archived: Archived, job: Job) -> Survey:
 
 
 def _survey_pages(source: Source, job: Job) -> Survey:
-    """Their fields are known, so only their size is looked for."""
+    """The fields of web pages are known, so only the source's size is measured."""
     head = read_head(source, job.progress)
     length = head.size if head.is_whole else UNKNOWN_LENGTH
     record_size = len(head.lines) / max(1, head.lines.count(b"\n"))
@@ -173,7 +183,8 @@ def _survey_stream(source: Source, read_through: bool, job: Job) -> Survey:
     try:
         return Survey(length, head.size, *_sample(source, reader, length, head.size, later, job), head.size)
     except InputError:
-        if source.options.skip_damaged:  # Only the checksum at its end shows that it is garbled.
+        if source.options.skip_damaged:
+            # A damaged stream may look like one without text. Reading on to its checksum raises the damage.
             deque(source.lines(lambda size: job.progress(0)), maxlen=0)
         raise
 
@@ -186,10 +197,11 @@ def _sample(
     sample, record_size = next(samples)
     if source.reference and source.reference.is_mixed:
         return record_size, None  # The text of each record is then detected on its own.
-    fields = (
-        _find_fields(source, sample, (further for further, _ in samples)) if sample or source.raw else None
-    )
-    if fields and sample and (len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES):
+    if not (sample or source.raw):
+        return record_size, None
+    fields = _find_fields(source, sample, (further for further, _ in samples))
+    may_have_more = len(sample) >= _SAMPLE_RECORDS or size > _SAMPLE_BYTES
+    if sample and may_have_more:
         sample += later
         fields = fields.with_other_fields(sample).with_sampled_fields(sample)
     return record_size, fields
@@ -200,14 +212,18 @@ def _later_records(reader: Reader, length: int, size: int) -> Iterator[dict[str,
     reach = max(1, min(length // _LATER_PLACES, length * _LATER_BYTES // max(size, 1)))
     for place in range(1, _LATER_PLACES + 1):
         stop = length * place // _LATER_PLACES
-        batches = reader.read(max(0, stop - reach), stop, _BATCH_BYTES)
-        yield from (record for batch in batches for record in batch.records if isinstance(record, dict))
+        yield from _readable_records(reader, max(0, stop - reach), stop)
 
 
 def _records_all_over(stream: Source, job: Job) -> Iterator[dict[str, Any]]:
+    """Like `_later_records`, for a stream of unknown length. This decodes all of it."""
     for lines in spaced_lines(stream, _LATER_BYTES, _LARGEST_SAMPLED, job.progress):
-        batches = _reader_of(lines, stream).read(0, len(lines), _BATCH_BYTES)
-        yield from (record for batch in batches for record in batch.records if isinstance(record, dict))
+        yield from _readable_records(_reader_of(lines, stream), 0, len(lines))
+
+
+def _readable_records(reader: Reader, start: int, stop: int) -> Iterator[dict[str, Any]]:
+    for batch in reader.read(start, stop, _BATCH_BYTES):
+        yield from (record for record in batch.records if isinstance(record, dict))
 
 
 def _reader_of(lines: bytes, source: Source) -> StreamReader:
@@ -244,9 +260,9 @@ def _size_of(value: Any) -> int:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
-        return 4 + (
-            8 * len(value) if value and isinstance(value[0], int | float) else sum(map(_size_of, value))
-        )
+        if value and isinstance(value[0], int | float):
+            return 4 + 8 * len(value)
+        return 4 + sum(map(_size_of, value))
     return 4 + len(value) if isinstance(value, str | bytes) else 8
 
 
@@ -254,7 +270,7 @@ def _find_fields(source: Source, first: Records, further: Iterator[Records]) -> 
     try:
         return source.find_fields(first[:_SAMPLE_RECORDS])
     except InputError as error:
-        # A sorted export can begin with all its empty rows.
+        # A sorted export can begin with all its empty rows, so later samples are tried if these had no text.
         if isinstance(error.__cause__ or error.__context__, NoText):
             for sample in filter(None, itertools.islice(itertools.chain([first], further), _MOST_SAMPLES)):
                 with contextlib.suppress(InputError):

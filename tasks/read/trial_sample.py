@@ -27,15 +27,15 @@ _PLACES_IN_LINES, _PLACES_IN_TABLES = 256, 8
 
 @dataclass(frozen=True)
 class Sample:
-    uri: str  # of the source
-    format_name: str  # of the source too
-    file: Path | None  # None if no record could be read
-    rejected: int  # records that were sampled but could not be read
-    weight: float  # how many of the source's records each of these stands for
-    from_head: bool  # only the start of the source was looked at
-    unpacked: int  # bytes of the copy that a run makes, if it needs one
-    unpacking: float  # seconds that a run takes to decode the source, unless it is seekable
-    doubts: Doubts  # those that came up beyond the source's first bytes
+    uri: str  # The source's address.
+    format_name: str  # The source's format.
+    file: Path | None  # It holds the sampled records. None if no record could be read.
+    rejected: int  # How many records were sampled but could not be read.
+    weight: float  # How many of the source's records each sampled one stands for.
+    from_head: bool  # Whether only the start of the source was looked at.
+    unpacked: int  # The bytes of the copy that a run makes, if it needs one.
+    unpacking: float  # The seconds that a run takes to decode the source, unless it is seekable.
+    doubts: Doubts  # The doubts that came up beyond the source's first bytes.
 
 
 def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
@@ -47,14 +47,15 @@ def draw(source: Source, stem: Path, size: int, reach: int) -> Sample:
         length, total = reader.extent()
         places = min(_PLACES_IN_TABLES if tabular else _PLACES_IN_LINES, math.ceil(size / _BYTES_PER_PLACE))
         span = math.ceil(length * min(1, size / (total or 1)) / places)
-        while True:
+        while True:  # Read `span` bytes or rows at each place, and widen that until there are enough records.
             ranges = [(length * n // places, length * (n + 1) // places) for n in range(places)]
             ranges = [(start, min(stop, start + span)) for start, stop in ranges if start < stop]
             covered = sum(stop - start for start, stop in ranges)
             starts, stops, rejected = _readable_records(reader, ranges)
             if covered == length or len(starts) >= _MIN_RECORDS:
                 break
-            if (span := 4 * span) * places * total > length * max(16 * size, 4 * MB):
+            span *= 4
+            if span * places * total > length * max(16 * size, 4 * MB):  # That would read far too many bytes.
                 break
         file = Path(f"{stem}.{'parquet' if tabular else 'jsonl'}") if len(starts) else None
         if file:

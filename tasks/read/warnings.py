@@ -25,7 +25,7 @@ def source_warnings(sources: Sequence[Source], section: str = "read") -> list[st
 
 
 def scan_warnings(scanned: Iterable[SpanResult[Scanned]]) -> list[str]:
-    """What shows only once the sources are read whole. The doubts of `Source.format` are left out."""
+    """The warnings that take a whole scan to find. They leave out the doubts that `Source.format` has."""
     doubted: Packed[tuple[str, Doubts]] = Packed()
     line_counts: Packed[tuple[str, int]] = Packed()
     for uri, results in itertools.groupby(scanned, lambda result: result.span.extent.payload.uri):

@@ -54,13 +54,14 @@ def captions(part: dict[str, Any]) -> list[str]:
     return [key for key in other_keys(part) if part[key] and isinstance(decoded(part[key]), str)]
 
 
-def is_alone(part: dict[str, Any]) -> bool:
+def is_bare_attachment(part: dict[str, Any]) -> bool:
     """Whether it holds nothing but the bytes or the address of an attachment, as in Gemini's parts."""
     filled = [value for value in part.values() if value is not None]
     return len(filled) == 1 and isinstance(filled[0], dict) and bool(kind_of_part(part))
 
 
 def from_part(part: dict[str, Any], kind: str) -> Attachment:
+    """The attachment that a part of a turn holds. Its media type, if it has one, overrides `kind`."""
     for holder in filter(lambda value: isinstance(value, dict), (part, *part.values())):
         family = str(holder.get("mime_type") or holder.get("mimeType")).partition("/")[0]
         if family in ("image", "audio", "video"):
@@ -83,7 +84,7 @@ def with_values(name: str, value: Any) -> list[tuple[Attachment, Any]]:
 
 
 def as_typed_part(part: dict[str, Any], kind: str) -> dict[str, Any]:
-    """As `{"type": "image", "image": ...}` with an address or a data URL, followed by its other keys.
+    """The part as `{"type": "image", "image": ...}`, with an address or a data URL and then its other keys.
 
     A part that this cannot hold without loss, such as one with both bytes and a path, stays as it is.
     """
@@ -110,7 +111,10 @@ def as_typed_part(part: dict[str, Any], kind: str) -> dict[str, Any]:
 
 
 def _source(value: Any) -> str:
-    """The bytes decide where there are any, since tables often give every picture the same file name."""
+    """What identifies an attachment: a digest of its bytes if there are any, and otherwise its address.
+
+    The bytes come first because tables often give every picture the same file name.
+    """
     if isinstance(value, dict):
         # Samples of a sound, with a path beside them, are told apart by the samples.
         key = next((key for key in ("array", *_SOURCE_KEYS) if is_filled(value.get(key))), None)

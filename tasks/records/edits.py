@@ -21,6 +21,8 @@ _QUOTE, _COMMA, _OBJECT, _ARRAY = b'",{['
 
 
 class _Outline(msgspec.Struct, array_like=True):
+    """Stored `Edits` whose new values are left as JSON."""
+
     strings: list[tuple[tuple[str | int, ...], msgspec.Raw]]
     fields: dict[str, msgspec.Raw]
     deleted: list[str]
@@ -52,24 +54,24 @@ def load_for_lines(stored: bytes | memoryview) -> Edits:
 
 
 def apply(chunk: bytes | pa.RecordBatch, edits: Mapping[int, Edits]) -> bytes | pa.RecordBatch:
-    """`chunk` is whole lines or rows, and `edits` is by their position in it."""
+    """Apply edits to a chunk of whole lines or rows. `edits` is keyed by position in the chunk, ascending."""
     strings = {row: edit.strings for row, edit in edits.items() if edit.strings}
     fields = {row: edit for row, edit in edits.items() if edit.new_values()}
     if not isinstance(chunk, bytes):
-        arrays = _in_fields(list(chunk.schema), chunk.columns, strings)
+        arrays = _replace_in_fields(list(chunk.schema), chunk.columns, strings)
         return set_columns(pa.RecordBatch.from_arrays(arrays, schema=chunk.schema), fields)
     lines = io.BytesIO(chunk).readlines()  # For long lines, this is much faster than `split`.
     for row, changes in strings.items():
-        is_bare = turn_lists.is_bare(lines[row])  # Such a line is the value of the record's only field.
-        lines[row] = _in_json(
-            lines[row], {p[1:]: text for p, text in changes.items()} if is_bare else changes
-        )
+        if turn_lists.is_bare(lines[row]):  # Such a line is the value of the record's only field.
+            changes = {path[1:]: text for path, text in changes.items()}
+        lines[row] = _replace_in_json(lines[row], changes)
     for row, edit in fields.items():
         lines[row] = set_members(turn_lists.as_object(lines[row][:-1]), edit) + b"\n"
     return b"".join(lines)
 
 
-def _in_json(text: bytes, edits: _Strings) -> bytes:
+def _replace_in_json(text: bytes, edits: _Strings) -> bytes:
+    """Replace the strings at these paths in a JSON text, and copy all other bytes."""
     if (edited := set_long_strings(text, edits)) is not None:
         return edited
     pieces: list[bytes | memoryview] = []
@@ -92,9 +94,10 @@ def _in_json(text: bytes, edits: _Strings) -> bytes:
     return b"".join([*pieces, view[copied:]])
 
 
-def _in_fields(
+def _replace_in_fields(
     fields: list[pa.Field], arrays: list[pa.Array], edits: Mapping[int, _Strings]
 ) -> list[pa.Array]:
+    """Replace strings in the columns of a table, or in the children of a struct."""
     places = {field.name: n for n, field in enumerate(fields) if not columns.holds_others(field)}
     others = next((n for n, field in enumerate(fields) if columns.holds_others(field)), -1)
     inner: dict[int, dict[int, _Strings]] = defaultdict(lambda: defaultdict(dict))
@@ -103,32 +106,34 @@ def _in_fields(
             place, rest = (places[path[0]], path[1:]) if path[0] in places else (others, path)
             inner[place][row][rest] = text
     return [
-        _in_array(array, columns.is_json(field), inner[n]) if n in inner else array
+        _replace_in_array(array, columns.is_json(field), inner[n]) if n in inner else array
         for n, (field, array) in enumerate(zip(fields, arrays, strict=True))
     ]
 
 
-def _in_array(array: pa.Array, is_json: bool, edits: Mapping[int, _Strings]) -> pa.Array:
+def _replace_in_array(array: pa.Array, is_json: bool, edits: Mapping[int, _Strings]) -> pa.Array:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
-        return pa.ExtensionArray.from_storage(kind, _in_array(array.storage, is_json, edits))
+        return pa.ExtensionArray.from_storage(kind, _replace_in_array(array.storage, is_json, edits))
     if pa.types.is_dictionary(kind):
-        return _in_array(array.dictionary_decode(), is_json, edits).dictionary_encode().cast(kind)
+        return _replace_in_array(array.dictionary_decode(), is_json, edits).dictionary_encode().cast(kind)
     if pa.types.is_struct(kind):
-        children = _in_fields(list(kind), [array.field(n) for n in range(kind.num_fields)], edits)
+        children = _replace_in_fields(list(kind), [array.field(n) for n in range(kind.num_fields)], edits)
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
     if pa.types.is_nested(kind):
-        return _in_lists(array, edits)
+        return _replace_in_lists(array, edits)
     values = array.cast(pa.large_binary()).to_pylist()
     for row, changes in edits.items():
         # A JSON column may hold a text that is not JSON, which was read as it stands.
         spelled = is_json and (() not in changes or values[row].lstrip().startswith(b'"'))
-        values[row] = _in_json(values[row], changes) if spelled else changes[()].encode(errors="replace")
+        values[row] = (
+            _replace_in_json(values[row], changes) if spelled else changes[()].encode(errors="replace")
+        )
     return pa.array(values, pa.large_binary()).cast(kind, safe=False)
 
 
-def _in_lists(array: pa.Array, edits: Mapping[int, _Strings]) -> pa.Array:
-    """Lists of every kind, and maps, which are lists of entries."""
+def _replace_in_lists(array: pa.Array, edits: Mapping[int, _Strings]) -> pa.Array:
+    """Replace strings in lists of any kind, or in maps, which Arrow stores as lists of keys and values."""
     kind, items = array.type, array.values
     inner: dict[int, _Strings] = defaultdict(dict)
     for row, changes in edits.items():
@@ -137,12 +142,10 @@ def _in_lists(array: pa.Array, edits: Mapping[int, _Strings]) -> pa.Array:
         for (head, *rest), text in changes.items():
             if pa.types.is_map(kind):
                 if isinstance(head, str):
-                    head, rest = (
-                        items.field(0)[first : first + len(array[row])].index(head).as_py(),
-                        [1, *rest],
-                    )
+                    keys = items.field(0)[first : first + len(array[row])]
+                    head, rest = keys.index(head).as_py(), [1, *rest]  # An entry's field 1 is its value.
                 rest[0] = items.type.field(rest[0]).name
             inner[first + int(head)][tuple(rest)] = text
-    items = _in_array(items, columns.is_json(kind.field(0)), inner)
+    items = _replace_in_array(items, columns.is_json(kind.field(0)), inner)
     own = array.buffers()[: kind.num_buffers]
     return pa.Array.from_buffers(kind, len(array), own, offset=array.offset, children=[items])

@@ -51,7 +51,7 @@ def pack(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def hash_attachments(example: Example | None, part: Part) -> int:
-    """Zero if there are none."""
+    """A hash of the attachments in this part of the example, or zero if there are none."""
     attachments = example.attachments_of(part) if example else []
     return xxh3_64_intdigest(ascii(list(map(tuple, attachments))).encode()) if attachments else 0
 

@@ -46,7 +46,8 @@ class Turn:
     unknown: list[Any] = field(default_factory=list)
     # Only writing the turn out again needs these two. They make no difference to what it says.
     originals: list[Original] = field(default_factory=list, compare=False, repr=False)
-    sealed: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # Such as a `signature`.
+    # This is a vendor's opaque data, such as the `signature` of its reasoning.
+    sealed: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def text(self) -> str:
@@ -97,7 +98,10 @@ class Example:
         return beside + [attachment for turn in self.turns_of(part) for attachment in turn.attachments]
 
     def identity(self, part: Part) -> str:
-        """Equal for examples that say the same in this part, however they were stored. Empty if it is."""
+        """A string that is equal for examples that say the same in this part, however they were stored.
+
+        It is empty if the example has nothing in that part.
+        """
         if part != "all" and not (self.words(part) or self.attachments_of(part)):
             return ""
         turns = _identities(self.turns)
@@ -126,7 +130,11 @@ class Example:
 
 
 def _identities(turns: list[Turn]) -> list[list[Any]]:
-    """The ids of calls are arbitrary. They matter only where results come out of order."""
+    """Each turn as plain data to compare.
+
+    The ids of tool calls are arbitrary, so they are left out. A result that comes out of order is given the
+    position of its call instead.
+    """
     found: list[list[Any]] = []
     waiting: list[ToolCall] = []
     for turn in turns:

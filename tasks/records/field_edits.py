@@ -56,6 +56,7 @@ def set_long_strings(line: bytes, strings: Mapping[Path, str]) -> bytes | None:
 
 
 def _scanned_members(line: bytes) -> _Members:
+    """Find the top-level members of a JSON object by walking through its tokens."""
     found: _Members = []
     depth, start, name = 0, 0, None
     for token in JSON_TOKEN.finditer(line):
@@ -65,14 +66,17 @@ def _scanned_members(line: bytes) -> _Members:
         elif depth == 1 and mark in b",}" and name is not None:
             found.append((name, start, token.start()))
             name = None
-        depth += (mark in b"{[") - (mark in b"}]")
+        if mark in b"{[":
+            depth += 1
+        elif mark in b"}]":
+            depth -= 1
         if depth == 1 and name is None:
             start = token.end()
     return found
 
 
 def _measured_members(line: bytes) -> _Members | None:
-    """The same, several times faster on long values such as a web page, since the parser measures them.
+    """Like `_scanned_members`, but the parser measures the values, which is much faster on long ones.
 
     It gives None for a line that the parser refuses or that repeats a name.
     """
@@ -99,7 +103,10 @@ def _member(name: str, value: Any) -> bytes:
 
 
 def set_columns(batch: pa.RecordBatch, edits: Mapping[int, Edits]) -> pa.RecordBatch:
-    """A column keeps its type if its new values fit. Otherwise it becomes JSON, for the writer to type."""
+    """Add, replace and delete fields in the rows of a table.
+
+    A column keeps its type if its new values fit. Otherwise it becomes JSON, and the writer chooses a type.
+    """
     changed: dict[str, dict[int, Any]] = defaultdict(dict)
     others = next(filter(columns.holds_others, batch.schema), None)
     for row, edit in edits.items():

@@ -17,7 +17,10 @@ def locate(holder: Any, path: str) -> Slot | None:
 
 
 def keys_to(holder: Any, path: str) -> Path:
-    """Empty if the field is not there. A key may itself hold dots, and a number indexes a list."""
+    """The keys that lead to the field, or none if it is missing.
+
+    A key may itself hold dots, and a number indexes a list.
+    """
     if (key := _key(holder, path)) is not None:
         return (key,)
     for head in _heads(path):

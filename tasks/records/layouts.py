@@ -1,7 +1,15 @@
-"""The one reader: from the text fields of a record, in any layout, to an `Example`.
+"""Reading the text fields of a record, in any layout, as an `Example`.
 
 The fields are first sorted by what their names mean. Each layout is then one function, which returns None for
 a record that is not its own. `_LAYOUTS` lists them in the order in which they are tried.
+
+`field_names.meaning_of` gives most meanings. Those that are not obvious are:
+
+- "ask": the request, such as an `instruction` or a `question`.
+- "detail": more of the request, such as an `input` or `choices`.
+- "candidate": one of two answers, such as `response_a`, that a "verdict" such as `winner` ranks.
+- "document": a piece of one text, such as a title or a body.
+- "beside chat": a field with an unknown name that the user chose together with a chat.
 """
 
 from collections.abc import Sequence
@@ -16,20 +24,20 @@ from .values import parsed, unpadded, words_in
 
 # Some data sets use `reasoning` for a switch.
 _SWITCH_POSITIONS = ("on", "off", "true", "false", "none", "low", "medium", "high")
-_UNSETTLED = frozenset({"reasoning", "beside chat"})
-_WORDLESS = ("system", "tools", "attachment", "verdict")
+_UNSETTLED = frozenset({"reasoning", "beside chat"})  # See `_settle_meanings`.
+_WORDLESS = ("system", "tools", "attachment", "verdict")  # These add nothing to the body of the text.
 
 
 @dataclass(slots=True)
 class _Fields:
-    values: dict[str, Any]  # Those that are filled, in reading order.
+    values: dict[str, Any]  # The record's text fields that are filled, in reading order.
     meanings: dict[str, str]
     verbatim: bool
 
     def of(self, *meanings: str) -> list[Any]:
         return [value for name, value in self.values.items() if self.meanings[name] in meanings]
 
-    def said(self) -> dict[str, Any]:
+    def with_words(self) -> dict[str, Any]:
         """The fields whose words make up the text."""
         return {name: value for name, value in self.values.items() if self.meanings[name] not in _WORDLESS}
 
@@ -98,7 +106,7 @@ def read_example(values: dict[str, Any], meanings: dict[str, str], verbatim: boo
     if example.is_chat:
         return example, example.body()
     # Fields are joined in their reading order, which is how an instruction is tokenized.
-    words = (text for value in fields.said().values() for text in _words_of_field(value))
+    words = (text for value in fields.with_words().values() for text in _words_of_field(value))
     return example, "\n".join(words)
 
 
@@ -124,7 +132,7 @@ def _settle_meanings(fields: _Fields) -> None:
 
 
 def _adds_nothing(reasoning: Any, answers: list[Any]) -> bool:
-    """Whether it is a switch, or stands in the answer already."""
+    """Whether a `reasoning` field is only a switch such as "on", or is quoted in the answer already."""
     if not isinstance(reasoning, str):
         return isinstance(reasoning, bool)
     is_quoted = any(isinstance(answer, str) and reasoning.strip() in answer for answer in answers)
@@ -139,13 +147,13 @@ def _words_of_field(value: Any) -> list[str]:
 
 def _chat(fields: _Fields) -> Example | None:
     """One list of turns, perhaps with a label that says whether its last answer is a good one."""
-    said = fields.said()
+    said = fields.with_words()
     if len(said) != 1:
         return None
     ((name, chat),) = said.items()
     if not (fields.meanings[name] == "chat" or (fields.meanings[name] == "document" and has_speakers(chat))):
         return None
-    return _judged(Example(read_turns(chat, fields.verbatim), is_chat=has_speakers(chat)), fields)
+    return _with_label(Example(read_turns(chat, fields.verbatim), is_chat=has_speakers(chat)), fields)
 
 
 def _document(fields: _Fields) -> Example | None:
@@ -192,13 +200,14 @@ def _exchange(fields: _Fields) -> Example:
     example = _request(fields)
     example.turns += fields.turns("assistant", "answer")
     example.is_chat |= fields.any_roles("answer")
-    return _judged(_with_reasoning(example, fields), fields)
+    return _with_label(_with_reasoning(example, fields), fields)
 
 
 _LAYOUTS = (_chat, _document, _preference, _exchange)
 
 
 def _request(fields: _Fields) -> Example:
+    """An example with all that comes before the answer: the history, the context and the request."""
     turns = [turn for past in fields.of("history") for turn in read_turns(past, fields.verbatim)]
     context = []
     for value in fields.of("context"):
@@ -215,12 +224,14 @@ def _request(fields: _Fields) -> Example:
 
 
 def _side(fields: _Fields, meaning: str) -> list[Turn]:
+    """The turns of the "chosen" or the "rejected" side of a preference pair."""
     values = fields.of(meaning)
     transcript = read_transcript(values[0]) if len(values) == 1 else []
     return transcript if len(transcript) > 1 else fields.turns("assistant", meaning)
 
 
 def _repeats(prompt: list[Turn], chat: list[Turn]) -> bool:
+    """Whether the chat holds all the words and attachments of the prompt."""
     said = "\n".join(turn.words() for turn in chat)
     shown = {attachment for turn in chat for attachment in turn.attachments}
     asked = [turn for turn in prompt if turn.role != "system"]
@@ -244,7 +255,7 @@ def _ranked(fields: _Fields) -> dict[str, str]:
     return dict.fromkeys(names, "rejected") | {names[0]: "chosen"}
 
 
-def _judged(example: Example, fields: _Fields) -> Example:
+def _with_label(example: Example, fields: _Fields) -> Example:
     """In data for KTO, a label of false marks the answer as one to avoid."""
     is_bad = any(map(_is_false, fields.of("verdict")))
     if is_bad and example.turns and example.turns[-1].role == "assistant":

@@ -11,7 +11,7 @@ from typing import Any
 from ...infra.formats.field_names import TITLES, meaning_of, plain_name
 from .example import Example
 from .fields import Path, keys_to
-from .repeats import PHRASE, UNSPACED, is_template, squeezed, strings_in, without
+from .repeats import PHRASE, UNSPACED, is_template, normalised, strings_in, without
 from .values import parsed
 
 # A field counts as a copy, or as prose, if it is that in this share of the records that fill it.
@@ -23,11 +23,12 @@ _TITLE_WORDS = 35
 _SPREAD = 50
 _MOST_RECORDS = 250
 _MOST_FIELDS = 100
-_MOST_STRINGS = 100  # Of one field in one record.
+_MOST_STRINGS = 100  # Only this many strings of one field in one record are looked at.
 _DEEPEST = 10
 _LONGEST_PARSED = 1_000_000
-_LOOKED_AT = 2000  # Characters.
+_PROSE_CHARACTERS = 2000  # Whether a string is prose is judged from this many of its first characters.
 
+# It matches a word that is not part of a path or an address, and captures its first letter.
 _WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|(?<!\S)[(\"'“]?([^\W\d_])[^\s/@={UNSPACED}]*+(?![/@=])")
 _SENTENCE_END = re.compile(r"(?:[.!?](?!\S)|[.!?][\"')”]|[。！？।؟])")
 # A string without this is one word, even when it is read as JSON.
@@ -39,7 +40,7 @@ _IN_TURNS = "[]."
 _HEADINGS = (*TITLES, "name", "journal", "topic", "label")
 
 
-def varied(sample: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def varied_subset(sample: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Few enough records to study closely: some from all over, and some for each set of filled fields."""
     stride = len(sample) // _SPREAD or 1
     shapes: Counter[tuple[Any, ...]] = Counter()
@@ -56,7 +57,10 @@ def varied(sample: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 @dataclass
 class OtherFields:
-    """Takes the records of a sample one by one. Fields are named by their dotted paths."""
+    """Counts how often each field beside the text repeats that text, and how often it holds other prose.
+
+    It takes the records of a sample one by one. Fields are named by their dotted paths.
+    """
 
     _filled: Counter[str] = field(default_factory=Counter)
     _repeating: Counter[str] = field(default_factory=Counter)
@@ -69,7 +73,8 @@ class OtherFields:
         others = itertools.chain(_fields_beside(record, (), taken), _keys_of_turns(example, read))
         for path, value in others:
             if _is_one_word(value) and not meaning_of(path):  # Most metadata takes this short cut.
-                self._filled[path] += bool(value)
+                if value:
+                    self._filled[path] += 1
             elif meaning_of(path) != "attachment" and (strings := _first_strings(value)):
                 self._filled[path] += 1
                 self._judge(path, strings, text)
@@ -78,7 +83,10 @@ class OtherFields:
         return bool(self._filled[path])
 
     def copies(self) -> tuple[str, ...]:
-        """One repeat is enough for a request, which may well be the first turn of only some chats."""
+        """The fields that repeat the text.
+
+        One repeat is enough for a request, which may well be the first turn of only some chats.
+        """
         found = [
             path
             for path, count in self._repeating.items()
@@ -88,6 +96,7 @@ class OtherFields:
         return tuple(found[:_MOST_FIELDS])
 
     def unread(self) -> tuple[str, ...]:
+        """The fields that hold prose which no step reads."""
         found = [path for path, n in self._prose.most_common() if n >= _PROSE_SHARE * self._filled[path]]
         return tuple(found[:_MOST_FIELDS])
 
@@ -97,7 +106,7 @@ class OtherFields:
         for string in strings:
             if not (is_known or PHRASE.search(string)):
                 continue  # An id, an address or a label may well stand in the text too.
-            lowered = squeezed(string)
+            lowered = normalised(string)
             if (lowered.rstrip(". …") or lowered) in text.whole:
                 repeats = True
             elif (rest := without(lowered, text.pieces)) != lowered:
@@ -113,7 +122,7 @@ class OtherFields:
 
 @dataclass
 class _ReadText:
-    """All that steps read of a record, squeezed only if some field is to be compared with it."""
+    """All that steps read of a record, normalised only if some field is to be compared with it."""
 
     body: str
     example: Example | None
@@ -121,15 +130,15 @@ class _ReadText:
     @functools.cached_property
     def pieces(self) -> list[str]:
         if not (example := self.example):
-            return [squeezed(self.body)]
+            return [normalised(self.body)]
         found = [example.system, example.context]
         for turn in example.turns_of("all"):
             found += [turn.reasoning, *(piece for piece in turn.content if isinstance(piece, str))]
-        return [squeezed(piece) for piece in found if piece]
+        return [normalised(piece) for piece in found if piece]
 
     @functools.cached_property
     def whole(self) -> str:
-        return " ".join([squeezed(self.body), *self.pieces]) if self.example else self.pieces[0]
+        return " ".join([normalised(self.body), *self.pieces]) if self.example else self.pieces[0]
 
 
 def find_late_prose(records: Sequence[dict[str, Any]], known: frozenset[str]) -> set[str]:
@@ -152,7 +161,10 @@ def is_in_turns(path: str) -> bool:
 
 
 def _fields_beside(holder: Any, path: Path, taken: Collection[Path]) -> Iterator[tuple[str, Any]]:
-    """A list is one field, as it is for --text-field, unless something inside it is read."""
+    """The dotted path and the value of each field that is not `taken`.
+
+    A list is one field, as it is for --text-field, unless something inside it is taken.
+    """
     for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
         if (inner := (*path, key)) in taken:
             continue
@@ -183,7 +195,7 @@ def _first_strings(value: Any) -> list[str]:
 
 
 def _strings(value: Any) -> Iterator[str]:
-    """Metadata is often spelled as JSON, whose keys would pass for words."""
+    """The strings in a value. JSON inside a string is parsed, since its keys would pass for words."""
     if isinstance(value, list) and value and isinstance(value[0], int | float):
         return  # A vector or a list of tokens is not worth walking.
     for string in strings_in(value):
@@ -196,7 +208,7 @@ def _is_prose(path: str, text: str) -> bool:
         return False
     if name == "code" and "\n" in text.strip():  # A program has few words, and is training data all the same.
         return True
-    initials = _WORD.findall(text := text[:_LOOKED_AT])
+    initials = _WORD.findall(text := text[:_PROSE_CHARACTERS])
     if name.endswith(_HEADINGS):
         enough = _TITLE_WORDS
     else:

@@ -1,4 +1,4 @@
-"""Undoing what the structs of a table do to objects, and only that."""
+"""Removing the nulls and floats that a table's struct columns added to objects, but no others."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,9 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...infra.formats.tables.values import is_list
-from .values import decoded
-
-_BINARY_KEYS = ("bytes", "data")
+from .values import BINARY_KEYS, decoded
 
 
 def without_padding(row: dict[str, Any], names: Collection[str], schema: pa.Schema) -> dict[str, Any]:
@@ -24,9 +22,7 @@ def without_padding(row: dict[str, Any], names: Collection[str], schema: pa.Sche
 def _unpadded(value: Any, kind: pa.DataType) -> Any:
     if isinstance(value, dict) and pa.types.is_struct(kind):
         return {
-            key: item
-            if type(item) is bytes and key in _BINARY_KEYS
-            else _unpadded(item, kind.field(key).type)
+            key: item if type(item) is bytes and key in BINARY_KEYS else _unpadded(item, kind.field(key).type)
             for key, item in value.items()
             if item is not None
         }

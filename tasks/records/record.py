@@ -68,7 +68,7 @@ class Record:
             self._revise()
 
     def replace_text(self, new: str) -> None:
-        """Only for a record whose content `is_plain`."""
+        """Replace the text, and any copy of it. This works only for a record whose content `is_plain`."""
         old = self.text
         self.rewrite(lambda text: new if text == old else text)
 

@@ -14,7 +14,7 @@ _MOST_QUOTED = 200  # This keeps the search linear for a record of very many str
 
 # These scripts have no spaces. Two of their characters count as one word.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-PHRASE = re.compile(rf"\S\s+\S|[{UNSPACED}]{{4}}")  # Two words.
+PHRASE = re.compile(rf"\S\s+\S|[{UNSPACED}]{{4}}")  # It matches any text of at least two words.
 
 
 def strings_in(value: Any) -> Iterator[str]:
@@ -28,19 +28,19 @@ def strings_in(value: Any) -> Iterator[str]:
             yield value
 
 
-def squeezed(text: str) -> str:
-    """Without the differences of spacing and letter case that rendering may bring."""
+def normalised(text: str) -> str:
+    """The text in lower case and with single spaces, since a template may change both."""
     return " ".join(text[:_LONGEST].lower().split())
 
 
 def holds(outer: Any, inner: Any) -> bool:
     """Whether every string of `inner` stands in `outer`."""
-    whole = " ".join(map(squeezed, strings_in(outer)))
-    return all(squeezed(text) in whole for text in strings_in(inner))
+    whole = " ".join(map(normalised, strings_in(outer)))
+    return all(normalised(text) in whole for text in strings_in(inner))
 
 
 def without(text: str, pieces: Iterable[str]) -> str:
-    """What is left of a squeezed text when the pieces that it quotes are cut out."""
+    """What is left of a normalised text when the pieces that it quotes are cut out."""
     for piece in sorted(pieces, key=len, reverse=True)[:_MOST_QUOTED]:
         if len(piece) >= _SHORTEST_QUOTED or piece == text:
             text = text.replace(piece, "")

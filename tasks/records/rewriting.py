@@ -18,7 +18,7 @@ _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 # In valid JSON this matches each string in turn, and a key together with its value if that is a string.
 _MEMBER = re.compile(rf"({_STRING})(?:(\s*+:\s*+)({_STRING})?)?", re.DOTALL)
 _CALL_TAG = re.compile("(</?(?:tool_call|think)>)")
-_SHORTEST_SECRET = 16
+_SHORTEST_SECRET = 16  # A shorter value is not edited a second time together with its key.
 
 
 def rewrite_field(holder: Any, path: Path, edit: Edit, with_keys: bool) -> dict[Path, str]:
@@ -35,7 +35,9 @@ def rewrite_field(holder: Any, path: Path, edit: Edit, with_keys: bool) -> dict[
 
 
 class _Walk:
-    """Its public methods edit `holder[path[-1]]`.
+    """Walks through a value, edits its strings in place, and notes those that changed.
+
+    The public methods edit `holder[path[-1]]`, either as turns or as a tool's data.
 
     Turns and their parts may hold attachments, which stay as they are. What a tool takes, gives or declares
     is data: there any key may hold words, even `image` or `url`, and a string may spell more data as JSON.
@@ -49,7 +51,7 @@ class _Walk:
         if type(value := holder[path[-1]]) is bytes:
             value = decoded(value)
         if isinstance(value, str):
-            new = self._datum(value, None) if of_tool else self._edit(value)
+            new = self._edit_data_string(value, None) if of_tool else self._edit(value)
             self._store(holder, path, value, new)
         elif isinstance(value, list):
             for n in range(len(value)):
@@ -60,7 +62,7 @@ class _Walk:
     def data(self, holder: Any, path: Path) -> None:
         value = decoded(holder[key := path[-1]])
         if isinstance(value, str):
-            self._store(holder, path, value, self._datum(value, key))
+            self._store(holder, path, value, self._edit_data_string(value, key))
         elif isinstance(value, dict | list):
             for inner in value if isinstance(value, dict) else range(len(value)):
                 self.data(value, (*path, inner))
@@ -69,7 +71,7 @@ class _Walk:
         role = value.get("role") or next(filter(None, map(value.get, ROLE_KEYS)), None)
         if role is not None:
             of_tool |= role_named(role) in ("tool", "tools", "call")
-        elif of_tool and value.get("type") is None and not attachments.is_alone(value):
+        elif of_tool and value.get("type") is None and not attachments.is_bare_attachment(value):
             for key in value:
                 self.data(value, (*path, key))
             return
@@ -92,11 +94,12 @@ class _Walk:
         if new != old:
             holder[path[-1]] = self.changed[path] = new
 
-    def _datum(self, text: str, key: str | int | None) -> str:
+    def _edit_data_string(self, text: str, key: str | int | None) -> str:
+        """Edit one string of a tool's data. If it holds JSON, only the strings inside that are edited."""
         if _is_json(text):
-            return _MEMBER.sub(self._member, text)
+            return _MEMBER.sub(self._edit_member, text)
         if len(pieces := _CALL_TAG.split(text)) > 1:
-            return "".join(p if n % 2 else self._datum(p, None) for n, p in enumerate(pieces))
+            return "".join(p if n % 2 else self._edit_data_string(p, None) for n, p in enumerate(pieces))
         new = self._edit(text)
         may_be_secret = new == text and len(text) >= _SHORTEST_SECRET and " " not in text
         if may_be_secret and self._with_keys and isinstance(key, str):
@@ -106,23 +109,23 @@ class _Walk:
                 return labelled.removeprefix(label)
         return new
 
-    def _member(self, member: re.Match[str]) -> str:
+    def _edit_member(self, member: re.Match[str]) -> str:
         first, colon, value = member.groups()
         if not colon:
-            return self._spelled(first, None)
-        key = self._spelled(first, None) if self._with_keys else first
-        return key + colon + (self._spelled(value, json_codec.decode(first)) if value else "")
+            return self._edit_json_string(first, None)
+        key = self._edit_json_string(first, None) if self._with_keys else first
+        return key + colon + (self._edit_json_string(value, json_codec.decode(first)) if value else "")
 
-    def _spelled(self, spelled: str, key: str | None) -> str:
+    def _edit_json_string(self, spelled: str, key: str | None) -> str:
         """A string that does not change keeps its spelling, and one that does keeps its kind of escapes."""
         old = json_codec.decode(spelled)
-        if (new := self._datum(old, key)) == old:
+        if (new := self._edit_data_string(old, key)) == old:
             return spelled
         return json.dumps(new) if spelled.isascii() else json_codec.encode(new)
 
 
 def _is_json(text: str) -> bool:
-    """An object or an array, or one on each line."""
+    """Whether the text is a JSON object or array, or has one on each line."""
     if not text.lstrip().startswith(("{", "[")):
         return False
     lines = filter(str.strip, text.split("\n"))

@@ -10,11 +10,11 @@ from ...infra.formats import field_names as usual
 from ...infra.formats.field_names import ROLE_KEYS, SETUP, meaning_of, plain_name, reading_order
 from ...infra.formats.json.codec import kind_of
 from .fields import locate, value_at
-from .repeats import UNSPACED, holds, is_template, squeezed, strings_in, without
+from .repeats import UNSPACED, holds, is_template, normalised, strings_in, without
 from .turns import has_roles, has_speakers, is_answered, logged_answers
 from .values import decoded, from_cell, is_filled
 
-_LISTED = 40
+_LISTED = 40  # An error message lists at most this many fields.
 _COMPARED = 100  # How many records decide what a field holds, or whether it repeats another.
 # These are read even if they first appear after the sample.
 _LATE_BESIDE_CHATS = (*SETUP, *usual.PREFERENCES, "images", "image", "audio", "audios", "video", "videos")
@@ -33,6 +33,8 @@ Sample = Sequence[Record]
 
 
 class Choice(NamedTuple):
+    """One way to read the text. These become the first fields of a `TextFields`."""
+
     names: tuple[str, ...]
     optional: tuple[str, ...] = ()
     cells: tuple[str, ...] = ()  # Those of the names whose strings spell turns.
@@ -43,8 +45,9 @@ class NoText(LookupError):
 
 
 def choose(sample: Sample, wanted: Sequence[str], wants_examples: bool = False) -> Choice:
-    """Raises LookupError, with a message for the user, when nothing fits or several things do.
+    """Choose the fields that hold the text, or check those that the user `wanted`.
 
+    It raises LookupError, with a message for the user, when no choice fits or several do.
     With `wants_examples`, the fields of an example win over a plain text beside them, even over a `text`.
     """
     if wanted:
@@ -73,15 +76,15 @@ class _Names:
         self._counts = Counter(name for record in sample for name, v in record.items() if _is_text(v))
         self._present = dict.fromkeys(name for r in sample for name, v in r.items() if v is not None)
         # Beside other text, a `code` of "E42" is a label, and a CSV file's `turns` of "3" is a count.
-        labels = [name for name in self._texts(["code"]) if self._matches(name, _IDENTIFIER)]
-        labels += [name for name in self._texts(_MAY_BE_NUMBERS) if self._matches(name, _NUMBER)]
+        labels = [name for name in self._with_text(["code"]) if self._matches(name, _IDENTIFIER)]
+        labels += [name for name in self._with_text(_MAY_BE_NUMBERS) if self._matches(name, _NUMBER)]
         if any(meaning_of(name) and name not in labels for name in self._counts):
             for name in labels:
                 del self._counts[name]
 
     def choices(self) -> list[Choice]:
-        plain = [self._alone(name) for name in self._texts(("text", *usual.PLAIN))]
-        chats = [self._chat(name) for name in self._among(usual.CHATS) if self._count([name])]
+        plain = [self._plain_text(name) for name in self._with_text(("text", *usual.PLAIN))]
+        chats = [self._chat(name) for name in self._with_text_or_turns(usual.CHATS)]
         exchanges = self._exchanges()
         found = {choice: self._count(choice.names) for choice in (*plain, *chats, *exchanges)}
         # A field that only a few records have does not compete with one that most have.
@@ -99,16 +102,19 @@ class _Names:
             return [choice for choice in common if choice in chats or choice in plain]
         return common
 
-    def _among(self, known: Iterable[str]) -> list[str]:
+    def _named(self, known: Iterable[str]) -> list[str]:
+        """The sample's fields that have one of these names, in the order of the names."""
         order = {word: n for n, word in enumerate(known)}
         names = [name for name in self._present if "." not in name and plain_name(name) in order]
         return sorted(names, key=lambda name: order[plain_name(name)])
 
-    def _texts(self, known: Iterable[str]) -> list[str]:
-        return [name for name in self._among(known) if self._counts[name]]
+    def _with_text(self, known: Iterable[str]) -> list[str]:
+        """The fields of these names that hold text in some record."""
+        return [name for name in self._named(known) if self._counts[name]]
 
-    def _sides(self, known: Iterable[str]) -> list[str]:
-        return [name for name in self._among(known) if self._count([name])]
+    def _with_text_or_turns(self, known: Iterable[str]) -> list[str]:
+        """The fields of these names that hold text or a turn in some record."""
+        return [name for name in self._named(known) if self._count([name])]
 
     def _count(self, names: Sequence[str]) -> int:
         """In how many records the commonest of these fields holds text or turns."""
@@ -120,54 +126,60 @@ class _Names:
         return 2 * sum(map(test, records)) > len(records)
 
     def _holds_turns(self, name: str, is_named_as_chat: bool) -> bool:
-        values = (_spelled(record.get(name)) for record in self._sample)
+        values = (_parsed_cell(record.get(name)) for record in self._sample)
         return any(isinstance(v, list | dict) if is_named_as_chat else has_roles(v) for v in values)
 
-    def _alone(self, name: str) -> Choice:
+    def _plain_text(self, name: str) -> Choice:
+        """The choice of a field that is named as plain text. It may still turn out to hold a chat."""
         is_list = any(isinstance(record.get(name), list) for record in self._sample)
         if is_list and self._mostly([name], lambda record: has_speakers(record[name])):
             return self._chat(name)
         return Choice((name,), _optional(self._sample, [name], SETUP) if is_list else ())
 
     def _chat(self, name: str) -> Choice:
-        if not any(isinstance(_spelled(record.get(name)), list | dict) for record in self._sample):
+        if not any(isinstance(_parsed_cell(record.get(name)), list | dict) for record in self._sample):
             return Choice((name,), _optional(self._sample, [name], SETUP))  # A dialogue written out as text.
         names = [name, *self._preferences()]
         if len(names) == 1 and self._mostly([name], lambda record: _is_unanswered(record[name])):
-            answers = self._sides(usual.ANSWERS) or self._logged_replies()
-            names += [*self._texts(usual.REASONING), *answers] if answers else []
+            answers = self._with_text_or_turns(usual.ANSWERS) or self._logged_replies()
+            if answers:
+                names += [*self._with_text(usual.REASONING), *answers]
         return self._choice(names, _LATE_BESIDE_CHATS)
 
     def _logged_replies(self) -> list[str]:
-        names = self._among((*usual.ANSWERS, "choices")) if self._wants_examples else []
-        return [name for name in names if any(logged_answers(_spelled(r.get(name))) for r in self._sample)]
+        """The fields that hold an API's whole reply, with the answer inside it."""
+        names = self._named((*usual.ANSWERS, "choices")) if self._wants_examples else []
+        return [
+            name for name in names if any(logged_answers(_parsed_cell(r.get(name))) for r in self._sample)
+        ]
 
     def _preferences(self) -> list[str]:
-        if sides := self._sides((*usual.CHOSEN, *usual.REJECTED)):
+        if sides := self._with_text_or_turns((*usual.CHOSEN, *usual.REJECTED)):
             return sides
-        candidates = self._sides(usual.CANDIDATES)
-        return candidates if len(candidates) > 1 and not self._among(usual.ANSWERS) else []
+        candidates = self._with_text_or_turns(usual.CANDIDATES)
+        return candidates if len(candidates) > 1 and not self._named(usual.ANSWERS) else []
 
     def _exchanges(self) -> list[Choice]:
-        details = self._among(usual.DETAILS)
+        """The ways to read the fields as a request with its answer, or with a better and a worse one."""
+        details = self._named(usual.DETAILS)
         found = []
         for asks in self._asks():
             request = asks or [name for name in details if plain_name(name) in ("input", "inputs")]
             sides = self._preferences()
-            answers = self._among(usual.ANSWERS) + sides
+            answers = self._named(usual.ANSWERS) + sides
             if not request and not all(plain_name(side).startswith(_NEED_NO_REQUEST) for side in sides):
-                answers = self._among(usual.ANSWERS)  # Without a query, `pos` holds parts of speech.
+                answers = self._named(usual.ANSWERS)  # Without a query, `pos` holds parts of speech.
             if request and not answers:
                 answers = self._rare_answers(request)
-            choices = self._among(usual.CHOICES) if asks and answers else []
+            choices = self._named(usual.CHOICES) if asks and answers else []
             choices = choices if len(choices) > 1 else []
-            has_choices = bool(asks and self._texts(("choices", "options")))
+            has_choices = bool(asks and self._with_text(("choices", "options")))
             if not (has_choices or (answers and (asks or details or len(answers) > 1))):
                 continue
             # Beside two answers, reasoning is a judge's, and belongs to neither.
-            names = [*asks, *details, *choices, *([] if sides else self._among(usual.REASONING)), *answers]
+            names = [*asks, *details, *choices, *([] if sides else self._named(usual.REASONING)), *answers]
             if request:
-                passages = [name for name in self._texts(usual.PASSAGES) if name not in names]
+                passages = [name for name in self._with_text(usual.PASSAGES) if name not in names]
                 asked, answered = request[0], (answers or request)[0]
                 if self._wants_examples:
                     passages = [name for name in passages if not self._renders(name, asked, answered)]
@@ -179,25 +191,26 @@ class _Names:
 
     def _asks(self) -> list[list[str]]:
         """The ways to read the request. A `prompt` often only renders the `instruction` or the `question`."""
-        asks = self._texts((*usual.ASKS, "anchor"))
+        asks = self._with_text((*usual.ASKS, "anchor"))
         for name in asks[::-1]:
             others = [other for other in asks if other != name]
             if plain_name(name) != "instruction" and any(self._quotes(name, other) for other in others):
                 asks.remove(name)
         if asks and plain_name(asks[0]) == "instruction":
-            read = [asks[0], *self._among(usual.DETAILS)]
+            read = [asks[0], *self._named(usual.DETAILS)]
             return [[asks[0], *(name for name in asks[1:] if self._adds_to(read, name))]]
         return [[name] for name in asks] or [[]]
 
     def _rare_answers(self, request: list[str]) -> list[str]:
         """The answer of a record that has none under a usual name."""
-        answers = self._among(usual.RARE_ANSWERS)[:1] or self._texts(("code",))
+        answers = self._named(usual.RARE_ANSWERS)[:1] or self._with_text(("code",))
         if plain_name(request[0]) in ("query", "anchor"):
-            answers = answers or self._texts(("passage", "document"))
+            answers = answers or self._with_text(("passage", "document"))
         is_code = any(plain_name(name) in ("code", "canonical_solution") for name in answers)
-        return answers + self._texts(usual.TESTS) if is_code else answers
+        return answers + self._with_text(usual.TESTS) if is_code else answers
 
     def _belongs(self, passage: str, names: Sequence[str]) -> bool:
+        """Whether the field `passage` is one of these fields, or only repeats them."""
         if passage in names:
             return True
         is_beside = self._mostly([passage], lambda record: any(is_filled(record.get(n)) for n in names))
@@ -211,19 +224,18 @@ class _Names:
         if passage.lower() != "text":
             return False
         may_be_metadata = plain_name(request) not in ("instruction", "question", "problem")
-        if may_be_metadata and self._mostly(
-            [passage, request], lambda record: not _is_request(record[request])
-        ):
+        if may_be_metadata and self._mostly([passage, request], lambda r: not _is_request(r[request])):
             return True
         return self._quotes(passage, request) and self._quotes(passage, answer)
 
     def _renders(self, passage: str, request: str, answer: str) -> bool:
-        """A `text` with the whole request is no context even if it words the answer in another way."""
+        """Whether it is a `text` that was made from the request and the answer, and so is not their context.
+
+        Quoting the whole request is enough, since it may word the answer in another way.
+        """
         if passage.lower() != "text" or not self._quotes(passage, request):
             return False
-        return self._quotes(passage, answer) or self._mostly(
-            [request], lambda record: _is_request(record[request])
-        )
+        return self._quotes(passage, answer) or self._mostly([request], lambda r: _is_request(r[request]))
 
     def _adds_to(self, names: Sequence[str], name: str) -> bool:
         """Whether this field says something that these do not, in the records that have both."""
@@ -232,13 +244,14 @@ class _Names:
             read = [record.get(other) for other in names]
             if not any(map(is_filled, read)) or holds(read, record[name]):
                 return False
-            text = squeezed(" ".join(strings_in(record[name])))
-            rest = without(text, map(squeezed, strings_in(read)))
+            text = normalised(" ".join(strings_in(record[name])))
+            rest = without(text, map(normalised, strings_in(read)))
             return not (holds(text, record.get(names[0])) and rest != text and is_template(rest))
 
         return self._mostly([name], adds)
 
     def _choice(self, names: Sequence[str], late: Sequence[str], has_sides: bool = False) -> Choice:
+        """These fields with their optional ones. `has_sides` says that they hold a preference pair."""
         if has_sides:
             late = [word for word in late if meaning_of(word) != "reasoning"]
         further = _setup(self._sample, names)
@@ -256,9 +269,9 @@ class _Names:
         """The fields that say which of two answers is better, or whether a single answer is good."""
         meanings = set(map(meaning_of, names))
         if "candidate" in meanings:
-            return self._among(usual.VERDICTS)
+            return self._named(usual.VERDICTS)
         if "chat" in meanings or "completion" in map(plain_name, names):
-            return list(filter(self._is_boolean, self._among(("label", "kto_tag"))))
+            return list(filter(self._is_boolean, self._named(("label", "kto_tag"))))
         return []
 
     def _matches(self, name: str, pattern: re.Pattern[str]) -> bool:
@@ -268,8 +281,10 @@ class _Names:
         return self._mostly([name], lambda record: str(record[name]).lower() in ("true", "false"))
 
 
-def _spelled(value: Any) -> Any:
-    return from_cell(value) if isinstance(value := decoded(value), str) else value
+def _parsed_cell(value: Any) -> Any:
+    """The list or the object that a string holds, as in a CSV cell. Any other value stays as it is."""
+    value = decoded(value)
+    return from_cell(value) if isinstance(value, str) else value
 
 
 def _is_request(value: Any) -> bool:
@@ -277,7 +292,7 @@ def _is_request(value: Any) -> bool:
 
 
 def _is_unanswered(chat: Any) -> bool:
-    return has_roles(chat := _spelled(chat)) and not is_answered(chat)
+    return has_roles(chat := _parsed_cell(chat)) and not is_answered(chat)
 
 
 def _setup(sample: Sample, read: Sequence[str]) -> list[str]:
@@ -293,7 +308,7 @@ def _setup(sample: Sample, read: Sequence[str]) -> list[str]:
 
 
 def _cells(sample: Sample, names: Sequence[str]) -> tuple[str, ...]:
-    """One answer that happens to spell a chat is text. A column in which most strings do holds turns."""
+    """The fields in which most strings spell turns. One answer that happens to spell a chat stays text."""
     found = []
     for name in names:
         values = (decoded(value_at(record, name)) for record in sample)
@@ -307,7 +322,11 @@ def _cells(sample: Sample, names: Sequence[str]) -> tuple[str, ...]:
 def _optional(
     sample: Sample, names: Sequence[str], late: Sequence[str], further: Sequence[str] = ()
 ) -> tuple[str, ...]:
-    """The `late` names are given the letter case that the source has for them."""
+    """The fields to read beside `names` wherever a record has them.
+
+    `late` are usual names that may first appear after the sample. They get the letter case that the source
+    has for them. `further` are fields that were found in the sample.
+    """
     spellings = {name.lower(): name for record in sample for name in record}
     # A late name is not read if the sample shows it holding something else, as a `chosen` of true or false.
     unfit = {

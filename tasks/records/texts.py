@@ -12,7 +12,7 @@ from ...infra.formats.rejection import Rejection, excerpt
 from .example import Example
 from .fields import Path, columns_of, keys_to, locate, value_at
 from .layouts import meanings_of, read_example
-from .other_fields import OtherFields, find_late_prose, varied
+from .other_fields import OtherFields, find_late_prose, varied_subset
 from .rewriting import Edit, rewrite_field
 from .text_names import NoText, choose, field_kinds
 from .turns import has_roles, is_answered
@@ -44,7 +44,9 @@ class RawInput:
 
 @dataclass(frozen=True)
 class TextFields:
-    names: tuple[str, ...]
+    """Where the records of one source have their text. It extracts that text, and passes edits over it."""
+
+    names: tuple[str, ...]  # The main fields, as dotted paths.
     # These are read too where a record has them, so that a field which first appears late is not overlooked.
     optional: tuple[str, ...] = ()
     cells: tuple[str, ...] = ()  # The strings of these fields spell turns, as the cells of a CSV file do.
@@ -109,11 +111,11 @@ class TextFields:
         return meanings_of(self._paths, self.names)
 
     @functools.cached_property
-    def _are_all_outer(self) -> bool:
+    def _are_all_top_level(self) -> bool:
         return not any("." in name for name in self._paths)
 
     def extract(self, record: dict[str, Any], verbatim: bool = False) -> Text | Rejection:
-        """For `verbatim`, see `read_example`."""
+        """The text of a record, or a `Rejection` if it has none. For `verbatim`, see `read_example`."""
         if self.only and type(text := record.get(self.only)) is str:
             return Text(text, text)
         values = self.values(record)
@@ -148,7 +150,10 @@ class TextFields:
         return is_first_missing and any(meaning_of(name) in ("chat", "ask") for name in others)
 
     def rewrite(self, record: dict[str, Any], edit: Edit) -> dict[Path, str]:
-        """Pass every string of the text and of its copies through `edit`, in place. Returns the changed."""
+        """Pass every string of the text and of its copies through `edit`, in place.
+
+        It returns the strings that changed, by their paths.
+        """
         changed: dict[Path, str] = {}
         for name in self._edited:
             if type(text := record.get(name)) is str and name == self.only:
@@ -174,7 +179,7 @@ class TextFields:
     def with_other_fields(self, sample: Sequence[dict[str, Any]]) -> "TextFields":
         """Find the `copies` and the `unread` fields in these records."""
         others, read = OtherFields(), [*self.names, *self.optional]
-        for record in varied(sample):
+        for record in varied_subset(sample):
             if isinstance(text := self.extract(record), Text):
                 others.add(record, read, text.body, text.example)
         copies = others.copies()
@@ -185,12 +190,14 @@ class TextFields:
 
     def with_sampled_fields(self, sample: Sequence[dict[str, Any]]) -> "TextFields":
         """Note which fields these records fill, so that the scan can tell those that first appear later."""
-        filled = {name for record in varied(sample) for name, value in record.items() if is_filled(value)}
+        filled = {
+            name for record in varied_subset(sample) for name, value in record.items() if is_filled(value)
+        }
         empty = {name for name in sample[0] if name not in filled and name not in self.columns}
         return replace(self, sampled=tuple(sorted(filled)[:_MOST_NOTED]), empty=tuple(sorted(empty)))
 
     def add_late_prose(self, found: list[str], records: Sequence[dict[str, Any] | Rejection]) -> list[str]:
-        """Those `found` so far, and the fields that the sample did not fill and that hold prose here."""
+        """Add to `found` the fields that the sample did not fill, and that hold prose in these records."""
         if not self.sampled:
             return found
         objects = [record for record in records if type(record) is dict]
@@ -211,7 +218,7 @@ class TextFields:
         return {path: holder[key]}
 
     def _paths_in(self, record: dict[str, Any]) -> Iterable[str]:
-        return filter(record.__contains__, self._paths) if self._are_all_outer else self._paths
+        return filter(record.__contains__, self._paths) if self._are_all_top_level else self._paths
 
     def _read(self, record: dict[str, Any], name: str) -> Any:
         value = decoded(value_at(record, name) if "." in name else record.get(name))

@@ -16,7 +16,7 @@ _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 CALL_KEYS = ("tool_calls", "function_call", "function_calls", "tool_call")
 ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
 _CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
-# These hold a vendor's sealed data, which has no words and must stay as it is.
+# These hold a vendor's signed or encrypted data, which has no words and must stay as it is.
 SEALED_KEYS = ("signature", "thoughtSignature", "thought_signature", "encrypted_content")
 _WORDLESS_KEYS = frozenset({"type", "index", "status", "cache_control", *_CALL_ID_KEYS, *SEALED_KEYS})
 
@@ -52,7 +52,10 @@ _CLOSE_SPEAKER = re.compile(r"(?:\A\s*|\s)(Human|Assistant): ?")
 
 
 def role_named(given: Any) -> str:
-    """Beside the roles of a `Turn`, this may be "call" or "tools" for turns that hold nothing else."""
+    """The usual name of a role, such as "user" for "human".
+
+    Beside the roles of a `Turn`, this may be "call" or "tools" for turns that hold nothing else.
+    """
     if type(given) is str and given in _SAME_ROLE:
         return _SAME_ROLE[given]
     if isinstance(given, dict):
@@ -78,7 +81,7 @@ def has_roles(value: Any) -> bool:
 
 
 def has_speakers(value: Any) -> bool:
-    """This asks less than `has_roles`, for a field that is known to hold a chat."""
+    """Whether some turn names its speaker. Unlike `has_roles`, this accepts a speaker of any name."""
     return any(_first_key(m, ROLE_KEYS) or _pair_keys(m) or _typed_role(m) for m in _objects(value))
 
 
@@ -97,7 +100,10 @@ def logged_answers(reply: Any) -> list[Any]:
 
 
 def read_turns(chat: Any, verbatim: bool = False) -> list[Turn]:
-    """Turns that name no speaker take turns, and the user begins. For `verbatim`, see `read_example`."""
+    """The turns of a chat. For `verbatim`, see `read_example`.
+
+    If no turn names its speaker, the user and the assistant alternate, and the user begins.
+    """
     turns: list[Turn] = []
     is_open = False  # Whether the last turn may go on in the next item, as in OpenAI's Responses format.
     for message in _as_list(chat):
@@ -166,6 +172,7 @@ def _first(holder: dict[str, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _kind_of_item(message: Any) -> str | None:
+    """The kind of a call, a result or reasoning that stands among the turns, as in the Responses format."""
     if not (isinstance(message, dict) and message.get("type")) or _first_key(message, ROLE_KEYS):
         return None
     return kind if (kind := kind_of_part(message)) != "text" else None
@@ -199,6 +206,7 @@ def _add_reasoning(turn: Turn, text: str) -> None:
 
 
 def _pair_keys(message: dict[str, Any]) -> list[str]:
+    """The keys of an object that holds both a request and its answer. Any other object has none."""
     keys = [key for key in _PAIR_ROLES if is_filled(message.get(key))]
     return keys if {"user", "assistant"} <= {_PAIR_ROLES[key] for key in keys} else []
 
@@ -236,7 +244,7 @@ def _read_message(message: Any) -> list[Turn]:
             content = content[thought.end() :]
         calls, content = [content, *calls], None
     elif role in ("tool", "tools") and _is_data(content):
-        content = as_json(content)
+        content = json_text(content)
     turns = _read_part_list(content if isinstance(content, list) else [content], turn)
     for given in calls:
         _add_calls(turns[-1], given)
@@ -297,13 +305,13 @@ def _words(value: Any) -> list[str]:
 
 
 def _unwrapped(part: dict[str, Any], kind: str) -> dict[str, Any]:
-    """Vendors put a call or a result under a key of its own, and its id inside or beside that."""
+    """Flatten a call or a result. Vendors put it under a key of its own, and its id inside or beside that."""
     keys = (key for key in part if key == "function" or _PART_KINDS.get(key) == kind)
     return part | next((part[key] for key in keys if isinstance(part[key], dict)), {})
 
 
 def _add_calls(turn: Turn, given: Any) -> None:
-    """What is no call after all, such as broken JSON, is kept as text."""
+    """Add the calls to the turn. What cannot be read as a call, such as broken JSON, is kept as text."""
     if (calls := _calls(given)) is not None:
         turn.tool_calls += calls
     elif isinstance(given, str):
@@ -342,7 +350,7 @@ def _read_result(part: dict[str, Any]) -> Turn:
     if content is None:
         content = _words({key: result[key] for key in result if key not in extra and key not in _PART_KINDS})
     elif _is_data(content):
-        content = as_json(content)
+        content = json_text(content)
     turn = Turn("tool", [], extra={key: value for key, value in extra.items() if value})
     for inner in read_content("tool", content):
         _extend(turn, inner)
@@ -359,10 +367,10 @@ def _is_data(content: Any) -> bool:
 def _is_part(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
-    is_media = attachments.kind_of_part(value) if value.get("type") else attachments.is_alone(value)
+    is_media = attachments.kind_of_part(value) if value.get("type") else attachments.is_bare_attachment(value)
     return bool(is_media or kind_of_part(value))
 
 
-def as_json(value: Any) -> str:
-    """As chat templates spell a value."""
+def json_text(value: Any) -> str:
+    """The value as JSON text, spaced as chat templates write it."""
     return json.dumps(value, ensure_ascii=False, default=str)

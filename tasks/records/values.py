@@ -11,7 +11,7 @@ from typing import Any
 from ...infra.formats.json import codec as json_codec
 
 _DEEPEST_SPELLED = 100
-_BINARY_KEYS = ("bytes", "data")
+BINARY_KEYS = ("bytes", "data")  # Under these keys, bytes are an attachment and are never decoded as text.
 
 _PYTHON_STRING = re.compile(r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\"""")
 _NUMPY_STRINGS = re.compile(rf"\[(?:{_PYTHON_STRING.pattern})(?:\s++(?:{_PYTHON_STRING.pattern}))++\]\s*+")
@@ -43,7 +43,7 @@ def unpadded(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {
-            key: item if type(item) is bytes and key in _BINARY_KEYS else unpadded(item)
+            key: item if type(item) is bytes and key in BINARY_KEYS else unpadded(item)
             for key, item in value.items()
             if item is not None
         }

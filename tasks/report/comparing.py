@@ -57,11 +57,15 @@ def _words(text: str) -> list[str]:
 
 
 def _fitting(words: list[str]) -> int:
+    """How many of the first words fit into the context that is shown around a difference."""
     return sum(length <= _CONTEXT_CHARS for length in itertools.accumulate(map(len, words)))
 
 
 def _joined(words: list[str], model: list[str]) -> str:
-    """The gap is where the `model` would have it, so that both sides of an equal run lose the same words."""
+    """Join the words, with a gap in the middle if they are many.
+
+    Their lengths are taken from `model`, so that both sides of an equal run lose the same words.
+    """
     if sum(map(len, model)) <= 2 * _CONTEXT_CHARS + 20:
         return "".join(words)
     return "".join([*words[: _fitting(model)], _GAP, *words[len(words) - _fitting(model[::-1]) :]])

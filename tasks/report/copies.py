@@ -19,7 +19,7 @@ class CopyCounts(msgspec.Struct, frozen=True):
     A count is exact, unless an earlier run left the twin out and later records copied it again.
     """
 
-    packed: bytes = b""  # The rows, in the order of their twins.
+    packed: bytes = b""  # The bytes of an array of `_ROW`, sorted by twin.
     floor: int = 0  # No twin that is left out has more copies.
 
     def plus(self, first_new: int, batches: Callable[[], Iterable[Batch]]) -> "CopyCounts":
@@ -70,5 +70,6 @@ def _rows_for(twins: np.ndarray, known: np.ndarray, first: int, floor: int) -> n
 
 
 def _find(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each wanted number among the ascending ones, and whether it is really there."""
     places = np.searchsorted(ascending, wanted)
     return places, np.append(ascending, -1)[places] == wanted

@@ -35,7 +35,7 @@ def _edges() -> np.ndarray:
 
 
 def count_scores(bins: Bins, scores: np.ndarray) -> None:
-    """NaN stands for a record that the step did not see."""
+    """Add the scores to the bins. NaN stands for a record that the step did not see, and is not counted."""
     found, counts = np.unique(_edges().searchsorted(scores[~np.isnan(scores)], "right"), return_counts=True)
     for n, count in zip(found.tolist(), counts.tolist(), strict=True):
         bins[n] = bins.get(n, 0) + count
@@ -49,9 +49,8 @@ def choose_cutoffs(field: str, bins: Bins, chosen: float | None, removed: int) -
     kept = scored - np.cumsum(counts)[:-1]  # For each edge.
     places = {int(np.count_nonzero(kept >= share * scored)) - 1 for share in _SHARES} - {-1}
     if len(used := np.flatnonzero(counts[1:])):
-        places.update(
-            np.flatnonzero(np.isin(edges, _round_numbers(edges[used[0]], edges[used[-1]]))).tolist()
-        )
+        round_numbers = _round_numbers(edges[used[0]], edges[used[-1]])
+        places.update(np.flatnonzero(np.isin(edges, round_numbers)).tolist())
     rows = {float(edges[n]): int(kept[n]) for n in places}
     if chosen is not None:
         rows[chosen] = scored - removed

@@ -10,7 +10,7 @@ from ...infra import storage
 from ..scan.corpus import Corpus
 from ..step import Step, redacted
 from .excerpts import Excerpt
-from .totals import shuffled
+from .totals import random_ranks
 
 _EXAMPLES = 5
 _BATCH_BYTES = 16 << 20
@@ -24,34 +24,36 @@ class CutExample(NamedTuple):
     twin: Excerpt  # It has no text.
 
 
+class _Candidate(NamedTuple):
+    rank: float
+    row: np.void  # The cut, as its step stored it.
+    file: str  # The file that holds its text.
+    step: str
+    reason: str
+
+
 def choose_examples(
     held: Sequence[CutExample], corpus: Corpus, start: int, steps: Sequence[Step]
 ) -> list[CutExample]:
-    """A sample of all cuts, given the one that is `held` of the records before `start`."""
-    found = heapq.nsmallest(_EXAMPLES, _candidates(corpus, start), key=lambda candidate: candidate[0])
-    new = [_example(corpus, steps, *candidate) for candidate in found]
+    """A random sample of all cuts. `held` is the last run's sample, of the records before `start`."""
+    found = heapq.nsmallest(_EXAMPLES, _candidates(corpus, start), key=lambda candidate: candidate.rank)
+    new = [_example(corpus, steps, candidate) for candidate in found]
     return sorted([*held, *new], key=lambda example: example.rank)[:_EXAMPLES]
 
 
-def _candidates(corpus: Corpus, start: int) -> Iterator[tuple[float, np.void, str, str, str]]:
-    """The cuts that have the lowest ranks of their batch, each with its file, step and reason."""
+def _candidates(corpus: Corpus, start: int) -> Iterator[_Candidate]:
+    """The cuts that have the lowest ranks of their batch."""
     for decisions in corpus.decisions:
         if cuts := decisions.cuts:
             for rows, file in cuts.batches(start, len(corpus), _BATCH_BYTES):
-                ranks = (shuffled(rows["record"]) + rows["first_line"] * 2**0.5) % 1
+                ranks = (random_ranks(rows["record"]) + rows["first_line"] * 2**0.5) % 1
                 for n in np.argsort(ranks)[:_EXAMPLES].tolist():
-                    yield (
-                        float(ranks[n]),
-                        rows[n].copy(),
-                        file,
-                        decisions.step,
-                        cuts.reasons[rows["reason"][n]],
-                    )
+                    reason = cuts.reasons[rows["reason"][n]]
+                    yield _Candidate(float(ranks[n]), rows[n].copy(), file, decisions.step, reason)
 
 
-def _example(
-    corpus: Corpus, steps: Sequence[Step], rank: float, row: np.void, file: str, step: str, reason: str
-) -> CutExample:
+def _example(corpus: Corpus, steps: Sequence[Step], candidate: _Candidate) -> CutExample:
+    rank, row, file, step, reason = candidate
     records = np.array([row["twin"], row["record"]])
     twin, cut = (
         Excerpt(redacted(steps, place["id"]), place["source"], place["record"], step=step, reason=reason)

@@ -13,10 +13,10 @@ HIDDEN = "•••"
 
 
 class Changes(NamedTuple):
-    """Each is empty if there is no such change."""
+    """The changes to one record, of two kinds. Either list may be empty."""
 
-    hidden: Runs  # Only their new side is given. HIDDEN stands for the old one.
-    open: Runs  # Both sides are given. They are masked, if anything in the record is.
+    hidden: Runs  # Changes whose old side must not be shown. HIDDEN stands for it.
+    open: Runs  # Changes with both their sides. These are masked, if anything in the record is.
 
 
 def has_edits_to_show(step: Step, tally: Mapping[str, int]) -> bool:
@@ -51,6 +51,7 @@ def _compare(before: str, after: str) -> Runs:
 
 
 def _hiding(runs: Runs) -> Runs:
+    """Replace the old side of each change by HIDDEN. Changes with no space between them become one."""
     joined: Runs = []
     for old, new in runs:
         # A dot inside an address may have been aligned with one after it. That would give away its shape.

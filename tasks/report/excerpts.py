@@ -29,10 +29,10 @@ class Excerpt(msgspec.Struct):
     id: str
     source: str
     record: int
-    text: str | None = None  # None if the record was not read
-    step: str = ""  # the step that removed it in the scan, or "rejected"
+    text: str | None = None  # None if the record was not read.
+    step: str = ""  # The step that removed it in the scan, or "rejected".
     reason: str = ""
-    detail: str = ""  # what the reason says about this record in particular
+    detail: str = ""  # What the reason says about this record in particular.
     score: float | None = None
     brief: str | None = None  # What `shortened` makes the text, if that is not simply its start.
     changes: Changes | None = None  # Set only for an example of an edit.
@@ -77,20 +77,11 @@ class ExcerptReader:
             excerpt.step, excerpt.reason = note.get("step", "rejected"), note.get("kind", note["reason"])
             excerpt.detail = note["reason"].removeprefix(excerpt.reason)[:500]
             excerpt.score, excerpt.text = note.get("score"), note.get("excerpt")
-        small = np.maximum(rows["stop"] - rows["start"], rows["characters"]) <= _MAX_RECORD_BYTES
-        shown = with_text & small & (rows["fate"] != Fate.REJECTED)
-        shown &= records >= corpus.first_input  # Nothing of a reference is published, not even here.
-        shown &= (rows["fate"] == Fate.KEPT) | ~corpus.must_stay(
-            records
-        )  # The others went with their source.
-        # A page that gave the scan no text has a length of 0. It may never have met the parser, and kill it.
-        is_raw = [bool(corpus.sources[n].raw) for n in corpus.source_of(records).tolist()]
-        shown &= ~np.array(is_raw) | (rows["characters"] > 0)
-        if has_rewritten_texts(corpus):
-            shown &= rows["fate"] == Fate.KEPT  # Edits are applied only to records that the scan kept.
-        for n, number in enumerate(records.tolist() if self._taken_down else ()):
-            if excerpts[n].step == takedowns.STEP or self._follows_takedown(number):
-                shown[n], excerpts[n].text = False, _WITHHELD
+        shown = with_text & self._can_quote(records, rows)
+        if self._taken_down:
+            for n, number in enumerate(records.tolist()):
+                if excerpts[n].step == takedowns.STEP or self._follows_takedown(number):
+                    shown[n], excerpts[n].text = False, _WITHHELD
         wanted = np.flatnonzero(shown)
         for source, part in groups(corpus.source_of(records[wanted])):
             places = wanted[part]
@@ -112,6 +103,20 @@ class ExcerptReader:
                     excerpts[place].changes = found
         return dict(zip(records.tolist(), excerpts, strict=True))
 
+    def _can_quote(self, records: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """For each record, whether its text can be read safely and may be shown, takedowns aside."""
+        corpus, is_kept = self._corpus, rows["fate"] == Fate.KEPT
+        is_small = np.maximum(rows["stop"] - rows["start"], rows["characters"]) <= _MAX_RECORD_BYTES
+        allowed = is_small & (rows["fate"] != Fate.REJECTED)
+        allowed &= records >= corpus.first_input  # Nothing of a reference is published, not even here.
+        allowed &= is_kept | ~corpus.must_stay(records)  # Of an archived source, only kept records remain.
+        # A page that gave the scan no text may never have been parsed, and could crash the parser now.
+        is_raw = [bool(corpus.sources[n].raw) for n in corpus.source_of(records).tolist()]
+        allowed &= ~np.array(is_raw) | (rows["characters"] > 0)
+        if has_rewritten_texts(corpus):
+            allowed &= is_kept  # The others have no stored edits, and would show what a function scrubbed.
+        return allowed
+
     def _follows_takedown(self, record: int) -> bool:
         """Whether a record or its twin was taken down after the scan."""
         for decisions in self._decisions:
@@ -123,9 +128,8 @@ class ExcerptReader:
         """Read records of one source again, without their edits."""
         is_rewritten = has_rewritten_texts(self._corpus)
         with source.unchanged():
-            chunks = (
-                Readers.of(self._job).open(source).fetch(rows["start"], rows["stop"], self._job.batch_bytes)
-            )
+            reader = Readers.of(self._job).open(source)
+            chunks = reader.fetch(rows["start"], rows["stop"], self._job.batch_bytes)
             originals = (fields for chunk in chunks for fields in parse(chunk, None))
             for original, final in zip(originals, finals, strict=True):
                 yield find_changes(original, source.text_fields(original), final, self._steps, is_rewritten)

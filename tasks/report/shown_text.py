@@ -15,7 +15,8 @@ from ..step import RecordStep, Step, converter, redacted, wants_examples
 
 _LONGEST_ROLE = 40
 _SHORTEST_TURN = 120
-_FIRST_TURNS, _LAST_TURNS = 4, 2  # Of a long chat. The last two of a preference pair are its two answers.
+# How many turns of a long chat are shown. The last two of a preference pair are its two answers.
+_FIRST_TURNS, _LAST_TURNS = 4, 2
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,11 @@ def text_to_show(
     steps: Sequence[Step],
     masks: Sequence[Step] | None = None,
 ) -> ShownText:
-    """It masks the record in place, with all steps or only the `masks`. `fields` may be a user's names."""
+    """Mask the record in place, and return its text.
+
+    All `steps` mask it, unless `masks` names some of them. `fields` may also be the names that the user gave,
+    and the text is then detected in this record alone.
+    """
 
     def mask(text: str) -> str:
         return redacted(steps if masks is None else masks, text)
@@ -78,10 +83,8 @@ def _turn(turn: Turn, role: str) -> Iterator[tuple[str, str]]:
     if turn.reasoning:
         yield f"{role} thinks", turn.reasoning
     if turn.content or not (turn.reasoning or turn.tool_calls):
-        yield (
-            role,
-            "\n".join(piece if isinstance(piece, str) else f"[{piece.kind}]" for piece in turn.content),
-        )
+        pieces = (piece if isinstance(piece, str) else f"[{piece.kind}]" for piece in turn.content)
+        yield role, "\n".join(pieces)
     for call in turn.tool_calls:
         name, _, arguments = call.words().partition("\n")
         yield f"{role} calls", f"{name}({', '.join(arguments.splitlines())})"

@@ -1,7 +1,7 @@
 """The `report` stage, which gathers the numbers and examples in report.html.
 
 It takes over the totals and the quotations of the last run, if that run's records are still the first ones,
-and passes over the metadata of the other records only. It holds a fixed number of rows at a time, its files
+and then reads the metadata of only the new records. It holds a fixed number of rows at a time, its files
 have a bounded size, and only the records that are newly shown are read.
 """
 
@@ -88,7 +88,7 @@ def load(result: SpanResult[Any], name: str, kind: type[Stored]) -> Stored | Non
 
 
 def editors(corpus: Corpus, steps: Sequence[Step]) -> dict[str, int]:
-    """The steps that have edits to show, each with its bit."""
+    """The steps that have edits to show, each with its bit in `Record.changed_by`."""
     return {
         step.name: 1 << n
         for n, step in enumerate(steps)  # Record steps come first, so their places are those in the scan.
@@ -132,11 +132,10 @@ class ReportTask:
         return [len(self.corpus)]
 
     def gather(self, job: Job, carried: _Carried | None = None) -> Statistics:
-        """This brings `carried` up to date."""
+        """The statistics of all records. What is `carried` from the last run is updated in place."""
         carried = carried or _Carried()
-        if (
-            has_rewritten_texts(self.corpus) and not carried.rewritten
-        ):  # Fewer texts may be shown from now on.
+        if has_rewritten_texts(self.corpus) and not carried.rewritten:
+            # Fewer texts may be shown from now on, so the old quotations are dropped.
             carried.excerpts, carried.rewritten = {}, True
         job = replace(job, inputs=self.unpacked)
         allowance = Allowance(self.corpus, carried.totals.records, Readers.of(job))
@@ -174,6 +173,7 @@ class _Selection:
         examples = (example.record for _, cause in self._causes for example in cause.examples)
         twins = (one.twin for step, cause in self._causes for one in cause.examples if _has_twin(step, one))
         self.edited = sorted({one.record for cause in self._totals.edited.values() for one in cause.examples})
+        # These are the records that are quoted on their own, rather than aligned with another in a pair.
         self._singles = [*(twin for twin, _, _ in self._copied), *examples, *twins, *self.edited]
         for record in self._singles:
             held = carried.excerpts.get(record)
@@ -229,11 +229,11 @@ class _Selection:
         )
 
     def _similar_steps(self) -> list[str]:
-        """In the order of the steps, whichever of them removed a record first."""
+        """The steps that have removed near duplicates, in the order in which they run."""
         return [step for step in self._reasons if step in self._totals.weakest]
 
     def _choose_pairs(self, weakest: Sequence[Candidate]) -> list[Candidate]:
-        """The weakest that can be quoted. If those are too few, others are named without their texts."""
+        """The least similar pairs that can be quoted. If they are too few, others are named without text."""
         chosen: list[Candidate] = []
         for pair in weakest:
             if len(chosen) == _PAIRS:

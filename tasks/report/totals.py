@@ -58,9 +58,11 @@ class Totals(msgspec.Struct):
         editors: Mapping[str, int],
         cost: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """Add the records that follow. `cost` is 0 for those that are cheap to show, and otherwise whole.
+        """Add the records of the corpus that are not counted yet.
 
-        `editors` has the steps whose edits are shown, each with its bit in `Record.changed_by`.
+        `by_similarity` names the steps that remove near duplicates. `editors` has the steps whose edits are
+        shown, each with its bit in `Record.changed_by`. `cost` gives each record a whole number, which is 0
+        if the record is cheap to quote. Cheaper records are preferred as examples.
         """
         starts = range(max(self.records, corpus.first_input), len(corpus), _ROWS_AT_ONCE)
         ranges = [(start, min(start + _ROWS_AT_ONCE, len(corpus))) for start in starts]
@@ -78,12 +80,15 @@ class Totals(msgspec.Struct):
                     if decisions.step in by_similarity:
                         self._add_scores(decisions.step, removals)
             self._add_lengths(rows, lost)
+            # For a kept record, the scan stores `Record.changed_by` in place of a cause.
             self._add_edits(start, np.where(lost, 0, rows["cause"]), editors, cost)
             self.lost += int(np.count_nonzero(lost))
             job.progress(rows.nbytes)
 
         def twins() -> Iterator[Batch]:
-            for start, stop in ranges if corpus.decisions else ():
+            if not corpus.decisions:
+                return
+            for start, stop in ranges:
                 found = np.concatenate([step.removals(start, stop)["twin"] for step in corpus.decisions])
                 yield start, found[found != NO_TWIN]
                 job.progress(0)
@@ -95,7 +100,7 @@ class Totals(msgspec.Struct):
     ) -> None:
         losses = np.zeros(len(records), REMOVAL)
         losses["record"] = records
-        # The causes are taken in input order, so that the same ones are counted however nights fall.
+        # Causes are taken in input order, so that the same ones are counted whichever run brought a record.
         for cause in causes[np.sort(np.unique(causes, return_index=True)[1])].tolist():
             if cause in self.scan_causes or len(self.scan_causes) < _MOST_CAUSES:
                 _count(self.scan_causes.setdefault(cause, Cause()), losses[causes == cause], cost)
@@ -112,8 +117,8 @@ class Totals(msgspec.Struct):
                 found = np.zeros(len(places), REMOVAL)
                 found["record"] = start + places
                 # A record that only this step has changed shows best what it does.
-                is_mixed = changed_by[places] & sum(editors.values()) != bit
-                ranks = cost(found["record"]) + (is_mixed + shuffled(found["record"])) / 2
+                is_mixed = (changed_by[places] & sum(editors.values())) != bit
+                ranks = cost(found["record"]) + (is_mixed + random_ranks(found["record"])) / 2
                 cause = self.edited.setdefault(step, Cause())
                 cause.count += len(places)
                 cause.examples = _lowest(cause.examples, ranks, found, _EXAMPLES)
@@ -123,7 +128,7 @@ class Totals(msgspec.Struct):
         bins = np.clip((scores * SCORE_BINS + 1e-4).astype(np.int64), 0, SCORE_BINS - 1)
         _add_to_histogram(self.scores, step, bins, SCORE_BINS)
         # Ties are broken at random, so that the pairs do not all come from one source.
-        ranks = scores + shuffled(removals["record"]) * 1e-9
+        ranks = scores + random_ranks(removals["record"]) * 1e-9
         self.weakest[step] = _lowest(self.weakest.get(step, []), ranks, removals, _WEAKEST)
 
     def _add_lengths(self, rows: np.ndarray, lost: np.ndarray) -> None:
@@ -138,12 +143,12 @@ def _add_to_histogram(histograms: dict[str, list[int]], name: str, bins: np.ndar
 
 def _count(cause: Cause, losses: np.ndarray, cost: Callable[[np.ndarray], np.ndarray]) -> None:
     cause.count += len(losses)
-    ranks = cost(losses["record"]) + shuffled(losses["record"])
+    ranks = cost(losses["record"]) + random_ranks(losses["record"])
     cause.examples = _lowest(cause.examples, ranks, losses, _EXAMPLES)
 
 
-def shuffled(records: np.ndarray) -> np.ndarray:
-    """A pseudorandom number below 1 for each record."""
+def random_ranks(records: np.ndarray) -> np.ndarray:
+    """A pseudorandom number below 1 for each record, from multiples of the golden ratio."""
     return (records + 1) * 0.6180339887498949 % 1
 
 

@@ -51,7 +51,7 @@ def write_in_order(job: Job, file: str, batches: Iterable[np.ndarray]) -> list[P
 def _groups(
     dtype: np.dtype, runs: Sequence[Sequence[Piece]], long_read: int, memory: int
 ) -> Iterator[SortedRows]:
-    """Groups of runs of which one task can hold a long read each."""
+    """Divide the runs into groups, so that a task has the memory for one long read from each of its runs."""
     buffer = min(long_read, max(SortedRows(dtype, run).size for run in runs))
     count = -(-len(runs) // max(_LEAST_RUNS_JOINED, memory // buffer))
     for first in range(count):

@@ -14,13 +14,13 @@ _KEY = np.dtype("<u8")
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """It is plain data, so that a stage can return it in its value."""
+    """Where a piece is stored. This is plain data, so that a stage can return it in its value."""
 
     file: str  # A name in the task's folder. `SortedRows` turns it into a location.
     offset: int  # In bytes.
     rows: int
-    least: int
-    greatest: int
+    least: int  # Its first key.
+    greatest: int  # Its last key.
 
 
 def keys_of(rows: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def keys_of(rows: np.ndarray) -> np.ndarray:
 
 
 def in_key_order(rows: np.ndarray) -> np.ndarray:
-    """Rows with equal keys come in any order."""
+    """A sorted copy of the rows. Rows with equal keys come in any order."""
     if len(rows) < 2:
         return rows.copy()
     # NumPy sorts numbers much faster than it finds their order, so each row's place is packed below its key.
@@ -41,7 +41,8 @@ def in_key_order(rows: np.ndarray) -> np.ndarray:
     packed |= np.arange(len(rows), dtype=_KEY)
     packed.sort()
     packed &= _KEY.type((1 << place_bits) - 1)
-    keys = keys_of(rows := rows.take(packed.view(np.int64)))
+    rows = rows.take(packed.view(np.int64))
+    keys = keys_of(rows)
     if lost_bits and (keys[1:] < keys[:-1]).any():
         return rows.take(np.argsort(keys, kind="stable"))
     return rows
@@ -77,7 +78,8 @@ class PieceWriter:
         """Returns the piece, or nothing if there were no rows."""
         if not self._rows:
             return []
-        self._sink.write(first_keys := np.concatenate(self._first_keys))
+        first_keys = np.concatenate(self._first_keys)
+        self._sink.write(first_keys)
         return [Piece(self._file, self._offset, self._rows, int(first_keys[0]), self._greatest)]
 
 

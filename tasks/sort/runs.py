@@ -56,6 +56,8 @@ class SortingWriter(contextlib.ExitStack):
 
 @dataclass(frozen=True)
 class SortedRows:
+    """All the rows in some pieces, which can be read by ranges of keys."""
+
     dtype: np.dtype
     pieces: Sequence[Piece] = ()
 
@@ -90,7 +92,8 @@ class SortedRows:
         wanted = (piece for piece in self.pieces if piece.least < stop and piece.greatest >= start)
         for piece in sorted(wanted, key=lambda piece: piece.least):
             if ends and ends[0][0] <= piece.least:
-                runs[number := heapq.heappop(ends)[1]].append(piece)
+                _, number = heapq.heappop(ends)
+                runs[number].append(piece)
             else:
                 number = len(runs)
                 runs.append([piece])

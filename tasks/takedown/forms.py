@@ -12,7 +12,7 @@ from ..records.texts import Text, TextFields
 from ..records.values import decoded
 from ..step import Step, converter, redacted
 
-_OPENING = 32  # Letters and digits.
+_OPENING = 32  # A text's opening is this many of its first letters and digits.
 _SEARCHED = 1000  # The characters of a text among which its opening must lie.
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[bfnrt]")
 
@@ -34,7 +34,8 @@ def as_masked(record: dict[str, Any], fields: TextFields, steps: Sequence[Step])
         except Exception:  # Its library may be missing here, or fail on this page as it did in the scan.
             return None
         return plain(redacted(steps, text)) if text else None
-    fields.rewrite(record := copy.deepcopy(record), lambda text: redacted(steps, text))
+    record = copy.deepcopy(record)
+    fields.rewrite(record, lambda text: redacted(steps, text))
     return as_read(record, fields)
 
 

@@ -53,13 +53,14 @@ class Takedowns:
             hashes.update(record.hashes)
             self._openings.update(record.openings)
             ids = self._ids.setdefault(record.source, {}).setdefault(record.fields, set())
-            ids.update([] if record.shares_id else [record.id])
+            if not record.shares_id:
+                ids.add(record.id)
             for signature in record.minhashes:
                 similar[record.threshold].add(signature)
             for key, vector in record.vectors.items():
                 self.vectors.setdefault(key, []).append(vector)
         self._hashes = np.array(sorted(hashes), DIGEST)
-        self._similar = [_Similar(threshold, sorted(rows)) for threshold, rows in similar.items()]
+        self._similar = [_MinHashIndex(threshold, sorted(rows)) for threshold, rows in similar.items()]
 
     @classmethod
     def of(cls, output: str, files: Sequence[FileEntry]) -> "Takedowns | None":
@@ -83,8 +84,11 @@ class Takedowns:
 
     def matches(self, texts: Sequence[Text]) -> np.ndarray:
         """For each text, whether it is identical or similar to one that was taken down."""
-        found = self.has_hashes(signatures.hashes(encoded := Encoded.of(texts)))
-        return found | self.has_similar(signatures.minhashes(encoded)) if texts and self._similar else found
+        encoded = Encoded.of(texts)
+        found = self.has_hashes(signatures.hashes(encoded))
+        if texts and self._similar:
+            found |= self.has_similar(signatures.minhashes(encoded))
+        return found
 
     def is_quoted_in(self, excerpt: str) -> bool:
         """Whether the excerpt of a rejected record was taken down, or has the start of a text that was."""
@@ -94,7 +98,10 @@ class Takedowns:
         return is_known or not self._openings.isdisjoint(forms.openings_in(excerpt))
 
     def forbids_showing(self, record: dict[str, Any], fields: TextFields, steps: Sequence[Step]) -> bool:
-        """A filter may remove a copy before the scan has compared it, so whatever is shown is checked."""
+        """Whether the record is a copy of one that was taken down, and so must not be quoted.
+
+        The audit does not tell, since a filter may have removed the copy before the scan compared it.
+        """
         texts = [forms.as_read(record, fields), forms.as_masked(record, fields, steps)]
         return bool(self.matches([text for text in texts if text]).any())
 
@@ -108,8 +115,8 @@ class Takedowns:
         return set[str]().union(*found) if found else None
 
 
-class _Similar:
-    """MinHash signatures, with the keys of their bands in order."""
+class _MinHashIndex:
+    """An index of the remembered MinHash signatures that have one threshold, by the keys of their bands."""
 
     def __init__(self, threshold: float, rows: Sequence[bytes]) -> None:
         self._banding = minhash_banding(threshold, minhash.HASHES)
@@ -127,7 +134,9 @@ class _Similar:
         found, shared = [wanted[:0]], np.flatnonzero(counts)
         at_once = max(1, _PAIRS_AT_ONCE // int(counts.max(initial=1)))
         for start in range(0, len(shared), at_once):
-            sizes = counts[some := shared[start : start + at_once]]
+            some = shared[start : start + at_once]
+            sizes = counts[some]
+            # Each shared key pairs its row with all the remembered signatures that have that key.
             places = np.repeat(firsts[some] - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
             ours, left = np.unique(self._owners[places], return_inverse=True)
             right = np.repeat(theirs[some], sizes)

@@ -39,7 +39,7 @@ class SourceCheck:
         self._ids, self.needs_all_fields = ids or set(), ids is not None
 
     def before_steps(self, records: Sequence[Record], ids: Sequence[str | None]) -> None:
-        """`ids` are by the records' `index`."""
+        """Remove identical copies before any step edits them. A record's id is `ids[record.index]`."""
         if self._is_reference:
             return
         _remove(itertools.compress(records, self._takedowns.identical([r.content for r in records])))
@@ -47,11 +47,15 @@ class SourceCheck:
             _remove(r for r in records if ids[r.index] in self._ids or self._has_it_in_a_field(r))
 
     def after_steps(self, records: Sequence[Record]) -> None:
-        """A reference stays a twin, unless its edits would put the text into the work folder."""
+        """Remove the records whose edited text is an identical or a near copy.
+
+        A reference's record may stay as a twin, unless storing its edits would put text into the work folder.
+        """
         kept = [r for r in records if not r.outcome and (not self._is_reference or r.edits())]
         _remove(itertools.compress(kept, self._takedowns.matches([record.content for record in kept])))
 
     def covers_rejected(self, id: str | None, *excerpts: str) -> bool:
+        """Whether a record that could not be read seems to be taken down, by its id or its excerpts."""
         return id in self._ids or any(map(self._takedowns.is_quoted_in, excerpts))
 
     def _has_it_in_a_field(self, record: Record) -> bool:
@@ -76,7 +80,7 @@ def discard_outdated(
         span, value = result.span, result.value
         if value.takedowns == takedowns.key or not value.records:
             continue
-        if None in names or not _is_told_by_signatures(result, takedowns):
+        if None in names or not _signatures_suffice(result, takedowns):
             outdated.add(result.folder)
         else:
             key = cache_key(span.extent.key, span.start, span.stop, value.takedowns, takedowns.key)
@@ -90,8 +94,11 @@ def discard_outdated(
         context.discard([scan.name], keep=(result for result in cached if result.folder not in outdated))
 
 
-def _is_told_by_signatures(result: SpanResult[Scanned], takedowns: Takedowns) -> bool:
-    """They are those of the edited texts, which say nothing of a text that a user's function rewrote."""
+def _signatures_suffice(result: SpanResult[Scanned], takedowns: Takedowns) -> bool:
+    """Whether a cached shard's signatures are enough to tell if it keeps a record that was taken down.
+
+    They are not if a user's function rewrote texts, or if some records can be found only by their ids.
+    """
     source: Source = result.span.extent.payload
     is_rewritten = any(REWRITTEN in counts.tally for counts in result.value.steps.values())
     return not is_rewritten and takedowns.ids_in(source.file.name, source.fields) is None
@@ -105,7 +112,8 @@ def _find_copies(takedowns: Takedowns, names: Columns, job: Job) -> list[bool]:
         )
         at_once = max(1, job.batch_bytes // _MINHASH.itemsize)
         for start in range(0, rows.count, at_once):
-            found = takedowns.has_similar(batch := minhashes.read(start, start + at_once))
+            batch = minhashes.read(start, start + at_once)
+            found = takedowns.has_similar(batch)
             if (found | takedowns.has_hashes(hashes.read(start, start + at_once))).any():
                 return True
             job.progress(batch.nbytes)

@@ -18,7 +18,10 @@ from .matching import Takedowns
 
 
 def find_similar(corpus: Corpus, step: Step, takedowns: Takedowns, context: RunContext) -> Decisions | None:
-    """Call it after `step` has decided. None if it made no vectors, or if it kept no such record."""
+    """Remove the kept records whose vectors are near that of a record which was taken down.
+
+    Call it after `step` has decided. It returns None if the step made no vectors, or if nothing is removed.
+    """
     made = [found.reusable for found in corpus.decisions if found.step == step.name and found.reusable]
     if not (made and takedowns.vectors):
         return None
@@ -44,19 +47,19 @@ def find_similar(corpus: Corpus, step: Step, takedowns: Takedowns, context: RunC
 def _compare(
     corpus: Corpus, vectors: Column, rows: Sequence[bytes], threshold: float, job: Job
 ) -> list[Decided | None]:
-    """The first span has the value of the whole shard."""
+    """Compare a shard's kept records with the `rows`. The value of the first span covers the whole shard."""
     taken_down, records = np.frombuffer(b"".join(rows), vectors.dtype), corpus.records_of(job.spans)
     at_once = max(1, job.batch_bytes // max(vectors.dtype.itemsize, 4 * len(rows)))
     with corpus.decision_writer(job) as writer:
         for start in records[::at_once]:
-            kept = corpus.kept(start, stop := min(start + at_once, records.stop))
+            stop = min(start + at_once, records.stop)
+            kept = corpus.kept(start, stop)
             scores = (vectors.read(start, stop)[kept - start] @ taken_down.T).max(axis=1)
-            removals = np.empty(int((is_similar := scores >= threshold).sum()), REMOVAL)
-            removals["record"], removals["twin"], removals["score"] = (
-                kept[is_similar],
-                NO_TWIN,
-                scores[is_similar],
-            )
+            is_similar = scores >= threshold
+            removals = np.empty(int(is_similar.sum()), REMOVAL)
+            removals["record"] = kept[is_similar]
+            removals["twin"] = NO_TWIN
+            removals["score"] = scores[is_similar]
             writer.remove_all(removals)
             job.progress(0)
         return [writer.finish(), *[None] * (len(job.spans) - 1)]

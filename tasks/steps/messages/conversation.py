@@ -7,26 +7,26 @@ from typing import Any
 from ...records.attachments import as_typed_part
 from ...records.example import Attachment, Example, Turn
 from ...records.openai_form import Message, message_of
-from ...records.turns import as_json
+from ...records.turns import json_text
 from . import notes
-from .notes import Unfit
+from .notes import NotConvertible
 
 _ROLES = ("system", "user", "assistant", "tool")
 _ASSISTANTS = ("bard", "bing")  # ShareGPT has these beside `gpt`.
 
 
 def conversation_of(example: Example, noted: set[str]) -> dict[str, list[Message]]:
-    """It adds to `noted` what the user should know of the example."""
+    """The fields of the converted example. What the user should know of it is added to `noted`."""
     messages, rejected = [_message(turn) for turn in example.turns], list(map(_message, example.rejected))
     if example.context:
-        _open_with(example.context, messages)
+        _prepend_context(example.context, messages)
     if example.system or example.has_empty_system_turn:
         messages.insert(0, {"role": "system", "content": example.system})
     if not any(map(_is_answer, messages)):
-        has_strangers = any(message["role"] not in _ROLES for message in messages)
-        raise Unfit(notes.NO_ANSWER, notes.UNKNOWN_SPEAKERS if has_strangers else None)
+        has_unknown_roles = any(message["role"] not in _ROLES for message in messages)
+        raise NotConvertible(notes.NO_ANSWER, notes.UNKNOWN_SPEAKERS if has_unknown_roles else None)
     if not (example.is_chat or any(_says_something(m) for m in messages if m["role"] != "assistant")):
-        raise Unfit(notes.NO_REQUEST)
+        raise NotConvertible(notes.NO_REQUEST)
     fields = _pair(messages, rejected, example.chosen_turns) if rejected else {"messages": messages}
     noted.add(notes.PAIRS if rejected else notes.CHATS)
     if rejected and fields["chosen"] == fields["rejected"]:
@@ -47,22 +47,27 @@ def conversation_of(example: Example, noted: set[str]) -> dict[str, list[Message
 
 
 def _pair(messages: list[Message], rejected: list[Message], chosen_turns: int) -> dict[str, list[Message]]:
-    fork = max(len(messages) - chosen_turns, 0)
-    if not chosen_turns or (messages[fork]["role"] != "assistant" and rejected[0]["role"] == "assistant"):
+    """Split a preference pair into the prompt that both sides share, and the two answers."""
+    prompt_length = max(len(messages) - chosen_turns, 0)
+    if not chosen_turns or (
+        messages[prompt_length]["role"] != "assistant" and rejected[0]["role"] == "assistant"
+    ):
         # Only the better side is a whole chat. Its answer is all that follows the last request.
-        fork = max((n + 1 for n, message in enumerate(messages) if message["role"] == "user"), default=0)
-    prompt, chosen = messages[:fork], messages[fork:]
+        prompt_length = max(
+            (n + 1 for n, message in enumerate(messages) if message["role"] == "user"), default=0
+        )
+    prompt, chosen = messages[:prompt_length], messages[prompt_length:]
     if rejected[0]["role"] != "assistant":  # The worse side may be a whole chat too.
         repeated = (n for n in range(len(prompt), 0, -1) if rejected[:n] == prompt[-n:])
         rejected = rejected[next(repeated, 0) :]
     if not any(map(_is_answer, chosen)):
-        raise Unfit(notes.NO_ANSWER)
+        raise NotConvertible(notes.NO_ANSWER)
     if not any(map(_is_answer, rejected)):
-        raise Unfit(notes.NO_REJECTED)
+        raise NotConvertible(notes.NO_REJECTED)
     if any(side[0]["role"] in ("user", "system") for side in (chosen, rejected)):
-        raise Unfit(notes.OTHER_PROMPTS)
+        raise NotConvertible(notes.OTHER_PROMPTS)
     if not prompt:
-        raise Unfit(notes.NO_REQUEST)
+        raise NotConvertible(notes.NO_REQUEST)
     return {"prompt": prompt, "chosen": chosen, "rejected": rejected}
 
 
@@ -78,7 +83,7 @@ def _says_something(message: Message) -> bool:
     return isinstance(message["content"], list) or bool(message["content"].strip())
 
 
-def _open_with(context: str, messages: list[Message]) -> None:
+def _prepend_context(context: str, messages: list[Message]) -> None:
     first = next((message for message in messages if message["role"] == "user"), None)
     if first is None:
         messages.insert(0, {"role": "user", "content": context})
@@ -98,11 +103,12 @@ def _message(turn: Turn) -> Message:
         if stop > start and isinstance(attachment := turn.content[start], Attachment):
             pieces[start:stop] = [as_typed_part(part, attachment.kind)]
         else:  # Without a type it is data, such as a structured answer, which a model reads as JSON.
-            pieces[start:stop] = [part if _is_unknown(turn, start, stop, part) else as_json(part)]
+            pieces[start:stop] = [part if _is_unknown(turn, start, stop, part) else json_text(part)]
     return message_of(replace(turn, extra=turn.sealed | turn.extra)) | {"content": _content(pieces)}
 
 
 def _is_unknown(turn: Turn, start: int, stop: int, part: Any) -> bool:
+    """Whether one of the turn's `originals` is a part of a type that the reader does not know."""
     is_attachment = any(isinstance(piece, Attachment) for piece in turn.content[start:stop])
     return not is_attachment and isinstance(part, dict) and isinstance(part.get("type"), str)
 

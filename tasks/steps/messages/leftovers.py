@@ -29,6 +29,7 @@ def without(record: dict[str, Any], paths: Iterable[str]) -> dict[str, Any]:
 
 
 def new_name(name: str, record: dict[str, Any]) -> str:
+    """A free name for a field whose own name is reserved."""
     name = PREFIX + name
     while is_filled(record.get(name)):
         name = PREFIX + name
@@ -36,7 +37,7 @@ def new_name(name: str, record: dict[str, Any]) -> str:
 
 
 def as_plain_json(value: Any) -> Any:
-    """As it will be stored. Text that a table holds as binary becomes text, and other bytes base64."""
+    """The value as it will be stored. Binary text becomes a string, and other bytes become base64."""
     if type(value) is str:
         return value
     if isinstance(value, dict):
@@ -53,7 +54,10 @@ def _is_json(value: Any) -> bool:
 
 
 def _pruned(holder: Any, keys: tuple[str | int, ...]) -> Any:
-    """An object that is left empty goes too. An item of a list becomes null, so that no other moves."""
+    """A copy without the value that the keys lead to.
+
+    An object that is left empty goes too. An item of a list becomes null, so that no other item moves.
+    """
     key, holder = keys[0], holder.copy()
     if isinstance(holder, dict) and key not in holder:
         return holder

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ....infra.sizes import counted
 
 
-class Unfit(Exception):
+class NotConvertible(Exception):
     """The record cannot be converted. `reason` goes to the audit, and `note` is counted for a warning."""
 
     def __init__(self, reason: str, note: str | None = None) -> None:
@@ -13,6 +13,7 @@ class Unfit(Exception):
         self.reason, self.note = reason, note
 
 
+# These are the reasons for removal that the audit gives.
 NO_EXAMPLE = "not an example"
 NO_ANSWER = "no answer"
 NO_REQUEST = "no request"
@@ -21,6 +22,7 @@ BAD_ANSWER = "answer labelled as bad"
 UNDECIDED = "neither answer is preferred"
 OTHER_PROMPTS = "answers to different prompts"
 
+# These are counted in the manifest, and most of them lead to a warning.
 CHATS = "chats"
 PAIRS = "preference pairs"
 SEVERAL = "with several answers"

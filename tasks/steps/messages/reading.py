@@ -1,7 +1,8 @@
 """Reading a record as one request with one answer, or with one chosen and one rejected answer.
 
-To compare records, the reader takes every word that they hold: all the accepted answers, all the negatives,
-the choices without their letters. A model must not be taught that, so the fields are first narrowed down.
+`read_example` is made for comparing records, so it takes every word that they hold: all accepted answers, all
+negatives, the choices without their letters. A model must not be taught that, so the fields are first
+narrowed down here.
 """
 
 import itertools
@@ -17,10 +18,10 @@ from ...records.example import Example
 from ...records.layouts import read_example
 from ...records.repeats import holds
 from ...records.texts import TextFields
-from ...records.turns import as_json, has_roles, kind_of_part, logged_answers
+from ...records.turns import has_roles, json_text, kind_of_part, logged_answers
 from ...records.values import decoded, is_filled, words_in
 from . import notes
-from .notes import Unfit
+from .notes import NotConvertible
 from .wrappers import structure_in, turn_of_calls
 
 _ALTERNATIVES = ("answers", "targets", "outputs")
@@ -31,7 +32,10 @@ _NUMBER = re.compile(r"[0-9]{1,2}")
 
 @dataclass
 class Reading:
-    """Call `example` once. It fills `kept` and `notes`."""
+    """The text fields of one record, which `example` narrows down and reads.
+
+    Call `example` only once. It changes `values` and `meanings`, and fills `kept` and `notes`.
+    """
 
     values: dict[str, Any]
     meanings: dict[str, str]
@@ -47,10 +51,10 @@ class Reading:
         self._rank_candidates(record)
         is_pair = bool(self._names("rejected"))
         if not is_pair and self._is_labelled_bad(record):
-            raise Unfit(notes.BAD_ANSWER, note=notes.BAD_ANSWER)
+            raise NotConvertible(notes.BAD_ANSWER, note=notes.BAD_ANSWER)
         self._set_aside(self._names("verdict"))
         for name in self._names("system", "detail", "answer", "chosen", "rejected"):
-            self.values[name] = self._opened(name)
+            self.values[name] = self._unwrapped(name)
         for meaning in ("chosen", "rejected", "answer"):
             self._take_one(meaning)
         for name in self._names("context", "ask", "detail", "answer", "chosen", "rejected"):
@@ -74,10 +78,15 @@ class Reading:
         """A `label` counts only where the reader takes it for KTO's. Elsewhere it is a class or a fact."""
         tags = (value for name, value in record.items() if plain_name(name) == "kto_tag")
         labels = (self.values[name] for name in self._names("verdict") if plain_name(name) == "label")
-        return not {"false", "0"}.isdisjoint(map(_said, tags)) or "false" in map(_said, labels)
+        return not {"false", "0"}.isdisjoint(map(_verdict_text, tags)) or "false" in map(
+            _verdict_text, labels
+        )
 
-    def _opened(self, name: str) -> Any:
-        """A string is parsed only where a model cannot be meant to read or write that very string."""
+    def _unwrapped(self, name: str) -> Any:
+        """The field's value, with any JSON or API reply in it unwrapped.
+
+        A string is parsed only where a model cannot be meant to read or write that very string.
+        """
         given, meaning = self.values[name], self.meanings[name]
         if not isinstance(value := structure_in(given), list | dict):
             return given
@@ -85,7 +94,8 @@ class Reading:
             return value if _is_content(value) else given
         if self._names("chat") and (answers := logged_answers(value)):
             self.kept.add(name)
-            self.notes.update([notes.SEVERAL] if answers[1:] else [])
+            if len(answers) > 1:
+                self.notes.add(notes.SEVERAL)
             return answers[:1]
         if meaning == "detail":
             if self._names("chosen") and isinstance(value, dict) and has_roles(value.get("messages")):
@@ -99,6 +109,7 @@ class Reading:
         return (value or "") if plain_name(name) == "answers" and (is_squad or are_texts) else given
 
     def _rank_candidates(self, record: dict[str, Any]) -> None:
+        """Make one of answers such as `response_a` and `response_b` the chosen one, as the verdict says."""
         if not self._names("candidate"):
             return
         names = [name for name, meaning in self.meanings.items() if meaning == "candidate"]
@@ -106,21 +117,25 @@ class Reading:
         verdicts = {plain_name(name): self.values[name] for name in self._names("verdict")}
         if "winner_model_b" in verdicts:  # There is a flag for each answer, and neither is set for a tie.
             del verdicts["winner_model_b"]
-            flags = [mark for mark in "ab" if _said(record.get(f"winner_model_{mark}")) in ("1", "true")]
+            flags = [
+                mark for mark in "ab" if _verdict_text(record.get(f"winner_model_{mark}")) in ("1", "true")
+            ]
             verdicts["winner"] = flags[0] if flags else "tie"
-        marks = {re.split("[ _]", _said(verdict))[-1] for verdict in verdicts.values()}
+        marks = {re.split("[ _]", _verdict_text(verdict))[-1] for verdict in verdicts.values()}
         winners = [name for name in names if plain_name(name)[-1] in marks]
         if not winners and "verdict" in self.meanings.values():
-            raise Unfit(notes.UNDECIDED, note=notes.UNDECIDED)
+            raise NotConvertible(notes.UNDECIDED, note=notes.UNDECIDED)
         if not winners:
             self.notes.add(notes.UNRANKED)
         self.meanings |= dict.fromkeys(names, "rejected") | {(winners or names)[0]: "chosen"}
 
     def _take_one(self, meaning: str) -> None:
+        """Leave only one answer with this meaning. The others stay in the record, beside the turns."""
         names = self._names(meaning)
         if meaning != "answer":
             others = names[1:]
-            self.notes.update([notes.SEVERAL] if others else [])
+            if others:
+                self.notes.add(notes.SEVERAL)
         elif self._names("chosen"):
             others = names
         else:
@@ -128,7 +143,8 @@ class Reading:
             if names and plain_name(names[0]) in _REPLIES:
                 # A reply is whole. An `answer` beside it is a reference, which may even contradict it.
                 rivals = [name for name in names[1:] if meaning_of(name) and name not in others]
-                self.notes.update([notes.SEVERAL] if rivals else [])
+                if rivals:
+                    self.notes.add(notes.SEVERAL)
                 others += rivals
         self._set_aside(others)
         for name in self._names(meaning):
@@ -153,34 +169,35 @@ class Reading:
     def _as_text(self, name: str, value: Any) -> Any:
         """Turns and their parts stay as they are. Any other structure is spelled out."""
         if plain_name(name) in CHOICES and name in (choices := self._choice_fields()) and len(choices) > 1:
-            return f"{plain_name(name)[-1].upper()}. {_spelled(value)}"
+            return f"{plain_name(name)[-1].upper()}. {_to_string(value)}"
         if type(value) is str or _is_content(value):
             return value
         if plain_name(name) in ("choices", "options"):
             return self._choices(value)
         is_passage = isinstance(value, dict) and isinstance(decoded(value.get("text")), str)
         if is_passage and (self.meanings[name] != "answer" or plain_name(name) in _ALTERNATIVES):
-            self.kept.update([name] if value.keys() - set(_PASSAGE_KEYS) else [])
-            return "\n".join(_spelled(value[key]) for key in _PASSAGE_KEYS if value.get(key))
-        return _spelled(value)
+            if value.keys() - set(_PASSAGE_KEYS):
+                self.kept.add(name)
+            return "\n".join(_to_string(value[key]) for key in _PASSAGE_KEYS if value.get(key))
+        return _to_string(value)
 
     def _choice_fields(self) -> list[str]:
         return [name for name in self._names("detail") if plain_name(name) in CHOICES]
 
     def _choices(self, choices: Any) -> str:
-        """One on each line, after its letter if the source gives one or the answer is one."""
+        """The choices, one on each line. They get letters if the source has them, or if the answer is one."""
         pairs: Iterable[tuple[Any, Any]]
         if isinstance(choices, dict):
             labels, texts = choices.get("label", ()), choices.get("text", ())
             are_columns = isinstance(labels, list) and isinstance(texts, list)
             pairs = zip(labels, texts, strict=False) if are_columns else choices.items()
         elif not isinstance(choices, list):
-            return _spelled(choices)
+            return _to_string(choices)
         elif all(isinstance(choice, dict) and choice.keys() == {"label", "text"} for choice in choices):
             pairs = [(choice["label"], choice["text"]) for choice in choices]
         else:
-            texts = list(map(_spelled, choices))
-            answer = "".join(_spelled(self.values[name]) for name in self._names("answer")[:1]).strip()
+            texts = list(map(_to_string, choices))
+            answer = "".join(_to_string(self.values[name]) for name in self._names("answer")[:1]).strip()
             letters = list(string.ascii_lowercase if answer.islower() else string.ascii_uppercase)
             is_lettered = all(re.match(r"\(?[A-Za-z][.):]", text) for text in texts)
             if answer in texts or is_lettered or answer not in letters[: len(texts)] or len(texts) > 26:
@@ -188,7 +205,9 @@ class Reading:
                     self.notes.add(notes.NUMBERED)
                 return "\n".join(texts)
             pairs = zip(letters, texts, strict=False)
-        return "\n".join(f"{_spelled(label)}. {_spelled(text)}" for label, text in pairs if text is not None)
+        return "\n".join(
+            f"{_to_string(label)}. {_to_string(text)}" for label, text in pairs if text is not None
+        )
 
     def _join(self, *meanings: str) -> None:
         """The fields of one turn get an empty line between them, and choices a line each."""
@@ -201,7 +220,7 @@ class Reading:
                 self.values[names[0]] += ("\n" if are_choices else "\n\n") + text
 
 
-def _said(verdict: Any) -> str:
+def _verdict_text(verdict: Any) -> str:
     return "".join(words_in(verdict)).strip().lower()
 
 
@@ -212,9 +231,11 @@ def _is_content(value: Any) -> bool:
     return has_roles(value) or any(kind_of_part(part) or kind_of_attachment(part) for part in typed)
 
 
-def _spelled(value: Any) -> str:
+def _to_string(value: Any) -> str:
     if isinstance(value := decoded(value), str):
         return value
     if isinstance(value, list) and all(isinstance(decoded(item), str) for item in value):
         return "\n".join(map(decoded, value))
-    return "" if value is None else as_json(value) if isinstance(value, list | dict) else str(value)
+    if isinstance(value, list | dict):
+        return json_text(value)
+    return "" if value is None else str(value)

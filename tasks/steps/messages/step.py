@@ -16,9 +16,9 @@ from ...records.values import is_filled
 from ...step import BatchContext, Needs, RecordStep
 from . import leftovers, notes
 from .conversation import conversation_of
-from .notes import Unfit
+from .notes import NotConvertible
 from .reading import Reading
-from .words import Said
+from .words import ExampleWords
 
 # Raise this when the same record would be converted differently.
 _VERSION = 2
@@ -48,9 +48,10 @@ class Messages(RecordStep):
         for record in records:
             try:
                 context.tally.update(_convert(record, context))
-            except Unfit as unfit:
-                record.remove(Removal(unfit.reason))
-                context.tally.update([unfit.note] if unfit.note else [])
+            except NotConvertible as error:
+                record.remove(Removal(error.reason))
+                if error.note:
+                    context.tally[error.note] += 1
             except RecursionError:
                 record.outcome = Rejection("nested too deeply to convert", "")
 
@@ -73,41 +74,44 @@ def _converted_fields(fields: TextFields | None) -> TextFields:
 
 
 def _convert(record: Record, context: BatchContext) -> set[str]:
-    """Returns what is to be counted for the record."""
+    """Convert the record in place, and return the notes to count for it."""
     if record.content.example is None or record.content.example.is_document:
-        raise Unfit(notes.NO_EXAMPLE)
+        raise NotConvertible(notes.NO_EXAMPLE)
     fields, given = record.text_fields, _unpadded(record, context)
     reading = Reading.of(given, fields)
     if _is_transcript(reading):
-        raise Unfit(notes.NO_EXAMPLE)
+        raise NotConvertible(notes.NO_EXAMPLE)
     read, noted = dict(reading.values), reading.notes
     example = reading.example(given)
     new: dict[str, Any] = conversation_of(example, noted)
     if notes.OPEN_ENDED in noted and any(fields.meanings[name] == "answer" for name in fields.names):
-        raise Unfit(notes.NO_ANSWER)  # Its earlier turns are only the history of its request.
+        raise NotConvertible(notes.NO_ANSWER)  # Its earlier turns are only the history of its request.
     if not example.rejected and _is_half_a_pair(reading, fields):
-        raise Unfit(notes.NO_REJECTED)
+        raise NotConvertible(notes.NO_REJECTED)
     if tools := [tool for tool in tools_of(example) if isinstance(tool, dict)]:  # Templates take no others.
         new["tools"] = tools
     new = leftovers.as_plain_json(new)
 
-    said, used = Said(new), list[str]()
+    # A field of the source is deleted only if the converted example has all its words.
+    words, used = ExampleWords(new), list[str]()
     for name, meaning in fields.meanings.items():
         if name not in read:
             used.append(name)  # It is empty, or missing.
         elif meaning == "attachment" or name in reading.kept or _is_read_later(name, context):
             continue
-        elif read[name] == new.get(name) or said.covers(read[name]):
+        elif read[name] == new.get(name) or words.covers(read[name]):
             used.append(name)
         else:
             noted.add(notes.PARTLY_READ + name)
     rest, text_fields = leftovers.without(record.fields, used), _converted_fields(fields)
 
+    # A remaining field whose name means something to TRL is renamed, or deleted if it repeats the example.
     for name in [name for name in rest if name in leftovers.RESERVED]:
         value = rest.pop(name)
         may_go = name in leftovers.TEXT_NAMES and name not in read
-        if is_filled(value) and not (may_go and said.is_repeated_by(value, list(read.values()))):
-            rest[renamed := leftovers.new_name(name, rest)] = leftovers.as_plain_json(value)
+        if is_filled(value) and not (may_go and words.is_repeated_by(value, list(read.values()))):
+            renamed = leftovers.new_name(name, rest)
+            rest[renamed] = leftovers.as_plain_json(value)
             noted.add(notes.RENAMED + name)
             if name in leftovers.TEXT_NAMES and renamed not in text_fields.copies:
                 text_fields = replace(text_fields, copies=(*text_fields.copies, renamed))
@@ -143,14 +147,13 @@ def _is_read_later(name: str, context: BatchContext) -> bool:
 
 
 def _store(record: Record, fields: dict[str, Any], text_fields: TextFields, context: BatchContext) -> None:
-    """A field that is already as it should be is not touched, so it keeps its bytes."""
+    """Give the record these fields. One that is already right is not touched, so it keeps its bytes."""
 
     def is_same(new: Any, old: Any) -> bool:
+        if new is old:
+            return True
         # A table may hold 1 as 1.0, which Python takes for equal.
-        is_equal = new is old or new == old
-        return is_equal and (
-            new is old or not context.table or json_codec.encode(new) == json_codec.encode(old)
-        )
+        return new == old and (not context.table or json_codec.encode(new) == json_codec.encode(old))
 
     old = record.fields
     changed = {

@@ -23,13 +23,14 @@ _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[bfnrt])")
 _WORD = re.compile(r"\w+")
 
 
-class Said:
-    """The strings of a converted example."""
+class ExampleWords:
+    """The words of a converted example, with which the fields of its source are compared."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self._fields, self._strings = fields, set(_strings(fields, with_keys=True))
 
     def covers(self, value: Any) -> bool:
+        """Whether the example has all the words of this value, apart from labels such as `Human:`."""
         return self._words_beyond(value) <= _TRANSCRIPT_WORDS
 
     def is_repeated_by(self, value: Any, sources: list[Any]) -> bool:
@@ -49,7 +50,10 @@ class Said:
 
 
 def _strings(value: Any, with_keys: bool = False) -> Iterator[str]:
-    """At any depth. Without keys, JSON inside a string is opened and the marks of a layout are left out."""
+    """The strings in a value, at any depth.
+
+    Unless it is `with_keys`, JSON inside a string is parsed, and the values of `_MARKS` are left out.
+    """
     waiting = [value]
     while waiting:
         value = waiting.pop()

@@ -1,4 +1,4 @@
-"""What a field holds inside a string or an API's reply. Unopened, it would be taught to a model as JSON."""
+"""Unwrapping lists and tool calls that a field holds as a string, so that no model is taught the wrapping."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def structure_in(cell: Any) -> Any:
     """The list or the object that a string spells as JSON or in Python. Any other value stays as it is."""
     if not isinstance(cell, str) or (found := from_cell(cell)) is cell:
         return cell
-    # Only Python's own way of printing counts. Anything looser may be text that the model is meant to see.
+    # Beside JSON, only Python's exact way of printing counts. NumPy's ['a' 'b'] stays text.
     return found if parsed(cell) is not cell or repr(found) == cell else cell
 
 

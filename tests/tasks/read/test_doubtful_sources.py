@@ -42,7 +42,7 @@ WIKI = "".join(
 SPANISH = "El niño comió mañana"
 
 
-class Told(Observer):
+class Messages(Observer):
     def __init__(self):
         self.notes, self.warnings = [], []
 
@@ -63,7 +63,7 @@ def run(out):
     """A run of `exact`, which returns what it told the user."""
 
     def run(*inputs, **settings):
-        inline.curate(list(inputs), out, observer=(told := Told()), **{"steps": "exact", **settings})
+        inline.curate(list(inputs), out, observer=(told := Messages()), **{"steps": "exact", **settings})
         return told
 
     return run
@@ -110,7 +110,7 @@ def test_other_objects_with_their_own_text(tmp_path, page):
         {"conversations": [{"id": 1, "messages": []}, {"id": 2, "messages": []}]},
     ],
 )
-def test_an_object_with_no_text_of_its_own_is_a_wrapper(tmp_path, run, wrapper):
+def test_an_object_with_no_text_of_its_own_is_a_wrapper(tmp_path, wrapper):
     assert records(saved(tmp_path / "a.json", json.dumps(wrapper))) == list(wrapper.values())[-1]
 
 
@@ -391,7 +391,7 @@ def test_marker_lines_get_a_warning_until_the_separator_is_named(tmp_path, out, 
 
 def test_a_trial_warns_of_marker_lines(tmp_path, out):
     source = saved(tmp_path / "a.txt", marked("<|endoftext|>"))
-    run_trial(Recipe(inputs=[source], output=out, memory="2GB", steps="clean"), None, told := Told())
+    run_trial(Recipe(inputs=[source], output=out, memory="2GB", steps="clean"), None, told := Messages())
     assert sum("read.text_separator" in warning for warning in told.warnings) == 1
 
 
