@@ -3,7 +3,6 @@
 Nothing here depends on Prefect or Dask, so every executor shares it.
 """
 
-import errno
 import hashlib
 import logging
 import pickle
@@ -14,6 +13,7 @@ from typing import Any, Literal
 
 from . import storage
 from .errors import ShardwiseError
+from .output.disks import is_full
 from .shards import Cut, Job, ShardResult, Span, SpanResult
 
 Work = Callable[[Job], Sequence[object]]
@@ -30,6 +30,7 @@ _OUT_OF_MEMORY = (
 # The reason of a record that was rejected for running out of memory begins with this.
 TOO_LARGE = "too large for the memory budget"
 _LARGEST_MESSAGE = 8 << 10
+_LONGEST_ERROR_CHAIN = 10
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ class TaskError(ShardwiseError):
 
 @dataclass(frozen=True)
 class Death:
+    """The loss of a worker, or a failed allocation, during an attempt."""
+
     kind: Literal["memory", "timeout", "crash"]
     cause: str
     peak_memory: int | None = None
@@ -73,7 +76,7 @@ class Parcel:
         return pickle.loads(content)
 
 
-# A worker keeps only the current stage's, and lets go of it before it reads the next.
+# A worker caches the payload of the current stage only, and frees it before it reads the next one.
 _payloads: dict[Parcel, tuple[Work, Sequence[SpanResult[Any]]]] = {}
 
 
@@ -94,7 +97,7 @@ class ShardAttempt:
     bulk: Parcel | None = None  # If it is set, `spans` and `earlier` travel in this file instead.
 
     def send_bulk_as_file(self, uri: str) -> None:
-        """Dask keeps its last thousand messages, so they must be small."""
+        """Move large `spans` and `earlier` into a file, because Dask keeps its last thousand messages."""
         if len(pickle.dumps(bulk := (self.spans, self.earlier))) > _LARGEST_MESSAGE:
             self.bulk = Parcel.write(uri, bulk)
 
@@ -109,7 +112,8 @@ class ShardAttempt:
         spans, earlier = self.bulk.read() if self.bulk else (self.spans, self.earlier)
         job = Job(spans, self.batch_bytes, self.folder, inputs, self.reject_reason, progress, self.device)
         job.earlier, job.model_rows = earlier, model_rows
-        return ShardResult.of(job, [self.cut(spans[0], inputs)] if self.cut else work(job))
+        values = [self.cut(spans[0], inputs)] if self.cut else work(job)
+        return ShardResult.of(job, values)
 
     def explain(self, error: BaseException) -> ShardwiseError | Death:
         """Turn whatever `run` raised into plain text that says what to do. A failed allocation is a death."""
@@ -118,7 +122,7 @@ class ShardAttempt:
         what = "".join(traceback.format_exception_only(error)).strip()[:1000]
         if is_out_of_memory(error):
             return Death("memory", f"out of memory ({what.splitlines()[0][:200]})")
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, OSError) and is_full(error):
             return ShardwiseError(
                 f"The disk is full: writing under {self.folder} failed ({error.strerror}). "
                 "Free some space or choose another --work-dir, then run again."
@@ -134,6 +138,8 @@ class ShardAttempt:
 
 @dataclass(frozen=True)
 class AttemptResult:
+    """How an attempt ended."""
+
     attempt: ShardAttempt
     # None means that the worker left before the task began, so the shard is not to blame.
     outcome: ShardResult | Death | ShardwiseError | None
@@ -142,7 +148,7 @@ class AttemptResult:
 
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Whether an error, or one that it wraps, means that host or device memory ran out."""
-    for _ in range(10):
+    for _ in range(_LONGEST_ERROR_CHAIN):
         if error is None:
             break
         if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":

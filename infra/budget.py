@@ -24,9 +24,10 @@ _PREFERRED_WORKER = 600 * MB
 _BYTES_PER_FILE = 240
 _BYTES_PER_COPY = 1000  # For a source that is copied to the work folder.
 _COPIES_OF_THE_LIST = 4
-# `_OVERHEAD` has this much room for that. Beyond it, workers may shrink a little before the floor rises.
+# `_OVERHEAD` already includes this much for the list of files.
 _ROOM_FOR_FILES = 55 * MB
-_SQUEEZE = 35 * MB
+# A longer list may take this much from the workers before it raises the smallest budget that is accepted.
+_TAKEN_FROM_WORKERS = 35 * MB
 # Listing comes before the other processes start, and `curate` unpacks its manifest after they have ended.
 _DRIVER_ALONE = 250 * MB
 _MANIFEST_BYTES_PER_FILE = 1900
@@ -39,6 +40,8 @@ _LARGEST_SHARD = 512 * MB
 
 @dataclass(frozen=True)
 class Budget:
+    """How the memory of a run is divided. All sizes are in bytes."""
+
     memory: int
     workers: int
     worker_memory: int
@@ -76,14 +79,19 @@ class FileList:
 
     @property
     def in_worker(self) -> int:
-        return max(0, self.in_driver - _SQUEEZE) // 2
+        return max(0, self.in_driver - _TAKEN_FROM_WORKERS) // 2
 
 
 _NO_FILES = FileList()
 
 
 def floor(workers: int, resident: int = 0, driver: int = 0) -> int:
-    return _OVERHEAD + max(0, driver - _SQUEEZE) + workers * (_SMALLEST_WORKER + resident + _OVERSHOOT)
+    """The smallest budget on which this many workers can run. The other arguments are as in `Budget`."""
+    return (
+        _OVERHEAD
+        + max(0, driver - _TAKEN_FROM_WORKERS)
+        + workers * (_SMALLEST_WORKER + resident + _OVERSHOOT)
+    )
 
 
 def plan_budget(
@@ -94,11 +102,13 @@ def plan_budget(
     resident: int = 0,
     files: FileList = _NO_FILES,
 ) -> Budget:
-    total, driver = _total(memory), files.in_driver
+    """Choose what the user has left open, and raise InputError if the memory is not enough."""
+    total, driver = _budget_or_default(memory), files.in_driver
     resident += files.in_worker
     least = max(floor(workers or 1, resident, driver), _DRIVER_ALONE + files.count * _MANIFEST_BYTES_PER_FILE)
     if total < least:
-        problem = f"{_name(memory)} is {format_at_most(total)}, below the floor of {format_at_least(least)}"
+        given = f"{_budget_description(memory)} is {format_at_most(total)}"
+        problem = f"{given}, below the floor of {format_at_least(least)}"
         many = f" with {files.count:,} files" if files.in_worker else ""
         if workers and workers > 1:
             raise InputError(f"{problem} for {workers} workers{many}. Raise --memory or lower --workers.")
@@ -112,22 +122,26 @@ def plan_budget(
 
 
 def most_files_listed(memory: int | None) -> int:
-    """Far fewer fit a run, but listing them all lets the refusal name the memory that they need."""
-    return (max(_total(memory), floor(1)) - _DRIVER_ALONE) // _LISTING_BYTES_PER_FILE
+    """How many files the driver can list within this budget.
+
+    A run can handle far fewer. Listing them all first lets the error say how much memory they need.
+    """
+    return (max(_budget_or_default(memory), floor(1)) - _DRIVER_ALONE) // _LISTING_BYTES_PER_FILE
 
 
 def too_many_files(memory: int | None) -> InputError:
     return InputError(
-        f"{_name(memory)} is {format_at_most(_total(memory))}, too little even to list the inputs, which "
-        f"have over {most_files_listed(memory):,} files. Raise --memory by about 2GB for each million files."
+        f"{_budget_description(memory)} is {format_at_most(_budget_or_default(memory))}, too little even to "
+        f"list the inputs, which have over {most_files_listed(memory):,} files. "
+        "Raise --memory by about 2GB for each million files."
     )
 
 
-def _total(memory: int | None) -> int:
+def _budget_or_default(memory: int | None) -> int:
     return memory or int(0.75 * free_memory())
 
 
-def _name(memory: int | None) -> str:
+def _budget_description(memory: int | None) -> str:
     return "The memory budget" if memory else "The default memory budget, 75% of what is free,"
 
 

@@ -14,7 +14,7 @@ class InputError(ShardwiseError):
 
 
 class DamagedSource(ShardwiseError):
-    """A source is cut short or corrupt, so nobody can say which records it held."""
+    """A source is cut short or corrupt, so the records that it held cannot be counted."""
 
     def __init__(self, uri: str, cause: str) -> None:
         super().__init__(uri, cause)

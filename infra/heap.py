@@ -9,13 +9,16 @@ _THRESHOLD = 100_000
 
 
 def collect_less_often() -> None:
-    """By default it takes half the time of importing Prefect, and much of the time to parse short records."""
+    """Raise the garbage collector's threshold.
+
+    At its default, collecting takes half the time of importing Prefect, and much of parsing short records.
+    """
     gc.set_threshold(_THRESHOLD)
 
 
 @contextlib.contextmanager
 def collecting_less_often() -> Iterator[None]:
-    """For work in a process that Shardwise does not own."""
+    """Raise the threshold for the block only, since the process belongs to the caller."""
     before = gc.get_threshold()
     collect_less_often()
     try:
@@ -26,7 +29,7 @@ def collecting_less_often() -> Iterator[None]:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps freed memory that lies between blocks in use, and it counts against the budget."""
+    """Return freed memory to the system. glibc would keep some of it, and that counts against the budget."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

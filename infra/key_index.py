@@ -10,11 +10,13 @@ MISSING = -1
 
 
 def digest(key: str) -> bytes:
-    """128 bits, so that no two keys share them."""
+    """A hash of 128 bits, which is long enough that no two keys collide in practice."""
     return xxhash.xxh3_128_digest(key.encode(errors="surrogatepass"))
 
 
 class KeyIndex:
+    """The sorted hashes of a list of keys, in which a key's position is found by binary search."""
+
     def __init__(self, digests: np.ndarray) -> None:
         self._order = np.argsort(digests, kind="stable").astype(np.int32)
         self._sorted = digests[self._order]

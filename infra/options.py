@@ -13,9 +13,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     choices = list(known)
     if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
-    return f"unknown {kind} {name!r}; " + (
-        f"choose from {', '.join(choices)}" if choices else "it takes none"
-    )
+    advice = f"choose from {', '.join(choices)}" if choices else "it takes none"
+    return f"unknown {kind} {name!r}; {advice}"
 
 
 def _path_as_text(value: Any) -> Any:
@@ -25,7 +24,9 @@ def _path_as_text(value: Any) -> Any:
 def _one_or_many(value: Any) -> Any:
     if hasattr(value, "columns"):  # pydantic would take the names of a frame's columns for the list.
         raise ValueError("expected one name or a list of names, but got a table. Save it, and name the file")
-    return [] if value is None else [value] if isinstance(value, str | os.PathLike) else value
+    if value is None:
+        return []
+    return [value] if isinstance(value, str | os.PathLike) else value
 
 
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]

@@ -124,7 +124,10 @@ class Mapped(LazyList[T]):
 
 
 def shared(value: T) -> T:
-    """An equal value that was passed lately, or else this one. A block pickles one object only once."""
+    """Intern a value: return an equal one that was passed recently, or else this one.
+
+    Items that refer to the same object take less room, because a block pickles each object only once.
+    """
     return cast(T, _first_of_equal(cast(Hashable, value)))
 
 

@@ -17,7 +17,8 @@ from .errors import DamagedSource
 T = TypeVar("T")
 Json = str | int | float | bool | Sequence["Json"] | Mapping[str, "Json"] | None
 
-_ONLY_SHARES = 1 << 50  # A position in an extent this long is no byte or record, but a share of the whole.
+# Positions in an extent this long count neither bytes nor records, so they are shown as percentages.
+_SHORTEST_UNITLESS_EXTENT = 1 << 50
 
 POSTPONED: Any = object()  # What work returns for a span that it leaves for a later run of the stage.
 
@@ -42,19 +43,22 @@ class Extent:
 
 @dataclass(frozen=True)
 class Span:
+    """A range of an extent."""
+
     extent: Extent
     start: int
     stop: int
 
     @property
     def size(self) -> int:
+        """Its share of the extent's bytes of work, rounded up."""
         return -(-self.extent.size * (self.stop - self.start) // self.extent.length)
 
     def __str__(self) -> str:
         label, length = self.extent.label, self.extent.length
         if (self.start, self.stop) == (0, length):
             return label
-        if length >= _ONLY_SHARES:
+        if length >= _SHORTEST_UNITLESS_EXTENT:
             return f"{label} [{self.start / length:.1%}:{self.stop / length:.1%}]"
         return f"{label} [{self.start}:{self.stop}]"
 
@@ -74,7 +78,9 @@ class Shard:
 
     def __str__(self) -> str:
         more = len(self.spans) - 1
-        return f"{self.spans[0]}" + (f" and {more} more, up to {self.spans[-1]}" if more else "")
+        if not more:
+            return str(self.spans[0])
+        return f"{self.spans[0]} and {more} more, up to {self.spans[-1]}"
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,7 @@ class Job:
     device: str = "cpu"  # It is "cuda" on a worker that has a GPU.
     earlier: Sequence[SpanResult[Any]] = ()  # In a stage that runs `in_order`: its results before this span.
     files: dict[str, StoredFile] = field(default_factory=dict)
-    memo: dict[str, Any] = field(default_factory=dict)  # What helpers keep meanwhile, such as an open stream.
+    memo: dict[str, Any] = field(default_factory=dict)  # A cache for this job, as for an open stream.
     # The rows that models gave, by text. Only `curate_table` keeps them, for its later results.
     model_rows: dict[bytes, Any] | None = None
 

@@ -69,8 +69,10 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
 
     def _noise(self, target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # A leading BOS and a trailing EOS stay where they are.
-        stop = len(target) - int(target[-1] == self.tokenizer.eos_id)
-        start = int(stop > 0 and target[0] != self.tokenizer.eos_id and _is_in(target[:1], self._special)[0])
+        eos = self.tokenizer.eos_id
+        stop = len(target) - 1 if target[-1] == eos else len(target)
+        has_bos = stop > 0 and target[0] != eos and _is_in(target[:1], self._special)[0]
+        start = 1 if has_bos else 0
         ids = target[start:stop]
         for name, noise in (
             ("permute", self._permute),
@@ -84,6 +86,7 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
         return np.concatenate([target[:start], ids, target[stop:]])
 
     def _permute(self, ids: np.ndarray, ratio: float, rng: np.random.Generator) -> np.ndarray:
+        """Shuffle `ratio` of the sentences among their places."""
         ends = _is_in(ids, self._sentence_ends)
         opens = ends[:-1] & (~ends[1:] | (ids[:-1] == self.tokenizer.eos_id))
         sentence = np.concatenate([[0], np.cumsum(opens)])
@@ -126,6 +129,7 @@ class Denoising(Dataset[dict[str, np.ndarray]]):
         """`count` mask ids, with `random_ratio` of them replaced by random ordinary ids."""
         special = self._special[self._special < self.tokenizer.vocab_size]
         ranks = rng.integers(max(1, self.tokenizer.vocab_size - len(special)), size=count)
+        # The nth ordinary id is n plus the number of special ids below it.
         random = ranks + np.searchsorted(special - np.arange(len(special)), ranks, "right")
         return np.where(rng.random(count) < self._ratios["random"], random, self._mask_id)
 

@@ -19,6 +19,8 @@ from .records import Records
 # Not a named tuple, which PyTorch's DataLoader would take apart to convert every item.
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """The `items` at these `indices` of the data set that is named `source`."""
+
     source: str
     indices: np.ndarray
     items: list[Any]
@@ -50,10 +52,7 @@ class Mixture:
         # Sorting by a seeded hash makes all ranks agree on the order, and lets the seed vary the schedule.
         names = [name for name in datasets if shares is None or shares[name]]
         self._names = sorted(names, key=lambda name: int(keys(self._seed, str(name))[0]))
-        self._datasets = [
-            Records(given) if isinstance(given := datasets[name], str | os.PathLike) else given
-            for name in self._names
-        ]
+        self._datasets = [_opened(datasets[name]) for name in self._names]
         self._sizes = [len(dataset) for dataset in self._datasets]
         needed = self._batch_size * self._world_size
         for name, size in zip(self._names, self._sizes, strict=True):
@@ -64,7 +63,9 @@ class Mixture:
                 )
         self._steps = [size // needed for size in self._sizes]
         self._first_steps = np.cumsum([0, *self._steps])
-        self._shares = shares and [0, *itertools.accumulate(shares[name] for name in self._names)]
+        self._summed_weights: list[Fraction] | None = None  # Item n is the sum over the first n data sets.
+        if shares:
+            self._summed_weights = [Fraction(0), *itertools.accumulate(shares[name] for name in self._names)]
 
     def __len__(self) -> int:
         return int(self._first_steps[-1])
@@ -76,7 +77,10 @@ class Mixture:
         if step < 0:
             raise IndexError(f"steps count from 0 and have no end, so there is no step {step}")
         step = whole_number("step", step, 0)
-        n, batch_number = self._by_weight(step, self._shares) if self._shares else self._by_size(step)
+        if self._summed_weights:
+            n, batch_number = self._by_weight(step, self._summed_weights)
+        else:
+            n, batch_number = self._by_size(step)
         name, dataset = self._names[n], self._datasets[n]
         epoch, batch = divmod(batch_number, self._steps[n])
         first = (batch * self._world_size + self._rank) * self._batch_size
@@ -95,7 +99,7 @@ class Mixture:
         n = int(np.searchsorted(self._first_steps, slot, "right")) - 1
         return n, epoch * self._steps[n] + slot - int(self._first_steps[n])
 
-    def _by_weight(self, step: int, shares: list[Any]) -> tuple[int, int]:
+    def _by_weight(self, step: int, sums: list[Fraction]) -> tuple[int, int]:
         """Choose a data set, and count the batches that it has given, without replaying earlier steps.
 
         The data sets are halved until one is left. Each time, the halves share the steps by their weights.
@@ -103,7 +107,7 @@ class Mixture:
         low, high = 0, len(self._names)
         while high - low > 1:
             middle = (low + high) // 2
-            share = (shares[middle] - shares[low]) / (shares[high] - shares[low])
+            share = (sums[middle] - sums[low]) / (sums[high] - sums[low])
             phase = Fraction(int(keys(self._seed, low, high)[0]), 1 << 64)
             lower_steps = math.floor(step * share + phase)
             if math.floor((step + 1) * share + phase) > lower_steps:
@@ -111,6 +115,10 @@ class Mixture:
             else:
                 low, step = middle, step - lower_steps
         return low, step
+
+
+def _opened(dataset: Any) -> Any:
+    return Records(dataset) if isinstance(dataset, str | os.PathLike) else dataset
 
 
 def _shares(weights: Mapping[str, float], datasets: Mapping[str, Any]) -> dict[str, Fraction]:

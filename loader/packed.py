@@ -1,6 +1,7 @@
 """Whole records packed into rows of one length, for fine-tuning."""
 
 import logging
+import math
 from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -26,6 +27,8 @@ _log = logging.getLogger(__name__)
 
 
 class _Block(NamedTuple):
+    """Records that are packed together. `rows` has, for each row, the indices of its records."""
+
     number: int
     starts: np.ndarray  # Where each record starts among the ids of all records.
     stops: np.ndarray  # Where it ends or is cut.
@@ -49,16 +52,19 @@ class Packed(Dataset[dict[str, np.ndarray]]):
         self.tokenizer, self.truncated = tokens.tokenizer, 0
         self._tokens, self._length = tokens, whole_number("length", length, 1)
         self._last_block: _Block | None = None
-        self._part_length = -(-len(tokens) // _PARTS)
+        self._part_length = math.ceil(len(tokens) / _PARTS)
+        # For each block: its number of rows, its number of records in a part, and its ids in each part.
+        # The zeros in front make the running totals below say where each block starts.
         counts = array("q", [0] * (2 + _PARTS))
         with explaining_missing_files():
             for sizes in self._blocks():
                 self.truncated += int(np.count_nonzero(sizes > self._length))
                 counts.extend([len(self._pack(sizes[sizes > 0])), sizes.shape[1], *sizes.sum(1).tolist()])
-        # Each has an item for the start of each block, and one for the end of the last.
+        # Each `_first_` array has an item for the start of each block, and one for the end of the last.
         totals = np.reshape(counts, (-1, 2 + _PARTS)).T.cumsum(1)
         self._first_rows, self._first_places, ids_in_parts = totals[0], totals[1], totals[2:].T
-        self._first_ids = ids_in_parts + (ids_in_parts[-1].cumsum() - ids_in_parts[-1])  # One for each part.
+        part_starts = ids_in_parts[-1].cumsum() - ids_in_parts[-1]
+        self._first_ids = ids_in_parts + part_starts  # It has a column for each part.
         if self._first_ids[-1, -1] != tokens._id_count():
             raise self._damaged()
         if self.truncated:
@@ -71,7 +77,7 @@ class Packed(Dataset[dict[str, np.ndarray]]):
         return int(self._first_rows[-1])
 
     def _sizes(self, start: int, stop: int) -> np.ndarray:
-        """A line for each part, with the sizes of its records at these places. Past the end, they are 0."""
+        """The sizes of records `start` to `stop` of each part, as a matrix. Past the end, they are 0."""
         sizes = np.zeros((_PARTS, stop - start), np.int64)
         for part in range(_PARTS):
             first = part * self._part_length

@@ -31,7 +31,7 @@ def _row_group(uri: str, group: int) -> list[pa.RecordBatch]:
 
 
 def take_rows(uri: str, numbers: np.ndarray) -> list[dict[str, Any]]:
-    """`numbers` are ascending. Memory: the result and one row group."""
+    """The rows with these ascending numbers. Besides the result, it holds one row group in memory."""
     records = []
     for group, rows in by_file(_footer(uri)[1], numbers):
         batches = _row_group(uri, group)

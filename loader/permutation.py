@@ -9,6 +9,7 @@ _FEWEST_BITS = 4  # with fewer, most orders of a tiny data set could never occur
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
+    """Scramble the bits of each value, with the finalizer of SplitMix64."""
     values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> 31)

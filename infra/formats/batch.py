@@ -28,6 +28,8 @@ class Lifted(Protocol):
 
 @dataclass(frozen=True)
 class Batch:
+    """Consecutive records of one range. The arrays have an item for each record."""
+
     records: list[dict[str, Any] | Rejection]
     # Where each record is: its bytes without byte-order mark and line ending, or its row as [row, row + 1).
     starts: Places

@@ -17,8 +17,8 @@ from .text import csv_layout
 from .text.csv_layout import CsvLayout
 from .text.encoding import contradiction, find_encoding, to_utf8
 
-_HEAD = 1 << 16
-_LONG_HEAD = 4 << 20
+_HEAD_BYTES = 1 << 16
+_LONG_HEAD_BYTES = 4 << 20
 _MAX_LAYERS = 3
 
 _COMPRESSED = r"(\.(gz|gzip|bgz|zst|zstd|bz2|bzip2|xz))*$"
@@ -28,7 +28,7 @@ _CODE_OR_SETTINGS = re.compile(
 )
 _HTML = re.compile(rf"\.({FORMATS['html'].suffixes}){_COMPRESSED}", re.IGNORECASE)
 _CRAWL_INDEX = re.compile(r"\.cdxj?" + _COMPRESSED, re.IGNORECASE)
-_FOR_PAGES = "add the step `extract` to read the main text"
+_ADVICE_FOR_PAGES = "add the step `extract` to read the main text"
 _UNSUPPORTED = {
     "a spreadsheet or an office document; save it as CSV or text": (
         rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/|mimetype)"
@@ -37,6 +37,8 @@ _UNSUPPORTED = {
     "compressed with LZ4; use gzip, zstd, bzip2 or xz": rb"\x04\x22\x4d\x18",
     "a PDF; extract its text": rb"%PDF-\d",
 }
+# These formats may have any encoding, and a user who names one of them is always believed.
+_FREE_TEXT_FORMATS = ("csv", "text", "doc")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
@@ -78,17 +80,18 @@ class Format:
 def detect(
     file: FileInfo, options: ReadOptions, text_fields: Sequence[str] = (), page_formats: Collection[str] = ()
 ) -> Format:
-    """Raises NotData for an unsupported file, InputError for an ambiguous one, or DamagedSource.
+    """Find out how a file must be read.
 
+    Raises NotData for an unsupported file, InputError for an ambiguous one, or DamagedSource.
     `text_fields` are those that the user named. They decide whether a JSON object is a record or a wrapper.
     Of the formats that hold web pages, only the `page_formats` are read.
     """
     uri = file.uri
     compression: tuple[str, ...] = ()
-    head = streams.read_head(uri, compression, _HEAD)
+    head = streams.read_head(uri, compression, _HEAD_BYTES)
     while len(compression) < _MAX_LAYERS and (layer := streams.compression_of(head)):
         compression += (layer,)
-        head = streams.read_head(uri, compression, _HEAD)
+        head = streams.read_head(uri, compression, _HEAD_BYTES)
     if not head:
         return Format("jsonl", not compression, compression)
     claimed = options.format or _claimed_by_name(uri)
@@ -105,36 +108,39 @@ def detect(
     if page_formats and (name := _page_format(uri, head, options, page_formats)):
         return Format(name, compression=compression, doubts=_page_doubts(name, head, options))
     if options.format and FORMATS[options.format].holds_pages:
-        raise InputError(f"read.format={options.format} is for web pages: {_FOR_PAGES}.")
+        raise InputError(f"read.format={options.format} is for web pages: {_ADVICE_FOR_PAGES}.")
     if (
         not claimed
         and _CODE_OR_SETTINGS.search(uri)
-        and not _signed_format(head.decode("utf-8-sig", "replace"))
+        and not _format_by_signature(head.decode("utf-8-sig", "replace"))
     ):
         reason = "code, markup, a log or settings; --set read.format=text would read it as text"
-        raise NotData(uri, f"{reason}, or {_FOR_PAGES}" if _HTML.search(uri) else reason)
+        raise NotData(uri, f"{reason}, or {_ADVICE_FOR_PAGES}" if _HTML.search(uri) else reason)
     # Very long records leave too few lines in a short head to judge by.
-    if len(head) >= _HEAD and head.count(b"\n") < 3:
-        head = streams.read_head(uri, compression, _LONG_HEAD)
+    if len(head) >= _HEAD_BYTES and head.count(b"\n") < 3:
+        head = streams.read_head(uri, compression, _LONG_HEAD_BYTES)
     found = _detect_text(uri, head, claimed, options, compression, text_fields)
-    if found.json and found.json.key and not options.records_key and len(head) == _HEAD:
+    if found.json and found.json.key and not options.records_key and len(head) == _HEAD_BYTES:
         # An object's own text may come after its list. One that ends this early could be a single document.
-        whole = streams.read_head(uri, compression, _LONG_HEAD)
-        if len(whole) < _LONG_HEAD:
+        whole = streams.read_head(uri, compression, _LONG_HEAD_BYTES)
+        if len(whole) < _LONG_HEAD_BYTES:
             found = _detect_text(uri, whole, claimed, options, compression, text_fields)
     return replace(found, doubts=_encoding_doubts(head, found.encoding, options))
 
 
 def _page_format(uri: str, head: bytes, options: ReadOptions, wanted: Collection[str]) -> FormatName | None:
-    """Saved pages often have no ending, or one such as .php, so their content counts too."""
+    """The format of a file that holds web pages, or None for any other file.
+
+    Saved pages often have no extension, or one such as .php, so their content counts too.
+    """
     if options.format:
         return options.format if options.format in wanted else None
     text, claimed = head.decode("utf-8-sig", "replace"), _claimed_by_name(uri, wanted)
-    if claimed == "wet" and _signed_format(text):
+    if claimed == "wet" and _format_by_signature(text):
         return None
     if "warc" in wanted and FORMATS["warc"].load().recognises(text):
         return "warc"
-    if _signed_format(text):
+    if _format_by_signature(text):
         return None
     if claimed == "warc":
         raise DamagedSource(uri, "it does not begin as WARC files do")
@@ -173,16 +179,16 @@ def _detect_text(
     text = b"".join(to_utf8(iter([head]), unicode)).decode(errors="replace")
     lone_cr = text.count("\r") > 2 * text.count("\n")
     lines = text.replace("\r", "\n") if lone_cr else text
-    name = (
-        options.format
-        if options.format in ("csv", "text", "doc")
-        else _text_format(uri, lines, claimed, options)
-    )
+    if options.format and options.format in _FREE_TEXT_FORMATS:
+        name = options.format
+    else:
+        name = _text_format(uri, lines, claimed, options)
     found = Format(name, compression=compression, encoding=unicode, lone_cr=lone_cr)
-    if name in ("csv", "text", "doc"):
+    if name in _FREE_TEXT_FORMATS:
         _check_is_text(uri, text, claimed)
-        if unicode == "utf-8" and len(head) == _HEAD and head.isascii():  # The first accent may come later.
-            encoding = find_encoding(streams.read_head(uri, compression, _LONG_HEAD), options.encoding)
+        if unicode == "utf-8" and len(head) == _HEAD_BYTES and head.isascii():
+            # The first accented letter may come later in the file.
+            encoding = find_encoding(streams.read_head(uri, compression, _LONG_HEAD_BYTES), options.encoding)
         found = replace(found, encoding=encoding)
         return replace(found, csv=csv_layout.find_layout(uri, text, options)) if name == "csv" else found
     if name != "json":
@@ -196,13 +202,15 @@ def _detect_text(
 
 
 def _text_format(uri: str, text: str, claimed: FormatName | None, options: ReadOptions) -> FormatName:
+    """The format of a text file. "json" stands for JSON Lines too, which the caller tells apart."""
     if not text.strip() or json_layout.looks_like_json(text):
         return "json"
-    if name := _signed_format(text):
+    if name := _format_by_signature(text):
         return name
     if re.match(r"\s*WARC/\d\.\d+\r?\n", text):
         raise NotData(
-            uri, f"a WARC or WAT file, with no extracted text; use the crawl's WET files, or {_FOR_PAGES}"
+            uri,
+            f"a WARC or WAT file, with no extracted text; use the crawl's WET files, or {_ADVICE_FOR_PAGES}",
         )
     if claimed not in (None, "text") and re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise DamagedSource(uri, "it holds a web page, as a failed download does")
@@ -217,13 +225,15 @@ def _text_format(uri: str, text: str, claimed: FormatName | None, options: ReadO
     return "text"
 
 
-def _signed_format(text: str) -> FormatName | None:
-    signed = (name for name, entry in FORMATS.items() if entry.has_signature)
-    return next((name for name in signed if FORMATS[name].load().recognises(text)), None)
+def _format_by_signature(text: str) -> FormatName | None:
+    for name, entry in FORMATS.items():
+        if entry.has_signature and entry.load().recognises(text):
+            return name
+    return None
 
 
 def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
-    sample = text[:_HEAD]
+    sample = text[:_HEAD_BYTES]
     if len(_CONTROL.findall(sample)) > 1 + len(sample) // 50:
         if claimed:
             raise DamagedSource(uri, f"it holds binary data, not {claimed}, or it needs read.encoding")
@@ -231,6 +241,7 @@ def _check_is_text(uri: str, text: str, claimed: FormatName | None) -> None:
 
 
 def _claimed_by_name(uri: str, page_formats: Collection[str] = ()) -> FormatName | None:
+    """The format that the file's extension suggests."""
     for name, entry in FORMATS.items():
         if entry.holds_pages and name not in page_formats:
             continue

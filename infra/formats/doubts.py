@@ -17,7 +17,10 @@ _COUNT = "count of "
 
 
 def count_doubt(name: str, count: int) -> Doubt:
-    """What a format counted in a whole source. It travels with the doubts, and ends in a step's tally."""
+    """A count that a reader made over a whole source, such as of the responses that were not web pages.
+
+    It is not a warning. It is passed on among the doubts, and `counts_in` takes it out for a step's tally.
+    """
     return Doubt(_COUNT + name, str(count))
 
 
@@ -32,7 +35,8 @@ OF_REJECTION = {
     BROKEN_JSON: "broken JSON",
 }
 
-# In these, `file` is the first source with that doubt, and `read` is the recipe's section of options.
+# In these templates, `file` is the first source with that doubt, and `read` is the recipe's section of
+# options.
 WARNINGS = {
     "guessed encoding": (
         "Reading {file}{others} as {details}. Check the text: a wrong guess garbles it, and UTF-8 with one "

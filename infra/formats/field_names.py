@@ -23,7 +23,7 @@ ATTACHMENTS = {
     for kind in ("image", "audio", "video")
     for ending in ("", "s", "_url", "_urls", "_path", "_paths")
 }
-# These count as attachments only where no usual name does. Beside one, they are its label.
+# These count as attachments only in a record with none of `ATTACHMENTS`. Otherwise they just describe it.
 RARE_ATTACHMENTS = {
     stem + ending: "image" if stem == "img" else stem
     for stem in ("image", "img", "audio", "video")
@@ -35,7 +35,7 @@ CHOICES = tuple(
     for stem in ("", "op", "option", "option_", "choice", "choice_", "ending", "distractor")
     for mark in ("abcdefghij0123456789" if stem else "abcdefghij")
 )
-# These count as the answer only where no usual name does. Beside one, they hold a reference to grade it by.
+# These count as the answer only in a record with none of `ANSWERS`. Otherwise they hold a reference answer.
 RARE_ANSWERS = (
     *("canonical_solution", "target", "outputs", "reply", "final_answer", "correct_answer", "answerkey"),
     *("ground_truth", "gold"),
@@ -48,15 +48,8 @@ CHOSEN = (
 )
 REJECTED = (
     *("rejected", "rejected_response", "response_rejected", "rejected_answer", "non_preferred_output"),
-    *(
-        "response_k",
-        "neg",
-        "negative",
-        "negatives",
-        "negative_passages",
-        "negative_ctxs",
-        "negative_document",
-    ),
+    *("response_k", "neg", "negative", "negatives"),
+    *("negative_passages", "negative_ctxs", "negative_document"),
     *("hard_negative", "hard_negatives", "hard_negative_ctxs", *(f"negative_{n}" for n in range(1, 101))),
 )
 # Two answers, and the fields that say which is better or whether a single answer is good.
@@ -70,7 +63,7 @@ PASSAGES = ("text", "passage", "paragraph", *PLAIN)
 TITLES = ("title", "headline", "heading", "subject")
 DOCUMENT_PARTS = (*TITLES, *PASSAGES, "abstract", "paragraphs", "sentences", "lines", "sections", "pages")
 
-# What a field is to an example. The order is the one in which fields are read.
+# The role that each field has in an example. Fields are read in the order in which they are listed here.
 _MEANINGS = {
     **dict.fromkeys(CHATS, "chat"),
     "history": "history",
@@ -90,7 +83,7 @@ _MEANINGS = {
     **dict.fromkeys((*ATTACHMENTS, *RARE_ATTACHMENTS), "attachment"),
 }
 _ORDER = {name: n for n, name in enumerate(_MEANINGS)}
-# Choices have a place but no meaning, since a field `a` that the user names may well be the answer.
+# Choices are ordered like `options` but get no meaning: a field `a` that the user names may be the answer.
 _ORDER |= dict.fromkeys(CHOICES, _ORDER["options"])
 
 # These can name a text field, but are not taken as evidence of one: a wrapper often has a status `code`.

@@ -17,6 +17,7 @@ from .streams import as_file, zstd
 
 FRAME_BYTES = 1 << 20
 
+_CACHED_FRAMES = 2
 _OPTIONS = {zstd.CompressionParameter.compression_level: 3, zstd.CompressionParameter.checksum_flag: 1}
 _PAIR = struct.Struct("<II")  # An entry of the table has a frame's size as stored, and then as unpacked.
 _FOOTER = struct.Struct("<IBI")  # The number of frames, flags, and the mark.
@@ -24,7 +25,7 @@ _SKIPPABLE_FRAME, _SEEKABLE_MARK = 0x184D2A5E, 0x8F92EAB1
 
 
 def write_frames(blocks: Iterator[bytes], sink: IO[bytes], frame_bytes: int = FRAME_BYTES) -> int:
-    """Returns the number of bytes that the frames hold."""
+    """Compress the blocks into `sink`, and return their size before compression."""
     file, compressor = as_file(blocks), zstd.ZstdCompressor(options=_OPTIONS)  # type: ignore[arg-type]
     table, size = bytearray(), 0
     while data := file.read(frame_bytes):
@@ -43,7 +44,10 @@ def open_frames(uri: str) -> Iterator[BinaryIO]:
 
 
 class _UnpackedFile:
-    """It holds the last two frames, since a reader of lines often steps back a little."""
+    """The uncompressed content of a file of frames, with `seek` and `read`.
+
+    The last two frames are cached, since a reader of lines often steps back a little.
+    """
 
     def __init__(self, uri: str, file: BinaryIO) -> None:
         self._uri, self._file, self._position = uri, file, 0
@@ -53,8 +57,9 @@ class _UnpackedFile:
             raise self._damaged()
         file.seek(end - count * _PAIR.size)
         sizes = np.frombuffer(bytes(_PAIR.size) + file.read(count * _PAIR.size), "<u4").reshape(-1, 2)
+        # Where each frame starts in the file and in the content, followed by the end of the last frame.
         self._stored, self._unpacked = np.cumsum(sizes, axis=0, dtype=np.int64).T.copy()
-        self._held: dict[int, bytes] = {}
+        self._cached: dict[int, bytes] = {}
 
     def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
         self._position = position + (int(self._unpacked[-1]) if whence == io.SEEK_END else 0)
@@ -70,7 +75,7 @@ class _UnpackedFile:
         return b"".join(pieces)
 
     def _frame(self, index: int) -> bytes:
-        if index not in self._held:
+        if index not in self._cached:
             start, stop = self._stored[index : index + 2].tolist()
             self._file.seek(start)
             try:
@@ -79,9 +84,11 @@ class _UnpackedFile:
                 raise self._damaged() from None
             if len(data) != self._unpacked[index + 1] - self._unpacked[index]:
                 raise self._damaged()
-            self._held = dict([*self._held.items(), (index, data)][-2:])
-        return self._held[index]
+            if len(self._cached) == _CACHED_FRAMES:
+                del self._cached[next(iter(self._cached))]  # A dict keeps its oldest key first.
+            self._cached[index] = data
+        return self._cached[index]
 
     def _damaged(self) -> ShardwiseError:
-        # This is no DamagedSource, or a sound source could be left out for the fault of its copy.
+        # This must not be a DamagedSource, or read.skip_damaged would leave out a source that is intact.
         return ShardwiseError(f"{self._uri}, the copy of a source, is damaged. Run again.")

@@ -22,7 +22,7 @@ def record_at(
     text_fields: Sequence[str] = (),
     page_formats: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`number` counts lines or rows from 1. The source is read from its start, in bounded memory."""
+    """The record on this line or row, counted from 1. It reads from the start, in bounded memory."""
     for _, record in records_at(file, detect(file, options, text_fields, page_formats), options, [number]):
         return record
     raise ShardwiseError(f"{file.uri} has no readable record {number}.")
@@ -65,7 +65,8 @@ def _lines_at(numbers: Sequence[int], blocks: Iterator[bytes]) -> Iterator[bytes
         pieces = block.split(b"\n") if numbers[taken] <= last else []
         while numbers[taken] < last:
             yield pieces[numbers[taken] - line] + b"\n"
-            if (taken := taken + 1) == len(numbers):
+            taken += 1
+            if taken == len(numbers):
                 return
         if numbers[taken] == last:
             yield pieces[-1]

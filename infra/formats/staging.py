@@ -20,6 +20,8 @@ from .text.encoding import contradiction, to_utf8, with_lf
 
 @dataclass(frozen=True)
 class Copy:
+    """What staging a source has produced."""
+
     size: int  # In bytes, unpacked.
     doubts: Doubts
 
@@ -57,7 +59,9 @@ def staged_lines(
 
     What raises a doubt on the way is added to `doubts`.
     """
-    entry, doubts = FORMATS[format.name], {} if doubts is None else doubts
+    entry = FORMATS[format.name]
+    if doubts is None:
+        doubts = {}
     blocks = read_blocks(uri, format.compression, progress)
     if options.encoding and not options.encoding.startswith("utf") and format.name != "warc":
         blocks = _watch_encoding(blocks, options.encoding, doubts)
@@ -78,7 +82,7 @@ def staged_lines(
 
 
 def _watch_encoding(blocks: Iterator[bytes], encoding: str, doubts: Doubts) -> Iterator[bytes]:
-    """A file that is read as a code page may show only late that it is UTF-8."""
+    """Pass the blocks on, and add a doubt if any of them is UTF-8 rather than the named code page."""
     for block in blocks:
         if "other encoding" not in doubts and contradiction(block, encoding) == "UTF-8":
             doubts["other encoding"] = "UTF-8"

@@ -55,7 +55,7 @@ def read_blocks(
 
 
 def _stored(uri: str, step: int, progress: Progress, size: int) -> Iterator[bytes]:
-    """Reads are long, but what they bring is handed on in steps, so that `progress` is nearly exact."""
+    """The stored bytes, read `size` at a time but yielded `step` at a time, so `progress` stays accurate."""
     for block in storage.read_blocks(uri, no_progress, size):
         for start in range(0, len(block), step):
             progress(len(piece := block[start : start + step]))
@@ -71,7 +71,10 @@ def as_file(blocks: Iterator[bytes]) -> io.BufferedReader:
 
 
 def is_corruption(error: BaseException) -> bool:
-    """Decoders report bad data as a bare OSError, while storage errors have an errno or a subclass."""
+    """Whether an error that was raised during decoding means bad data, rather than failing storage.
+
+    Decoders report bad data as a bare OSError, while storage errors have an errno or a subclass.
+    """
     return not isinstance(error, OSError) or (
         type(error) in (OSError, gzip.BadGzipFile) and error.errno is None
     )
@@ -112,6 +115,8 @@ def _members(start: Callable[[], Any], blocks: Iterator[bytes], size: int) -> It
 
 
 class _BlockFile(io.RawIOBase):
+    """An iterator of blocks as a file that can only be read forward."""
+
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = filter(None, blocks)
         self._left = memoryview(b"")

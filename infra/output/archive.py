@@ -23,7 +23,7 @@ from .writers import Chunk
 _BATCH_BYTES = 1 << 20
 _OPEN_FILES = 12  # Small sources share their files, and come one after the other.
 
-# A row of `index/`, `removed/` or `rejected/`. Those of the first also have a "split" and "cuts".
+# A row of `index/`, `removed/` or `rejected/`. A row of `index/` also gets a "split" and "cuts".
 Row = dict[str, Any]
 
 
@@ -38,11 +38,11 @@ class DataPart(NamedTuple):
 
 @dataclass(frozen=True)
 class Archive:
-    """It lists, in input order, the files that may hold something of the source."""
+    """The published files that may hold records of one source, in input order."""
 
     output: str
-    name: str  # The source's, as the audit spells it.
-    number: int  # The source's, as in the names of the files.
+    name: str  # The source's name, as the audit spells it.
+    number: int  # The source's number, as in the names of the files.
     parts: tuple[DataPart, ...]
     removed: tuple[str, ...]
     rejected: tuple[str, ...]
@@ -76,11 +76,15 @@ class Archive:
                 yield b"".join(taken) if isinstance(taken, list) else taken
 
     def schema(self) -> pa.Schema:
-        """That of Parquet output, which all its files share."""
+        """The schema of a Parquet output, which all its data files share."""
         return _table_reader(self._uri(self.parts[0].data)).table.schema
 
     def cuts_of(self, records: range, numbers: range) -> Iterator[pa.RecordBatch]:
-        """The cuts of the records with these places among the source's, and these numbers in the audit."""
+        """The rows of `cuts/` for a range of the source's records.
+
+        `records` counts them as the names of files do, and so selects the files. `numbers` has the same
+        records' numbers in the audit, and selects the rows.
+        """
         places = map(place_of, self.cuts)
         starts = [place.record if place.source == self.number else 0 for place in places]
         for path, start, stop in zip(self.cuts, starts, [*starts[1:], records.stop], strict=False):
@@ -107,10 +111,15 @@ class Archive:
         return found
 
     def _places(self) -> Iterator[Row]:
-        def of(split: str | None, parts: list[DataPart]) -> Iterator[Row]:
-            return (row | {"split": split} for p in parts for row in self._table(p.places).rows(self.name))
+        """The rows of `index/` of all splits, in input order."""
 
-        return heapq.merge(*itertools.starmap(of, self._by_split().items()), key=lambda row: row["record"])
+        def rows_of(split: str | None, parts: list[DataPart]) -> Iterator[Row]:
+            for part in parts:
+                for row in self._table(part.places).rows(self.name):
+                    yield row | {"split": split}
+
+        by_split = [rows_of(split, parts) for split, parts in self._by_split().items()]
+        return heapq.merge(*by_split, key=lambda row: row["record"])
 
     def _chunks(self, parts: list[DataPart]) -> Iterator[Chunk]:
         for part in parts:
@@ -132,11 +141,14 @@ class _AuditTable:
     """A Parquet file of the audit, in which the rows of a source follow each other."""
 
     def __init__(self, uri: str) -> None:
-        self._reader, self.ranges = TableReader(uri), dict[str, range]()
+        self._reader = TableReader(uri)
+        self.ranges: dict[str, range] = {}  # The rows of each source.
         row = 0
         for batch in self._reader.rows(0, self._reader.extent()[0], _BATCH_BYTES, ["source"]):
             for name, count in (found.as_py().values() for found in pc.value_counts(batch["source"])):
-                self.ranges[name] = range(self.ranges.get(name, range(row, row)).start, row := row + count)
+                start = self.ranges[name].start if name in self.ranges else row
+                row += count
+                self.ranges[name] = range(start, row)
 
     def batches(self, name: str) -> Iterator[pa.RecordBatch]:
         rows = self.ranges.get(name, range(0))
@@ -146,19 +158,20 @@ class _AuditTable:
         return (row for batch in self.batches(name) for row in batch.to_pylist())
 
 
-# A published file's name has a hash of its content, so what these remember cannot go out of date.
+# A published file's name has a hash of its content, so these caches cannot go out of date.
 _audit_table = functools.lru_cache(_OPEN_FILES)(_AuditTable)
 _table_reader = functools.lru_cache(_OPEN_FILES)(TableReader)
 
 
 @functools.lru_cache(_OPEN_FILES)
 def _rejected_ranges(uri: str) -> dict[str, range]:
-    """The bytes of each source's lines."""
+    """The byte range of each source's lines in a file of `rejected/`."""
     ranges, position = dict[str, range](), 0
     for line in as_file(storage.read_blocks(uri)):
         name = json.loads(line)["source"]
         start = ranges[name].start if name in ranges else position
-        ranges[name] = range(start, position := position + len(line))
+        position += len(line)
+        ranges[name] = range(start, position)
     return ranges
 
 

@@ -18,25 +18,31 @@ _CLOSING_LINE = re.compile(
 
 
 def install_card(folder: str, card: bytes, scratch: str) -> str | None:
-    """Returns the name under which the user's version was saved, if there was one. It is safe to repeat."""
-    uri, saved = storage.join(folder, CARD), None
-    old = storage.read_bytes(uri) if storage.info(uri) else b""
+    """Write the card into `folder`. It is safe to repeat.
+
+    Returns the name under which the user's version was saved, if there was one.
+    """
+    old, saved = _read_file(folder), None
     closing = _CLOSING_LINE.search(old)
     if old and not (closing and closing[1] == _checksum(old[: closing.start()])):
         saved = f"README-{_checksum(old).decode()[:8]}.md"
         storage.write_bytes(storage.join(folder, saved), old, scratch)
     new = card + _CLOSING % _checksum(card) + (old[closing.end() :] if closing else b"")
     if new != old:
-        storage.write_bytes(uri, new, scratch)
+        storage.write_bytes(storage.join(folder, CARD), new, scratch)
     return saved
 
 
 def read_card(folder: str) -> str:
     """The card as Shardwise last wrote it, with any changes by hand. It is empty if there is none."""
-    uri = storage.join(folder, CARD)
-    old = storage.read_bytes(uri) if storage.info(uri) else b""
+    old = _read_file(folder)
     closing = _CLOSING_LINE.search(old)
     return old[: closing.start()].decode(errors="replace") if closing else ""
+
+
+def _read_file(folder: str) -> bytes:
+    uri = storage.join(folder, CARD)
+    return storage.read_bytes(uri) if storage.info(uri) else b""
 
 
 def _checksum(content: bytes) -> bytes:

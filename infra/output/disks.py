@@ -31,7 +31,10 @@ def copy_to_disk(origin: str, target: str) -> bool:
 
 @contextlib.contextmanager
 def naming_full_disk(output: str, needed: int = 0) -> Iterator[None]:
-    """The block writes `needed` bytes into the output, and takes them back if it fails."""
+    """Turn a full disk inside the block into an error that names the output's disk and its free space.
+
+    `needed` is how many bytes the block writes. If it fails, it must leave the published files unchanged.
+    """
     try:
         yield
     except OSError as error:

@@ -22,7 +22,7 @@ from .manifest import FOLDERS, SPLITS, TAKEDOWNS, FileEntry, Manifest
 
 REPORT = "report.html"
 
-_OWN = ".shardwise"
+_STATE_FOLDER = ".shardwise"
 # What a file system or a file manager may leave in a folder that is otherwise empty.
 _LITTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 _PUBLISHED_NAME = re.compile(rf"\.?(?:({'|'.join(SPLITS)})-)?(\d{{8,}})-(\d{{12}})-[0-9a-f]{{16}}\..+")
@@ -35,7 +35,7 @@ def name_hash(*texts: str) -> str:
 
 
 def _private_name(output: str) -> str:
-    """Of what an output keeps in folders that it shares with others."""
+    """The name of an output's subfolder in a folder that it shares with other outputs."""
     return f"shardwise-{name_hash(output)}"
 
 
@@ -61,7 +61,7 @@ def published_name(place: Place, checksum: str, suffix: str) -> str:
 
 
 def token_files_checksum(checksums: Iterable[str]) -> str:
-    """For the names of a data file's token files, which Megatron wants to differ only in their suffixes."""
+    """One checksum to name all token files of a data file, as Megatron needs them to share a stem."""
     return f"both:{name_hash(*checksums)}"
 
 
@@ -77,31 +77,41 @@ def built_or_published(built: str, published: str) -> str:
 
 
 class Output:
+    """An output folder, with Shardwise's own state in its subfolder `.shardwise`.
+
+    A run holds `claim` while it works, and builds its files in `work`. `publish` first writes down a plan,
+    which is the next manifest and the moves that it needs, and then carries it out. If the run is killed in
+    between, the next `claim` finishes the plan. The old manifest stays valid until it is replaced.
+    """
+
     def __init__(self, location: str, work_dir: str | None = None) -> None:
         self.uri = storage.writable(location, "output")
-        self._own = storage.join(self.uri, _OWN)
+        self._state_folder = storage.join(self.uri, _STATE_FOLDER)
         self._manifest = storage.join(self.uri, manifests.NAME)
-        self._next = storage.join(self._own, "next-manifest.json")
-        self._moves = storage.join(self._own, "next-moves.json")
-        self._next_report = storage.join(self._own, f"next-{REPORT}")
-        self._next_card = storage.join(self._own, f"next-{CARD}")
-        self._incoming = storage.join(self._own, "incoming")
-        self._lease = storage.join(self._own, "lease")
-        self.signature_list = storage.join(self._own, "signatures.json")
+        self._next_manifest = storage.join(self._state_folder, "next-manifest.json")
+        self._next_moves = storage.join(self._state_folder, "next-moves.json")
+        self._next_report = storage.join(self._state_folder, f"next-{REPORT}")
+        self._next_card = storage.join(self._state_folder, f"next-{CARD}")
+        self._incoming = storage.join(self._state_folder, "incoming")
+        self._lease = storage.join(self._state_folder, "lease")
+        self.signature_list = storage.join(self._state_folder, "signatures.json")
         name = _private_name(self.uri)
         # A given work folder may be shared with other outputs and programs, so use a subfolder of it.
-        self.work = (
-            storage.join(storage.writable(work_dir, "work folder"), name) if work_dir else f"{self._own}/work"
-        )
+        if work_dir:
+            self.work = storage.join(storage.writable(work_dir, "work folder"), name)
+        else:
+            self.work = f"{self._state_folder}/work"
         cache = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        self.local = self._own if storage.is_local(self.uri) else os.path.join(cache, name)
+        # The lock and the state database must be on a local disk, even if the output is not.
+        self.local = self._state_folder if storage.is_local(self.uri) else os.path.join(cache, name)
         self.manifest: Manifest | None = None
         self.saved_card: str | None = None  # Where publishing put a README.md that the user had written.
         self._untouched: set[str] = set()
+        # On S3, this raises an error if another run has taken over the lease.
         self.confirm_claim: Callable[[], None] = lambda: None
 
     def exists(self) -> bool:
-        return storage.is_folder(self._own) or storage.info(self._manifest) is not None
+        return storage.is_folder(self._state_folder) or storage.info(self._manifest) is not None
 
     def refuse_if_foreign(self) -> None:
         try:
@@ -110,14 +120,14 @@ class Output:
             names = set(storage.names(self.uri)) - _LITTER
         except PermissionError as error:
             raise InputError(f"Cannot read the output {self.uri}: {error.strerror}.") from None
-        if names and _OWN not in names and not manifests.read_manifest(self._manifest):
+        if names and _STATE_FOLDER not in names and not manifests.read_manifest(self._manifest):
             raise InputError(
                 f"{self.uri} is not empty and is not a Shardwise output (it holds {min(names)!r}). "
                 "Choose a new or empty folder."
             )
 
     def refuse_if_unlisted(self) -> None:
-        """For a run that keeps missing sources, since publishing deletes the files that no manifest lists."""
+        """Refuse to keep missing sources without a manifest, since publishing would delete their files."""
         if not self.manifest and any(map(_PUBLISHED_NAME.fullmatch, storage.names(f"{self.uri}/data"))):
             raise InputError(
                 f"{self.uri} has data files but no {manifests.NAME}, so nobody can tell which sources are "
@@ -129,7 +139,7 @@ class Output:
         """Lock the folder for one run. A killed run frees its lock at once, and its S3 lease expires."""
         self.refuse_if_foreign()
         with contextlib.ExitStack() as stack:
-            with _writing_to(self.local if self.local != self._own else self.uri):
+            with _writing_to(self.local if self.local != self._state_folder else self.uri):
                 os.makedirs(self.local, exist_ok=True)
                 lock = os.open(os.path.join(self.local, "lock"), os.O_CREAT | os.O_RDWR, 0o666)
             stack.callback(os.close, lock)
@@ -140,7 +150,7 @@ class Output:
                 from ..storage.lease import Lease  # slow to import
 
                 with _writing_to(self.uri):
-                    lease = stack.enter_context(Lease(self._lease, self.uri, _name_of(lock)))
+                    lease = stack.enter_context(Lease(self._lease, self.uri, _id_of_lock(lock)))
                 self.confirm_claim = lease.confirm
             self._load()
             self._finish_publishing()
@@ -173,7 +183,7 @@ class Output:
         return path in self._untouched
 
     def has_untouched_data(self, manifest: Manifest) -> bool:
-        """As `is_untouched`, for all data files of an output that is only read, and has this manifest."""
+        """Whether every data file `is_untouched`. It is for an output that is read without a `claim`."""
         self._load(manifest)
         return all(self.is_untouched(file.path) for file in manifest.data)
 
@@ -203,14 +213,14 @@ class Output:
     def remove_leftovers(self) -> None:
         """Delete the report that a killed run was writing or had staged, since it quotes records."""
         storage.remove(self._next_report)
-        for name in storage.names(self._own):
+        for name in storage.names(self._state_folder):
             if name.endswith(".partial"):
-                storage.remove(storage.join(self._own, name))
+                storage.remove(storage.join(self._state_folder, name))
 
     def publish(self, manifest: Manifest, built: Mapping[str, str]) -> None:
         """Move new files in and delete outdated ones. `built` maps published paths to work files.
 
-        A file that it lacks must be published already.
+        Any file of the manifest that is not in `built` must be published already.
         """
         self._load(self.manifest)  # Files may have been touched during the run.
         new = [entry for entry in manifest.files() if not self.is_untouched(entry.path)]
@@ -218,14 +228,16 @@ class Output:
         # All that takes space comes first, so that a full disk leaves the published files as they are.
         with naming_full_disk(self.uri, sum(entry.size for entry in new)):
             try:
-                copies = self._copy_near({e.path: built[e.path] for e in new if e.path in built})
+                waiting = {entry.path: built[entry.path] for entry in new if entry.path in built}
+                copies = self._copy_to_output_disk(waiting)
                 # Relative paths are stored, so that a copy of the folder never moves the original's files.
                 moves = {
-                    path: origin.removeprefix(f"{self._own}/") for path, origin in {**built, **copies}.items()
+                    path: origin.removeprefix(f"{self._state_folder}/")
+                    for path, origin in {**built, **copies}.items()
                 }
                 self.confirm_claim()
-                storage.write_blocks(self._next, manifest.blocks())
-                storage.write_bytes(self._moves, json.dumps(moves).encode())
+                storage.write_blocks(self._next_manifest, manifest.blocks())
+                storage.write_bytes(self._next_moves, json.dumps(moves).encode())
             except OSError:
                 if storage.is_local(self.uri):
                     self._forget_plan()
@@ -236,13 +248,13 @@ class Output:
         for path in copies:
             storage.remove(built[path])
 
-    def _copy_near(self, new: Mapping[str, str]) -> dict[str, str]:
+    def _copy_to_output_disk(self, new: Mapping[str, str]) -> dict[str, str]:
         """Copy files from another disk to where a rename can publish them. Returns the copies by path."""
         if not storage.is_local(self.uri):
             return {}
         for folder in FOLDERS:
             os.makedirs(storage.join(self.uri, folder), exist_ok=True)
-        if self.work.startswith(f"{self._own}/"):
+        if self.work.startswith(f"{self._state_folder}/"):
             return {}
         os.makedirs(self._incoming, exist_ok=True)
         copies = {path: storage.join(self._incoming, str(n)) for n, path in enumerate(new)}
@@ -257,15 +269,15 @@ class Output:
 
         Every step is safe to repeat. The old manifest's files stay in place until it has been replaced.
         """
-        if storage.info(self._moves) is None:
+        if storage.info(self._next_moves) is None:
             if storage.is_local(self.uri):
                 storage.remove_folder(self._incoming)  # A run may have been killed while it copied.
             return
         with naming_full_disk(self.uri):
             try:
                 with contextlib.suppress(InputError, ValueError):  # A run replaces a plan that is damaged.
-                    if manifest := manifest or manifests.read_manifest(self._next):
-                        self._move_in(manifest, json.loads(storage.read_bytes(self._moves)))
+                    if manifest := manifest or manifests.read_manifest(self._next_manifest):
+                        self._move_in(manifest, json.loads(storage.read_bytes(self._next_moves)))
             except OSError as error:
                 if is_full(error):  # A plan that was kept would fail every later run, even a smaller one.
                     self.retire()
@@ -276,19 +288,20 @@ class Output:
         self._forget_plan()
 
     def _forget_plan(self) -> None:
-        storage.remove(self._moves)
-        storage.remove(self._next)
+        storage.remove(self._next_moves)
+        storage.remove(self._next_manifest)
         if storage.is_local(self.uri):
             storage.remove_folder(self._incoming)
 
     def _move_in(self, manifest: Manifest, built: Mapping[str, str]) -> None:
+        """Move the new files in. Only if all listed files are then present is the manifest replaced."""
         # List the work folder once. Otherwise each run would ask S3 about every file published before.
         waiting = storage.unchanged_since(self.work, math.inf)
 
         def move_in(entry: FileEntry) -> bool:
             origin, target = built.get(entry.path, ""), storage.join(self.uri, entry.path)
             if origin.startswith(("work/", "incoming/")):
-                origin = storage.join(self._own, origin)
+                origin = storage.join(self._state_folder, origin)
             if self.is_untouched(entry.path):
                 if origin in waiting:
                     storage.remove(origin)
@@ -303,20 +316,23 @@ class Output:
         if complete:
             self.confirm_claim()
             if storage.info(self._next_card):
-                saved = install_card(self.uri, storage.read_bytes(self._next_card), self._own)
+                saved = install_card(self.uri, storage.read_bytes(self._next_card), self._state_folder)
                 self.saved_card = saved or self.saved_card
                 storage.remove(self._next_card)
             if storage.info(self._next_report):
                 storage.move(self._next_report, storage.join(self.uri, REPORT))
             if storage.is_local(self.uri):
-                os.utime(self._next)  # A file that is newer than the manifest counts as touched.
-                storage.move(self._next, self._manifest)
+                os.utime(self._next_manifest)  # A file that is newer than the manifest counts as touched.
+                storage.move(self._next_manifest, self._manifest)
             else:
                 storage.write_blocks(self._manifest, manifest.blocks())
             self._load(manifest)
 
     def _load(self, known: Manifest | None = None) -> None:
-        """A manifest that is `known` is not read again, which takes seconds with many sources."""
+        """Set `manifest`, and find which of its files are untouched.
+
+        A manifest that is `known` is not read again, since that takes seconds with many sources.
+        """
         self.manifest = known or manifests.read_manifest(self._manifest)
         self._untouched = set()  # If the manifest's file is gone, the files that it lists may be gone too.
         if self.manifest and (file := storage.info(self._manifest)):
@@ -357,7 +373,7 @@ def _writing_to(uri: str) -> Iterator[None]:
         raise InputError(f"Cannot write to {uri}: {error.strerror}.") from None
 
 
-def _name_of(lock: int) -> str:
+def _id_of_lock(lock: int) -> str:
     """A random id kept in the lock file, by which a run recognises the lease of its killed predecessor."""
     if not os.pread(lock, 32, 0):
         os.pwrite(lock, uuid.uuid4().hex.encode(), 0)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError, WrapSerializer, WrapVali
 from .. import storage
 from ..errors import InputError
 from ..packed import Packed
-from ..storage.json_stream import read_object
+from ..storage.json_stream import discard, read_object
 
 FORMAT_VERSION = 2  # The latest. See `Manifest.lowest_format_version`.
 NAME = "manifest.json"
@@ -58,7 +58,7 @@ class SourceEntry(BaseModel):
     totals: dict[str, Totals] = Field(default_factory=dict)  # By split, if the output has splits or tokens.
     known_as: str | None = None  # Its `name`, if that is not its `uri`, as after a move.
     sample: str | None = None  # The `sample_hash` of a local file.
-    archived: int | None = None  # If it is gone but stays published: its settings' place in `archived`.
+    archived: int | None = None  # If it is gone but stays published: an index into `Manifest.archived`.
 
     @property
     def name(self) -> str:
@@ -67,7 +67,7 @@ class SourceEntry(BaseModel):
 
 
 class Settings(BaseModel):
-    """What decided on the records of a source."""
+    """The settings under which the records of an archived source were kept or removed."""
 
     recipe: dict[str, Any]  # A part of the recipe.
     versions: dict[str, str]  # As in `Manifest`.
@@ -221,7 +221,7 @@ def read_manifest(uri: str) -> Manifest | None:
         try:
             content = read_object(storage.read_blocks(uri), _LONG_LISTS)
         except ValidationError:  # Its entries may be those of another tool, or of a later format.
-            _require_ours(uri, read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, bool)))
+            _require_ours(uri, _read_without_long_lists(uri))
             raise
         _require_ours(uri, content)
         return Manifest.model_validate(content)
@@ -238,10 +238,14 @@ def is_ours(uri: str) -> bool:
     if storage.info(uri) is None:
         return False
     try:
-        content = read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, bool))
+        content = _read_without_long_lists(uri)
     except ValueError:
         return False
     return isinstance(content, dict) and content.get("tool") == "shardwise"
+
+
+def _read_without_long_lists(uri: str) -> object:
+    return read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, discard))
 
 
 def _require_ours(uri: str, content: object) -> None:

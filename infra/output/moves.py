@@ -19,7 +19,10 @@ class Move:
     target: str
 
     def place_of(self, uri: str) -> str:
-        """The place that lies to the output now as `uri` did before. If there is none, it is `uri` itself."""
+        """Where `uri` is now, if it has kept its path relative to the output.
+
+        If that path would lead above the root, the result is `uri` itself.
+        """
         origin, target, parts = (location.split("/") for location in (self.origin, self.target, uri))
         shared = len(os.path.commonprefix([origin, parts]))  # noqa: RUF071
         kept = len(target) - (len(origin) - shared)
@@ -30,7 +33,7 @@ class Move:
 
 
 def find_move(manifest: Manifest | None, output: str) -> Move | None:
-    """`output` is where the manifest lies now."""
+    """The move that has brought the manifest to `output`, or None if it was published there."""
     if manifest is None:
         return None
     origin = manifest.run.output or _inferred_origin(manifest, output)
@@ -58,7 +61,8 @@ def _inferred_origin(manifest: Manifest, output: str) -> str:
     for source in itertools.islice(manifest.sources, _SOURCES_TRIED):
         origins, folder = set[str](), source.uri
         while storage.is_local(folder) and (above := storage.parent(folder)):
-            origins.add(os.path.normpath(os.path.join(folder := above, typed)))
+            folder = above
+            origins.add(os.path.normpath(os.path.join(folder, typed)))
         if output in origins:
             break
         if len(found := [origin for origin in origins if _came_along(source, Move(origin, output))]) == 1:

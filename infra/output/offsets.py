@@ -86,44 +86,57 @@ class IndexedLines:
         records = []
         for some in np.split(numbers, range(_RECORDS_PER_READ, len(numbers), _RECORDS_PER_READ)):
             first, last = int(some[0]), int(some[-1])
-            together = last - first + 1 == len(some)
-            rows = self._offsets.read(first, last + 1) if together else self._offsets.take(some)
+            consecutive = last - first + 1 == len(some)
+            rows = self._offsets.read(first, last + 1) if consecutive else self._offsets.take(some)
             records += [record for batch, _ in self._batches(rows, _HELD) for record in batch]
         return records
 
     def read(self, start: int, stop: int, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
         """A range of records in batches of about `batch_bytes`, each with its size before parsing."""
-        at_once = _BLOCK // OFFSET.itemsize
-        for first in range(start, stop, at_once):
-            yield from self._batches(self._offsets.read(first, min(first + at_once, stop)), batch_bytes)
+        for rows in self._offset_rows(start, stop):
+            yield from self._batches(rows, batch_bytes)
 
     def unparsed(self, start: int, stop: int, batch_bytes: int) -> Iterator[bytes]:
         """The lines of a range of records, in blocks of whole lines."""
-        at_once = _BLOCK // OFFSET.itemsize
-        for first in range(start, stop, at_once):
-            rows = self._offsets.read(first, min(first + at_once, stop))
-            firsts = runs(rows["start"])
-            starts, sizes = rows["start"][firsts[:-1]], rows["size"][firsts[:-1]].astype(np.int64)
-            for _, some in groups(np.cumsum(sizes) // batch_bytes):
-                joined = read_joined(self._uri, starts[some], starts[some] + sizes[some])
+        for rows in self._offset_rows(start, stop):
+            for stored, sizes, firsts in self._read_frames(rows, batch_bytes):
                 if not self._decompress:
-                    yield bytes(joined)
+                    yield bytes(stored)
                     continue
-                for n, frame in enumerate(map(self._decompress, split(joined, sizes[some])), some.start):
+                for n, frame in enumerate(map(self._decompress, split(stored, sizes))):
                     begin, last = rows["line"][[firsts[n], firsts[n + 1] - 1]].tolist()
                     yield frame[begin : frame.index(b"\n", last) + 1]
 
-    def _batches(self, rows: np.ndarray, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
+    def _offset_rows(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        at_once = _BLOCK // OFFSET.itemsize
+        for first in range(start, stop, at_once):
+            yield self._offsets.read(first, min(first + at_once, stop))
+
+    def _read_frames(
+        self, rows: np.ndarray, batch_bytes: int
+    ) -> Iterator[tuple[memoryview, np.ndarray, np.ndarray]]:
+        """Read the frames that hold these rows, about `batch_bytes` at a time.
+
+        Each item has the stored frames back to back, their sizes, and the index in `rows` of each frame's
+        first row, followed by the index after the last frame's rows.
+        """
         firsts = runs(rows["start"])
         starts, sizes = rows["start"][firsts[:-1]], rows["size"][firsts[:-1]].astype(np.int64)
+        for _, some in groups(np.cumsum(sizes) // batch_bytes):
+            stops = starts[some] + sizes[some]
+            yield read_joined(self._uri, starts[some], stops), sizes[some], firsts[some.start : some.stop + 1]
+
+    def _batches(self, rows: np.ndarray, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
         records: list[dict[str, Any]] = []
         size = 0
-        for _, some in groups(np.cumsum(sizes) // batch_bytes):
-            places = (self._uri, starts[some], starts[some] + sizes[some])
+        for stored, sizes, firsts in self._read_frames(rows, batch_bytes):
             if not self._decompress:
-                yield _decode(read_joined(*places), sizes[some]), int(sizes[some].sum())
+                batch = _decode(stored, sizes)
+                del stored  # The lines need not stay in memory while the caller works on the records.
+                yield batch, int(sizes.sum())
+                del batch
                 continue
-            for n, frame in enumerate(split(read_joined(*places), sizes[some]), some.start):
+            for n, frame in enumerate(split(stored, sizes)):
                 size += self._parse(frame, rows["line"][firsts[n] : firsts[n + 1]], records)
                 if size >= batch_bytes:
                     yield records, size
@@ -132,6 +145,7 @@ class IndexedLines:
             yield records, size
 
     def _parse(self, frame: memoryview, lines: np.ndarray, records: list[dict[str, Any]]) -> int:
+        """Append the frame's records that start at the offsets `lines`, and return their size."""
         assert self._decompress
         content = self._decompress(frame)
         wanted = [memoryview(content)[start : content.find(b"\n", start)] for start in lines.tolist()]

@@ -28,8 +28,10 @@ _AT_ONCE = 1 << 18
 
 
 def id_type(vocab_size: int, flavour: Flavour = "megatron") -> str:
-    """`vocab_size` is the highest id plus one. Megatron has no uint32."""
-    return "uint16" if vocab_size <= 1 << 16 else "int32" if flavour == "megatron" else "uint32"
+    """The name of the type in which ids are stored. `vocab_size` is the highest id plus one."""
+    if vocab_size <= 1 << 16:
+        return "uint16"
+    return "int32" if flavour == "megatron" else "uint32"  # Megatron has no uint32.
 
 
 def stored(name: str) -> np.dtype:
@@ -39,7 +41,7 @@ def stored(name: str) -> np.dtype:
 def write_index(
     sink: Any, dtype: str, count: int, lengths: Callable[[], Iterable[np.ndarray]], flavour: Flavour
 ) -> None:
-    """Each sequence is a document. `lengths` gives them in blocks, and is called twice."""
+    """Write an `.idx` in which each sequence is a document. `lengths` yields blocks, and is called twice."""
     sink.write(_MAGIC + struct.pack("<QBQ", 1, _CODES[dtype], count))
     if flavour == "megatron":
         sink.write(struct.pack("<Q", count + 1))
@@ -56,7 +58,7 @@ def write_index(
 
 
 def read_lengths(uri: str, count: int, start: int = _MEGATRON_HEADER) -> Iterator[np.ndarray]:
-    """In blocks, from byte `start` on; by default from a Megatron `.idx`."""
+    """Read `count` lengths in blocks, from byte `start` on. The default fits a Megatron `.idx`."""
     stop, step = start + count * LENGTH.itemsize, _AT_ONCE * LENGTH.itemsize
     for at in range(start, stop, step):
         yield np.frombuffer(storage.read_ranges(uri, [at], [min(at + step, stop)])[0], LENGTH)

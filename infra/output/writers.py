@@ -32,7 +32,7 @@ from . import offsets
 FRAME_BYTES = 1 << 16
 ROW_GROUP_BYTES = 1 << 20
 # Each column of each row group has an entry in the footer, so wide tables get larger groups.
-_NARROW, _WIDE = 16, 256
+_FEW_COLUMNS, _MANY_COLUMNS = 16, 256
 _READ_BYTES = 1 << 20
 _MAX_PENDING = 1024  # small batches cost far more memory than their rows do
 
@@ -65,6 +65,8 @@ def _repeated_names(schema: pa.Schema) -> list[str]:
 
 
 class LineWriter:
+    """Writes uncompressed JSON Lines."""
+
     def __init__(self, sink: BinaryIO, index: BinaryIO | None) -> None:
         self._sink, self._index = sink, index
 
@@ -113,7 +115,8 @@ class TableWriter:
         self._schema = dictionaries.decoded_schema(file.schema)
         self._pending: list[pa.Table] = []
         self._size = 0
-        self._group_bytes = ROW_GROUP_BYTES * min(max(len(file.schema), _NARROW), _WIDE) // _NARROW
+        columns = min(max(len(file.schema), _FEW_COLUMNS), _MANY_COLUMNS)
+        self._group_bytes = ROW_GROUP_BYTES * columns // _FEW_COLUMNS
 
     def write(self, chunk: Chunk) -> None:
         schema = self._schema
@@ -171,8 +174,9 @@ def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
     if values.alike(batch.schema, schema):
         return pa.table(batch.columns, schema=schema)
     has_others = any(map(values.holds_others, batch.schema))
-    needs_others = any(map(values.holds_others, schema))
-    if repeated := [name for name in _repeated_names(batch.schema) if needs_others or name in schema.names]:
+    output_has_others = any(map(values.holds_others, schema))
+    repeated = [name for name in _repeated_names(batch.schema) if output_has_others or name in schema.names]
+    if repeated:
         # Such columns cannot be looked up by name, so they can be matched only by their positions.
         if batch.schema.names != schema.names:
             raise InputError(
@@ -180,7 +184,7 @@ def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
                 "columns of the output. Rename them."
             )
         return pa.table(list(map(_convert, batch.columns, batch.schema, schema)), schema=schema)
-    records = values.rows(batch) if has_others or needs_others else []
+    records = values.rows(batch) if has_others or output_has_others else []
 
     def column(field: pa.Field) -> pa.Array:
         index = batch.schema.get_field_index(field.name)

@@ -42,10 +42,16 @@ class History:
                 "range": f"{trouble.label} ({format_size(trouble.size)})",
                 "cause": trouble.cause or "its size had failed elsewhere",
                 "peak memory": format_size(trouble.peak_memory) if trouble.peak_memory else "",
-                "then": "rejected" if trouble.given_up else trouble.status.replace("done", "tried again"),
+                "then": _what_followed(trouble),
             }
             for trouble in self.troubles
         ]
+
+
+def _what_followed(trouble: Any) -> str:
+    if trouble.given_up:
+        return "rejected"
+    return "tried again" if trouble.status == "done" else str(trouble.status)
 
 
 def _total(column: sa.ColumnElement[int]) -> sa.Cast[int]:
@@ -87,8 +93,9 @@ def read_history(engine: sa.Engine, owner: str, with_resumed: bool = True) -> Hi
         all_runs = db.execute(sa.select(runs).where(runs.c.output == owner).order_by(runs.c.id)).all()
         if not all_runs:
             return None
-        first = max((n + 1 for n, run in enumerate(all_runs[:-1]) if run.status == "finished"), default=0)
-        first = first if with_resumed else len(all_runs) - 1
+        first = len(all_runs) - 1
+        while with_resumed and first > 0 and all_runs[first - 1].status != "finished":
+            first -= 1
         in_these_runs = shards.c.run_id.in_([run.id for run in all_runs[first:]])
         listed = sa.select(sa.func.count(), _total(sources.c.size)).where(sources.c.run_id == all_runs[-1].id)
         stages, troubles = (db.execute(query.where(in_these_runs)).all() for query in (_STAGES, _TROUBLES))

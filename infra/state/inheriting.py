@@ -13,7 +13,7 @@ from .tables import runs, shards
 
 
 def inherit_results(engine: sa.Engine, output: Output, url: str | None, origin: str) -> None:
-    """`engine` has the state of `output`, which was at `origin`. It is safe to repeat.
+    """Copy into `engine` the results that `output` had when it was at `origin`. It is safe to repeat.
 
     The rows are copied, since the original may still be in use. That is sound because a result names its
     files relative to the work folder, and the cache checks those of a moved output before it trusts them.

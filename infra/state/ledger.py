@@ -18,13 +18,17 @@ from .history import History, read_history
 from .tables import attempts, runs, shards, sources
 
 _RUNS_REMEMBERED = 20
-_BYTES_AT_ONCE = 1 << 20  # Of stored results. That of a shard with thousands of spans is about this large.
-_ROW_BYTES = 2000  # Counted for each row besides, since SQLite takes only 999 ids in one query.
+# Stored results are read in batches of this size. A shard with thousands of spans fills one batch.
+_BYTES_AT_ONCE = 1 << 20
+# Each row counts as this much larger than it is, which keeps a batch under SQLite's limit of 999 ids.
+_ROW_BYTES = 2000
 _SOURCES_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
 class Finished:
+    """A shard whose result is in the state database."""
+
     id: int
     spans: Sequence[Any]  # The key, start and stop of each.
     result: ShardResult
@@ -59,7 +63,10 @@ def _in_batches(sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
 
 
 class Ledger:
-    """Making one records the start of a run. Each method that writes is one transaction."""
+    """One run's access to the state database.
+
+    Creating it records the start of the run. Each method that writes is one transaction.
+    """
 
     def __init__(self, engine: sa.Engine, owner: str, work: str, budget: Budget) -> None:
         self._engine, self._owner, self._work = engine, owner, work
@@ -147,7 +154,11 @@ class Ledger:
                 yield Finished(row.id, json.loads(row.spans), done, self._deserves_another_try(row))
 
     def _deserves_another_try(self, row: Any) -> bool:
-        """A timeout or a crash may have been the machine's fault. Running out of memory would repeat."""
+        """Whether a record that an earlier run rejected for killing its worker is to be read again.
+
+        A timeout or a crash may have been the machine's fault. Running out of memory would only repeat,
+        unless this run has more.
+        """
         if row.given_up is None or row.run_id == self.run_id:
             return False
         has_more = self._budget.memory > row.memory or self._budget.worker_memory > row.worker_memory
@@ -172,6 +183,7 @@ class Ledger:
         return history
 
     def trim_history(self) -> None:
+        """Delete the rows of old runs, except for the shards whose results are still cached."""
         recent = self._our_runs.order_by(runs.c.id.desc()).limit(_RUNS_REMEMBERED)
         old = self._our_runs.where(runs.c.id.not_in(recent))
         dead = sa.select(shards.c.id).where(shards.c.run_id.in_(old), shards.c.result.is_(None))

@@ -58,7 +58,7 @@ def parent(uri: str) -> str | None:
     if is_local(uri):
         return None if uri == "/" else os.path.dirname(uri)
     parts = uri.split("/")[2:]
-    top = 1
+    top = 1  # How many parts after the scheme name the topmost folder.
     if scheme_of(uri) == "hf":
         top = 3 if parts[0] in ("datasets", "spaces", "models", "buckets") else 2
         if re.search(r"@refs/(convert|pr)/", uri):  # These names of revisions have two slashes.
@@ -108,6 +108,7 @@ def writable(location: str, role: str) -> str:
 
 
 def refuse_secrets(location: str) -> None:
+    """Raise InputError if a location holds a password, a token, or a query that could be a signature."""
     for found in _SCHEME.finditer(location):  # A chain of addresses has several.
         scheme, rest = found[1].lower(), location[found.end() :]
         host = rest.partition("/")[0]
@@ -124,12 +125,19 @@ def refuse_secrets(location: str) -> None:
                 f"The {scheme}:// address holds a password or a token, which would be stored in the output. "
                 f"Put that in {place}."
             )
-        elif re.search(r"[?#]", _DOWNLOAD_BUTTON.sub("", rest)) if scheme in _WEB else _QUERY.search(rest):
+        elif _has_query(scheme, rest):
             raise InputError(
                 f"The address {scheme}://{re.split('[?#]', rest)[0]} is followed by a query, which may "
                 "be secret and would be stored in the output. Leave out ? or # and the rest. For a signed "
                 "link, give the bucket's own address with its keys in the environment, or download the file."
             )
+
+
+def _has_query(scheme: str, rest: str) -> bool:
+    """`rest` is what follows `://`. Outside the web, a question mark alone is a wildcard."""
+    if scheme in _WEB:
+        return bool(re.search(r"[?#]", _DOWNLOAD_BUTTON.sub("", rest)))
+    return bool(_QUERY.search(rest))
 
 
 def is_within(uri: str, root: str) -> bool:

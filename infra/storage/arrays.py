@@ -31,9 +31,11 @@ def gather(uri: str, starts: np.ndarray, stops: np.ndarray) -> pa.LargeBinaryArr
         return pa.array([], pa.large_binary())
     gap = 4096 if storage.is_local(uri) else 1 << 20
     apart = (starts[1:] - stops[:-1] > gap) | (starts[1:] // _GATHER_BYTES != starts[:-1] // _GATHER_BYTES)
+    # The number of the read that covers each range.
     read_of = np.concatenate([[0], np.cumsum(apart)])
     firsts = runs(read_of)
     read_starts, read_stops = starts[firsts[:-1]], stops[firsts[1:] - 1]
+    # The bytes of all reads before each one.
     before = np.cumsum(read_stops - read_starts) - (read_stops - read_starts)
     found = []
     for _, reads in groups(before // _GATHER_BYTES):
@@ -53,6 +55,8 @@ def gather(uri: str, starts: np.ndarray, stops: np.ndarray) -> pa.LargeBinaryArr
 
 @dataclass(frozen=True)
 class Rows:
+    """`count` consecutive rows of a file, from its row `first` on."""
+
     uri: str
     first: int
     count: int

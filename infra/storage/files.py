@@ -42,8 +42,11 @@ def is_transient(error: BaseException) -> bool:
 
 
 def retry_transient(function: Callable[P, T]) -> Callable[P, T]:
-    """For network file systems. Requests to a server are retried one by one, where they are made."""
-    patiently = retry(
+    """Retry a file operation after a passing fault of a network file system.
+
+    Requests to S3 or a web server are not retried here, but one by one where they are made.
+    """
+    with_retries = retry(
         retry=retry_if_exception(is_transient),
         wait=wait_random_exponential(0.2, max=10),
         stop=stop_after_attempt(5),
@@ -53,11 +56,11 @@ def retry_transient(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
         try:
-            return function(*arguments, **options)  # Tenacity costs more than a look at a local file.
+            return function(*arguments, **options)  # Tenacity would cost more than a local `stat`.
         except OSError as error:
             if not is_transient(error):
                 raise
-        return patiently(*arguments, **options)
+        return with_retries(*arguments, **options)
 
     return call
 
@@ -73,7 +76,7 @@ def filesystem(uri: str) -> fsspec.AbstractFileSystem:
     return s3.connect()
 
 
-def _read_only(uri: str) -> ModuleType | None:
+def _read_only_backend(uri: str) -> ModuleType | None:
     """The module that reads a location, unless that is local or on S3."""
     if is_local(uri) or is_s3(uri):
         return None
@@ -92,7 +95,7 @@ def object_info(uri: str, details: dict[str, Any]) -> FileInfo:
 @retry_transient
 def info(uri: str) -> FileInfo | None:
     """The file at `uri`, or None when there is nothing there, or something other than a file."""
-    if reader := _read_only(uri):
+    if reader := _read_only_backend(uri):
         return reader.info(uri)
     try:
         if is_local(uri):
@@ -116,7 +119,7 @@ def info(uri: str) -> FileInfo | None:
 def is_folder(uri: str) -> bool:
     if is_local(uri):
         return os.path.isdir(uri)
-    if reader := _read_only(uri):
+    if reader := _read_only_backend(uri):
         return reader.is_folder(uri)
     try:
         return filesystem(uri).has_objects(uri)
@@ -126,7 +129,7 @@ def is_folder(uri: str) -> bool:
 
 def remote_entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
     """What a folder that is not local holds, in any order: files with their info, and folders with None."""
-    if reader := _read_only(folder):
+    if reader := _read_only_backend(folder):
         yield from reader.entries(folder)
         return
     with contextlib.suppress(FileNotFoundError):  # no such bucket
@@ -183,7 +186,7 @@ def list_folder(folder: str, detail: bool) -> list[Any]:
 
 
 def names(folder: str) -> list[str]:
-    if _read_only(folder):
+    if _read_only_backend(folder):
         return sorted(uri.rpartition("/")[2] for uri, _ in remote_entries(folder))
     return sorted({path.rsplit("/", 1)[-1] for path in list_folder(folder, detail=False)} - {""})
 
@@ -193,14 +196,14 @@ def open_read(uri: str) -> BinaryIO:
     if is_local(uri):
         # fsspec's local wrapper only slows the real file down, and hides `readinto` from type checks.
         return open(uri, "rb")
-    if reader := _read_only(uri):
+    if reader := _read_only_backend(uri):
         return reader.open_read(uri)
     return filesystem(uri).open(uri, "rb")
 
 
 @retry_transient
 def read_bytes(uri: str) -> bytes:
-    if _read_only(uri):
+    if _read_only_backend(uri):
         return b"".join(read_blocks(uri))
     return filesystem(uri).cat_file(uri)
 
@@ -243,7 +246,7 @@ def checksum(uri: str, progress: Progress = no_progress) -> str:
 class Sink(io.RawIOBase):
     """A new file that tracks its own size and checksum. If `durable`, closing it syncs it to disk.
 
-    A file on S3 ends at 84 GB, or at `expected_size` if that is more.
+    A file on S3 can have at most 84 GB, or `expected_size` if that is more.
     """
 
     def __init__(self, uri: str, durable: bool = False, expected_size: int = 0) -> None:
@@ -251,7 +254,7 @@ class Sink(io.RawIOBase):
         self.size = 0
         self._durable = durable and is_local(uri)
         self._sha256 = hashlib.sha256()
-        self._file: Any = None
+        self._file: Any = None  # `close` is called on collection even if opening fails.
         self._file = (
             filesystem(uri).create(uri, expected_size) if is_s3(uri) else filesystem(uri).open(uri, "wb")
         )

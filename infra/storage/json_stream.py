@@ -24,7 +24,7 @@ def read_object(blocks: Iterable[bytes], lists: Mapping[str, Callable[[Iterator[
             if key in lists and text.skip("["):
                 items = (text.value() for _ in text.members("]"))
                 content[key] = lists[key](items)
-                for _ in items:
+                for _ in items:  # Skip whatever the function has left.
                     pass
             else:
                 content[key] = text.value()
@@ -35,7 +35,13 @@ def read_object(blocks: Iterable[bytes], lists: Mapping[str, Callable[[Iterator[
     return content
 
 
+def discard(items: Iterator[Any]) -> None:
+    """A function for the `lists` of `read_object`, to skip a list that is not needed."""
+
+
 class _Text:
+    """A position in JSON text that is decoded block by block."""
+
     def __init__(self, blocks: Iterable[bytes]) -> None:
         self._pieces = codecs.iterdecode(blocks, "utf-8-sig")
         self._text, self._at = "", 0
@@ -50,7 +56,8 @@ class _Text:
 
     def skip(self, character: str) -> bool:
         found = self.next_character() == character
-        self._at += found
+        if found:
+            self._at += 1
         return found
 
     def members(self, closing: str) -> Iterator[None]:

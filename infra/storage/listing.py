@@ -1,6 +1,6 @@
 """Expands the user's inputs (files, folders and globs) into a list of data files, in input order.
 
-Whatever has an item for each file is packed. Sorting and finding repeats take about 200 bytes for each.
+Every list with an item for each file is `Packed`. Sorting and finding repeats take about 200 bytes a file.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from .. import storage
 from ..errors import InputError
 from ..packed import Packed
 from . import FileInfo
-from .json_stream import read_object
+from .json_stream import discard, read_object
 from .layouts import TABLE_MARKS, TableFinder, merged_splits
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class _Entry:
 
     @property
     def identity(self) -> int:
-        """It is the same by whichever links the entry was reached."""
+        """A hash of its real path, which is the same by whichever links the entry was reached."""
         return xxhash.xxh3_128_intdigest((self.real or self.uri).encode(errors="surrogatepass"))
 
 
@@ -93,7 +93,7 @@ class NoFiles(InputError):
 
 
 class TooManyFiles(Exception):
-    """There are more than the caller has the memory to list."""
+    """The inputs have more files than the caller has the memory to list."""
 
 
 def list_inputs(
@@ -108,7 +108,8 @@ def list_inputs(
 
     If `roots` is given, a path that leads outside them is refused before it is accessed.
     Raises `TooManyFiles` on finding over `most` files, or a folder with more entries than that.
-    `with_pages` says that HTML files are data. `on_no_files` gets that error instead of its being raised.
+    `with_pages` says that HTML files are data. For an input without data files, `NoFiles` is raised, or
+    passed to `on_no_files` if that is given.
     """
     excluded = tuple(real_path(storage.absolute(folder)).rstrip("/") + "/" for folder in exclude)
     files: Packed[tuple[int, FileInfo]] = Packed()
@@ -238,11 +239,15 @@ class _InputLister:
             self._skip_unlisted(entries, set(indexed))
             return
         for entry in entries:
-            if self._accepts(entry):
-                yield from [entry] if entry.info else self._folder(entry.uri)
+            if not self._accepts(entry):
+                continue
+            if entry.info:
+                yield entry
+            else:
+                yield from self._folder(entry.uri)
 
     def _skip_unlisted(self, entries: Sequence[_Entry], indexed: set[str]) -> None:
-        """A folder that holds none of the indexed files is listed as a whole."""
+        """Skip whatever the index does not list. A folder with no indexed file is skipped as one entry."""
         folders = {uri.rpartition("/")[0] for uri in indexed}
         for entry in entries:
             if entry.is_folder and entry.uri in folders:
@@ -257,7 +262,7 @@ class _InputLister:
             if index in names:
                 uri = self._require_allowed(storage.join(folder, index))
                 with contextlib.suppress(ValueError, KeyError, TypeError):  # another file of that name
-                    content = read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, bool))
+                    content = read_object(storage.read_blocks(uri), dict.fromkeys(_LONG_LISTS, discard))
                     if marker in content:
                         return [storage.join(folder, item[field]) for item in content[key]]
         return None
@@ -281,8 +286,10 @@ class _InputLister:
             if self._accepts(entry, asked_for=entry.name == part or part.startswith(".")):
                 if entry.info:
                     yield entry
+                elif rest:
+                    yield from self._glob(entry.uri, rest)
                 else:
-                    yield from self._glob(entry.uri, rest) if rest else self._folder(entry.uri)
+                    yield from self._folder(entry.uri)
 
     def _first_visit(self, folder: str, parts_left: int = 0) -> bool:
         """Record a visit, and return whether it is the first. This stops loops of symbolic links."""
@@ -292,7 +299,7 @@ class _InputLister:
         return first
 
     def _entries(self, folder: str) -> Sequence[_Entry]:
-        """In the order of their paths, in which a folder's name ends with a slash."""
+        """A folder's entries in the order of their paths, for which a subfolder's name ends with a slash."""
         if storage.is_local(folder):
             names = sorted(self._limited(_local_names(folder)))
             real = os.path.realpath(folder)
@@ -332,6 +339,7 @@ class _InputLister:
         return (real_path + "/").startswith(self._excluded)
 
     def _accepts(self, entry: _Entry, asked_for: bool = False) -> bool:
+        """Whether to read an entry, or else record why not. If it was `asked_for`, any name is accepted."""
         reasons = (reason for reason, names in _NOT_DATA.items() if names.fullmatch(entry.name))
         reason = None if asked_for else next(reasons, None)
         if not reason:
@@ -382,7 +390,7 @@ def _split_glob(uri: str) -> tuple[str, list[str]]:
 
 
 def _local_names(folder: str) -> Iterator[str]:
-    """A folder's name ends with a slash. Where there is no folder, as below a glob, there are no names."""
+    """The names in a folder, with a slash after each subfolder. A folder that does not exist has none."""
     try:
         found = os.scandir(folder)
     except (FileNotFoundError, NotADirectoryError):

@@ -37,7 +37,7 @@ _BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
 _BUSY_CODES = {"SlowDown", "RequestTimeout", "InternalError", "ConditionalRequestConflict"}
 _BUSY_KEY_CODES = {*_BUSY_CODES, "ServiceUnavailable", "OperationAborted"}
 _READS = {"get_object", "head_object", "list_objects_v2"}
-_LOOKS_FOR_KEYS = 3  # A machine's role comes from a service that has one second to answer.
+_LOOKS_FOR_KEYS = 3  # Looking up the keys of a machine's role times out after one second.
 
 _SMALLEST_PART = 8 << 20
 _MOST_PARTS = 10_000
@@ -106,7 +106,10 @@ class S3(InterceptedS3):
                 if signed or _is_transient(error) or not (status in (400, 401) or is_hidden):
                     raise
             else:
-                (self._public_buckets.discard if signed else self._public_buckets.add)(bucket)
+                if signed:
+                    self._public_buckets.discard(bucket)
+                else:
+                    self._public_buckets.add(bucket)
                 return response
         raise refusals[True]
 
@@ -178,7 +181,10 @@ class S3(InterceptedS3):
             retrying(self._delete, bucket, batch)
 
     def _delete(self, bucket: str, keys: list[str]) -> None:
-        """S3 answers 200 even if some keys fail. Only those are left in `keys`, for the next attempt."""
+        """Delete a batch of keys, and leave in `keys` only those that failed, for the next attempt.
+
+        S3 answers with status 200 even if some of the keys fail.
+        """
         batch = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
         failures = self.call_s3("delete_objects", Bucket=bucket, Delete=batch).get("Errors", [])
         keys[:] = [failure["Key"] for failure in failures]
@@ -194,7 +200,7 @@ class S3(InterceptedS3):
         return self.open(uri, "wb", block_size=part_size(expected_size))
 
     def copy_object(self, origin: str, target: str) -> None:
-        """Like `cp_file`, whose parts of a fixed size end at 524 GB."""
+        """Copy on the server. s3fs's `cp_file` uses parts of a fixed size, and so fails above 524 GB."""
         if (size := self.call_object("head_object", origin)["ContentLength"]) > _LARGEST_SINGLE_COPY:
             self.copy_in_parts(origin, target, size, max(_SMALLEST_COPIED_PART, part_size(size)))
         else:
@@ -240,7 +246,11 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def _as_os_error(error: Exception, uri: str, may_charge: bool) -> OSError:
-    """Always sets an errno, or decoders would report damaged data, but never one that `files` retries."""
+    """The error to raise once retrying has failed.
+
+    It always has an errno, or decoders would take it for damaged data. That errno is never one for which
+    `files` would retry again.
+    """
     status, code = _status_and_code(error)
     if _is_transient(error):
         return OSError(errno.EIO, f"S3 kept failing ({code or str(error) or type(error).__name__})", uri)

@@ -13,7 +13,7 @@ _PIECE_BYTES = 16 << 10
 
 
 def sample_hash(file: FileInfo) -> str | None:
-    """It covers all of a small file, and evenly spaced pieces of a larger one, with its start and its end.
+    """Hash all of a small file, or evenly spaced pieces of a larger one that include its start and end.
 
     A remote file gets none, since its server gives a hash or a tag.
     """
@@ -28,7 +28,7 @@ def sample_hash(file: FileInfo) -> str | None:
 
 
 def movable(file: FileInfo) -> FileInfo:
-    """A step's own file as the scan's key knows it: without its folder, so that a move scans nothing."""
+    """Identify a step's own file by its name and content, so that moving it does not repeat the scan."""
     if not (is_local(file.uri) or is_s3(file.uri)):  # Other servers may give two files one fingerprint.
         return file
     return replace(file, known_as=name_of(file.uri), sample=sample_hash(file))

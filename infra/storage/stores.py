@@ -117,7 +117,10 @@ def _download(uri: str) -> Iterator[bytes]:
 
 @contextlib.contextmanager
 def _plain_errors(uri: str) -> Iterator[None]:
-    """Each package raises its own errors, and has already retried. Decoders need an OSError with an errno."""
+    """Turn a package's own errors into an OSError with an errno, which decoders do not take for damage.
+
+    The package has already retried, so the errno is not one that is retried again.
+    """
     try:
         yield
     except (InputError, MemoryError):

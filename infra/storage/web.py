@@ -25,8 +25,8 @@ from .web_requests import get, host_of, is_page, with_retries
 
 DATE_SECONDS = 1.1  # After this long, another write gives a file another Last-Modified.
 
-_DEEPEST = 40
-_LOOKS_AT_ONCE = 8
+_DEEPEST_FOLDER = 40
+_PROBES_AT_ONCE = 8
 
 # A gzip or zstd answer is read like a compressed file. These cannot be told by their first bytes.
 _UNREADABLE_ENCODINGS = {"br", "deflate", "compress"}
@@ -43,16 +43,19 @@ def ignores_ranges(uri: str) -> bool:
 
 
 def info(uri: str) -> FileInfo | None:
-    if not parent(uri) or not (head := _look(uri)) or head.is_folder:
+    if not parent(uri) or not (head := _probe(uri)) or head.is_folder:
         return None
     version = head.etag or head.modified
     if head.is_fresh and not head.etag:
         # The date is in whole seconds, and some servers always give the present time.
         time.sleep(DATE_SECONDS)
-        if not (head := _look(uri)):
+        if not (head := _probe(uri)):
             return None
-        version = version if version == head.modified else None
-    size = head.size if head.size is not None or not version else _size_of_version(uri, version)
+        if version != head.modified:
+            version = None
+    size = head.size
+    if size is None and version:
+        size = _size_of_version(uri, version)
     return remote_info(uri, size, version, functools.partial(_download, uri))
 
 
@@ -73,18 +76,18 @@ def entries(folder: str) -> Iterator[tuple[str, FileInfo | None]]:
             return uri, found
         raise FileNotFoundError(errno.ENOENT, "its folder's page links to it, but it is not there", uri)
 
-    if folder.count("/") > _DEEPEST:
+    if folder.count("/") > _DEEPEST_FOLDER:
         raise OSError(errno.ELOOP, "the server's index pages lead on without end; name the files", folder)
     index = read_index(folder)
     if index.has_more_pages:
         raise OSError(errno.EIO, "its index has several pages; name the files", folder)
     children = index.children
-    with ThreadPoolExecutor(_LOOKS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as threads:
         yield from threads.map(functools.partial(describe, contextvars.copy_context()), children)
 
 
 def open_read(uri: str) -> RangedFile:
-    if not (head := _look(uri)):
+    if not (head := _probe(uri)):
         raise FileNotFoundError(errno.ENOENT, "the server has no such file", uri)
     if (size := head.size) is None:
         version = head.etag or (None if head.is_fresh else head.modified)
@@ -105,6 +108,8 @@ def open_read(uri: str) -> RangedFile:
 
 @dataclass(frozen=True)
 class _Head:
+    """What a server's response headers say about an address."""
+
     size: int | None
     etag: str | None
     modified: str | None
@@ -113,10 +118,10 @@ class _Head:
     is_folder: bool
 
 
-def _look(uri: str) -> _Head | None:
+def _probe(uri: str) -> _Head | None:
     """Ask for the first byte. Unlike HEAD, every server supports that, and it shows whether ranges work."""
 
-    def look() -> _Head:
+    def probe() -> _Head:
         with get(uri, "0-0") as response:
             headers = response.headers
             if headers.get("Content-Length") == "1":
@@ -137,7 +142,7 @@ def _look(uri: str) -> _Head | None:
         )
 
     try:
-        return with_retries(uri, look)
+        return with_retries(uri, probe)
     except FileNotFoundError:
         return None
 
@@ -158,6 +163,7 @@ def _size_of_file(response: httpx.Response) -> int | None:
 
 @functools.lru_cache(maxsize=1024)
 def _size_of_version(uri: str, version: str) -> int:
+    """Download a file to count its bytes. `version` serves only as part of the cache's key."""
     return sum(map(len, _download(uri)))
 
 
@@ -205,7 +211,7 @@ class _Reader:
             raise
 
     def _request(self, start: int, stop: int) -> bool:
-        """Returns whether the answer is the range alone."""
+        """Request a range, and return whether the server sends only that rather than the whole file."""
         self.close()
         response = self._response.enter_context(get(self._uri, f"{start}-{stop - 1}" if self._ranged else ""))
         if (encoding := response.headers.get("Content-Encoding", "").lower()) in _UNREADABLE_ENCODINGS:

@@ -16,7 +16,7 @@ def plain(batches):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 16, 17, 103, 1024, 50_001])
-def test_the_permutation_is_one(size):
+def test_the_permutation_has_each_value_once(size):
     assert np.array_equal(np.sort(permute(np.arange(size), size, "key")), np.arange(size))
 
 

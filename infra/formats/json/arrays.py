@@ -18,7 +18,7 @@ _NEXT = re.compile(rb"[^\0- ,:\xef\xbb\xbf]")
 def record_lines(
     uri: str, blocks: Iterator[bytes], layout: JsonLayout, options: ReadOptions
 ) -> Iterator[bytes | Doubt]:
-    """No record is held whole here, so it is the range reader that rejects those that are too large."""
+    """Rewrite the records one to a line. None is held whole, so the range reader checks their sizes."""
     stream, key_given = _Stream(uri, blocks), options.records_key is not None
     if not layout.arrays:
         yield from stream.values()
@@ -28,18 +28,19 @@ def record_lines(
 
 
 def _unwrap(uri: str, stream: "_Stream", layout: JsonLayout, key_given: bool) -> Iterator[bytes | Doubt]:
+    """The records in the array under `layout.key`. The object's other members are checked and skipped."""
     wanted, found = str(layout.key), False
     stream.expect(b"{")
     while stream.peek() == b'"':
         try:
-            key = json.loads(stream.skip_value())["text"]
+            key = json.loads(stream.skip_value())["text"]  # The scanner turns a string into {"text": ...}.
         except ValueError:
             key = ""
         if key == wanted and stream.peek() == b"[":
             found = True
             yield from stream.array()
             continue
-        added = b'{"text":' if stream.peek() == b'"' else b""  # The scanner makes a record of a string.
+        added = b'{"text":' if stream.peek() == b'"' else b""
         value = stream.skip_value().removeprefix(added).decode(errors="replace")
         if key_given:
             continue
@@ -59,6 +60,8 @@ def _unwrap(uri: str, stream: "_Stream", layout: JsonLayout, key_given: bool) ->
 
 
 class _Stream:
+    """A position in JSON text that arrives in blocks."""
+
     def __init__(self, uri: str, blocks: Iterator[bytes]) -> None:
         self._uri = uri
         self._blocks = blocks
@@ -95,6 +98,7 @@ class _Stream:
         return start
 
     def values(self, single: bool = False) -> Iterator[bytes]:
+        """The values up to the next closing bracket, one to a line. With `single`, only the first."""
         state = np.zeros(4, np.int64)
         while self._fill():
             data = np.frombuffer(self._block, np.uint8)
@@ -104,7 +108,8 @@ class _Stream:
             yield self._out[:written].tobytes()
             if self._at < len(data) or (single and state[scanner.COUNT]):
                 break
-        self._records += 0 if single else int(state[scanner.COUNT])
+        if not single:
+            self._records += int(state[scanner.COUNT])
         if state[scanner.MODE] != scanner.BETWEEN:
             raise DamagedSource(
                 self._uri, f"record {self._records + 1:,} is cut short, or lacks a closing bracket or quote"

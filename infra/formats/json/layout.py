@@ -11,14 +11,20 @@ from .turn_lists import is_turn_list
 from .wrappers import LIST_OF_RECORDS, is_own_text
 
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_TOKEN = re.compile(rf"({_STRING}?)(\s*:(?=({LIST_OF_RECORDS})?))?|[][{{}}]")  # the head may end in a string
+# A bracket, or a string (group 1), whose closing quote may lie beyond the head. Group 2 is set if the string
+# is a key, and group 3 if its value is a list of records.
+_TOKEN = re.compile(rf"({_STRING}?)(\s*:(?=({LIST_OF_RECORDS})?))?|[][{{}}]")
 _OPENS_RECORDS = re.compile(rf"\s*(\[\s*){{0,2}}\{{\s*{_STRING}\s*:")
 _OPENS_ARRAY = re.compile(r'\s*\[\s*([]["{]|$|(-?\d+|null)\s*[],])')
 
 
 @dataclass(frozen=True)
 class JsonLayout:
-    """With `arrays`, records are the elements of the top arrays or those under `key`; else the top values."""
+    """Where the records of a JSON file are.
+
+    With `arrays`, they are the elements of the top-level arrays, or of the array under `key` if that is set.
+    Otherwise each top-level value is a record.
+    """
 
     arrays: bool
     key: str | None = None
@@ -117,6 +123,8 @@ def _lists_and_text(head: str, text_fields: Sequence[str]) -> tuple[list[str], b
                 keys.append(key)
         elif token[0] in "[{":
             depth += 1
-        elif token[0] in "]}" and not (depth := depth - 1):
-            return None if head[token.end() :].strip() else (keys, has_text)
+        elif token[0] in "]}":
+            depth -= 1
+            if depth == 0:
+                return None if head[token.end() :].strip() else (keys, has_text)
     return keys, has_text

@@ -79,8 +79,9 @@ class StreamReader(LineReader):
 
     def _bounds(self, file: Any, start: int, stop: int) -> tuple[int, int]:
         self.stream.seek(max(0, start - 1))
-        for _ in self.stream.rest_of_line() if start else ():
-            pass
+        if start:
+            for _ in self.stream.rest_of_line():  # This line belongs to the range before.
+                pass
         return self.stream.position, stop
 
     def _block(self, file: Any, position: int, wanted: int, longest: int) -> Block | None:
@@ -94,7 +95,10 @@ class StreamReader(LineReader):
 
 
 def _long_line(first: bytes, stream: Stream, position: int, longest: int) -> Block:
-    """No more of it is held than a record may have. Unlike in a file, its length is known only at its end."""
+    """Read the line that begins with `first` to its end, and return it as a block of its own.
+
+    A stream shows a line's length only at its end, so up to `longest` bytes are collected in case it fits.
+    """
     mark = len(codecs.BOM_UTF8) if first.startswith(codecs.BOM_UTF8) else 0
     held = bytearray()
 

@@ -29,6 +29,8 @@ _OVERSHOOT = 1 << 12  # read past a batch in the hope that its last line ends th
 
 
 class Line(NamedTuple):
+    """The bounds of a line's content, without a byte-order mark or line ending."""
+
     start: int
     stop: int  # equal to `start` for a blank line
     end: int  # where the next line begins
@@ -139,6 +141,8 @@ def _read_block(file: BinaryIO, position: int, wanted: int, longest: int) -> Blo
 
 @dataclass(frozen=True)
 class LineReader:
+    """Reads the records in byte ranges of a JSON Lines file. It keeps no file open between calls."""
+
     uri: str
     options: ReadOptions
     # A fast path that cuts the texts out of a block of lines before parsing. They come as `Batch.lifted`.
@@ -171,7 +175,7 @@ class LineReader:
                 position += size
                 del block  # a long line need not stay in memory twice while the caller works on it
                 yield Batch(records, starts + offset, stops + offset, numbers, seen, size, lifted)
-                del records, lifted  # nor need two batches be held while the next is parsed
+                del records, lifted  # otherwise this batch would stay in memory while the next is parsed
         if not seen:
             nothing = np.empty(0, np.int64)
             yield Batch([], nothing, nothing, nothing, 0, 0)
@@ -235,6 +239,7 @@ class LineReader:
         return b"\n".join([*(view[begin:end] for begin, end in zip(begins, ends, strict=True)), b""])
 
     def _records(self, data: bytes, starts: Places, stops: Places) -> tuple[list[Any], Lifted | None]:
+        """Parse a block. The fast path of `lift` is used only if none of its records is rejected."""
         whole = self.reject_all is None and (stops - starts <= self.options.max_record_size).all()
         if whole and self.lift and (lifted := self.lift(data, starts, stops)):
             records = self._parse(lifted.rests.data, lifted.rest_offsets[:-1], lifted.rest_offsets[1:])

@@ -10,7 +10,7 @@ from . import codec as json_codec
 
 FIELD = "messages"
 
-_WORDS = {"content", "value", "text", "parts", "message", "utterance", "tool_calls"}
+_CONTENT_KEYS = {"content", "value", "text", "parts", "message", "utterance", "tool_calls"}
 
 
 def is_turn_list(value: Any) -> bool:
@@ -18,7 +18,7 @@ def is_turn_list(value: Any) -> bool:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         return False
     names = ({key.lower() for key in item} for item in value)
-    return any(keys.intersection(ROLE_KEYS) and keys & _WORDS for keys in names)
+    return any(keys.intersection(ROLE_KEYS) and keys & _CONTENT_KEYS for keys in names)
 
 
 def as_record(value: dict[str, Any] | list[Any]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from ..rejection import rejection_line, too_large
 from ..text.encoding import contradiction
 from ..text.plain_text import joined
 
-# A page is held in several copies before the scan, where it could not be rejected for killing its worker.
+# Decoding makes several copies of a page. That happens before the scan can reject a record for using up its
+# worker's memory, so pages have a lower limit than other records.
 _LARGEST_PAGE = 32 * MB
 _START = re.compile(
     r"\s*+(<\?xml[^>]*+>\s*+)?(<!--(?>.*?-->)\s*+)*+<(!doctype\s+html|html|head|body)[\s>]", re.I | re.DOTALL
@@ -42,8 +43,8 @@ def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadO
     elif not options.encoding and is_binary(page):
         yield rejection_line("binary data, not HTML", "")
     else:
-        # As plain bytes, the line does not keep the decoded page in memory.
         encoding = options.encoding
+        # Unlike a `PageLine`, plain bytes do not keep the decoded page in memory.
         yield bytes(page_line({}, page.decode(encoding, "replace") if encoding else decode(page)))
 
 
@@ -63,7 +64,7 @@ def is_binary(page: bytes) -> bool:
 
 
 def decode(page: bytes, content_type: str | None = None) -> str:
-    """As a browser does: by the byte-order mark, the HTTP header, the page's own tag, or else its bytes.
+    """Decode a page as a browser does: by its byte-order mark, the HTTP header, its tag, or else its bytes.
 
     Many servers declare Latin-1 for every page, and a browser then shows UTF-8 as `cafÃ©`. No warning could
     find such a text later, so a declaration that the bytes plainly contradict is not followed.
@@ -72,7 +73,8 @@ def decode(page: bytes, content_type: str | None = None) -> str:
 
     encoding, text = html_to_unicode(content_type, page)
     if (other := contradiction(page, encoding)) != "UTF-8":
-        return decode(page) if other and content_type else text
+        header_is_wrong = other and content_type
+        return decode(page) if header_is_wrong else text
     as_utf8 = page.decode(errors="replace")
     # A few Chinese, Japanese or Korean characters may be valid UTF-8 by chance.
     is_chance = encoding != "cp1252" and len(page) - len(as_utf8) < _ENOUGH_EVIDENCE

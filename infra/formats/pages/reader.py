@@ -15,13 +15,13 @@ from .html import PageLine
 
 @dataclass(frozen=True)
 class WarcReader(StreamReader):
-    """It finds the same records at the same places as `StreamReader`, which does all its other work.
+    """A quicker `read` for WARC files. It finds the same records at the same places as `StreamReader`.
 
     Parsing a page's line would cost a twelfth of the time that it takes to extract its text.
     """
 
     blocks: Callable[[], Iterator[bytes]] = field(kw_only=True)  # The unpacked file.
-    doubts: Doubts = field(kw_only=True)  # What the file raises is added to these.
+    doubts: Doubts = field(kw_only=True)  # Doubts that come up during reading are added to these.
 
     def read(
         self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None

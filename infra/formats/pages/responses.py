@@ -25,12 +25,14 @@ class BrokenBody(Exception):
 
 @dataclass(frozen=True)
 class Head:
+    """The status line and headers of a response, which together take `size` bytes."""
+
     status: int
     headers: dict[str, str]  # Those that say how to read the body. Their names are in lower case.
     size: int = 0
 
     def promises_more_than(self, stored: int) -> bool:
-        """Whether the body was to be longer. Not every crawler notes that a connection broke."""
+        """Whether Content-Length exceeds the stored body. Not every crawler notes a broken connection."""
         length = self.headers.get("content-length", "")
         is_plain = not (self.headers.get("transfer-encoding") or self.headers.get("content-encoding"))
         return is_plain and length.isdecimal() and float(length) > stored
@@ -50,7 +52,7 @@ def parse_head(start: bytes) -> Head | None:
 
 
 def decode_body(body: bytes, head: Head, limit: int) -> bytes:
-    """Undo chunking and compression. Of a body that is too large, little more than `limit` bytes come.
+    """Undo chunking and compression. Decompression stops once the body is longer than `limit`.
 
     Many crawlers store a body that they have decoded under the headers that it came with, and some drop a
     header but leave the body as it was. So the body's own first bytes count for more than its headers.
@@ -65,7 +67,7 @@ def decode_body(body: bytes, head: Head, limit: int) -> bytes:
 
 
 def _without_chunks(body: bytes, is_declared: bool) -> bytes:
-    """Without the header, a body may only happen to begin with a number."""
+    """Join the chunks. If no header declares them, a failure means that the body just begins like one."""
     from fastwarc.stream_io import ChunkedReader
 
     with contextlib.suppress(OSError):
@@ -77,7 +79,7 @@ def _without_chunks(body: bytes, is_declared: bool) -> bytes:
 
 
 def _coding_of(body: bytes, named: str | None) -> str | None:
-    """Deflate and Brotli have no magic number, so only a header can name them."""
+    """How the body is compressed. Deflate and Brotli have no magic number, so they must be `named`."""
     if (found := compression_of(body)) in _WITH_MAGIC_NUMBER:
         return found
     return None if not body or named in _WITH_MAGIC_NUMBER or _MARKUP.match(body) else named
@@ -106,6 +108,6 @@ def _members(body: bytes, coding: str, most: int) -> bytes:
 
 
 def _window_bits(body: bytes) -> int:
-    """Servers send "deflate" both with zlib's header and without."""
+    """The `wbits` argument for zlib. Servers send "deflate" both with zlib's header and without it."""
     has_header = compression_of(body) == "gzip" or (body[0] & 15 == 8 and int.from_bytes(body[:2]) % 31 == 0)
     return 32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS

@@ -32,7 +32,7 @@ class _NotAPage(Exception):
 
 
 def recognises(head: str) -> bool:
-    """A file that begins with extracted text is a WET file."""
+    """Whether this is the start of a WARC file with pages. One with only extracted text is a WET file."""
     kinds = kinds_in(head)
     return kinds is not None and ("conversion" not in kinds or "response" in kinds)
 
@@ -58,7 +58,7 @@ def record_lines(
 def _line(record: WarcRecord, options: ReadOptions, counts: Counter[str]) -> bytes:
     head, start = _head_of_page(record)
     fields = {name: record.headers[key] for name, key in FIELDS.items() if key in record.headers}
-    if (url := fields.get("url", "")).startswith("<") and url.endswith(">"):  # WARC 1.0 asked for these.
+    if (url := fields.get("url", "")).startswith("<") and url.endswith(">"):  # WARC 1.0 required them.
         fields["url"] = url[1:-1]
     limit, too_large = html.size_limit(options)
     try:
@@ -78,7 +78,7 @@ def _line(record: WarcRecord, options: ReadOptions, counts: Counter[str]) -> byt
 
 
 def _head_of_page(record: WarcRecord) -> tuple[Head, bytes]:
-    """The headers, and what was read of the body with them. The rest of what is no page stays unread."""
+    """The headers, and the start of the body. Raises _NotAPage early, so other bodies are not read."""
     if record.kind not in ("response", "resource"):
         raise _NotAPage(_OTHER_RECORDS.get(record.kind, "other records"))
     start = record.read(_LONGEST_HEAD)
@@ -92,7 +92,7 @@ def _head_of_page(record: WarcRecord) -> tuple[Head, bytes]:
 
 
 def _has_tags(body: bytes) -> bool:
-    """Without its zero bytes, a tag in UTF-16 is one in ASCII."""
+    """Whether the body begins like HTML. Zero bytes are dropped, so that tags in UTF-16 match too."""
     return bool(_TAG.search(body[:_SNIFFED].replace(b"\0", b"")))
 
 

@@ -17,7 +17,8 @@ from .values import holds_others
 SMALL_GROUP = 64 * MB  # a row group that a worker could hold whole
 ARROW_FILE = b"ARROW1\0\0"
 
-_UNKNOWN_VALUE = 4096  # writers leave statistics out for values about this long
+# The size that is assumed for a value without statistics, since writers omit them for values about this long.
+_ASSUMED_VALUE_BYTES = 4096
 _BUFFER = 1 << 20
 _SMALLEST_BATCH = 1 << 16  # a minimum keeps it quick to reach a row deep in its group
 _SAMPLE_ROWS = 32
@@ -56,7 +57,7 @@ def decoded_size(group: pq.RowGroupMetaData) -> int:
                 repeated = column.num_values * (len(known.min_raw) + len(known.max_raw)) // 2
             else:
                 nulls = known.null_count if known and known.has_null_count else 0
-                repeated = (column.num_values - nulls) * _UNKNOWN_VALUE
+                repeated = (column.num_values - nulls) * _ASSUMED_VALUE_BYTES
         size += max(column.total_uncompressed_size, repeated)
     return size
 
@@ -77,6 +78,8 @@ def open_parquet(file: IO[bytes], buffer_size: int) -> pq.ParquetFile:
 
 
 class Parquet:
+    """An open Parquet file. `group_rows` has the number of rows in each row group."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = open_parquet(file, _BUFFER)
         self._metadata = self._file.metadata
@@ -84,6 +87,7 @@ class Parquet:
         self.group_rows = [self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)]
 
     def size(self) -> int:
+        """Estimate the size of all rows in memory from the first, the middle and the last row group."""
         filled = [group for group, rows in enumerate(self.group_rows) if rows]
         sampled = {filled[0], filled[len(filled) // 2], filled[-1]} if filled else set()
         measured = sum(self._group_size(group, None) for group in sampled)
@@ -91,11 +95,13 @@ class Parquet:
         return sum(map(self._stored_size, filled)) * measured // max(1, stored)
 
     def batches(self, group: int, names: list[str] | None, batch_bytes: int) -> Iterator[pa.RecordBatch]:
+        """The rows of one group, with the columns `names` or else all, in batches of about `batch_bytes`."""
         batch_bytes = max(batch_bytes, _SMALLEST_BATCH)
         rows = self.group_rows[group] * batch_bytes // max(1, self._group_size(group, names))
         # In a large group, a run of rows far above the average could fill a worker, so few are read at once.
         is_small = decoded_size(self._metadata.row_group(group)) <= SMALL_GROUP
-        return self._read(group, names, min(max(rows, 1), _MAX_ROWS if is_small else batch_bytes >> 10))
+        most_rows = _MAX_ROWS if is_small else batch_bytes // 1024
+        return self._read(group, names, min(max(rows, 1), most_rows))
 
     def groups(self) -> Iterator[pq.RowGroupMetaData]:
         return map(self._metadata.row_group, range(self._metadata.num_row_groups))
@@ -114,6 +120,7 @@ class Parquet:
         )
 
     def _group_size(self, group: int, names: list[str] | None) -> int:
+        """A group's size in memory. Where its encoding stores repeated strings once, rows are sampled."""
         size = self._stored_size(group)
         if any(
             c.physical_type == "BYTE_ARRAY" and _DEDUPLICATING & set(c.encodings) for c in self._chunks(group)
@@ -153,7 +160,8 @@ class Arrow:
 def write_arrow(sink: IO[bytes], empty: pa.RecordBatch, batches: Iterable[pa.RecordBatch]) -> int:
     """Write compressed batches, and return their size in memory.
 
-    The footer does not say how long each batch is, so the `empty` one comes last, with a note that does.
+    Arrow's footer does not list the row counts of the batches. So the `empty` batch is written last, with
+    those counts in its metadata.
     """
     options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 3), use_threads=False)
     writer, rows, size = pa.ipc.new_file(sink, empty.schema, options=options), [], 0

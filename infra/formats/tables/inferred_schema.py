@@ -8,7 +8,7 @@ drops lone surrogates and fails beyond 64 bits): then it is a string column, mar
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -25,6 +25,14 @@ from .values import JSON_MARK, OTHERS_MARK, alike, holds_others, is_json, pack, 
 _MAX_COLUMNS = 1000
 _MAX_TYPES = 8
 _ANY_JSON = inferred_type.MIXED | inferred_type.NO_ARROW_TYPE
+# The types within each of these families differ only in their unit, precision or width.
+_WIDENING_FAMILIES: tuple[Callable[[pa.DataType], bool], ...] = (
+    pa.types.is_timestamp,
+    pa.types.is_decimal,
+    pa.types.is_duration,
+    pa.types.is_time,
+    lambda kind: kind in (pa.binary(), pa.large_binary()),
+)
 
 
 @dataclass
@@ -65,7 +73,11 @@ class InferredSchema:
             )
         fields = {column.name: [pack(pa.schema([column]))] for column in schema if not holds_others(column)}
         return cls(
-            dict.fromkeys(fields, 0), fields, list(fields), any(map(holds_others, schema)), pack(schema)
+            types=dict.fromkeys(fields, 0),
+            fields=fields,
+            always=list(fields),
+            overflowed=any(map(holds_others, schema)),
+            shared=pack(schema),
         )
 
     def merge(self, other: "InferredSchema") -> "InferredSchema":
@@ -74,9 +86,8 @@ class InferredSchema:
             return self
         self.shared = other.shared if self.always is None else _agreed(self.shared, other.shared)
         theirs = set(other.always)
-        self.always = [
-            name for name in (other.always if self.always is None else self.always) if name in theirs
-        ]
+        ours = other.always if self.always is None else self.always
+        self.always = [name for name in ours if name in theirs]
         for name, inferred in other.types.items():
             self.types[name] = inferred_type.merge(self.types.get(name, 0), inferred)
         for name, packed in other.fields.items():
@@ -130,9 +141,7 @@ def _common(given: list[pa.Field]) -> pa.Field | None:
     """The field that all of these equal, or that they all widen to without loss."""
     if len({(column.type, is_json(column)) for column in given}) == 1:
         return given[0]
-    binary = (pa.binary(), pa.large_binary()).__contains__
-    families = (pa.types.is_timestamp, pa.types.is_decimal, pa.types.is_duration, pa.types.is_time, binary)
-    if not any(all(family(column.type) for column in given) for family in families):
+    if not any(all(is_member(column.type) for column in given) for is_member in _WIDENING_FAMILIES):
         return None
     try:
         return pa.unify_schemas([pa.schema([column]) for column in given], promote_options="permissive")[0]
@@ -142,8 +151,10 @@ def _common(given: list[pa.Field]) -> pa.Field | None:
 
 def _agreed(first: str | None, second: str | None) -> str | None:
     """If both are the same schema, that schema with the metadata that they share."""
-    if first is None or second is None or first == second:
-        return first if first == second else None
+    if first is None or second is None:
+        return None
+    if first == second:
+        return first
     ours, theirs = unpack(first), unpack(second)
     if not alike(ours, theirs):
         return None

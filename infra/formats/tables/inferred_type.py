@@ -28,7 +28,7 @@ _MAX_LEAVES = 256
 
 
 def of_values(values: list[Any], depth: int = 0) -> InferredType:
-    """Works on a level of the whole column at a time, which keeps the loops in C."""
+    """Infer the type of a column. It handles one level of nesting at a time, which keeps the loops in C."""
     kinds = set(map(type, values))
     if type(None) in kinds:
         values = [value for value in values if value is not None]
@@ -57,7 +57,9 @@ def of_type(kind: pa.DataType) -> InferredType:
         return _integer_flags(int(limits.min), int(limits.max))
     if pa.types.is_floating(kind):
         return FLOAT
-    return STRING if is_string(kind) else {pa.null(): 0, pa.bool_(): BOOL}.get(kind, MIXED | NO_ARROW_TYPE)
+    if is_string(kind):
+        return STRING
+    return {pa.null(): 0, pa.bool_(): BOOL}.get(kind, MIXED | NO_ARROW_TYPE)
 
 
 def merge(first: InferredType, second: InferredType) -> InferredType:
@@ -77,7 +79,7 @@ def flags(inferred: InferredType) -> int:
 
 
 def arrow_type(inferred: InferredType) -> pa.DataType | None:
-    """None when no type holds every value exactly."""
+    """The Arrow type that holds every value exactly, or None if there is none."""
     if isinstance(inferred, list):
         return None if (item := arrow_type(inferred[0])) is None else pa.list_(item)
     if isinstance(inferred, dict):
@@ -136,12 +138,17 @@ def _scalar_flags(values: list[Any], kinds: set[type]) -> int:
             found |= _string_flags(alike)
         elif kind is int:
             found |= _integer_flags(min(alike), max(alike))
+        elif kind is bool:
+            found |= BOOL
+        elif kind is float:
+            found |= FLOAT
         else:
-            found |= BOOL if kind is bool else FLOAT if kind is float else NO_ARROW_TYPE
+            found |= NO_ARROW_TYPE
     return found
 
 
 def _flags_within(values: list[Any]) -> int:
+    """The flags of all scalars at any depth in these values."""
     found = 0
     while values:
         found |= _scalar_flags(values, set(map(type, values)) - {list, dict, type(None)})

@@ -15,15 +15,23 @@ _LARGE_CHUNK = 16 * MB
 _PAGES_LOOKED_AT = 3  # Writers fill the pages of a column alike, and each look is a request on S3.
 _LONGEST_HEADER = 1 << 16
 
+# The codes of types in Thrift's compact protocol.
+_THRIFT_BOOLEANS = (1, 2)
+_THRIFT_INTEGERS = (4, 5, 6)
+_THRIFT_BYTES = 8
+_THRIFT_STRUCT = 12
+
 
 class Need(NamedTuple):
+    """Memory that reading a file takes, with the words for an error if a worker does not have it."""
+
     size: int
     cause: str
     cure: str  # How to save the file so that it needs less.
 
 
 def footer_need(uri: str) -> Need:
-    """This reads only the footer's length."""
+    """The memory that the parsed footer would take. Only the footer's length is read."""
     with storage.open_read(uri) as file:
         size = file.seek(0, io.SEEK_END)
         file.seek(max(0, size - 8))
@@ -36,7 +44,10 @@ def footer_need(uri: str) -> Need:
 
 
 def pages_need(uri: str, group: pq.RowGroupMetaData) -> Need:
-    """One page of each column is held, both as it is stored and unpacked. Small pages are not counted."""
+    """The memory that the pages of a row group take.
+
+    A reader holds one page of each column, both as stored and decompressed. Small columns are not counted.
+    """
     chunks = [
         c for c in map(group.column, range(group.num_columns)) if c.total_uncompressed_size > _LARGE_CHUNK
     ]
@@ -71,14 +82,15 @@ def _thrift_struct(data: io.BytesIO) -> dict[int, int]:
     """The integer fields of a struct in Thrift's compact protocol. It knows only what page headers use."""
     fields, number = {}, 0
     while byte := data.read(1)[0]:
-        number, kind = number + (byte >> 4) if byte >> 4 else _signed(_varint(data)), byte & 15
-        if kind in (4, 5, 6):
+        step, kind = divmod(byte, 16)
+        number = number + step if step else _signed(_varint(data))
+        if kind in _THRIFT_INTEGERS:
             fields[number] = _signed(_varint(data))
-        elif kind == 8:  # Bytes.
+        elif kind == _THRIFT_BYTES:
             data.seek(_varint(data), io.SEEK_CUR)
-        elif kind == 12:
+        elif kind == _THRIFT_STRUCT:
             _thrift_struct(data)
-        elif kind not in (1, 2):  # True and false have no further bytes.
+        elif kind not in _THRIFT_BOOLEANS:  # A boolean has no further bytes.
             raise ValueError(f"type {kind} in a page header")
     return fields
 
@@ -86,9 +98,11 @@ def _thrift_struct(data: io.BytesIO) -> dict[int, int]:
 def _varint(data: io.BytesIO) -> int:
     value = shift = 0
     while (byte := data.read(1)[0]) & 128:
-        value, shift = value | (byte & 127) << shift, shift + 7
+        value |= (byte & 127) << shift
+        shift += 7
     return value | byte << shift
 
 
 def _signed(value: int) -> int:
+    """Undo zigzag encoding."""
     return (value >> 1) ^ -(value & 1)

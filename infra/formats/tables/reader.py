@@ -20,7 +20,7 @@ _UNPARSED_ROWS = 4096
 
 
 @dataclass
-class _Place:
+class _Cursor:
     """How far a row group has been decoded."""
 
     group: int
@@ -31,11 +31,14 @@ class _Place:
 
 
 class TableReader:
-    """It keeps its file open. Each `read` or `fetch` goes on decoding from where the last one stopped."""
+    """Reads the records in row ranges of a table, with the methods that `LineReader` describes.
+
+    It keeps its file open, and each `read` or `fetch` goes on decoding from where the last one stopped.
+    """
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
-        self._place: _Place | None = None
+        self._cursor: _Cursor | None = None
 
     @cached_property
     def table(self) -> Parquet | Arrow:
@@ -61,7 +64,7 @@ class TableReader:
     def rows(
         self, start: int, stop: int, batch_bytes: int, fields: Collection[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
-        """As `read`, but they stay in Arrow's form."""
+        """Like `read`, but the rows stay in Arrow batches."""
         return (piece for _, piece, _ in self._range(start, stop, batch_bytes, fields))
 
     def read_unparsed(self, start: int, stop: int, reason: str) -> Iterator[Batch]:
@@ -110,21 +113,22 @@ class TableReader:
                 start, stop = bounds(first, end)
                 if start >= stop:
                     continue
-                # The place is taken while it is in use, so that no other call moves it, or finds it broken.
-                place, self._place = self._place, None
-                if not (place and (place.group, place.names) == (group, names) and place.row <= start):
+                # The cursor is detached while in use, so that no other call moves it or finds it half read.
+                cursor, self._cursor = self._cursor, None
+                if not (cursor and (cursor.group, cursor.names) == (group, names) and cursor.row <= start):
                     batches = self.table.batches(group, names, batch_bytes)
-                    place = _Place(group, names, batches, first, next(batches, None))
-                while place.batch is not None:
-                    if len(part := place.batch[max(0, start - place.row) : stop - place.row]):
-                        yield from _cut(max(place.row, start), part, size_of(part), batch_bytes)
-                    if (following := place.row + place.batch.num_rows) >= stop:
-                        self._place = place
+                    cursor = _Cursor(group, names, batches, first, next(batches, None))
+                while cursor.batch is not None:
+                    if len(part := cursor.batch[max(0, start - cursor.row) : stop - cursor.row]):
+                        yield from _cut(max(cursor.row, start), part, size_of(part), batch_bytes)
+                    if (following := cursor.row + cursor.batch.num_rows) >= stop:
+                        self._cursor = cursor
                         break
-                    place.row, place.batch = following, next(place.batches, None)
+                    cursor.row, cursor.batch = following, next(cursor.batches, None)
 
 
 def _cut(row: int, batch: pa.RecordBatch, size: int, limit: int) -> Iterator[tuple[int, pa.RecordBatch, int]]:
+    """Halve a batch until each piece has at most `limit` bytes or a single row."""
     if size <= limit or batch.num_rows == 1:
         yield row, batch, size
         return
@@ -138,7 +142,7 @@ def _cut(row: int, batch: pa.RecordBatch, size: int, limit: int) -> Iterator[tup
 
 
 def take(batch: pa.RecordBatch, indices: Places) -> pa.RecordBatch:
-    """A copy, since a slice would keep its whole group in memory."""
+    """Copy the rows at these ascending indices. A slice would keep its whole row group in memory."""
     try:
         return batch.take(indices)
     except pa.ArrowNotImplementedError:

@@ -1,6 +1,7 @@
 """Staging a table as an Arrow file of small compressed batches, however large its own are."""
 
 import contextlib
+import io
 import mmap
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ _MAX_ROWS_PER_READ = 128  # few, because some rows can be far larger than the av
 # Each read of a dictionary column makes and frees a copy of the dictionary. Small pieces that stay behind
 # between those copies keep the system's allocator from using the gaps again, so they are joined early.
 _MAX_PIECES = 16
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 # Each item is some rows and the share of the source consumed so far. The first is empty and gives the schema.
 _Pieces = Iterator[tuple[pa.RecordBatch, float]]
@@ -34,7 +36,10 @@ def rechunk(
     progress: Progress,
     shrink: int = 1,
 ) -> int:
-    """Returns the size of the rows in memory. All batches are `shrink` times smaller than usual."""
+    """Copy a table to `sink`, and return the size of its rows in memory.
+
+    All batches are `shrink` times smaller than usual.
+    """
     with contextlib.ExitStack() as stack:
         file: IO[bytes]
         if compression or not (parquet or storage.is_local(uri)):
@@ -45,14 +50,14 @@ def rechunk(
             size = 0
         else:
             file = stack.enter_context(storage.open_read(uri))
-            size = file.seek(0, 2)
+            size = file.seek(0, io.SEEK_END)
         read = _parquet_pieces if parquet else _arrow_pieces
         empty = _with_all_categories(uri, _decoded(read(uri, file, shrink)), progress)
-        pieces = _reported(_decoded(read(uri, file, shrink)), size, progress)
+        pieces = _with_progress(_decoded(read(uri, file, shrink)), size, progress)
         return write_arrow(sink, empty, _joined(pieces, empty, _BATCH // shrink))
 
 
-def _reported(pieces: _Pieces, size: int, progress: Progress) -> Iterator[pa.RecordBatch]:
+def _with_progress(pieces: _Pieces, size: int, progress: Progress) -> Iterator[pa.RecordBatch]:
     reported = 0
     for piece, share in pieces:
         yield piece
@@ -147,5 +152,5 @@ def _arrow_pieces(uri: str, file: IO[bytes], shrink: int) -> _Pieces:
                 yield piece, min(1, (done + size * start / batch.num_rows) / len(mapping))
                 mapping.madvise(mmap.MADV_DONTNEED)  # mapped pages count against the memory budget
             done += size
-        if not is_file and (source.tell() < len(mapping) or mapping[-8:] != b"\xff" * 4 + b"\0" * 4):
+        if not is_file and (source.tell() < len(mapping) or mapping[-8:] != _END_OF_STREAM):
             raise DamagedSource(uri, "its Arrow stream does not end with the end marker")

@@ -37,6 +37,7 @@ def is_json(field: pa.Field) -> bool:
 
 
 def holds_others(field: pa.Field) -> bool:
+    """Whether this is the column that holds, as a JSON object, the fields without a column of their own."""
     return OTHERS_MARK.items() <= (field.metadata or {}).items()
 
 
@@ -63,7 +64,7 @@ def is_string(kind: pa.DataType) -> bool:
 
 
 def rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    records = _zip(list(batch.schema), batch.columns, batch.num_rows)
+    records = _as_records(list(batch.schema), batch.columns, batch.num_rows)
     for field in filter(holds_others, batch.schema):
         for record in records:
             record.update(record.pop(field.name) or {})
@@ -71,7 +72,7 @@ def rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def binary_as_text(batch: pa.RecordBatch, names: Collection[str], output: pa.Schema | None) -> pa.RecordBatch:
-    """Some writers store text as binary. In JSON output, these columns must not turn into base64."""
+    """Cast the named columns from binary to text where they go into JSON, which would make them base64."""
     for index, field in enumerate(batch.schema):
         if field.name not in names or (kind := _as_text(field.type)) == field.type:
             continue
@@ -96,7 +97,7 @@ def values(array: pa.Array, field: pa.Field) -> list[Any]:
     return _plain(array)
 
 
-def _zip(fields: list[pa.Field], arrays: list[pa.Array], length: int) -> list[dict[str, Any]]:
+def _as_records(fields: list[pa.Field], arrays: list[pa.Array], length: int) -> list[dict[str, Any]]:
     records: list[dict[str, Any]] = [{} for _ in range(length)]
     for field, array in zip(fields, arrays, strict=True):
         name = field.name
@@ -117,13 +118,13 @@ def _plain(array: pa.Array) -> list[Any]:
     if is_string(kind):
         return _strings(array)
     if isinstance(kind, pa.UuidType):
-        return _masked(array, [str(value) for value in array.to_pylist()])
+        return _with_nulls(array, [str(value) for value in array.to_pylist()])
     if isinstance(kind, pa.BaseExtensionType):
         return _plain(array.storage)
     if pa.types.is_dictionary(kind):
         return _plain(array.dictionary_decode())
     if pa.types.is_struct(kind):
-        return _masked(array, _zip(list(kind), array.flatten(), len(array)))
+        return _with_nulls(array, _as_records(list(kind), array.flatten(), len(array)))
     if pa.types.is_map(kind):
         return _maps(array)
     if is_list(kind) and pa.types.is_floating(kind.value_type) and not _has_nulls(array):
@@ -143,13 +144,14 @@ def _has_nulls(lists: pa.Array) -> bool:
     return bool(lists.null_count or lists.flatten().null_count)
 
 
-def _masked(array: pa.Array, items: list[Any]) -> list[Any]:
+def _with_nulls(array: pa.Array, items: list[Any]) -> list[Any]:
     if not array.null_count:
         return items
     return [item if valid else None for item, valid in zip(items, array.is_valid().to_pylist(), strict=True)]
 
 
 def _strings(array: pa.Array) -> list[Any]:
+    """A string that is not UTF-8 comes back as bytes. The array is halved until such a string is alone."""
     try:
         return array.to_pylist()
     except UnicodeDecodeError:
@@ -162,23 +164,26 @@ def _maps(array: pa.Array) -> list[Any]:
     entry = pa.struct([array.type.key_field, array.type.item_field])
     maps: list[Any] = []
     for entries in _plain(array.cast(pa.list_(entry))):
-        pairs = [list(entry.values()) for entry in entries or ()]
+        if entries is None:
+            maps.append(None)
+            continue
+        pairs = [list(entry.values()) for entry in entries]
         as_object = len({key for key, _ in pairs if isinstance(key, str)}) == len(pairs)
-        maps.append(None if entries is None else dict(pairs) if as_object else pairs)
+        maps.append(dict(pairs) if as_object else pairs)
     return maps
 
 
 def _times(array: pa.Array) -> list[Any]:
-    """Python's own types stop at microseconds and at the year 9999, so none of them is used."""
+    """Spell times in ISO 8601. Python's own types are not used: they end at microseconds and year 9999."""
     kind = array.type
     if pa.types.is_time(kind):
         return array.cast(pa.string()).to_pylist()
     ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64()).fill_null(0).to_numpy()
     if pa.types.is_duration(kind):
         seconds = (decimal.Decimal(tick).scaleb(-_DIGITS[kind.unit]) for tick in ticks.tolist())
-        return _masked(array, [f"{'-' if second < 0 else ''}PT{abs(second):f}S" for second in seconds])
+        return _with_nulls(array, [f"{'-' if second < 0 else ''}PT{abs(second):f}S" for second in seconds])
     if pa.types.is_date(kind):
         days = ticks.astype("datetime64[D]" if kind == pa.date32() else "datetime64[ms]")
-        return _masked(array, np.datetime_as_string(days, unit="D").tolist())
+        return _with_nulls(array, np.datetime_as_string(days, unit="D").tolist())
     moments = ticks.astype(f"datetime64[{kind.unit}]")
-    return _masked(array, np.datetime_as_string(moments, timezone="UTC" if kind.tz else "naive").tolist())
+    return _with_nulls(array, np.datetime_as_string(moments, timezone="UTC" if kind.tz else "naive").tolist())

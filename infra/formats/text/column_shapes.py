@@ -43,4 +43,5 @@ def shapes_of(rows: Sequence[Sequence[str]], width: int) -> list[ColumnShape]:
 
 
 def fit(cells: Sequence[str], shapes: Sequence[ColumnShape]) -> bool:
+    """Whether each cell looks like the other cells of its column."""
     return all(shape.admits(cell) for cell, shape in zip(cells, shapes, strict=False))

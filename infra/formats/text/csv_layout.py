@@ -22,7 +22,7 @@ NO_SEPARATOR = "\udfff"  # for files of one column, since decoded text never hol
 _SEPARATORS = ",\t;|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _BACKSLASHED = re.compile(r'\\(["\\])')
-_ROWS = 200
+_SAMPLED_ROWS = 200
 _TITLE_ROWS = 20
 
 
@@ -66,6 +66,8 @@ class _Row(NamedTuple):
 
 
 class _Candidate(NamedTuple):
+    """How the file reads with one of the separators. The candidate with the highest `score` is chosen."""
+
     layout: CsvLayout
     header: _Row
     fit: float  # the share of the rows below that have as many cells as the header
@@ -99,11 +101,12 @@ def looks_like_table(head: str) -> bool:
 def find_layout(uri: str, head: str, options: ReadOptions) -> CsvLayout:
     declared = _SEP_LINE.match(head)
     given = options.separator or (declared[1] if declared else None)
-    candidates = sorted(_candidates(head, given or _SEPARATORS, options), key=lambda r: r.score, reverse=True)
+    candidates = list(_candidates(head, given or _SEPARATORS, options))
+    candidates.sort(key=lambda candidate: candidate.score, reverse=True)
     if not candidates:
         if options.header_line:
             raise InputError(f"{uri} has no header on line {options.header_line}. Correct read.header_line.")
-        return CsvLayout(given or ",", lines_above=int(bool(declared)))
+        return CsvLayout(given or ",", lines_above=1 if declared else 0)
     (layout, header, _), *others = candidates
     if others and header.width > 1 and others[0].score == candidates[0].score:
         raise InputError(
@@ -117,7 +120,8 @@ def find_layout(uri: str, head: str, options: ReadOptions) -> CsvLayout:
             f"{uri} seems to have no header: line {header.line + 1} holds data. Name its columns, as in "
             f"--set read.columns=[id,text], or insist with --set read.header_line={header.line + 1}."
         )
-    if not given and all(len(r.header.cells) <= 1 for r in candidates if r.header.line == header.line):
+    readings = (candidate.header for candidate in candidates if candidate.header.line == header.line)
+    if not given and all(len(reading.cells) <= 1 for reading in readings):
         # A spreadsheet whose separator is not the comma leaves the commas of a single column unquoted.
         return replace(layout, separator=NO_SEPARATOR)
     return layout
@@ -134,10 +138,12 @@ def _is_data(row: _Row) -> bool:
 
 def _candidates(head: str, separators: str, options: ReadOptions) -> Iterator[_Candidate]:
     lines = io.StringIO(head, newline="").readlines()
-    start = options.header_line - 1 if options.header_line else int(bool(_SEP_LINE.match(head)))
+    start = 1 if _SEP_LINE.match(head) else 0
+    if options.header_line:
+        start = options.header_line - 1
     for separator in separators:
         layout = CsvLayout(separator, options.quoting or _find_quoting(lines, start, separator))
-        rows = list(islice(_rows(lines, start, layout), _ROWS))
+        rows = list(islice(_rows(lines, start, layout), _SAMPLED_ROWS))
         if not any(row.cells for row in rows):
             continue
         index = 0 if options.header_line or options.columns else _find_header(rows)
@@ -145,7 +151,7 @@ def _candidates(head: str, separators: str, options: ReadOptions) -> Iterator[_C
         named = [cell for cell in header.cells[1:] if cell.strip()]
         if named and all(cell.startswith(" ") for cell in named) and not options.columns:
             layout = replace(layout, padded=True)
-            header, *below = list(islice(_rows(lines, header.line, layout), _ROWS))
+            header, *below = list(islice(_rows(lines, header.line, layout), _SAMPLED_ROWS))
         fitting = sum(row.width <= header.width <= len(row.cells) for row in below)
         layout = replace(layout, lines_above=header.line, rows_above=_are_rows(rows[:index], header, below))
         yield _Candidate(layout, header, fitting / max(len(below), 1))

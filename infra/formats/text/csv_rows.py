@@ -20,10 +20,10 @@ _BAD_QUOTE = "a quote that is not doubled or not closed (read.quoting)"
 
 
 class RowReader:
-    """Where the lines of a quoted cell look like rows, a TSV file is taken to have no quoting there.
+    """Iterates over the rows of a file, and watches for quoted cells whose lines look like rows.
 
-    In other files a few such lines raise a doubt, and many stop the run. With `read.quoting` given,
-    every cell that is valid under it is believed.
+    A TSV file is taken to have no quoting at such a cell. In other files, a few such lines raise a doubt
+    and many stop the run. If the user gives `read.quoting`, every cell that is valid under it is accepted.
     """
 
     def __init__(self, uri: str, blocks: Iterator[bytes], layout: CsvLayout, options: ReadOptions) -> None:
@@ -114,11 +114,11 @@ class RowReader:
 
 
 class _SwallowedRows(Exception):
-    pass
+    """The quoted cell that is being read holds what are really rows."""
 
 
 class _TooLarge(Exception):
-    pass
+    """The row that is being read has passed `read.max_record_size`."""
 
 
 class _Lines:
@@ -139,7 +139,8 @@ class _Lines:
         self._returned: deque[bytes] = deque()
         # A line that spans blocks comes in several pieces.
         self._pieces = (piece for block in with_last_line_ended(blocks) for piece in block.splitlines(True))
-        deque(islice(filter(_ends_line, self._pieces), skip), maxlen=0)
+        for _ in islice(filter(_ends_line, self._pieces), skip):
+            pass
 
     @property
     def start(self) -> bytes:
@@ -147,7 +148,7 @@ class _Lines:
 
     @property
     def line_number(self) -> int:
-        """That of the row's first line, from 1."""
+        """The number of the row's first line, counted from 1."""
         return self._above + 1
 
     def __iter__(self) -> "_Lines":
@@ -186,8 +187,9 @@ class _Lines:
         """Skip the rest of the row, to a line end outside quotes, and return how it began."""
         piece = self.row[-1]
         quotes = sum(piece.count(b'"') for piece in self.row)
-        while not (_ends_line(piece) and not (quoted and quotes % 2)):
-            self.last_number += _ends_line(piece)
+        while not _ends_line(piece) or (quoted and quotes % 2):
+            if _ends_line(piece):
+                self.last_number += 1
             if not (piece := self._next_piece()):
                 raise self.unclosed()
             quotes += piece.count(b'"')

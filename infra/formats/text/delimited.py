@@ -28,9 +28,11 @@ def record_lines(
         elif not names or _repeats_header(header, filled):
             if not names:
                 rows.expect_columns(len(filled))
-            elif filled[1:] != header[1:]:
-                yield Doubt("reordered header")
-            header = [filled[0].strip('\ufeff"'), *filled[1:]] if names else filled
+                header = filled
+            else:
+                if filled[1:] != header[1:]:
+                    yield Doubt("reordered header")
+                header = _without_byte_order_mark(filled)
             names = _column_names(header)
             unnamed = [name for name, cell in zip(names, header, strict=True) if not cell.strip()]
         elif len(filled) > len(names):
@@ -60,4 +62,9 @@ def _repeats_header(header: list[str], cells: list[str]) -> bool:
     """Concatenated files repeat their header, along with its byte-order mark and perhaps in another order."""
     if len(header) < 2 or cells[-1] not in header:
         return False
-    return sorted([cells[0].strip('\ufeff"'), *cells[1:]]) == sorted(header)
+    return sorted(_without_byte_order_mark(cells)) == sorted(header)
+
+
+def _without_byte_order_mark(cells: list[str]) -> list[str]:
+    """A mark in the middle of a file also keeps the parser from removing the first cell's quotes."""
+    return [cells[0].strip('\ufeff"'), *cells[1:]]

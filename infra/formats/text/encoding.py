@@ -61,7 +61,8 @@ def to_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     while len(first) < len(codecs.BOM_UTF8) and (block := next(blocks, b"")):
         first += block
     for block in itertools.chain([first.removeprefix(codecs.BOM_UTF8)], blocks):
-        block, held = held + block, b"\r" if block.endswith(b"\r") else b""
+        last_cr = b"\r" if block.endswith(b"\r") else b""  # It waits for the next block.
+        block, held = held + block, last_cr
         if block := block.removesuffix(held):
             yield block
     if held:
@@ -73,7 +74,8 @@ def with_lf(blocks: Iterator[bytes], lone_cr: bool) -> Iterator[bytes]:
     for block in blocks:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n")
-            block = block.replace(b"\r", b"\n") if lone_cr else block
+            if lone_cr:
+                block = block.replace(b"\r", b"\n")
         yield block
 
 

@@ -12,7 +12,8 @@ from ..rejection import UNDECODABLE, rejection_line, too_large
 from ..streams import BLOCK, as_file
 
 _PADDING = b" \t\r"
-# Lines that often stand between documents. One token is telling, while rules must repeat to count.
+# Lines that often stand between documents. A token such as <|endoftext|> raises a doubt at once, while a rule
+# such as ----- does so only when it comes a second time.
 _TOKEN = (
     rb"<(?:\||\xef\xbd\x9c)[^\n<>']{2,40}>"  # The bar may be the full-width one.
     rb"|(?i:[<\[]{1,3}/?(?:s|eo[sdt]|sep|doc|document|end(?:_?of\w{1,12})?)[>\]]{1,3})"
@@ -30,7 +31,7 @@ _MOST_RULES = 1000
 def record_lines(
     uri: str, blocks: Iterator[bytes], layout: None, options: ReadOptions
 ) -> Iterator[bytes | Doubt]:
-    """Of a text that is too large, only a little more than the limit is held."""
+    """A line of JSON for each text. A text that is too large is rejected without being held whole."""
     limit = options.max_record_size
     doubts: list[Doubt] = []
 
@@ -66,7 +67,7 @@ def text_line(text: bytes, fields: dict[str, str]) -> bytes:
 
 
 def lines_of(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
-    """Each line without its end. Of one that is longer than `limit`, only `limit + 1` bytes come."""
+    """Each line without its end. A line that is longer than `limit` is cut to `limit + 1` bytes."""
     file = as_file(blocks)
     while line := file.readline(limit + 1):
         rest = line
@@ -76,7 +77,7 @@ def lines_of(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
 
 
 def joined(pieces: Iterable[bytes], separator: bytes, limit: int) -> bytes:
-    """The pieces as one text, which stops growing once it is longer than `limit`."""
+    """Join the pieces, without empty ones at the start. The text stops growing once it exceeds `limit`."""
     text = bytearray()
     for piece in pieces:
         if len(text) <= limit:

@@ -14,13 +14,15 @@ from .csv_layout import CsvLayout
 
 # A longer run of lines is judged by its start, before it is held whole.
 JUDGED_LINES = 1000
+# A cell with this many lines that are whole rows is certainly not one cell.
 _MANY = 10
+# From this many lines on, it is enough that they begin like rows or have the right number of cells.
 _MANY_WITHOUT_OTHER_SIGNS = 100
 # A doubtful cell is passed over in a file that has this many ordinary long cells for each such one.
 _ORDINARY_PER_DOUBTFUL = 20
 _FEW = 3
 _RECENT_ROWS = 12
-_MODEL_CHARACTERS = 200  # Only so much of a cell is remembered.
+_REMEMBERED_CHARACTERS = 200  # Only so much of a cell is remembered.
 # In prose, a comma comes before a space or in a number such as 1,000.
 _NOT_IN_PROSE = r"(?! |(?<=\d,)\d{3}[^\d,])"
 
@@ -34,14 +36,20 @@ class Verdict(enum.Enum):
 
 
 class RowJudge:
-    """Judges the rows of one file that span several lines, against the rows before them."""
+    """Judges the rows of one file that span several lines, against the rows before them.
+
+    It learns what each column looks like from the latest rows, and counts how many lines of a long row fit
+    that look. A file that has already had ordinary cells of several lines was written by a tool that quotes
+    them, so its later cells are judged more leniently.
+    """
 
     def __init__(self, layout: CsvLayout, width: int) -> None:
         self.width = width
         self._layout = layout
         self._recent: deque[list[str]] = deque(maxlen=_RECENT_ROWS)
         self._separator = layout.separator.encode(errors="replace")
-        self._rows = self._ordinary = self._doubtful = 0
+        self._rows = 0  # Counts the rows of one line.
+        self._ordinary = self._doubtful = 0  # These count the rows of several lines, by their verdict.
         self._first_lines: dict[Verdict, int] = {}
         # For a single column: the rows that were quoted, and whether a quote stood in a row that was not.
         self._quoted_rows = 0
@@ -58,8 +66,10 @@ class RowJudge:
             self._recent.append(cells if len(line) <= 4096 else _shortened(cells))
             self._rows += 1
         if self.width == 1 and b'"' in line:
-            self._quoted_rows += line.startswith(b'"')
-            self._saw_bare_quote |= not line.startswith(b'"')
+            if line.startswith(b'"'):
+                self._quoted_rows += 1
+            else:
+                self._saw_bare_quote = True
 
     def add_long_row(self, cells: list[str], verdict: Verdict, line_number: int) -> None:
         if verdict is Verdict.CELL:
@@ -70,7 +80,7 @@ class RowJudge:
             self._first_lines.setdefault(verdict, line_number)
 
     def doubtful_line(self) -> int:
-        """Once the file is read: the line of the cell to warn of, or 0."""
+        """The line of the cell to warn about, or 0 if there is none. Call it once the whole file is read."""
         if likely := self._first_lines.get(Verdict.ROWS) or self._first_lines.get(Verdict.LIKELY_ROWS):
             return likely
         if self.width == 1:
@@ -93,7 +103,7 @@ class RowJudge:
         if not candidates or 2 * len(candidates) < total:
             return otherwise
         first, *others = self._as_rows([lines[0], *candidates])
-        # The row's own start is a model too, and in the first row the only one.
+        # With few earlier rows, the row's own first line also serves as an example of the columns.
         shapes = shapes_of([*self._recent, first] if len(self._recent) < _FEW else self._recent, self.width)
         alike = sum(_begins_as_row(cells, shapes) for cells in others)
         has_whole_ends = _is_row(first, shapes) and _is_row(others[-1], shapes)
@@ -102,12 +112,11 @@ class RowJudge:
         is_unusual = len(first) == self.width and not self._ordinary
         even = sum(len(cells) == self.width and all(cells) for cells in others) if is_unusual else 0
         if total >= _MANY_WITHOUT_OTHER_SIGNS and 10 * max(alike, even) >= 9 * total:
-            return Verdict.MANY_ROWS if fits_in or self._is_first() else Verdict.LIKELY_ROWS
+            return Verdict.MANY_ROWS if fits_in or self._is_first_long_row() else Verdict.LIKELY_ROWS
         if 2 * alike < total:
             return otherwise
         rows = sum(_is_row(cells, shapes) for cells in others)
         if fits_in and 10 * rows >= 9 * total:
-            # A file that has had ordinary cells of several lines was made by a tool that quotes them.
             if not self._ordinary:
                 return Verdict.MANY_ROWS if rows >= _MANY else Verdict.ROWS
             if rows > 1:
@@ -126,7 +135,7 @@ class RowJudge:
         found = (n for n, cells in enumerate(self._as_rows(lines)) if _begins_as_row(cells, shapes))
         return next(found, len(lines))
 
-    def _is_first(self) -> bool:
+    def _is_first_long_row(self) -> bool:
         """Whether no earlier row had several lines."""
         return not (self._ordinary or self._doubtful)
 
@@ -170,13 +179,13 @@ class RowJudge:
         if len(lines) < _MANY_WITHOUT_OTHER_SIGNS or any(map(bytes.isspace, lines)):
             return Verdict.DOUBTFUL
         is_very_long = len(lines) == JUDGED_LINES
-        if self._is_first() and (is_very_long or self._rows >= _MANY):
+        if self._is_first_long_row() and (is_very_long or self._rows >= _MANY):
             return Verdict.MANY_ROWS
         return Verdict.LIKELY_ROWS if is_very_long else Verdict.DOUBTFUL
 
 
 def _breaks_differ_from_row_ends(lines: Sequence[bytes], above: bytes) -> bool:
-    """Excel and Python end rows in CRLF, and leave the LF in a cell as it is."""
+    """Whether rows end in CRLF but the lines inside the cell do not, which is how Excel and Python write."""
     *inside, last = (line.endswith(b"\r\n") for line in lines)
     return above.endswith(b"\r\n") and not any(inside) and (last or len(lines) == JUDGED_LINES)
 
@@ -191,4 +200,4 @@ def _is_row(cells: list[str], shapes: list[ColumnShape]) -> bool:
 
 
 def _shortened(cells: list[str]) -> list[str]:
-    return [cell[:_MODEL_CHARACTERS] for cell in cells]
+    return [cell[:_REMEMBERED_CHARACTERS] for cell in cells]

@@ -19,7 +19,7 @@ _WANTED = {
 
 
 class BrokenFraming(Exception):
-    """Nobody can say where the next record begins."""
+    """The file is damaged in such a way that the start of the next record cannot be found."""
 
 
 class WarcRecord:

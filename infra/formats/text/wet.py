@@ -20,7 +20,8 @@ def record_lines(uri: str, blocks: Iterator[bytes], layout: None, options: ReadO
     try:
         for record in warc_records(blocks):
             if record.kind != "conversion":
-                others += record.kind != "warcinfo"
+                if record.kind != "warcinfo":
+                    others += 1
                 continue
             if record.length > limit:
                 yield rejection_line(too_large(limit), record.read(1024))

@@ -123,13 +123,13 @@ def test_bad_options_are_refused(options):
 
 
 def test_the_driver_does_not_load_numba():
-    code = "import sys, shardwise.infra.formats.staging; sys.exit('numba' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = "import sys, shardwise.infra.formats.staging; print('numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_the_options_load_no_reader():
-    code = "import sys, shardwise.infra.formats.options; sys.exit('pyarrow' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = "import sys, shardwise.infra.formats.options; print('pyarrow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_a_new_format_needs_only_its_module_and_a_row(tmp_path, monkeypatch):

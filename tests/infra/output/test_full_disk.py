@@ -66,7 +66,7 @@ def test_the_old_output_stays_whole_and_a_rerun_with_room_succeeds(tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr(Output, "publish", publish_with_half_the_room)
         if not copied_first:
-            patch.setattr(Output, "_copy_near", lambda output, new: {})
+            patch.setattr(Output, "_copy_to_output_disk", lambda output, new: {})
         with pytest.raises(ShardwiseError, match=f"disk is full: publishing into {out} .* mounted at /"):
             inline.curate([source], out, **settings)
     assert published(out) == before

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shardwise.infra.storage import arrays as columns
+from shardwise.infra.storage import arrays
 from shardwise.infra.storage.arrays import Column, Rows
 
 ROW = np.dtype([("key", "<i8"), ("value", "<i8")])
@@ -25,7 +25,7 @@ def stored(folder, rows, rng):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_column_reads_like_the_array(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(columns, "_GATHER_BYTES", 20_000)
+    monkeypatch.setattr(arrays, "_GATHER_BYTES", 20_000)
     rng = np.random.default_rng(seed)
     rows = sorted_rows(rng, int(rng.choice([1, 50, 20_000])))
     column = stored(tmp_path, rows, rng)

@@ -165,6 +165,7 @@ def test_the_requester_pays_only_when_told_to(sent, monkeypatch):
     assert storage.info("s3://paid/a").size == storage.open_read("s3://paid/a").size == 3
     assert not list(storage.remote_entries("s3://paid/in"))
     storage.write_bytes("s3://own/a", b"abc")
+    assert len(sent.of("PutObject")) == 1
 
 
 class RoleAndBuckets(Server):

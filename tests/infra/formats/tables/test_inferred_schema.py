@@ -90,7 +90,7 @@ def test_the_schema_does_not_depend_on_the_cutting(seed):
     assert pieces.schema().equals(shape_of(records).schema(), check_metadata=True)
 
 
-def test_keys_without_number_leave_the_shape_small():
+def test_too_many_distinct_keys_leave_the_inferred_schema_small():
     shape = shape_of({"text": "x", f"k{n}": n, "counts": {f"w{n}": n}} for n in range(3000))
     assert len(shape.dump()) < 300
     assert shape.schema().names == ["text", "counts", "other_fields"]
