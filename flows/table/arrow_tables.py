@@ -14,7 +14,7 @@ from .columns import (
     CONVERSION_ERRORS,
     ChangedColumn,
     Changes,
-    Columns,
+    ColumnarTable,
     fits_parquet,
     table_of,
     take_rows,
@@ -25,7 +25,7 @@ from .table import Edited
 Column = tuple[pa.Field, pa.ChunkedArray]
 
 
-class ArrowTable(Columns):
+class ArrowTable(ColumnarTable):
     def __init__(self, table: pa.Table) -> None:
         super().__init__()
         self._table = table
@@ -94,9 +94,9 @@ class HubDataset(ArrowTable):
 
 
 def _in_own_type(column: ChangedColumn, own: Column | None, edited: Edited) -> Column:
-    """Give it the type of the caller's `own`, which Parquet may have changed, if its values fit that."""
+    """Cast a changed column back to the caller's type, which Parquet may have changed, if its values fit."""
     field, cells = column.field, column.after.column(0)
-    if own is None or not column.keeps_type:  # In the second case, the scan has warned.
+    if own is None or not column.keeps_type:  # The user has already been warned of a new type.
         return field, cells
     if values.is_json(own[0]) == values.is_json(field):
         with contextlib.suppress(*CONVERSION_ERRORS):
@@ -114,7 +114,11 @@ def warn_if_json(field: pa.Field, column: ChangedColumn, edited: Edited) -> None
 
 
 def cast_like(cells: pa.ChunkedArray, old: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A categorical keeps its categories if they are enough. Otherwise the unused go, and new ones follow."""
+    """Cast `cells` to the type of `old`.
+
+    A categorical keeps its categories if they cover all values. Otherwise it loses the unused ones, and the
+    new ones are appended.
+    """
     if not pa.types.is_dictionary(kind := old.type):
         return cells.cast(kind)
     cells, categories = cells.cast(kind.value_type), old.unify_dictionaries().chunk(0).dictionary
@@ -130,5 +134,5 @@ def _as_batch(table: pa.Table) -> pa.RecordBatch:
 
 
 def _table_in(dataset: Any) -> pa.Table:
-    """Unlike `dataset.data`, this follows a `select`, `filter` or `shuffle`."""
+    """The data set's rows. Unlike `dataset.data`, this follows a `select`, `filter` or `shuffle`."""
     return dataset.with_format("arrow")[:]

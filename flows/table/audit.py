@@ -25,12 +25,16 @@ class TableAudit:
         return [uri for split in (None, *SPLITS) for uri in self._uris(stored_name(kind, split))]
 
     def kept(self, split: str | None = None) -> np.ndarray:
-        """The rows of one split, or else of all `files`, in the order of those."""
+        """The kept rows of one split, or of all splits, in the order of their files."""
         files = self._uris(stored_name("index", split)) if split else self.files("index")
         return _read(files, audit.PLACES)["record"].to_numpy() - 1
 
     def removed(self, source: str, references: Mapping[str, str] | None) -> pa.Table:
-        """`source` is the table's file. `references` has names for the scratch files among those, if any."""
+        """Build `TableResult.removed`.
+
+        `source` is the table's scratch file. `references` gives the names of the references' scratch files,
+        and is None if there are no references.
+        """
         table = _read(self._uris("removed"), audit.REMOVED).combine_chunks()
         twin, is_own = pc.subtract(table["twin_record"], 1), pc.equal(table["twin_source"], source)
         columns = {
@@ -58,7 +62,7 @@ class TableAudit:
 
 
 def groups_of(removed: pa.Table, matching_steps: Collection[str]) -> dict[int, list[int]]:
-    """A twin that a later step removed as a duplicate takes its own duplicates to that step's twin."""
+    """Map each kept row to its duplicates, including those of a twin that was itself a duplicate."""
     rows, steps, twins = (removed[name].to_pylist() for name in ("row", "step", "twin_row"))
     owners: dict[int, int | None] = {}  # The kept row that stands for each removed one, if there is one.
     groups: dict[int, list[int]] = {}

@@ -12,7 +12,7 @@ from .watching import TableObserver
 
 
 def check_rejections(corpus: Corpus, read: int, observer: TableObserver) -> None:
-    """Unlike a run, this goes on however many rows lack a text, since someone will read the warning."""
+    """Warn of rejected rows. Unlike a run, this fails only if all of them were rejected."""
     if read and corpus.rejected == read:
         raise InputError(f"All {read:,} rows were rejected. The first: {corpus.first_rejected}.")
     if corpus.rejected:

@@ -29,7 +29,7 @@ CONVERSION_ERRORS = pa.ArrowException, TypeError, ValueError, OverflowError
 class ChangedColumn:
     """A column that the steps added or changed, with only the kept rows."""
 
-    before: pa.Table | None  # Each of these has the one column. This is None if the column is new.
+    before: pa.Table | None  # Both tables have only this column. `before` is None if the column is new.
     after: pa.Table
 
     @property
@@ -43,12 +43,12 @@ class ChangedColumn:
 
 @dataclass(frozen=True)
 class Changes:
-    names: list[str]  # Of all the result's columns.
+    names: list[str]  # The names of all the result's columns, in order.
     columns: Mapping[str, ChangedColumn]
     metadata: Mapping[bytes, bytes] | None
 
 
-class Columns(Table):
+class ColumnarTable(Table):
     suffix = "parquet"
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Columns(Table):
 
     @abstractmethod
     def with_changes(self, kept: Any, changes: Changes, edited: Edited) -> Any:
-        """`kept` comes from `take`, and may be changed in place."""
+        """Apply the changes to `kept`, which comes from `take` and may be modified in place."""
 
     def write(self, path: Path) -> None:
         table = self.as_arrow()
@@ -74,10 +74,12 @@ class Columns(Table):
     def take_edited(self, rows: np.ndarray, edited: Edited) -> Any:
         before = take_rows(read_parquet(edited.source), rows)
         after = take_rows(pa.concat_tables(map(read_parquet, edited.files)), edited.order)
-        after, old = _with_fields_as_columns(after, before), set(before.column_names)
+        after, old = _with_other_fields_unpacked(after, before, edited), set(before.column_names)
         columns = {}
         for place, name in enumerate(after.column_names):
-            column = ChangedColumn(_alone(before, name) if name in old else None, _alone(after, place))
+            column = ChangedColumn(
+                _only_column(before, name) if name in old else None, _only_column(after, place)
+            )
             if not (column.keeps_type and _has_same_values(column.before, column.after)):
                 columns[name] = column
         if not columns and after.column_names == before.column_names:
@@ -92,7 +94,7 @@ class Columns(Table):
         )
 
     def changed_cells(self, cells: Iterable[Any], column: ChangedColumn) -> list[Any]:
-        """For a column of Python objects, whose kept `cells` stay themselves where nothing changed them."""
+        """Apply a column's changes to `cells`, its kept Python objects. Unchanged ones stay as they are."""
         return list(map(self.values.with_changes, cells, cells_of(column.before), cells_of(column.after)))
 
 
@@ -101,7 +103,7 @@ def table_of(columns: Sequence[tuple[pa.Field, Any]], metadata: Mapping[bytes, b
 
 
 def fits_parquet(column: pa.Array | pa.ChunkedArray) -> bool:
-    """Some types fail in any file, and some only if they hold a null."""
+    """Whether Parquet can hold the column. Some types always fail, and others only with a null."""
     null = [column.is_null().index(True).as_py()] if column.null_count else []
     sample = pa.concat_tables(pa.table([column[row : row + 1]], ["a"]) for row in [0, *null])
     try:
@@ -133,23 +135,33 @@ def warn_of_new_type(name: str, old: object, new: object, edited: Edited) -> Non
     edited.warn(f"new values of the column {name!r} do not fit {old}, so it is now {new}")
 
 
-def _alone(table: pa.Table, column: str | int) -> pa.Table:
+def _only_column(table: pa.Table, column: str | int) -> pa.Table:
     return table_of([(table.field(column), table.column(column))], None)
 
 
-def _with_fields_as_columns(after: pa.Table, before: pa.Table) -> pa.Table:
-    """Of a very wide table, `write` puts all new fields into one column."""
-    shared = next((n for n, field in enumerate(after.schema) if values.holds_others(field)), None)
-    if shared is None or any(map(values.holds_others, before.schema)):
+def _with_other_fields_unpacked(after: pa.Table, before: pa.Table, edited: Edited) -> pa.Table:
+    """Give each field its own column again, where `write` has packed several into one column of JSON.
+
+    In a very wide table, `write` does that to the new fields and to the columns whose new values do not fit
+    their type. The scan cannot warn of the new types, because they are only inferred here.
+    """
+    packed = next((n for n, field in enumerate(after.schema) if values.holds_others(field)), None)
+    if packed is None or any(map(values.holds_others, before.schema)):
         return after
-    records = [record or {} for record in cells_of(_alone(after, shared))]
-    after = after.remove_column(shared)
+    records = [record or {} for record in cells_of(_only_column(after, packed))]
+    after = after.remove_column(packed)
+    old_types = {field.name: field.type for field in before.schema}
     for name in dict.fromkeys(itertools.chain.from_iterable(records)):
         inferred = InferredSchema()
         inferred.add({name: record.get(name)} for record in records)
         (field,) = inferred.schema()
         after = after.append_column(field, from_values([record.get(name) for record in records], field))
-    return after
+        old_type = old_types.get(name, pa.null())
+        if old_type not in (field.type, pa.null()) and name not in edited.converted_fields:
+            warn_of_new_type(name, old_type, field.type, edited)
+    # The caller's own columns return to their places, and the new ones follow.
+    places = {name: n for n, name in enumerate(old_types)}
+    return after.select(sorted(after.column_names, key=lambda name: places.get(name, len(places))))
 
 
 def read_parquet(path: Path | str) -> pa.Table:
@@ -158,7 +170,7 @@ def read_parquet(path: Path | str) -> pa.Table:
 
 
 def _has_same_values(first: pa.Table, second: pa.Table) -> bool:
-    """To Arrow, NaN differs from itself, and so do equal categoricals with other dictionaries."""
+    """Compare two columns by value. Arrow's own test fails on NaN and on categoricals coded differently."""
     kind = first.field(0).type
     if first.column(0).equals(second.column(0)):
         return True

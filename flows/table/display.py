@@ -17,7 +17,7 @@ from ..printable import printable
 from ..report.writing import TEMPLATES, funnel
 from .result import TableResult
 
-_PAIRS = 5  # For each step.
+_PAIRS_PER_STEP = 5
 _LONGEST_TEXT = 100_000
 
 
@@ -28,7 +28,7 @@ class Pair:
 
 
 class Display:
-    """It reads its few texts at once, while their files are there, and compares them when it is shown."""
+    """Reads the few texts to show at once, while their files exist, and compares them on `render`."""
 
     def __init__(
         self,
@@ -43,7 +43,8 @@ class Display:
         for decisions in corpus.decisions:
             if decisions.step in similar:
                 found = decisions.removals(0, len(corpus))
-                self._weakest[decisions.step] = found[np.argsort(found["score"], kind="stable")[:_PAIRS]]
+                lowest = np.argsort(found["score"], kind="stable")[:_PAIRS_PER_STEP]
+                self._weakest[decisions.step] = found[lowest]
         shown = {n for found in self._weakest.values() for n in (*found["record"], *found["twin"])}
         # Duplicates are shown as they were compared, before any step cut lines out of them.
         job, records = Job([], 2 * MB, "", copies), np.array(sorted(shown), np.int64)

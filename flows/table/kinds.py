@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from ...infra.errors import InputError
 from .arrow_tables import ArrowBatch, ArrowTable, HubDataset
-from .columns import Columns
-from .lists import Items
+from .columns import ColumnarTable
+from .lists import ListTable
 from .table import Edited, Table, field_of_bare_text, warn_of_lost_fields
 
 _ADVICE = {
@@ -25,7 +25,7 @@ _ADVICE = {
 
 
 def as_table(data: Any, text_field: str, argument: str = "data") -> Table:
-    """Bare texts go into the field `text_field`. Errors name the `argument`."""
+    """Wrap `data` in its kind of `Table`. Bare texts go into `text_field`, and errors name `argument`."""
     if isinstance(data, pa.Table):
         return ArrowTable(data)
     if isinstance(data, pa.RecordBatch):
@@ -53,7 +53,7 @@ def as_table(data: Any, text_field: str, argument: str = "data") -> Table:
             "For files, use curate(Recipe(inputs=[...], output=...))."
         )
     if isinstance(data, Sequence) and not isinstance(data, bytes):
-        return Items(data, text_field)
+        return ListTable(data, text_field)
     kind = type(data).__name__
     advice = "Call its tolist() first." if hasattr(data, "tolist") else _ADVICE.get(kind, "")
     raise InputError(
@@ -63,7 +63,7 @@ def as_table(data: Any, text_field: str, argument: str = "data") -> Table:
 
 
 def _is_a(data: Any, module: str, name: str) -> bool:
-    """The caller cannot have an object from a library that nobody has imported."""
+    """Test `isinstance` without importing `module`, since `data` cannot be from one that is not loaded."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and isinstance(data, kind)
 
@@ -71,7 +71,7 @@ def _is_a(data: Any, module: str, name: str) -> bool:
 class _OneColumn(Table):
     """A series or an array, which is curated as a table with one column."""
 
-    suffix = Columns.suffix
+    suffix = ColumnarTable.suffix
 
     def __init__(
         self, table: Table, name: str, as_given: Callable[[Any], Any] = lambda column: column

@@ -17,14 +17,17 @@ from .table import Edited, Table, field_of_bare_text, warn_of_lost_fields
 _BUFFER = 1 << 20
 
 
-class Items(Table):
+class ListTable(Table):
     suffix = "jsonl"
 
     def __init__(self, items: Sequence[Any], text_field: str) -> None:
-        """An item that is not a dict becomes a record with the one field `text_field`."""
+        """A bare text becomes a record with the one field `text_field`, and a chat one with `messages`."""
         self._items, self._text_field = list(map(copied, items)), text_field
         self._type = tuple if isinstance(items, tuple) else list
         self._values = PythonValues()
+        # A malformed chat must go into the same field as the others. In a field of its own it could be taken
+        # for the table's text, and then all the well-formed chats would be rejected.
+        self._field_of_lists = turn_lists.FIELD if any(map(is_chat, self._items)) else text_field
 
     def __len__(self) -> int:
         return len(self._items)
@@ -60,12 +63,16 @@ class Items(Table):
         if isinstance(item, Mapping):
             return item
         if isinstance(item, list | tuple | np.ndarray):
-            return {turn_lists.FIELD if turn_lists.is_turn_list(list(item)) else self._text_field: item}
+            return {self._field_of_lists: item}
         if isinstance(item, str | bytes | numbers.Number | None) or type(item).__name__ == "NAType":
             return {self._text_field: item}
         raise InputError(
             f"Row {row:,} is a {type(item).__name__}. Give each row as a string, a dict or a list of turns."
         )
+
+
+def is_chat(item: Any) -> bool:
+    return isinstance(item, list | tuple | np.ndarray) and turn_lists.is_turn_list(list(item))
 
 
 def _lines(path: Path | str) -> list[bytes]:

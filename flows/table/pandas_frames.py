@@ -13,7 +13,7 @@ from .columns import (
     CONVERSION_ERRORS,
     ChangedColumn,
     Changes,
-    Columns,
+    ColumnarTable,
     cells_of,
     fits_parquet,
     table_of,
@@ -23,7 +23,7 @@ from .python_values import copied
 from .table import Edited
 
 
-class PandasFrame(Columns):
+class PandasFrame(ColumnarTable):
     def __init__(self, frame: pd.DataFrame) -> None:
         super().__init__()
         # From version 3, pandas copies a column only when one of the two frames is written to.
@@ -76,13 +76,13 @@ class PandasFrame(Columns):
             cells = _objects(self.changed_cells(old, column))
         else:
             cells = self._new(column)
-        if column.keeps_type and cells.dtype != old.dtype:  # Otherwise the scan has warned.
+        if column.keeps_type and cells.dtype != old.dtype:  # Any other change was warned of earlier.
             warn_of_new_type(column.field.name, old.dtype, cells.dtype, edited)
         return cells
 
 
 def _in_same_dtype(old: pd.Series, array: pa.ChunkedArray) -> pd.Series | None:
-    """It is None unless that gives every value back. pandas would make NaN or zero of what does not fit."""
+    """Convert `array` to the dtype of `old`, or return None if pandas would change any of its values."""
     with contextlib.suppress(*CONVERSION_ERRORS), np.errstate(invalid="ignore"):
         own = pa.chunked_array(pa.array(old))
         if pa.types.is_dictionary(own.type):  # The codes must have room for more categories.

@@ -14,7 +14,7 @@ from .columns import (
     CONVERSION_ERRORS,
     ChangedColumn,
     Changes,
-    Columns,
+    ColumnarTable,
     cells_of,
     fits_parquet,
     table_of,
@@ -24,7 +24,7 @@ from .python_values import copied
 from .table import Edited
 
 
-class PolarsFrame(Columns):
+class PolarsFrame(ColumnarTable):
     def __init__(self, frame: pl.DataFrame) -> None:
         super().__init__()
         self._frame = _with_copied_cells(frame.clone())

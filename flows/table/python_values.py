@@ -23,11 +23,11 @@ _ALREADY_JSON = {int, bool, type(None)}
 
 
 class PythonValues:
-    """It remembers the objects behind its stand-ins, so that one which a step moves comes back as itself."""
+    """Encodes values as JSON. It keeps the object behind each stand-in, to restore it after the steps."""
 
     def __init__(self) -> None:
         self._objects: dict[int, Any] = {}
-        self._is_finite = True
+        self._is_finite = True  # False once the value being encoded has shown NaN or infinity.
 
     def encode(self, value: Any) -> bytes:
         self._is_finite = True
@@ -68,7 +68,7 @@ class PythonValues:
 
     def _plain(self, value: Any) -> Any:
         if type(value) is str:
-            # Python keeps the UTF-8 that the encoder asks it for as long as the string, so it gets a copy.
+            # Encoding caches a string's UTF-8 inside it. A copy keeps the caller's strings from growing.
             return value if value.isascii() else value[:1] + value[1:]
         if type(value) in _ALREADY_JSON:
             return value
@@ -90,7 +90,7 @@ class PythonValues:
         if isinstance(value, enum.Enum):
             return value.value
         if isinstance(value, str | uuid.UUID | PurePath):
-            return str.__str__(str(value))  # The first may give a subclass of str again.
+            return str.__str__(str(value))  # `str(value)` alone may return a subclass of str.
         if isinstance(value, int):
             return int(value)
         if isinstance(value, bytes):
@@ -111,7 +111,7 @@ class PythonValues:
 
 
 def copied(value: Any) -> Any:
-    """New dicts and lists around the same other objects, so that changing one table changes no other."""
+    """Copy nested dicts and lists, but not their leaves, so that changing one table changes no other."""
     if isinstance(value, dict):
         duplicate = copy.copy(value)
         for key, item in value.items():

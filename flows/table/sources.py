@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from ...infra import storage
 from ...infra.errors import InputError
-from ...infra.formats.json.turn_lists import is_turn_list
 from ...infra.formats.registry import FORMATS
 from .kinds import as_table
+from .lists import is_chat
 from .table import Table
 
 _SUFFIXES = "|".join(entry.suffixes for entry in FORMATS.values() if entry.suffixes and not entry.holds_pages)
@@ -22,6 +22,8 @@ _MOST_NAMES = 100  # A longer list of strings is not mistaken for the names of f
 
 
 class Sources:
+    """Writes the caller's table, and each reference that is a table, to a scratch file in `folder`."""
+
     def __init__(self, folder: Path, data: Any, references: Any, text_field: str) -> None:
         """Bare texts go into the field `text_field`."""
         self._folder = folder
@@ -43,26 +45,34 @@ class Sources:
 
 
 def _each_reference(given: Any) -> list[tuple[str, Any]]:
+    """Return each reference with the name that messages give it."""
     if given is None:
         return []
-    if isinstance(given, list | tuple) and any(map(_is_more_than_a_row, given)):
+    if isinstance(given, list | tuple) and _holds_several_references(given):
         return [(f"references[{n}]", one) for n, one in enumerate(given)]
     return [("references", given)]
 
 
-def _is_more_than_a_row(item: Any) -> bool:
-    if isinstance(item, Sequence) and not isinstance(item, str | bytes):
-        return bool(item) and not is_turn_list(list(item))
-    is_column = isinstance(item, pa.Array | pa.ChunkedArray)
-    return is_column or isinstance(item, os.PathLike) or (hasattr(item, "shape") and not _is_numpy(item))
+def _holds_several_references(items: Sequence[Any]) -> bool:
+    """Tell a list of tables and paths from a list that is itself one table.
+
+    An inner list can be either a table or a row. If any of them is a chat, all of them are rows, so that one
+    malformed chat does not change what the others mean.
+    """
+    if any(map(_is_table_or_path, items)):
+        return True
+    lists = (item for item in items if isinstance(item, Sequence) and not isinstance(item, str | bytes))
+    return any(lists) and not any(map(is_chat, items))
 
 
-def _is_numpy(item: Any) -> bool:
-    return isinstance(item, np.ndarray | np.generic)
+def _is_table_or_path(item: Any) -> bool:
+    if isinstance(item, np.ndarray | np.generic):  # A chat that was read from Parquet is an array.
+        return False
+    return isinstance(item, pa.Array | pa.ChunkedArray | os.PathLike) or hasattr(item, "shape")
 
 
 def _refuse_names_of_files(given: Any, name: str) -> None:
-    """As texts, they would remove nothing, and nobody would notice."""
+    """Refuse strings that look like file names. Taken as texts, they would silently remove nothing."""
     if not (isinstance(given, Sequence) and 0 < len(given) <= _MOST_NAMES):
         return
     if not all(isinstance(text, str) and "\n" not in text for text in given):

@@ -6,7 +6,7 @@ from typing import Any
 from ...infra.errors import InputError
 from ...tasks.steps import Steps, spelled_out
 from ..recipe.loading import built_in_steps, explaining_errors
-from .watching import reworded
+from .messages import reworded
 
 
 def read_steps(given: Any) -> Steps:

@@ -1,7 +1,7 @@
 """What `curate_table` needs of each kind of table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,9 +13,10 @@ import numpy as np
 class Edited:
     """The kept records as `write` wrote them, when the steps may have changed some."""
 
-    source: Path
+    source: Path  # The scratch file that the steps read.
     files: list[str]
     order: np.ndarray  # For each kept row, its place among the records of those files.
+    converted_fields: Collection[str]  # The fields into which a step such as `messages` moved the text.
     warn: Callable[[str], None]
 
 
@@ -32,7 +33,7 @@ class Table(ABC):
     def __len__(self) -> int: ...
 
     def media_columns(self) -> list[str]:
-        """The columns that it knows to hold pictures, sounds or videos."""
+        """The columns that are known to hold pictures, sounds or videos."""
         return []
 
     @abstractmethod
@@ -41,14 +42,15 @@ class Table(ABC):
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> Any:
-        """These ascending rows, in the type that the caller gave."""
+        """Return these rows, which are in ascending order, in the type that the caller gave."""
 
     @abstractmethod
-    def take_edited(self, rows: np.ndarray, edited: Edited) -> Any: ...
+    def take_edited(self, rows: np.ndarray, edited: Edited) -> Any:
+        """Like `take`, but with the changes that the steps made."""
 
 
 def field_of_bare_text(own: str, names: Sequence[str]) -> str:
-    """Which of these fields to give back, for a bare text that went into the field `own`."""
+    """Choose the field to give back for a bare text that went into the field `own`."""
     # A step that converts a text, such as HTML, leaves the result in the usual field.
     return next((name for name in (own, "text") if name in names), names[0])
 

@@ -1,38 +1,17 @@
-"""Progress and messages, in the words of someone who has a table rather than files and flags."""
+"""Showing the progress and the warnings of `curate_table`."""
 
-import re
-import shlex
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from ..observer import Observer, StageProgress
+from .messages import reworded
 
 _SECONDS_BEFORE_A_BAR = 1
 
 
-def reworded(message: str, names: Mapping[str, str]) -> str:
-    """`names` says what to call each scratch file."""
-    for path, name in names.items():
-        message = re.sub(
-            rf"{re.escape(path)}:(\d+)|record ([\d,]+) of {re.escape(path)}",
-            lambda found, name=name: f"row {int((found[1] or found[2]).replace(',', '')) - 1:,} of {name}",  # type: ignore[misc]
-            message,
-        ).replace(path, name)
-    message = re.sub(
-        r"(?<=use |ith )(--text-field (\S+|'[^']*') ?)+$",
-        lambda found: f"text_field={shlex.split(found[0])[1::2]}",
-        message,
-    )
-    message = re.sub(r"--set (\w+)\.(\w+)=(\.\.\.|\w+)", r"steps={'\1': {'\2': \3}}", message)
-    if re.match(r"references(\[\d+\])?: .*--text-field", message):  # That would apply to the table too.
-        problem = message.partition("Name the right")[0]
-        message = f"{problem}Give only the right column, as in references=test['name']."
-    return message.replace("--text-field", "text_field").replace("--set ", "")
-
-
 class TableObserver(Observer):
-    """It logs as `curate` does, keeps the warnings, and shows a bar for a stage that takes a while."""
+    """Logs as `curate` does, collects the warnings, and shows a progress bar for slow stages."""
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__()
@@ -56,12 +35,12 @@ class TableObserver(Observer):
                 self.close()
 
     def advance(self, size: int) -> None:
-        """The running task has done this many more bytes."""
+        """Move the bar on by the bytes that the running task has just processed."""
         if self._bar is not None:
             self._bar.update(min(size, self._bar.total - self._bar.n))
 
     def say_that_kernels_compile(self) -> None:
-        if _is_watched():
+        if _is_interactive():
             print(
                 "Shardwise is compiling some kernels, which it does only once.", file=sys.stderr, flush=True
             )
@@ -72,13 +51,13 @@ class TableObserver(Observer):
             self._bar = None
 
 
-def _is_watched() -> bool:
+def _is_interactive() -> bool:
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     return in_notebook or bool(sys.stderr and sys.stderr.isatty())
 
 
 def _new_bar(stage: StageProgress) -> Any:
-    if not _is_watched():
+    if not _is_interactive():
         return None
     # This bar is plain text, since the one for notebooks needs ipywidgets.
     from tqdm.std import tqdm

@@ -28,7 +28,7 @@ from ...infra.state import database
 from ...infra.state.ledger import Ledger
 from ...tasks.kernels.compiling import on_first_compile
 from ...tasks.read.sources import unpack_stage
-from ...tasks.step import ScanColumn, raw_input
+from ...tasks.step import ScanColumn, converter, raw_input
 from ...tasks.steps import Steps
 from ...tasks.write.stage import write_stage
 from ..engine.in_process import InProcessExecutor
@@ -41,17 +41,19 @@ from . import checks
 from .audit import TableAudit, groups_of
 from .display import Display
 from .kinds import as_table
+from .messages import reworded
 from .result import TableResult
 from .sources import Sources
 from .steps import read_steps
 from .table import Edited
-from .watching import TableObserver, reworded
+from .watching import TableObserver
 
-# Nothing enforces it. It only sets the sizes of batches and shards.
+# This budget is not enforced. It only sets the sizes of batches and shards.
 _BUDGET = Budget(memory=2 * GB, workers=1, worker_memory=2 * GB)
 
 
 def curate_first(data: Any, steps: Any, text_field: Any, references: Any) -> TableResult:
+    """Curate a table in a new workspace, which later calls of `with_steps` share."""
     chosen, workspace = read_steps(steps), Workspace()
     try:
         workspace.add(data, references, text_field, chosen)
@@ -62,20 +64,21 @@ def curate_first(data: Any, steps: Any, text_field: Any, references: Any) -> Tab
 
 
 class Workspace:
-    """Each result refers to it, and it deletes its files when the last of them has gone."""
+    """A table's scratch folder. Every result refers to it, and it is deleted with the last of them."""
 
     def __init__(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="shardwise-table-"))
         self.close = weakref.finalize(self, _delete, self._folder, os.getpid())
         self._model_rows: dict[bytes, Any] = {}
-        self._columns: list[ScanColumn] = []  # Those of the last scan.
+        self._columns: list[ScanColumn] = []  # The columns that the last scan stored.
         self._lock = threading.Lock()
 
     def add(self, data: Any, references: Any, text_field: Any, steps: Steps) -> None:
+        """Write the table and its references to scratch files."""
         names = text_field if isinstance(text_field, list | tuple) else [text_field]
         if not all(isinstance(name, Hashable) for name in names):
             raise InputError("text_field takes the name of a column, and not the column itself.")
-        self._text_field = [str(name) for name in names if name is not None]  # A frame's may be numbers.
+        self._text_field = [str(name) for name in names if name is not None]  # Labels may be numbers.
         raw = raw_input(steps.chosen())
         bare_field = raw.field if raw else next(iter(self._text_field), "text")
         try:
@@ -118,9 +121,9 @@ class Workspace:
         order = np.argsort(in_files)  # The files of splits each hold a part of the rows.
         rows = in_files[order]
         if needs_data and len(rows):
-            kept = sources.table.take_edited(
-                rows, Edited(sources.path, audit.files("data"), order, observer.warn)
-            )
+            converted = converting.converts if (converting := converter(run.plan.steps)) else ()
+            edited = Edited(sources.path, audit.files("data"), order, converted, observer.warn)
+            kept = sources.table.take_edited(rows, edited)
         else:
             kept = sources.table.take(rows)
         splits = {
@@ -150,7 +153,10 @@ class Workspace:
         )
 
     def _choose_columns(self, wanted: list[ScanColumn]) -> list[ScanColumn]:
-        """Leaving out a step need not scan again, unless its column may have rejected records."""
+        """Keep the last scan's columns if they include the wanted ones, so that the scan is reused.
+
+        A column that is no longer wanted forces a new scan only if it may have rejected records.
+        """
 
         def names(columns: Iterable[ScanColumn]) -> set[str]:
             return {cache_key(column.name, column.cache_data) for column in columns}
@@ -180,7 +186,7 @@ class Workspace:
 
 
 class _Executor(InProcessExecutor):
-    """It catches nothing, so that an error in the caller's own function arrives with its traceback."""
+    """Catches nothing, so that an error in the caller's own function arrives with its traceback."""
 
     def __init__(self, observer: TableObserver, model_rows: dict[bytes, Any]) -> None:
         super().__init__()

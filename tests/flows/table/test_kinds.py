@@ -77,7 +77,8 @@ def test_an_edited_pandas_column_keeps_its_type(dtype):
     kept = curate_table(frame, "pii,exact").kept
     assert list(kept["text"]) == MASKED
     assert str(kept["text"].dtype) == str(frame["text"].dtype)
-    assert dtype != "category" or TEXTS[1] not in kept["text"].cat.categories
+    if dtype == "category":
+        assert TEXTS[1] not in kept["text"].cat.categories
 
 
 def test_a_function_changes_the_columns_of_a_pandas_frame():
@@ -144,6 +145,23 @@ def test_a_very_wide_table_gets_its_new_columns(kind):
     assert kept == numbers | {
         "messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yo"}]
     }
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_retyped_column_of_a_very_wide_table_keeps_its_place_and_gets_a_warning(kind):
+    record = {"n": 1, "text": "a", "empty": None} | {f"c{n}": n for n in range(1001)}
+    changes = {"n": 0.5, "empty": 1, "new": 2}
+    result = curate_table(as_kind(kind, [record]), editing(lambda record: record | changes))
+    (kept,) = as_records(result.kept)
+    assert list(kept.items()) == list((record | changes).items())
+    assert result.warnings == ["new values of the column 'n' do not fit int64, so it is now double"]
+
+
+def test_the_converted_column_of_a_very_wide_table_gets_no_warning():
+    turns = [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "yo"}]
+    table = as_kind("arrow", [{"messages": turns} | {f"c{n}": n for n in range(1001)}])
+    result = curate_table(table, "messages")
+    assert (result.kept.column_names, result.warnings) == (table.column_names, [])
 
 
 @pytest.mark.parametrize("make", [list, pd.DataFrame])
@@ -308,6 +326,13 @@ def test_bare_chats():
     assert curate_table(chats, "messages,pii,exact").kept == [
         [{"role": "user", "content": text}, {"role": "assistant", "content": "ok"}] for text in MASKED
     ]
+
+
+@pytest.mark.parametrize("malformed", [[{"note": "no turn"}], []], ids=str)
+def test_a_malformed_bare_chat_does_not_get_the_others_rejected(malformed):
+    first, last = ([{"from": "human", "value": text}, {"from": "gpt", "value": "ok"}] for text in "ab")
+    result = curate_table([first, malformed, last, first])
+    assert (result.kept, result.groups, result.warnings) == ([first, malformed, last], {0: [3]}, [])
 
 
 def random_value(rng, depth=0):

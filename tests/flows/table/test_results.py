@@ -85,6 +85,20 @@ def test_references_may_be_several_tables_and_files(tmp_path):
     assert result.warnings == ["no row is left: fuzzy removed 1, and result.removed has the reasons"]
 
 
+@pytest.mark.parametrize("malformed", [[{"note": "no turn"}], ["no turn"]], ids=str)
+def test_one_malformed_chat_does_not_make_a_table_of_each_reference(malformed):
+    chats = [
+        [{"role": "user", "content": article(n)}, {"role": "assistant", "content": "Yes."}] for n in range(3)
+    ]
+    result = curate_table(chats, references=[chats[0], malformed, chats[2]])
+    assert result.kept == [chats[1]]
+    assert result.removed.select(["reference", "reference_row"]).to_pydict() == {
+        "reference": ["references", "references"],
+        "reference_row": [0, 2],
+    }
+    assert result.warnings == []
+
+
 def test_references_that_cannot_match_get_a_warning():
     frame = pd.DataFrame({"question": ["What is the capital of France?"], "answer": ["Paris"]})
     (warning,) = curate_table(frame, references=frame["question"]).warnings
@@ -149,7 +163,8 @@ def test_a_function_runs_again_for_each_result():
 
 def test_an_interrupt_inside_the_state_database_spoils_no_later_result():
     def interrupt(*arguments):
-        if not (calls.append(1) or len(calls) % 40):
+        calls.append(1)
+        if len(calls) % 40 == 0:
             raise KeyboardInterrupt
 
     result, calls = curate_table(mixed_texts(40)), []
