@@ -30,13 +30,13 @@ from .engine.loop import ShardLoop
 from .run import Run
 from .settings import after_move, differences, settings_of
 
-# What was published has passed the run's limits, and its steps may have made it larger since.
+# Published records are read without limits: they passed them once, and steps may have enlarged them.
 _NO_LIMITS = ReadOptions(max_record_size=4 * GB, max_depth=500)
-_NAMED = 8
+_MOST_NAMED = 8
 
 
 class Archives:
-    """Makes a `Source` of each file of the plan that `is_archived`. They must come in input order."""
+    """Makes a `Source` of each archived file of the plan. Call `source` for them in input order."""
 
     def __init__(self, run: Run) -> None:
         assert run.output.manifest
@@ -45,9 +45,9 @@ class Archives:
         self._by_index: dict[int | None, Settings] = {}  # By `SourceEntry.archived`.
         self._known = enumerate(entry for entry in self._manifest.sources if not entry.damaged)
         self._files = _FilesByPlace(run.output.uri, self._manifest)
-        self.settings: list[Settings] = []  # Those under which the sources so far were published.
-        self._steps: list[Steps] = []
-        self.records = Counter[int]()  # By their place in `settings`.
+        self.settings: list[Settings] = []  # The distinct settings that the sources were published under.
+        self._steps: list[Steps] = []  # The steps of each item of `settings`.
+        self.records = Counter[int]()  # How many records were published under each item of `settings`.
         self.touched: dict[str, FileEntry] = {}  # The files that may no longer be as they were published.
 
     def source(self, file: FileInfo) -> Source:
@@ -60,12 +60,13 @@ class Archives:
         if (settings := self._by_index[entry.archived]) not in self.settings:
             self.settings.append(settings)
             self._steps.append(Steps.model_validate(settings.recipe["steps"]))
-        self.records[which := self.settings.index(settings)] += entry.counts.kept
+        settings_index = self.settings.index(settings)
+        self.records[settings_index] += entry.counts.kept
 
-        steps = self._steps[which].chosen()
+        steps = self._steps[settings_index].chosen()
         archived = Archived(
             archive,
-            which,
+            settings_index,
             entry.counts.read,
             entry.counts.kept,
             published_fields(entry.text, steps),
@@ -78,7 +79,11 @@ class Archives:
         return Source(file, format, _NO_LIMITS, wanted, archived=archived)
 
     def _carried_over(self, index: int | None) -> Settings:
-        """Settings of the old manifest as the new one has them. Turning splits on or off does apply."""
+        """The settings under which a source was archived, as the new manifest will state them.
+
+        They follow a move of the output. They also follow turning splits on or off, which is the one change
+        that applies to archived records.
+        """
         before = settings_of(self._manifest) if index is None else self._manifest.archived[index]
         settings = after_move(before, self.now, self._move)
         old, new = dict(settings.recipe["steps"]), self.now.recipe["steps"]
@@ -91,7 +96,10 @@ class Archives:
 
 
 class _FilesByPlace:
-    """A file's name says where in the input it starts, and it ends before the next one of its kind does."""
+    """Finds the published files that hold a source's records.
+
+    A file's name says where in the input it starts, and it ends where the next file of its kind starts.
+    """
 
     def __init__(self, output: str, manifest: Manifest) -> None:
         self._output, self._manifest = output, manifest
@@ -136,7 +144,11 @@ def archived_formats(run: Run) -> Iterator[str | None]:
 
 
 def with_archived(run: Run, loop: ShardLoop, live: Sequence[Source]) -> Iterator[Source]:
-    """All sound sources in input order. This completes the plan, and tells the user what they must know."""
+    """Yield the `live` sources and the archived ones in input order.
+
+    Afterwards, it notes the archived settings in the plan, checks that the archived files are intact, and
+    warns of settings that cannot be applied.
+    """
     plan, archives, sources = run.plan, Archives(run), iter(live)
     for file in plan.files:
         if file.is_archived:
@@ -156,12 +168,13 @@ def with_archived(run: Run, loop: ShardLoop, live: Sequence[Source]) -> Iterator
 def _warn_of_settings(run: Run, archives: Archives) -> None:
     changed, records = dict[str, None](), 0
     applied = [step.name for step in Steps.classes() if step.reads_output]
-    for which, before in enumerate(archives.settings):
+    for settings_index, before in enumerate(archives.settings):
         names = [name for name, _ in differences(before, archives.now, with_versions=True)]
         if names := [name for name in names if name.partition(".")[0] not in ("read", *applied)]:
-            changed, records = changed | dict.fromkeys(names), records + archives.records[which]
+            changed |= dict.fromkeys(names)
+            records += archives.records[settings_index]
     if changed:
-        listed = ", ".join(list(changed)[:_NAMED]) + (" and more" if len(changed) > _NAMED else "")
+        listed = ", ".join(list(changed)[:_MOST_NAMED]) + (" and more" if len(changed) > _MOST_NAMED else "")
         run.observer.warn(
             f"{listed} cannot be applied to the sources that are gone. What was published of them "
             f"({counted(records, 'record')}) stays as it is, and what was removed stays removed. "
@@ -170,7 +183,7 @@ def _warn_of_settings(run: Run, archives: Archives) -> None:
 
 
 def check_returned(run: Run, corpus: Corpus) -> None:
-    """A file at an archived source's place replaces the only copy of its records, so it must be sound."""
+    """Check each input that is back at an archived source's place, as it replaces the only copy left."""
     known = run.output.manifest.sources if run.output.manifest and run.output.manifest.archived else ()
     archived = Packed(entry for entry in known if entry.archived is not None and entry.counts.kept)
     if not archived:
@@ -201,7 +214,7 @@ def check_returned(run: Run, corpus: Corpus) -> None:
 
 
 def _warn_of_renamed(run: Run) -> None:
-    """A renamed file is both an archived source and a new one. Only a step can remove its second copies."""
+    """Warn if a renamed file is published twice: as an archived source, and as a new one."""
     if any(step.finds_duplicates for step in run.plan.steps):
         return
 

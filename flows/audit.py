@@ -25,8 +25,8 @@ from ..infra.output.takedowns import TakenDown, list_files, read_files
 from ..tasks.records.fields import columns_of, value_at
 from ..tasks.steps import Steps
 
-# A row of the audit, with its "fate" and the "path" of its file added. A kept record's has the path of its
-# data file, and its "index" there.
+# A row of the audit, plus its "fate" (kept, removed or rejected) and the "path" of its file. For a kept
+# record, that is the path of its data file, and "index" is its position there.
 Row = dict[str, Any]
 RecordPlace = tuple[str, int]  # The name of a record's source, and its number there.
 
@@ -44,15 +44,16 @@ def name_of_row(row: Row, prefix: str = "") -> str:
     return place if id == place else f"{id} ({place})"
 
 
-def spelled(name: str) -> str:
-    """As the audit spells it. A file's name need not be valid Unicode."""
+def audit_name(name: str) -> str:
+    """A source's name or an id as the audit stores it, since a file's name need not be valid Unicode."""
     return escape_surrogates(name)
 
 
 def url_hash(url: object) -> bytes | None:
-    """It ignores the scheme, `www.`, the host's case, a fragment and a last slash. None if it is no URL.
+    """Hash a URL, or return None if the value is no URL.
 
-    A fragment that starts with `#!` or `#/` counts, since some sites tell their pages apart only by it.
+    The hash ignores the scheme, `www.`, the host's case, a last slash and a fragment. A fragment that starts
+    with `#!` or `#/` counts, since some sites tell their pages apart only by it.
     """
     found = _URL.fullmatch(url.strip()) if isinstance(url, str) else None
     return digest(found[1].lower() + found[2].removesuffix("/") + (found[3] or "")) if found else None
@@ -60,6 +61,8 @@ def url_hash(url: object) -> bytes | None:
 
 @dataclass(frozen=True)
 class Query:
+    """Matches the rows of the audit that have any of these ids or places."""
+
     ids: Collection[str] = ()
     places: Collection[RecordPlace] = ()
     prefix: str = field(default="", kw_only=True)  # With "twin_", it finds the rows that have these twins.
@@ -93,6 +96,8 @@ class Query:
 
 
 class Audit:
+    """Searches the audit and the data files of the output at `uri`."""
+
     def __init__(self, uri: str, manifest: Manifest) -> None:
         self.uri, self.manifest, self.move = uri, manifest, find_move(manifest, uri)
         self.steps = Steps.model_validate(manifest.recipe["steps"]).chosen()
@@ -108,15 +113,15 @@ class Audit:
         return {record.source for record in self.taken_down}
 
     def query(self, text: str) -> Query:
-        """`text` is an id, or SOURCE:RECORD."""
-        text = spelled(text)
-        # A WARC record's id is in angle brackets, which a shell takes for its own.
+        """The query for `text`, which is an id or SOURCE:RECORD."""
+        text = audit_name(text)
+        # A WARC record's id is in angle brackets, which users leave out because of the shell.
         ids = [text, f"<{text}>"] if text.startswith("urn:") else [text]
         name, _, number = text.rpartition(":")
         if not (name and number.isdecimal() and len(number) < 19):
             return Query(ids)
         if name not in self._named_sources:
-            whole = spelled(storage.absolute(name)) if storage.is_local(name) else name
+            whole = audit_name(storage.absolute(name)) if storage.is_local(name) else name
             named = self._sources_where(lambda uri: uri == whole)
             self._named_sources[name] = named or self._sources_where(lambda uri: uri.endswith(f"/{name}"))
         return Query(ids, {(source, int(number)) for source in self._named_sources[name]})
@@ -127,10 +132,10 @@ class Audit:
         The source of a record that was taken down counts even after it has left the audit.
         """
         return [*filter(matches, self._sources_of_takedowns)] + [
-            spelled(source.name)
+            audit_name(source.name)
             for source in self.manifest.sources
-            if matches(spelled(source.name))
-            or matches(spelled(self.move.place_of(source.uri) if self.move else source.uri))
+            if matches(audit_name(source.name))
+            or matches(audit_name(self.move.place_of(source.uri) if self.move else source.uri))
         ]
 
     def find(self, query: Query) -> Iterator[Row]:
@@ -177,7 +182,7 @@ class Audit:
             first += len(table)
 
     def batches(self, n: int, columns: Sequence[str] | None = None) -> Iterator[list[Any]]:
-        """The records of data file n. They have at least these columns."""
+        """The records of data file `n`, in batches. They have at least these columns."""
         uri, records = storage.join(self.uri, self.manifest.data[n].path), self.manifest.data[n].records
         if self.manifest.output_format == "parquet":
             return (batch.records for batch in TableReader(uri).read(0, records, _BATCH_BYTES, columns))

@@ -1,6 +1,6 @@
 """What a run changes in the published records, source by source.
 
-The manifests alone settle a night that only adds data files. Only files that replace others are read.
+If a run only adds data files, comparing the manifests is enough. Only files that replace others are read.
 """
 
 import itertools
@@ -22,7 +22,10 @@ _NEW, _CHANGED, _GONE, _ARCHIVED, _UNCHANGED = range(5)
 
 
 class Changes:
-    """It numbers the sources of the new manifest, and then those that are gone."""
+    """Counts the records that each source added, dropped and changed.
+
+    Its arrays have an item for each source of the new manifest, followed by one for each source that is gone.
+    """
 
     def __init__(self, manifest: Manifest, built: Mapping[str, str], context: RunContext) -> None:
         """`manifest` is about to replace that of the output. `built` is as in `Output.publish`."""
@@ -42,9 +45,10 @@ class Changes:
         rows = np.fromiter(itertools.starmap(_compared, pairs), np.dtype((np.int64, 3)))
         self._states, self._kept_before, self._kept = rows.T
         gain = self._kept - self._kept_before
+        # The columns are the records added, dropped and changed.
         self._counts = np.column_stack([gain.clip(min=0), (-gain).clip(min=0), np.zeros_like(gain)])
         self._is_unknown = np.zeros(len(gain), bool)
-        # For any other source, the records are all added or all dropped.
+        # Only a source with records both before and after needs its files compared.
         has_both = (self._kept > 0) & (self._kept_before > 0)
         if before and has_both.any() and (files := _differing_files(before, manifest, built, context)):
             found = count_changes(self._comparison(before, manifest, has_both, context), files, context)
@@ -65,7 +69,7 @@ class Changes:
         return dict(zip(_STATES, counts.tolist(), strict=True))
 
     def sources(self) -> Iterator[SourceChange]:
-        """Those that are new, changed, gone or archived, and those whose published records have changed."""
+        """The sources that are new, changed, gone or archived, or whose published records have changed."""
         for n in map(int, np.flatnonzero(self._is_listed())):
             is_gone = n >= len(self._present)
             source = self._gone[n - len(self._present)] if is_gone else self._present[n]
@@ -105,14 +109,15 @@ def _compared(old: SourceEntry | None, new: SourceEntry | None) -> tuple[int, in
         is_same = (old.fingerprint, old.counts.read) == (new.fingerprint, new.counts.read)
         is_same &= None in (old.sample, new.sample) or old.sample == new.sample
         state = _UNCHANGED if is_same else _CHANGED
-        state = _ARCHIVED if old.archived is None and new.archived is not None else state
+        if old.archived is None and new.archived is not None:
+            state = _ARCHIVED
     return state, old.counts.kept if old else 0, new.counts.kept if new else 0
 
 
 def _differing_files(
     before: Manifest, manifest: Manifest, built: Mapping[str, str], context: RunContext
 ) -> list[DataFile]:
-    """The data files that only one of the two has. It is empty unless both have such files."""
+    """The data files that only one of the manifests has. The list is empty unless each has some."""
 
     def only_in(one: Manifest, other: Manifest) -> list[tuple[FileEntry, FileEntry]]:
         shared = set(itertools.starmap(_content, _with_places(other)))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from ..infra.errors import InputError, ShardwiseError
-from ..infra.formats.tables import values as columns
+from ..infra.formats.tables.values import is_json
 from ..infra.options import unknown
 from ..infra.shards import SpanResult
 from ..tasks.read.sources import Source
@@ -33,7 +33,7 @@ def announce(run: Run, sources: Sequence[Source]) -> None:
 
 
 def warn_of_late_prose(run: Run, scanned: Sequence[SpanResult[Scanned]]) -> None:
-    """Name the fields with prose that first appear where the survey did not look, unless they were named."""
+    """Warn of fields with unread prose that the scan found and the survey had not."""
     named: dict[tuple[str, ...], set[str]] = defaultdict(set)
     late: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for result in scanned:
@@ -87,15 +87,16 @@ def require_fields(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
         for path, found in corpus.step_counts[step.name].found.items():
             if not found:
                 problem = unknown("field", path, field_names(corpus.inputs, loop.run))[:2000].rstrip(".")
-                problem += "" if problem.endswith("?") else "."
+                if not problem.endswith("?"):
+                    problem += "."
                 raise InputError(
                     f"{step.name}: {problem} No record has it. {step.missing_field_advice}".strip()
                 )
 
 
 def mention_column_types(run: Run, schema: pa.Schema, sources: Sequence[Source]) -> None:
-    """`schema` is that of the published Parquet files."""
-    if names := [field.name for field in schema if columns.is_json(field)]:
+    """Warn of columns of the published Parquet files that hold JSON text or the texts of removed records."""
+    if names := [field.name for field in schema if is_json(field)]:
         run.observer.warn(
             "Parquet has no plain type for the values of these columns, which hold JSON text: "
             f"{_listed(names)}. --output-format jsonl keeps plain values."
@@ -110,6 +111,7 @@ def mention_column_types(run: Run, schema: pa.Schema, sources: Sequence[Source])
 
 
 def limit_rejections(corpus: Corpus, share: float) -> None:
+    """Stop the run if more than this share of the records were rejected."""
     rejected, read = corpus.rejected, len(corpus) - corpus.first_input
     if rejected <= share * read:
         return

@@ -28,11 +28,14 @@ class Use(NamedTuple):
     folder: str
     size: float
     purpose: str
-    option: str  # What puts it on another disk.
+    option: str  # The flag or variable that shrinks it or puts it on another disk.
 
 
 def warn_of_small_disks(run: Run, sources: Sequence[Source]) -> None:
-    """Before the survey, this counts the copies that the survey needs. After it, all the rest of the run."""
+    """Warn of each local disk that may be too small.
+
+    Before the survey, only the copies that the survey needs are counted. After it, the rest of the run is.
+    """
     disks: dict[int, list[Use]] = defaultdict(list)
     for use in _uses(run, _unpublished(run, sources)):
         if use.size and storage.is_local(use.folder):
@@ -49,19 +52,18 @@ def warn_of_small_disks(run: Run, sources: Sequence[Source]) -> None:
 
 
 def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
-    """The output is counted as if no record were removed."""
+    """Estimate the space for each purpose. The output is counted as if no record were removed."""
     per_record = RECORD.itemsize + sum(needs.disk_per_record for needs in run.plan.needs)
     per_byte = sum(needs.disk_per_byte for needs in run.plan.needs)
     is_plain = run.plan.output_format == "jsonl"
     copies = working = output = 0.0
-    passing: list[int] = []  # The largest files that pass through the temporary folder, one for each worker.
+    temporary: list[int] = []  # The largest files in the temporary folder, one for each worker.
     for source in sources:
         stored, format = source.file.size, source.format
         if source.record_size:
             working += source.size * (per_byte + per_record / source.record_size)
-            is_packed = format.compression or format.name == "parquet"
-            size = source.size if is_plain else stored if is_packed else source.size * _COMPRESSED_SHARE
-            output += 0 if source.reference else size * _TEXT_SHARE if source.raw else size
+            if not source.reference:
+                output += _output_size(source, is_plain)
             limit = run.budget.shard_size or source.stream_limit(LARGEST_STREAM)
             if not source.is_copied and is_too_large(source, limit):
                 copies += copy_size(source, source.size)
@@ -69,7 +71,7 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
             copies += copy_size(source, stored)
             if format.compression or not storage.is_local(source.uri):
                 unpacked = stored * (_TABLE_GROWTH if format.compression else 1)
-                passing = heapq.nlargest(run.budget.workers, [*passing, unpacked])
+                temporary = heapq.nlargest(run.budget.workers, [*temporary, unpacked])
 
     work, out = run.output.work, run.output.uri
     yield Use(work, copies, "copies of sources", "--work-dir")
@@ -79,7 +81,18 @@ def _uses(run: Run, sources: Iterable[Source]) -> Iterator[Use]:
     if not (storage.is_local(work) and storage.is_local(out) and _disk_of(work) == _disk_of(out)):
         yield Use(out, output, "the output", "--output-format" if is_plain else "--output")
     if not run.recipe.scheduler:
-        yield Use(tempfile.gettempdir(), sum(passing), "unpacking tables", "TMPDIR")
+        yield Use(tempfile.gettempdir(), sum(temporary), "unpacking tables", "TMPDIR")
+
+
+def _output_size(source: Source, is_plain: bool) -> float:
+    size: float
+    if is_plain:
+        size = source.size
+    elif source.format.compression or source.format.name == "parquet":
+        size = source.file.size
+    else:
+        size = source.size * _COMPRESSED_SHARE
+    return size * _TEXT_SHARE if source.raw else size
 
 
 def _unpublished(run: Run, sources: Sequence[Source]) -> Iterable[Source]:

@@ -16,8 +16,8 @@ from .run import Run
 from .settings import after_move, differences, settings_of
 
 
-class NextEntry:
-    """Carries the output's history over to the manifest that is to replace its own, and numbers its `run`."""
+class HistoryWriter:
+    """Copies the output's history into the next manifest, numbers that manifest's run, and adds entries."""
 
     def __init__(self, output: Output, manifest: Manifest, warn: Callable[[str], None]) -> None:
         before, self._manifest = output.manifest, manifest
@@ -42,7 +42,7 @@ class NextEntry:
 
 def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]:
     """Fill in the manifest's `history` and its part of `run`. Returns where the files were built."""
-    before, history = run.output.manifest, NextEntry(run.output, manifest, run.observer.warn)
+    before, history = run.output.manifest, HistoryWriter(run.output, manifest, run.observer.warn)
     last, now = before.run if before else RunEntry(), manifest.run
     now.added, now.dropped, now.changed = changes.totals()
     if now.added is None:
@@ -67,7 +67,7 @@ def record_run(run: Run, manifest: Manifest, changes: Changes) -> dict[str, str]
 
 
 def _earlier(before: Manifest) -> tuple[LogEntry, Iterator[SourceChange]]:
-    """An entry for an output without a history, so that what all entries add and drop is what it holds."""
+    """A first entry for an output without a history, so that the entries add up to what it holds."""
     kept = before.counts.kept
     entry = LogEntry(
         kind=run_log.EARLIER,
@@ -87,5 +87,6 @@ def _earlier(before: Manifest) -> tuple[LogEntry, Iterator[SourceChange]]:
 def _changed_settings(before: Manifest, manifest: Manifest, move: Move | None) -> dict[str, tuple[Any, Any]]:
     now = settings_of(manifest)
     changed = dict(differences(after_move(settings_of(before), now, move), now))
-    formats = before.output_format, manifest.output_format
-    return changed | ({"output_format": formats} if formats[0] != formats[1] else {})
+    if before.output_format != manifest.output_format:
+        changed["output_format"] = before.output_format, manifest.output_format
+    return changed

@@ -9,17 +9,17 @@ from typing import Any
 from ..infra.output.manifest import FileEntry, Manifest
 from ..infra.output.run_log import EARLIER, TAKEDOWN, LogEntry, SourceChange, read_entry
 from ..infra.sizes import counted
-from .printable import printable
+from .printable import one_line, printable
 
 NOTHING = "added, dropped and changed no records"
 
 
 @dataclass(frozen=True)
 class Described:
-    """Only `outcome` is free of users' text."""
+    """An entry of the history, ready to be shown. All but `outcome` may hold text from the user."""
 
     entry: LogEntry
-    outcome: str  # It follows a subject, such as "This run".
+    outcome: str  # The rest of a sentence that begins with a subject such as "This run".
     causes: list[str]  # What changed beside the sources.
     sources: list[dict[str, Any]]
     left_out: str  # Where the other sources are listed, if there are more.
@@ -36,7 +36,7 @@ def describe(output: str, file: FileEntry, most_sources: int) -> Described:
 
 
 def describe_latest(output: str, manifest: Manifest, most_sources: int) -> Described | None:
-    """The run that has just published this manifest, unless it changed nothing."""
+    """Describe the run that has just published this manifest. Returns None if it changed nothing."""
     return None if manifest.run.idle else describe(output, manifest.history[-1], most_sources)
 
 
@@ -71,7 +71,7 @@ def _setting(name: str, old: Any, new: Any) -> str:
 
 
 def _most_affected(sources: Iterable[SourceChange], most: int) -> list[SourceChange]:
-    """They stay in their order."""
+    """The sources with the most added, dropped and changed records, in their original order."""
 
     def effect(numbered: tuple[int, SourceChange]) -> int:
         source = numbered[1]
@@ -83,7 +83,7 @@ def _most_affected(sources: Iterable[SourceChange], most: int) -> list[SourceCha
 def _row(source: SourceChange) -> dict[str, Any]:
     published = source.model_dump(include={"added", "dropped", "changed"})
     return {
-        "source": printable(source.uri).replace("\n", r"\n"),
+        "source": one_line(source.uri),
         "state": source.state,
         **source.counts.model_dump(exclude={"kept"}),
         **{name: "unknown" if count is None else count for name, count in published.items()},

@@ -21,7 +21,7 @@ from .reference_files import IS_REFERENCE
 def follow_move(plan: Plan, output: Output, move: Move | None) -> None:
     """Give each file the name that the output knows it by, so that its ids and its cached work still hold.
 
-    A name says only which source a file stands for. Whether it is still the same is judged as on any night.
+    A name only says which source a file stands for. Whether its content has changed is checked later.
     """
     if before := output.manifest:
         plan.files = _with_known_names(plan.files, before.sources, move)
@@ -57,6 +57,7 @@ def _known_places(files: Sequence[FileInfo], known: Sequence[SourceEntry], move:
 
     A source may have stayed or moved along. Where both places hold an input, an unchanged one is preferred.
     """
+    # Each try names the move to assume, if any, and whether the fingerprint must be unchanged.
     tries = [(None, True), (move, True), (move, False), (None, False)] if move else [(None, False)]
     places, is_found = np.full(len(files), MISSING), np.zeros(len(known), bool)
     for tried, unchanged in tries:
@@ -71,7 +72,10 @@ def _known_places(files: Sequence[FileInfo], known: Sequence[SourceEntry], move:
 
 
 def keep_known_order(plan: Plan, output: Output, move: Move | None, warn: Callable[[str], None]) -> None:
-    """Published sources keep their places, so that new data can never displace what is already out."""
+    """Put the published sources first, in their old order, so that new data never displaces their records.
+
+    A published source that is missing is an error, unless the recipe says to archive or to forget it.
+    """
     known = output.manifest.sources if output.manifest else []
     places = KeyIndex.of(source.name for source in known).find(file.name for file in plan.files)
     missing = np.setdiff1d(np.arange(len(known)), places)
@@ -123,9 +127,10 @@ def _turned_references(
 def _with_archived_before_changes(
     order: np.ndarray, files: Sequence[FileInfo], places: np.ndarray, known: Sequence[SourceEntry]
 ) -> np.ndarray:
-    """Archived sources go before the first changed one, since they could not give way to its new records.
+    """Move the archived sources before the first changed source.
 
-    The others keep their order, so a file that was only touched or copied loses no record to a later one.
+    Archived records cannot be removed, so they must come before any new record that may duplicate them. The
+    other sources keep their order, so a file that was only touched or copied loses no record to a later one.
     """
     fingerprints = Packed(source.fingerprint for source in known).take(places[places < len(known)])
     states = (
@@ -137,6 +142,7 @@ def _with_archived_before_changes(
 
 
 def _stand_in(entry: SourceEntry, move: Move | None) -> FileInfo:
+    """The file that represents an archived source in the plan."""
     uri = move.place_of(entry.uri) if move else entry.uri
     known_as = None if uri == entry.name else entry.name
     return FileInfo(uri, entry.size, entry.fingerprint, 0, known_as, entry.sample, is_archived=True)

@@ -38,15 +38,15 @@ class Plan:
     skipped: Packed[Skipped]
     listing_warnings: list[str]
     references: list[ReferenceFiles]
-    without_files: list[InputError]  # For each input that has none. Its files may have been archived.
+    # An error for each input without files. It is only a warning if the output has archived sources.
+    without_files: list[InputError]
     # The rest is filled in by `recognising`, which also moves what is not data from `files` to `skipped`.
     format_names: Sequence[str | None] = ()  # One for each file.
     output_format: OutputFormat = "jsonl"
     archived_settings: list[Settings] = field(default_factory=list)
-    damaged: dict[str, str] = field(default_factory=dict)
-    sampled_formats: dict[str, str] = field(
-        default_factory=dict
-    )  # In a trial, those of the samples' origins.
+    damaged: dict[str, str] = field(default_factory=dict)  # The cause, by the file's address.
+    # In a trial, the format of the source that each sample file was drawn from.
+    sampled_formats: dict[str, str] = field(default_factory=dict)
 
     @property
     def corpus_steps(self) -> list[CorpusStep]:
@@ -54,6 +54,7 @@ class Plan:
 
     @property
     def effort(self) -> int:
+        """How many times longer than a bare scan the slowest step takes."""
         return max((needs.effort for needs in self.needs), default=1)
 
     @cached_property
@@ -79,7 +80,8 @@ class Plan:
         files = hashlib.sha256()
         for file in itertools.chain.from_iterable(group.files for group in self.references):
             files.update(cache_key(file.name, file.fingerprint).encode())
-        versions |= {"references": files.hexdigest()[:32]} if self.references else {}
+        if self.references:
+            versions["references"] = files.hexdigest()[:32]
         return settings_in(self.recipe.model_dump(mode="json"), versions)
 
     def _all_files(self) -> Iterator[storage.FileInfo]:

@@ -10,6 +10,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    """Like `printable`, but line breaks are spelled out too."""
+    return printable(text).replace("\n", r"\n")
+
+
 def code_span(line: str) -> str:
     """Markdown that shows a line of `printable` text as it is, even if that has backticks."""
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))

@@ -18,7 +18,7 @@ from ..tasks.scan.corpus import Corpus
 from ..tasks.step import ExtraFiles, RecordStep, Step
 from ..tasks.write.parts import Written
 from .card.features import features_of
-from .card.totals import Accounts, take_census
+from .card.totals import CensusTotals, take_census
 from .card.writing import write_card
 from .changes import Changes
 from .engine.loop import ShardLoop
@@ -39,7 +39,7 @@ def publish(
     extras: Sequence[ExtraFiles],
     schema: pa.Schema | None,
 ) -> Manifest:
-    """`schema` is that of Parquet output."""
+    """Build the manifest, the report and the card, and publish. `schema` is None unless it is Parquet."""
     built, files = _file_entries(itertools.chain(written, *(extra.results for extra in extras)))
     skipped = Packed(SkippedEntry(uri=item.uri, reason=item.reason) for item in run.plan.skipped)
     # What is left empty here is filled in below.
@@ -56,12 +56,13 @@ def publish(
         references=cast(list[SourceEntry], Packed(reference_entries(corpus))),
         **files,
     )
-    for name, value in (item for extra in extras for item in extra.manifest.items()):
-        setattr(manifest, name, value)  # Unlike the constructor, this refuses a name that the manifest lacks.
+    for extra in extras:
+        for name, value in extra.manifest.items():
+            setattr(manifest, name, value)  # Unlike the constructor, this refuses an unknown name.
     manifest.takedowns = list(run.takedowns.files) if run.takedowns else []
     manifest.format_version = manifest.lowest_format_version()
-    accounts = Accounts(manifest, take_census(run, loop, corpus, written, manifest, built, schema))
-    summary = _count_records(manifest, run.plan, corpus, written, accounts)
+    totals = CensusTotals(manifest, take_census(run, loop, corpus, written, manifest, built, schema))
+    summary = _count_records(manifest, run.plan, corpus, written, totals)
     statistics = gather_statistics(run, loop, corpus, manifest.counts.kept)
     changes = Changes(manifest, built, loop)
     manifest.run = entries.RunEntry(
@@ -75,7 +76,7 @@ def publish(
     built |= record_run(run, manifest, changes)
 
     write_report(run, manifest, summary, statistics)
-    write_card(run, manifest, summary, features_of(accounts.columns, schema))
+    write_card(run, manifest, summary, features_of(totals.columns, schema))
     run.output.publish(manifest, built)
     if saved := run.output.saved_card:
         run.observer.warn(
@@ -90,39 +91,53 @@ def publish(
 
 
 def _count_records(
-    manifest: Manifest, plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]], accounts: Accounts
+    manifest: Manifest,
+    plan: Plan,
+    corpus: Corpus,
+    written: Iterable[SpanResult[Written]],
+    totals: CensusTotals,
 ) -> SourceSummary:
     """Fill in the manifest's sources, steps, counts and totals."""
     sources: Packed[SourceEntry] = Packed()
-    total, summary = Counter[str](), SourceSummary()
-    for entry, fates in _source_entries(plan, corpus, written, accounts):
+    all_fates, summary = Counter[str](), SourceSummary()
+    for entry, fates in _source_entries(plan, corpus, written, totals):
         sources.append(entry)
         summary.add(entry, fates)
-        total.update(fates)
-    if (counts := _counts(total)).read != (read := len(corpus) - corpus.first_input):
+        all_fates.update(fates)
+    if (counts := _counts(all_fates)).read != (read := len(corpus) - corpus.first_input):
         raise AssertionError(f"{read} records were read, but {counts.read} are accounted for")
     manifest.sources, manifest.counts = cast(list[SourceEntry], sources), counts
-    manifest.steps = [step_entry(step, total[step.name], corpus) for step in plan.steps]
-    others = total.keys() - {"kept", "rejected", *(step.name for step in plan.steps)}
-    manifest.steps += [entries.StepEntry(name=name, removed=total[name]) for name in sorted(others)]
-    for result in written if corpus.first_input else ():
-        for step in manifest.steps:
-            if count := result.value.referenced.get(step.name):
-                step.tally[entries.OF_REFERENCES] = step.tally.get(entries.OF_REFERENCES, 0) + count
-    manifest.totals, manifest.languages = accounts.by_split(), accounts.by_language()
+    manifest.steps = [step_entry(step, all_fates[step.name], corpus) for step in plan.steps]
+    others = all_fates.keys() - {"kept", "rejected", *(step.name for step in plan.steps)}
+    manifest.steps += [entries.StepEntry(name=name, removed=all_fates[name]) for name in sorted(others)]
+    if corpus.first_input:
+        _count_duplicates_of_references(manifest.steps, written)
+    manifest.totals, manifest.languages = totals.by_split(), totals.by_language()
     return summary
 
 
+def _count_duplicates_of_references(
+    steps: Sequence[entries.StepEntry], written: Iterable[SpanResult[Written]]
+) -> None:
+    for result in written:
+        for step in steps:
+            if count := result.value.referenced.get(step.name):
+                step.tally[entries.OF_REFERENCES] = step.tally.get(entries.OF_REFERENCES, 0) + count
+
+
 def _source_entries(
-    plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]], accounts: Accounts
+    plan: Plan, corpus: Corpus, written: Iterable[SpanResult[Written]], totals: CensusTotals
 ) -> Iterator[tuple[SourceEntry, Counter[str]]]:
-    """An entry for each file of the plan, with what became of its records. All three are in one order."""
-    sound = enumerate(corpus.inputs, corpus.references)
+    """An entry for each file of the plan, with what became of its records.
+
+    The plan's files, the corpus's inputs and `written` are all in input order, and are walked together.
+    """
+    undamaged = enumerate(corpus.inputs, corpus.references)
     results = itertools.groupby(written, lambda result: corpus.source_index(result.span))
     for file, format in zip(plan.files, plan.format_names, strict=True):
         fates, fields, spans, archived = Counter[str](), None, [], None
         if file.uri not in plan.damaged:
-            n, source = next(sound)
+            n, source = next(undamaged)
             fields, archived = source.fields, source.archived
             if corpus.bounds[n] < corpus.bounds[n + 1]:
                 spans = [result.value for result in next(results)[1]]
@@ -137,7 +152,7 @@ def _source_entries(
             counts=_counts(fates),
             damaged=plan.damaged.get(file.uri),
             archived=archived.settings if archived else None,
-            totals=accounts.of_next_source(spans),
+            totals=totals.of_next_source(spans),
             known_as=file.known_as,
             sample=file.sample,
         )

@@ -20,7 +20,7 @@ from ..tasks.step import page_formats
 from .observer import Observer
 from .plan import Plan
 
-_NAMED = 10
+_MOST_NAMED = 10
 
 
 def recognise_sources(
@@ -33,7 +33,8 @@ def recognise_sources(
     files: Packed[FileInfo] = Packed()
     names: Packed[str | None] = Packed()
     sources: Packed[Source] = Packed()
-    filled = set[str]()  # Empty files do not count, since jobs leave them beside their data as markers.
+    # Empty files do not count, since jobs leave them beside their data as markers.
+    formats_found = set[str]()
     present = Packed(file for file in plan.files if not file.is_archived)
     results = iter(run(recognise_stage(present, options, wanted, page_formats(plan.steps))))
     known_formats = iter(archived_formats)
@@ -42,14 +43,16 @@ def recognise_sources(
         if file.is_archived:
             files.append(file)
             names.append(name := next(known_formats))
-            filled.update([name] if name and file.size else [])
+            if name and file.size:
+                formats_found.add(name)
             continue
         if (result := next(results)).damage:
             plan.damaged[file.uri] = result.damage
         elif format := result.value.format:
             file = replace(file, sample=result.value.sample)
             sources.append(Source(file, shared(format), options, wanted))
-            filled.update([format.name] if file.size else [])
+            if file.size:
+                formats_found.add(format.name)
         elif file.uri in plan.named:
             raise NotData(file.uri, result.value.not_data)
         else:
@@ -61,17 +64,19 @@ def recognise_sources(
         example = "".join(f" {item.uri} was skipped: {item.reason}." for item in plan.skipped[:3])
         raise InputError(f"The inputs hold no data files.{example}")
     plan.files, plan.format_names = files, names
-    plan.output_format = plan.recipe.output_format or ("parquet" if filled == {"parquet"} else "jsonl")
+    is_all_parquet = formats_found == {"parquet"}
+    plan.output_format = plan.recipe.output_format or ("parquet" if is_all_parquet else "jsonl")
     return sources
 
 
 def first_warnings(plan: Plan, sources: Sequence[Source]) -> list[str]:
-    """What the sources' names and first bytes give cause for."""
+    """The warnings that follow from the sources' names and first bytes."""
     doubts = describe((source.uri, dict(source.format.doubts)) for source in sources)
     return [*plan.listing_warnings, *doubts]
 
 
 def introduce(plan: Plan, sources: Sequence[Source], budget: Budget, observer: Observer) -> None:
+    """Tell the user the size of the input, the budget, and what was skipped."""
     size = format_size(sum(file.size for file in plan.files))
     gpus = f", {len(budget.gpus)} with a GPU and more memory" if budget.gpus else ""
     observer.note(
@@ -80,12 +85,12 @@ def introduce(plan: Plan, sources: Sequence[Source], budget: Budget, observer: O
     )
     if archived := sum(file.is_archived for file in plan.files):
         observer.note(f"sources that are gone, whose published records stay: {archived:,}")
-    for item in plan.skipped[:_NAMED]:
+    for item in plan.skipped[:_MOST_NAMED]:
         observer.note(f"skipped {item.uri}: {item.reason}")
-    if len(plan.skipped) > _NAMED:
-        observer.note(f"skipped {len(plan.skipped) - _NAMED:,} more, which the manifest lists")
+    if len(plan.skipped) > _MOST_NAMED:
+        observer.note(f"skipped {len(plan.skipped) - _MOST_NAMED:,} more, which the manifest lists")
     titled = ((s.uri, s.format.csv.lines_above) for s in sources if s.format.csv and s.format.csv.lines_above)
-    for uri, lines in itertools.islice(titled, _NAMED):
+    for uri, lines in itertools.islice(titled, _MOST_NAMED):
         observer.note(f"skipped {counted(lines, 'line')} at the top of {uri} (read.header_line)")
     if more := sum(1 for _ in titled):
         observer.note(f"skipped lines at the top of {more:,} more files")

@@ -57,7 +57,10 @@ def list_references(recipe: Recipe, steps: Sequence[Step], output: Output, most:
 
 
 def without_references(inputs: Listing, references: Sequence[ReferenceFiles]) -> Listing:
-    """A test set often lies in the folder of the inputs. As an input, it would lose all records to itself."""
+    """Skip the inputs that are also references, as a test set in the folder of the inputs is.
+
+    As an input, such a file would lose every record as a duplicate of itself.
+    """
     if not references:
         return inputs
     is_reference = _are_among((listed.info for listed in inputs.files), references)
@@ -92,11 +95,12 @@ def _groups(recipe: Recipe, steps: list[RecordStep], output: Output, most: int) 
                 yield _of_output(uri, manifest, files, steps)
         else:
             found, warnings = listed(list(locations))
+            # A damaged reference is never skipped, since its duplicates would then be published.
             yield ReferenceFiles(
                 Packed(item.info for item in found),
                 {item.info.uri for item in found if item.named},
                 steps,
-                recipe.read.model_copy(update={"skip_damaged": False}),  # Its copies would be published.
+                recipe.read.model_copy(update={"skip_damaged": False}),
                 tuple(recipe.text_field),
                 warnings=warnings,
             )
@@ -110,7 +114,7 @@ def _is_output(location: str) -> bool:
 def _of_output(
     uri: str, manifest: Manifest, files: Packed[storage.FileInfo], steps: list[RecordStep]
 ) -> ReferenceFiles:
-    """Its own recipe says how to read it, and which of our steps its records have been through."""
+    """Describe a reference that is an output. Its recipe says how to read it, and which edits it has had."""
     theirs = Steps.model_validate(manifest.recipe["steps"]).chosen()
     options = {step.name: step.model_dump() for step in theirs}
     missing = [
@@ -144,7 +148,7 @@ def _of_output(
 def _has_signatures(uri: str, manifest: Manifest) -> bool:
     if not (storage.is_local(uri) or storage.is_s3(uri)):
         return False
-    # A data file that someone has edited no longer has the texts that were signed.
+    # A data file that someone has edited no longer has the texts that the signatures are of.
     return signature_list.is_usable(other := Output(uri)) and other.has_untouched_data(manifest)
 
 

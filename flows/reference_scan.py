@@ -26,13 +26,13 @@ from .run import Run
 from .scanning import scan_sources
 from .surveying import as_steps_read, with_converted_fields
 
-_NAMED = 5
+_MOST_NAMED = 5
 
 
 def scan_references(
     run: Run, loop: ShardLoop, scan: Scan
 ) -> tuple[Sequence[Source], Sequence[SpanResult[Scanned]]]:
-    """`scan` is that of the inputs. The references get the same columns."""
+    """Scan the references for the same columns as `scan`, which is the scan of the inputs."""
     sources: Packed[Source] = Packed()
     results: Packed[SpanResult[Scanned]] = Packed()
     for group in run.plan.references:
@@ -58,7 +58,9 @@ def _survey(run: Run, loop: ShardLoop, group: ReferenceFiles) -> Sequence[Source
     if group.fields:
         found = Mapped(lambda source: replace(source, fields=group.fields), found)
     sources = Packed(with_converted_fields(source, group.steps) for source in found)
-    for fields, _ in Counter(source.fields.names for source in sources if source.fields).most_common(_NAMED):
+    for fields, _ in Counter(source.fields.names for source in sources if source.fields).most_common(
+        _MOST_NAMED
+    ):
         run.observer.note(f"text of the references: {' + '.join(fields)}")
     warn_of_small_disks(run, sources)
     return sources
@@ -77,12 +79,12 @@ def _recognise(run: Run, loop: ShardLoop, group: ReferenceFiles) -> Iterator[Sou
         else:
             skipped.append(f"{file.uri} ({result.value.not_data})")
     if skipped:
-        more = f" and {len(skipped) - _NAMED:,} more" if len(skipped) > _NAMED else ""
-        loop.warn(f"these files are left out of the references: {', '.join(skipped[:_NAMED])}{more}")
+        more = f" and {len(skipped) - _MOST_NAMED:,} more" if len(skipped) > _MOST_NAMED else ""
+        loop.warn(f"these files are left out of the references: {', '.join(skipped[:_MOST_NAMED])}{more}")
 
 
 def check_references(run: Run, corpus: Corpus) -> None:
-    """Copies of a reference that could not be read would be published, so the user must know of each."""
+    """Report the references that cannot be compared, since their duplicates are published."""
     before = run.output.manifest
     if before and before.references and not run.recipe.references:
         run.observer.warn(
@@ -95,18 +97,19 @@ def check_references(run: Run, corpus: Corpus) -> None:
         run.observer.warn("the references hold no records, so they remove nothing")
     elif lost == read:
         raise InputError(
-            f"None of the {counted(read, 'record')} of the references can be compared. {_first(corpus)}"
+            f"None of the {counted(read, 'record')} of the references can be compared. "
+            f"{_first_unusable(corpus)}"
         )
     elif lost:
         run.observer.warn(
             f"{lost:,} of the {counted(read, 'record')} of the references cannot be compared, so their "
-            f"copies are not removed. {_first(corpus)}"
+            f"copies are not removed. {_first_unusable(corpus)}"
         )
     _warn_of_other_layouts(run, corpus)
 
 
 def _warn_of_other_layouts(run: Run, corpus: Corpus) -> None:
-    """A list of test questions looks like a fine reference for questions with answers, but matches none."""
+    """Warn if plain texts are compared with examples: bare questions never match questions with answers."""
 
     def are_plain(sources: Iterable[Source]) -> set[bool]:
         return {source.kept_fields.is_one_text for source in sources if source.kept_fields}
@@ -121,7 +124,7 @@ def _warn_of_other_layouts(run: Run, corpus: Corpus) -> None:
         )
 
 
-def _first(corpus: Corpus) -> str:
+def _first_unusable(corpus: Corpus) -> str:
     return f"The first: {corpus.first_unusable_reference}."
 
 

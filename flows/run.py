@@ -1,7 +1,6 @@
 """What surrounds the stages of any run: the checks that come first, the lock and the state."""
 
 import contextlib
-import errno
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from ..infra.budget import Budget
 from ..infra.cluster.gpus import with_gpus
 from ..infra.errors import ShardwiseError
+from ..infra.output.disks import is_full
 from ..infra.output.folder import Output
 from ..infra.output.moves import Move, find_move
 from ..infra.output.takedowns import list_files
@@ -37,6 +37,7 @@ class Run:
 
 @contextlib.contextmanager
 def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
+    """Plan the run, lock its output and open its state, and record there how the run ends."""
     started = time.monotonic()
     with plain_errors(), contextlib.ExitStack() as stack:
         output = Output(recipe.output, recipe.work_dir)
@@ -66,7 +67,8 @@ def open_run(recipe: Recipe, observer: Observer) -> Iterator[Run]:
 
 def _budget(plan: Plan, observer: Observer) -> Budget:
     recipe = plan.recipe
-    workers = None if recipe.scheduler else recipe.workers  # A given cluster's take no memory here.
+    # The workers of an existing cluster take no memory on this machine.
+    workers = None if recipe.scheduler else recipe.workers
     budget, required = plan.budget(workers), recipe.device == "cuda"
     if not recipe.scheduler and (required or recipe.gpu_steps()):
         return with_gpus(budget, required, recipe.workers, plan.work, observer.warn)
@@ -75,6 +77,7 @@ def _budget(plan: Plan, observer: Observer) -> Budget:
 
 @contextlib.contextmanager
 def _recorded(ledger: Ledger) -> Iterator[None]:
+    """Record in the ledger whether the run finished, failed or was stopped."""
     try:
         yield
     except BaseException as error:
@@ -86,9 +89,10 @@ def _recorded(ledger: Ledger) -> Iterator[None]:
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
+    """Turn an `OSError` into a `ShardwiseError` that says what to do."""
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cause, cure = ("The disk is full", "Free some space") if full else ("Storage failed", "Mend that")
-        raise ShardwiseError(f"{cause}: {error}. {cure}, then run again.") from error
+        if is_full(error):
+            raise ShardwiseError(f"The disk is full: {error}. Free some space, then run again.") from error
+        raise ShardwiseError(f"Storage failed: {error}. Mend that, then run again.") from error

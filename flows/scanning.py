@@ -1,7 +1,8 @@
 """Running the scan, and deciding which sources it reads in place and which through a copy.
 
 A source is read in place unless one shard would have to decode too much of it. A stream that was taken for
-smaller than it is, or whose worker dies, is postponed. It is then staged, and the scan runs again.
+smaller than it is, or whose worker dies, is postponed. It is then staged, which means unpacked to a copy
+that can be read by range, and the scan runs again.
 """
 
 import itertools
@@ -23,7 +24,7 @@ from .engine.loop import ShardLoop
 _ORDINARY_GROUP = 256 * MB
 _SMALLEST_STAGED = 16 * MB
 _OVERRUN = 2  # How many times longer than its limit a stream may prove before the scan gives it up.
-_DEEP_IN_A_GROUP = 16
+_DEEP_IN_A_GROUP = 16  # A span this many times smaller than its row group is not halved in place.
 
 Results = Sequence[SpanResult[Scanned]]
 
@@ -31,15 +32,15 @@ Results = Sequence[SpanResult[Scanned]]
 def scan_sources(
     loop: ShardLoop, sources: Sequence[Source], scan: Scan, record_steps_data: Json, effort: int
 ) -> tuple[Sequence[Source], Results, dict[str, str]]:
-    """The sound sources with their true sizes, their results, and the cause for each that proved damaged.
+    """Scan the sources. `effort` is how many times longer than a bare scan the steps take.
 
-    `effort` is how many times longer than a bare scan the steps take.
+    Returns the undamaged sources with their true sizes, their results, and the cause for each damaged one.
     """
     return _Scanning(loop, sources, scan, record_steps_data).run(effort)
 
 
 def is_too_large(source: Source, limit: int) -> bool:
-    """Whether it must be staged, if one shard may decode `limit` bytes."""
+    """Whether the source must be staged, if one shard may decode `limit` bytes."""
     return source.stretch > (max(limit, _ORDINARY_GROUP) if source.format.tabular else limit)
 
 
@@ -50,7 +51,7 @@ class _Scanning:
         self._scan = replace(
             scan, longest_stream=_OVERRUN * self._limit, is_limit_chosen=bool(loop.budget.shard_size)
         )
-        self._sizes: dict[str, int] = {}  # Of the sources that were staged.
+        self._sizes: dict[str, int] = {}  # The unpacked size of each source that was staged.
         self._postponed: set[str] = set()
         self._damaged: dict[str, str] = {}
         self._counted: set[str] = set()  # The folders of the results whose bytes are accounted for.
@@ -80,19 +81,19 @@ class _Scanning:
                 yield source if size is None else replace(source, staged=True, size=size)
 
     def _to_stage_first(self, effort: int) -> set[str]:
-        """Of the sources that are not scanned yet: the large ones, and streams that were begun in pieces."""
+        """The sources to stage before the scan: large ones, and streams that were begun in pieces."""
         least = min(self._limit, max(self._limit // effort, _SMALLEST_STAGED))
 
-        def is_in_question(source: Source) -> bool:
+        def may_need_staging(source: Source) -> bool:
             return source.length == UNKNOWN_LENGTH or is_too_large(source, least)
 
-        if not any(map(is_in_question, self._sources)):
+        if not any(map(may_need_staging, self._sources)):
             return set()
         done, left = Counter[str](), sum(source.size for source in self._sources)
         for result in self._loop.cached(self._stage()):
             span, left = result.span, left - result.span.size
             self._counted.add(result.folder)
-            if is_in_question(span.extent.payload):
+            if may_need_staging(span.extent.payload):
                 done[span.extent.label] += span.stop - span.start
         # With slow steps, a stream far above a worker's share would leave the other workers idle for long.
         share = max(least, 2 * left // self._loop.budget.workers)
@@ -121,7 +122,11 @@ class _Scanning:
         self._postponed = set()
 
     def _postpone(self, span: Span) -> bool:
-        """A row group can be halved in place, but a row that kills its decoder would take all later ones."""
+        """Postpone a span that would have to be halved, if its source must be staged for that.
+
+        A stream cannot be halved. A row group can, but reaching a row means decoding all the rows before it,
+        so one that kills the decoder would make every later row fail too.
+        """
         source: Source = span.extent.payload
         is_deep = source.stretch > max(SMALL_GROUP, _DEEP_IN_A_GROUP * span.size)
         if source.is_streamed or (is_deep and not source.is_copied):
@@ -139,15 +144,14 @@ class _Scanning:
             elif result.value is None:
                 self._postponed.add(uri)
             if span.extent.length == UNKNOWN_LENGTH and result.folder not in self._counted:
-                self._loop.bytes_done[self._scan.name] += (
-                    result.value.size if result.value else 0
-                ) - span.size
+                true_size = result.value.size if result.value else 0
+                self._loop.bytes_done[self._scan.name] += true_size - span.size
                 folders.add(result.folder)
         self._counted |= folders
         self._postponed -= self._damaged.keys()
 
     def _measured(self, results: Results) -> Iterator[Source]:
-        """Later stages go by the true size, also where an earlier run did the scan."""
+        """The sources with their true sizes, which later stages need even if the scan was cached."""
         estimated = (result for result in results if result.span.extent.length == UNKNOWN_LENGTH)
         of_each = itertools.groupby(estimated, lambda result: result.span.extent.label)
         for source in self._current():

@@ -37,10 +37,12 @@ def after_move(old: Settings, new: Settings, move: Move | None) -> Settings:
 
 
 def differences(old: Settings, new: Settings, with_versions: bool = False) -> list[Difference]:
-    """`with_versions` also finds a step or references that have the same options, but other files or code."""
+    """The settings that differ. `with_versions` adds steps and references whose files or code differ."""
     found = list(_differences(_with_defaults(old.recipe), _with_defaults(new.recipe)))
+    if not with_versions:
+        return found
     named = {name.partition(".")[0] for name, _ in found}
-    for name in sorted(old.versions.keys() & new.versions.keys() - named) if with_versions else ():
+    for name in sorted((old.versions.keys() & new.versions.keys()) - named):
         if old.versions[name] != new.versions[name]:
             found.append((name, (old.versions[name], new.versions[name])))
     return found

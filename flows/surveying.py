@@ -11,6 +11,7 @@ from ..tasks.step import Step, converter, raw_input
 def as_steps_read(
     sources: Sequence[Source], steps: Sequence[Step], sampled_formats: Mapping[str, str]
 ) -> Sequence[Source]:
+    """Tell the sources if a step reads raw input such as HTML, or converts examples."""
     if raw := raw_input(steps):
         return Mapped(lambda s: s.with_raw_input(raw, sampled_formats.get(s.uri, s.format.name)), sources)
     if converter(steps):
@@ -19,9 +20,8 @@ def as_steps_read(
 
 
 def with_converted_fields(source: Source, steps: Sequence[Step]) -> Source:
+    """Note the fields into which a converting step, if there is one, moves the source's text."""
     step = converter(steps)
-    return (
-        replace(source, converted=step.converted_fields(source.fields))
-        if step and not source.archived
-        else source
-    )
+    if step is None or source.archived:
+        return source
+    return replace(source, converted=step.converted_fields(source.fields))

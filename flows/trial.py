@@ -31,8 +31,8 @@ from .recipe.model import Recipe
 from .recognising import first_warnings, recognise_sources
 from .run import open_run
 
-_SIZE = 8 * MB
-_SIZE_OF_PAGES = 16 * MB  # That is only one or two hundred of them.
+_SAMPLE_SIZE = 8 * MB
+_SAMPLE_SIZE_OF_PAGES = 16 * MB  # That is only one or two hundred web pages.
 _START_UP_SECONDS = 10  # A real run first starts Prefect and Dask.
 _MOST_SOURCES = 2000
 _STREAMED = 128 * MB  # The most that is read of all the sources that are not seekable.
@@ -51,11 +51,11 @@ class Forecast:
 
 
 def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
-    """It runs in this process, and only reads the recipe's inputs. It leaves just the report behind."""
+    """Run the recipe on a sample of about `size` bytes, in this process. Only its report is left behind."""
     plan = make_plan(recipe, Output(recipe.output, recipe.work_dir))
     given = recipe.workers if recipe.scheduler else None  # A given cluster's workers use no memory here.
     workers = given or plan.budget(recipe.workers).workers
-    size = size or (_SIZE_OF_PAGES if raw_input(plan.steps) else _SIZE // plan.effort)
+    size = size or (_SAMPLE_SIZE_OF_PAGES if raw_input(plan.steps) else _SAMPLE_SIZE // plan.effort)
     sources = recognise_sources(plan, _run_here)
     for warning in first_warnings(plan, sources) + partition_warnings(sources, recipe.inputs, _run_here):
         observer.warn(warning)
@@ -69,17 +69,9 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
         if not (weights := {str(sample.file): sample.weight * stride for sample in samples if sample.file}):
             raise InputError("The sample holds no readable record, so there is nothing to try.")
         out = Path(name, "out")
-        own = {
-            "inputs": list(weights),
-            "output": str(out),
-            "output_format": plan.output_format,
-            "device": "cpu",
-            "references": [],
-            "read": ReadOptions.model_validate({"max_rejected": 1, "max_depth": recipe.read.max_depth}),
-            **dict.fromkeys(["scheduler", "state_db", "work_dir", "shard_size", "workers"]),
-        }
+        on_samples = _recipe_for_samples(plan, list(weights), out)
         try:
-            with open_run(recipe.model_copy(update=own), observer) as run:
+            with open_run(on_samples, observer) as run:
                 run.plan.sampled_formats = {str(sample.file): sample.format_name for sample in samples}
                 manifest, history = run_stages(run, InProcessExecutor()), run.ledger.history()
         except InputError as error:  # The samples' files are gone by the time that the user reads it.
@@ -93,26 +85,39 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
         working = _working_seconds(plan, manifest, history) * scale
         working += stride * sum(sample.unpacking for sample in samples)
         preparing = sum(stage.seconds or 0 for stage in history.stages if _prepares(plan, stage.name))
-        work_files = (f for f in Path(run.output.work).glob("*/*") if not f.parent.name.startswith("report"))
-        work_bytes = sum(
-            f.stat().st_size * (1 if _prepares(plan, f.parent.name) else scale) for f in work_files
-        )
+        work_bytes = _work_bytes(plan, Path(run.output.work), scale)
         report = Path(tempfile.mkdtemp(prefix="shardwise-trial-"), REPORT)
         shutil.copyfile(out / report.name, report)
+        output_bytes = sum(entry.size for entry in manifest.files() if entry not in manifest.history)
         return Forecast(
-            manifest.counts.read,
-            fates,
-            _START_UP_SECONDS + preparing + working / workers,
-            workers,
-            int(scale * sum(entry.size for entry in manifest.files() if entry not in manifest.history)),
-            int(work_bytes + stride * sum(sample.unpacked for sample in samples)),
-            sum(sample.from_head for sample in samples),
-            report,
+            sampled=manifest.counts.read,
+            fates=fates,
+            seconds=_START_UP_SECONDS + preparing + working / workers,
+            workers=workers,
+            output_bytes=int(scale * output_bytes),
+            work_bytes=int(work_bytes + stride * sum(sample.unpacked for sample in samples)),
+            from_heads=sum(sample.from_head for sample in samples),
+            report=report,
         )
+
+
+def _recipe_for_samples(plan: Plan, files: list[str], output: Path) -> Recipe:
+    """The user's recipe, changed to read the sample files and to use no GPU, cluster or shared state."""
+    read = ReadOptions.model_validate({"max_rejected": 1, "max_depth": plan.recipe.read.max_depth})
+    changes = {
+        "inputs": files,
+        "output": str(output),
+        "output_format": plan.output_format,
+        "device": "cpu",
+        "references": [],
+        "read": read,
+        **dict.fromkeys(["scheduler", "state_db", "work_dir", "shard_size", "workers"]),
+    }
+    return plan.recipe.model_copy(update=changes)
 
 
 def _run_here(stage: Stage[T]) -> Iterator[SpanResult[T]]:
-    """For a stage that writes no file. There is no output folder to cache its results in."""
+    """Run a stage that writes no files, without the cache, since there is no output folder yet."""
     for extent in stage.extents:
         job = Job([span := Span(extent, 0, extent.length)], stage.batch_bytes, "")
         result = ShardResult.of(job, stage.work(job))
@@ -138,6 +143,7 @@ def _draw(readable: Sequence[Source], recipe: Recipe, folder: Path, size: int) -
 
 
 def _fates(plan: Plan, manifest: Manifest, out: Path, weights: dict[str, float]) -> dict[str, float]:
+    """Estimate how many records of the whole input are kept, rejected, or removed by each step."""
     removing = [step.name for step in plan.steps if step.removes()]
     fates = dict.fromkeys([*removing, "rejected", "kept"], 0.0)
     for source in manifest.sources:
@@ -148,6 +154,12 @@ def _fates(plan: Plan, manifest: Manifest, out: Path, weights: dict[str, float])
         for (step, uri), count in Counter(zip(rows["step"], rows["source"], strict=True)).items():
             fates[step] += count * weights[uri]
     return fates
+
+
+def _work_bytes(plan: Plan, work: Path, scale: float) -> float:
+    """The size of the trial's work folder, scaled up to the whole input."""
+    files = (file for file in work.glob("*/*") if not file.parent.name.startswith("report"))
+    return sum(file.stat().st_size * (1 if _prepares(plan, file.parent.name) else scale) for file in files)
 
 
 def _prepares(plan: Plan, stage: str) -> bool:

@@ -46,14 +46,14 @@ _MOST_NAMED = 10
 @dataclass
 class Features:
     declared: list[dict[str, Any]] = field(default_factory=list)
-    # What `datasets` gets wrong all the same, each with the columns that it concerns.
+    # What `datasets` still gets wrong, each with the columns that it concerns.
     limits: dict[str, list[str]] = field(default_factory=dict)
 
     def note(self, limit: str, column: str) -> None:
         self.limits.setdefault(limit, []).append(column)
 
     def note_numbers(self, column: str, traits: int) -> None:
-        """Lists of objects are turns and tools, whose numbers a chat template spells out."""
+        """Note how numbers are misread. That is worst in lists of objects, which chat templates spell out."""
         if traits & NOT_FINITE:
             self.note(_NOT_FINITE, column)
         if traits & MISREAD_FRACTIONS:
@@ -69,7 +69,7 @@ class Features:
 
 
 def features_of(columns: Columns | None, schema: pa.Schema | None) -> Features:
-    """`schema` is that of Parquet output."""
+    """What to declare for these columns. `schema` is None unless the output is Parquet."""
     if columns is None:
         return Features(limits={_UNKNOWN: []} if schema is None else {})
     if schema is not None:

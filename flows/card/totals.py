@@ -24,7 +24,7 @@ from ...tasks.write.parts import Written, stored_name
 from ..engine.loop import ShardLoop
 from ..run import Run
 
-# A run that only compares records never parses most of them. Over this size, nor does the card.
+# A run that only compares records never parses most of them. Above this size, the card does not either.
 _ALWAYS_READ = 100 * MB
 _MOST_LANGUAGES = 200
 
@@ -38,7 +38,7 @@ def take_census(
     built: Mapping[str, str],
     schema: pa.Schema | None,
 ) -> Sequence[SpanResult[bytes]]:
-    """A result for each data file, or none at all. If the stage fails, the corpus is still published."""
+    """Count each data file. If that is not needed or fails, return nothing, so that publishing goes on."""
     fields = None if schema is None else _columns_to_read(schema)
     only_compares = not (
         manifest.splits or any(isinstance(step, RecordStep) or step.adds() for step in run.plan.steps)
@@ -81,7 +81,7 @@ def _runs(written: Iterable[SpanResult[Written]]) -> Mapping[str, Sequence[int]]
     return runs
 
 
-class Accounts:
+class CensusTotals:
     """Adds up the censuses, of which it unpacks only one for each split at a time.
 
     An output without splits counts as one that has only `train`.
@@ -108,7 +108,7 @@ class Accounts:
         }
 
     def by_language(self) -> dict[str, dict[str, Totals]]:
-        """The commonest first. It is empty if no record has a language."""
+        """The totals of each language by split, the commonest first. Empty if no record has a language."""
         overall: dict[str, Sums] = {}
         for languages in self._languages.values():
             censuses.add_languages(overall, languages)
@@ -125,7 +125,11 @@ class Accounts:
         }
 
     def of_next_source(self, spans: Iterable[Written]) -> dict[str, Totals]:
-        """Call it for the sources in order. It is empty where it could only repeat the source's counts."""
+        """The totals of one source by split. Call this for every source, in order.
+
+        The result is empty if there are neither tokens nor splits, since it would only repeat the source's
+        counts.
+        """
         if not (self._has_tokens or self._manifest.splits):
             return {}
         found: dict[str, list[Sums]] = defaultdict(list)

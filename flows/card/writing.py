@@ -16,7 +16,7 @@ from ...infra import storage
 from ...infra.output.manifest import SPLITS, Manifest
 from ...infra.shards import cache_key
 from ...tasks.step import Step
-from ..printable import code_span, printable
+from ..printable import code_span, one_line
 from ..report import tables
 from ..report.sources import SourceSummary
 from ..run import Run
@@ -56,18 +56,24 @@ def _header(manifest: Manifest, features: Features) -> dict[str, Any]:
 
 
 def _data_files(manifest: Manifest) -> Iterator[dict[str, Any]]:
-    """Names are exact even while a run publishes. Patterns keep the header of a large output short."""
+    """The header's entry for each split.
+
+    Files are listed by name, which stays right even while a run is publishing. A large output gets patterns
+    instead, which keep the header short.
+    """
     for split in SPLITS:
         entries = [entry for entry in manifest.data if (entry.split or SPLITS[0]) == split]
-        pattern = f"data/{f'{split}-' if manifest.splits else ''}[0-9]*-*-*.{manifest.output_format}"
+        prefix = f"{split}-" if manifest.splits else ""
+        pattern = f"data/{prefix}[0-9]*-*-*.{manifest.output_format}"
         if entries and len(manifest.data) <= _MOST_NAMED_FILES:
             yield {"split": split, "path": [entry.path for entry in entries]}
-        elif entries or (not manifest.data and split == SPLITS[0]):  # Without any, it would open the audit.
+        elif entries or (not manifest.data and split == SPLITS[0]):
+            # An empty output needs a pattern too, or `datasets` would open the audit files instead.
             yield {"split": split, "path": pattern}
 
 
 def _options(step: Step) -> list[str]:
-    """Numbers, switches, fixed choices, and what callers may set. None of those names a file or code."""
+    """The options that are safe to publish: numbers, switches, fixed choices and those open to callers."""
     shown = []
     for name, value in step.model_dump(mode="json").items():
         choices = get_args(type(step).model_fields[name].annotation)
@@ -78,7 +84,7 @@ def _options(step: Step) -> list[str]:
 
 
 def _source_name(uri: str, folder: str) -> str:
-    """`folder` holds all sources. If they share none, the last two parts of the path must do."""
+    """A source's path below `folder`, which holds all sources. If they share none, its last two parts."""
     if storage.scheme_of(uri) == "hf":
         return uri
     if folder.endswith("://") or folder in ("", "/"):
@@ -95,7 +101,7 @@ def _tokenizer_name(given: str) -> str:
 def _code(text: str) -> str:
     """A Markdown code span that shows any text as it is, on one line, and may stand in a table."""
     text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
-    return code_span(printable(text).replace("\n", r"\n").replace("\\|", r"\x5c|").replace("|", r"\|"))
+    return code_span(one_line(text).replace("\\|", r"\x5c|").replace("|", r"\|"))
 
 
 _TEMPLATES = jinja2.Environment(

@@ -18,12 +18,12 @@ from .terminal import show_warning
 
 # fairseq keeps ids 0 to 3 for <s>, <pad>, </s> and <unk>.
 _FAIRSEQ_SHIFT, _FAIRSEQ_EOS = 4, 2
-# Neither format takes more than this.
+# Upper bounds for the size of the index, in either format.
 _INDEX_HEADER, _INDEX_BYTES_PER_DOCUMENT = 64, 20
 
 
 def export_tokens(location: str, destination: str, to: str, split: str | None = None) -> str:
-    """Return a message for the user. Existing files are replaced only once the new ones are complete."""
+    """Export the tokens, and return a message. Old files are replaced only once the new ones are complete."""
     if to not in get_args(Flavour):
         raise InputError(f"--to: {unknown('format', to, get_args(Flavour))}")
     output, prefix = storage.absolute(location), storage.writable(destination, "destination")
@@ -46,7 +46,7 @@ def export_tokens(location: str, destination: str, to: str, split: str | None = 
     partials = [storage.join(folder, f".{uuid.uuid4().hex}.partial") for _ in targets]
     try:
         _write(output, manifest, tokenizer, cast(Flavour, to), partials)
-        storage.remove(targets[1])  # an old index must never describe the new ids
+        storage.remove(targets[1])  # An old index must never describe the new ids.
         for partial, target in zip(partials, targets, strict=True):
             storage.move(partial, target)
     finally:
@@ -61,7 +61,7 @@ def export_tokens(location: str, destination: str, to: str, split: str | None = 
 def _warnings(
     manifest: Manifest, tokenizer: TokenizerEntry, to: str, split: str | None, name: str
 ) -> Iterator[str]:
-    """`name` is the last part of DEST."""
+    """The warnings about an export. `name` is the last part of DEST."""
     if tokenizer.mask:
         yield (
             f"The loss masks were not exported, because the {to} format has no place for them. A trainer "
@@ -96,7 +96,7 @@ def _totals(manifest: Manifest, tokenizer: TokenizerEntry) -> tuple[int, int]:
 
 
 def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavour, uris: list[str]) -> None:
-    """`uris` are those of the .bin, the .idx and, if one is wanted, fairseq's dictionary."""
+    """Write the .bin file, the .idx file and, if there is a third address, fairseq's dictionary."""
     dtype = (
         tokenizer.dtype
         if to == "megatron"
@@ -118,9 +118,9 @@ def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavo
                 ids = np.frombuffer(block, token_files.stored(tokenizer.dtype)).clip(0, len(counts) - 1)
                 counts += np.bincount(ids, minlength=len(counts))
                 sink.write(shifted[ids])
-            # Ids serve as symbols, because a token's text may hold spaces or be one that fairseq reserves.
-            lines = (f"{id} {count}\n" for id, count in enumerate(counts.tolist()))
             if len(uris) > 2:
+                # Ids serve as symbols, since a token's text may hold spaces or be one that fairseq reserves.
+                lines = (f"{id} {count}\n" for id, count in enumerate(counts.tolist()))
                 storage.write_bytes(uris[2], "".join(lines).encode())
 
     def lengths() -> Iterator[np.ndarray]:
@@ -129,7 +129,7 @@ def _write(output: str, manifest: Manifest, tokenizer: TokenizerEntry, to: Flavo
 
     for entry in manifest.beside_data("idx"):
         for _ in _read_verified(output, entry):
-            pass  # reading to the end verifies the checksum
+            pass  # Reading to the end verifies the checksum.
     size = _INDEX_HEADER + _INDEX_BYTES_PER_DOCUMENT * documents
     with storage.Sink(uris[1], durable=True, expected_size=size) as sink:
         token_files.write_index(sink, dtype, documents, lengths, to)

@@ -40,7 +40,7 @@ def show_log(location: str) -> None:
 
 
 def _show_runs_without_entries(first: int, last: int, idle: int, time: str | None = None) -> None:
-    """The last `idle` of them changed nothing. `time` is that of the last one."""
+    """Show runs `first` to `last`, of which the last `idle` changed nothing. `time` is when `last` ran."""
     if first <= last - idle:
         say(f"{_runs(first, last - idle)}: this part of the history is lost.\n", "yellow")
     if idle:

@@ -38,7 +38,7 @@ def remove_records(
 
 
 def read_names(location: str) -> list[str]:
-    """A name on each line. Spreadsheets put quotes around some, and Windows may save them as UTF-16."""
+    """Read a name from each line. Spreadsheets put quotes around some, and Windows may save as UTF-16."""
     try:
         content = storage.read_bytes(storage.absolute(location))
     except OSError as error:
@@ -58,4 +58,6 @@ def _is_quoted(name: str) -> bool:
 
 
 def _fate(row: Row) -> str:
-    return {"kept": "published", "rejected": "rejected"}.get(row["fate"]) or f"removed by {row['step']}"
+    if row["fate"] == "removed":
+        return f"removed by {row['step']}"
+    return "published" if row["fate"] == "kept" else "rejected"

@@ -20,7 +20,7 @@ from ...tasks.report.comparing import Runs
 from ...tasks.report.edits import Changes, find_changes, has_edits_to_show
 from ...tasks.report.shown_text import ShownText, text_to_show
 from ...tasks.step import REWRITTEN, converter, page_formats, raw_input, wants_examples
-from ..audit import Audit, Query, Row, name_of_row, place_of_row, spelled, url_hash
+from ..audit import Audit, Query, Row, audit_name, name_of_row, place_of_row, url_hash
 from .terminal import say, show_table
 
 _SHOWN_CHARACTERS = 600
@@ -28,16 +28,17 @@ _SHOWN_WITH_TEXT = 20
 _SHOWN_CUTS = 10
 _AROUND_EDIT = 25
 _GONE = "its source has changed or gone since the run"
-
 _WITHHELD = "(not shown, because of a takedown)"
 
 
 class _Audit(Audit):
+    """An audit that also reads the texts of records, from the data files and from their sources."""
+
     def __init__(self, location: str) -> None:
         super().__init__(uri := storage.absolute(location), published_manifest(uri))
         self._takedowns = None
         if self.taken_down:
-            from ...tasks.takedown.matching import Takedowns  # slow to import
+            from ...tasks.takedown.matching import Takedowns  # This is slow to import.
 
             self._takedowns = Takedowns(self.taken_down)
 
@@ -97,12 +98,12 @@ class _Audit(Audit):
 
     def _original(self, source: str, record: int) -> Row | None:
         entries = itertools.chain(self.manifest.sources, self.manifest.references)
-        entry = next((entry for entry in entries if spelled(entry.name) == source), None)
+        entry = next((entry for entry in entries if audit_name(entry.name) == source), None)
         if entry is None or (file := unchanged_source(entry, self.move)) is None:
             return None
         options = ReadOptions.model_validate(self.manifest.recipe["read"])
         if entry in self.manifest.references and is_data_file(file.uri):
-            options = ReadOptions()  # The run's own say nothing about another output.
+            options = ReadOptions()  # The run's read options do not apply to another output.
         text_field = self.manifest.recipe["text_field"]
         return record_at(file, options, record, text_field, page_formats(self.steps))
 
@@ -110,7 +111,7 @@ class _Audit(Audit):
         return text_to_show(record, fields or self.manifest.recipe["text_field"], self.steps)
 
     def _is_taken_down(self, record: Row) -> bool:
-        """A filter may have removed a copy before it was compared with the takedowns."""
+        """Whether a record is a copy of a takedown. A filter may have removed it before that was checked."""
         if not self._takedowns:
             return False
         wanted, raw = self.manifest.recipe["text_field"], raw_input(self.steps)
@@ -126,8 +127,10 @@ def show_why(location: str, id: str) -> None:
         rows = audit.named(id)
         first = list(itertools.islice(rows, 1))
         for row in itertools.chain(first, rows) if first else audit.taken_down_as(id):
-            say(f"\n{_verdict(row)}" if 0 < shown <= _SHOWN_WITH_TEXT else _verdict(row), "bold")
-            if (shown := shown + 1) <= _SHOWN_WITH_TEXT and row.get("step") != takedowns.STEP:
+            follows_text = 0 < shown <= _SHOWN_WITH_TEXT
+            say(f"\n{_verdict(row)}" if follows_text else _verdict(row), "bold")
+            shown += 1
+            if shown <= _SHOWN_WITH_TEXT and row.get("step") != takedowns.STEP:
                 show_table([audit.texts(row)])
                 # The edits would show the lines of a cut that a takedown has emptied.
                 if row["fate"] == "kept" and all(cut["text"] for cut in audit.cuts(row)):

@@ -48,7 +48,7 @@ def build_recipe(
     """Flags override the recipe, and assignments override both."""
     settings = _read(name) if name else {}
     steps = spelled_out(settings.get("steps", Recipe.model_fields["steps"].default.model_dump()))
-    if "steps" in flags:  # the flag chooses the steps; the recipe still gives their options
+    if "steps" in flags:  # The flag chooses the steps, and the recipe still gives their options.
         options = steps if isinstance(steps, dict) else {}
         steps = {step: options.get(step, {}) for step in spelled_out(flags["steps"])}
     settings = {**settings, **flags, "steps": steps}
@@ -66,7 +66,7 @@ def validated(settings: Mapping[str, Any]) -> Recipe:
 
 @contextlib.contextmanager
 def explaining_errors(*place: str) -> Iterator[None]:
-    """`place` is where in a recipe the settings belong that the block validates."""
+    """Turn pydantic's errors into an `InputError`. `place` is where in a recipe the settings belong."""
     try:
         yield
     except ValidationError as error:
@@ -75,7 +75,7 @@ def explaining_errors(*place: str) -> Iterator[None]:
 
 
 def built_in_steps(name: str) -> Any:
-    """It is None if no built-in recipe has this name."""
+    """The steps of the built-in recipe with this name, or None if there is none."""
     return _read(name)["steps"] if name in _BUILT_IN else None
 
 
@@ -149,8 +149,8 @@ def _assign(settings: dict[str, Any], assignment: str) -> None:
 def _explain(problem: Mapping[str, Any]) -> str:
     place = ".".join(map(str, problem["loc"])).removeprefix("steps.")
     if problem["type"] == "missing":
-        cures = {"inputs": "name files, folders or globs", "output": "give -o OUT"}
-        return f"{place} is missing: {cures.get(place, f'--set {place}=...')}"
+        remedies = {"inputs": "name files, folders or globs", "output": "give -o OUT"}
+        return f"{place} is missing: {remedies.get(place, f'--set {place}=...')}"
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "model_type":
         message = "expected names with their values"

@@ -22,7 +22,7 @@ def _hide_password(url: str) -> str:
 
 
 def _without_secrets(location: str) -> str:
-    """A recipe is stored in the manifest, and a served one on the Prefect server."""
+    """Refuse an address with a secret, since a recipe is stored in the manifest and on Prefect servers."""
     refuse_secrets(location)
     return location
 

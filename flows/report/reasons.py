@@ -16,7 +16,10 @@ class Reason(NamedTuple):
 
 
 def explain(step: Step | None, reason: str) -> Reason:
-    """An option named `min_X` or `max_X` bounds X, and is the reason of the records that it removes."""
+    """Put a reason into words, with the option that decided it.
+
+    An option named `min_X` or `max_X` bounds X, and its name is the reason for the records that it removes.
+    """
     if step is None:
         return Reason(reason)
     is_similar = step.finds_duplicates == "similar"
@@ -42,7 +45,7 @@ def explain(step: Step | None, reason: str) -> Reason:
 
 
 def _limit(step: Step, name: str, value: object, help: str) -> str:
-    """A step may have a table of other limits for some records, such as those in one language."""
+    """Describe a limit. A step may also have a table of other limits, such as one for each language."""
     tables = [option for option, table in step if isinstance(table, dict) and _mentions(table, name)]
     limits = [f"the limit in {step.name}.{option}" for option in tables]
     if isinstance(value, int | float):

@@ -22,11 +22,11 @@ class SourceRow:
 class SourceSummary:
     def __init__(self, sources: Iterable[tuple[SourceEntry, Mapping[str, int]]] = ()) -> None:
         self.count = self.size = 0
-        self.worst: list[SourceRow] = []  # Those that kept the smallest share.
-        self.largest = Largest()  # Those that gave the most records.
-        self.folder = ""  # The one that holds all sources, with its last slash.
-        self._heaviest: list[SourceRow] = []  # Those that lost over half, by the number of records lost.
-        self._heavy = 0
+        self.worst: list[SourceRow] = []  # The sources that kept the smallest share of their records.
+        self.largest = Largest()  # The sources that gave the most records.
+        self.folder = ""  # The folder that holds all sources, with its last slash.
+        self._heaviest: list[SourceRow] = []  # Of the sources that lost over half, those that lost the most.
+        self._heavy = 0  # How many sources lost over half of their records.
         for entry, fates in sources:
             self.add(entry, fates)
 

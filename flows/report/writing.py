@@ -48,9 +48,8 @@ def gather_statistics(run: Run, loop: ShardLoop, corpus: Corpus, kept: int) -> S
     """Run the report stage. If it fails, warn and return None, so that the corpus is still published."""
     steps = run.recipe.steps.chosen()
     has_edits = editors(corpus, steps) or any(decisions.cuts for decisions in corpus.decisions)
-    if (
-        kept == len(corpus) - corpus.first_input <= _FEW_RECORDS and not has_edits
-    ):  # With no text to read, it is not worth a task.
+    read = len(corpus) - corpus.first_input
+    if kept == read and read <= _FEW_RECORDS and not has_edits:  # There is no text to quote, so no task runs.
         return ReportTask(corpus, [], []).gather(Job([], 0, ""))
     work = ReportTask(corpus, steps, loop.cached(unpack_stage(corpus.sources)), takedowns=run.takedowns)
     try:
@@ -109,7 +108,7 @@ def render_report(
 
 
 def _without_empty_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Most runs have no splits or deaths, and a phone has no room for columns of zeros."""
+    """Drop the columns that hold only zeros, as splits and deaths mostly do, to fit narrow screens."""
     return [{name: value for name, value in row.items() if any(r[name] for r in rows)} for row in rows]
 
 

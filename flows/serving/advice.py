@@ -29,10 +29,10 @@ def in_form_terms(message: str) -> str:
 
 
 def failure_message(error: str, chosen: Recipe, served: Recipe) -> str:
-    """`chosen` is the served recipe with the caller's changes."""
+    """The message of a failed run. `chosen` is the served recipe with the caller's changes."""
     missing = error.find(" --forget-missing")
     if missing >= 0 and served.allow.outputs and _inputs(chosen) != _inputs(served):
-        # Whoever chose a few files hardly meant to drop all others, so the harmless way comes before that.
+        # A caller who chose a few files hardly meant to drop all others, so the harmless advice comes first.
         advice = error.rfind(". ", 0, missing) + 1
         folder = f"a new folder inside {listed(served.allow.outputs, str, 'or')}"
         harmless = f"To curate only the chosen inputs, set the form's output to {folder}."
@@ -63,7 +63,8 @@ def _setting(flag: re.Match[str]) -> str:
     verb = {None: "", "pass ": "set ", "Pass ": "Set "}[flag["verb"]]
     value = f"={flag['value']}" if flag["value"] else flag["assigned"] or ""
     # Advice about the memory is to raise it, which callers cannot.
-    return f"{verb}the {'form' if is_open(path) and path != 'memory' else 'recipe'}'s {path}{value}"
+    where = "form" if is_open(path) and path != "memory" else "recipe"
+    return f"{verb}the {where}'s {path}{value}"
 
 
 def _inputs(recipe: Recipe) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from ...infra import storage
 from ...infra.sizes import format_at_most
-from ..printable import code_span, printable
+from ..printable import code_span, one_line
 from ..recipe.model import Recipe
 
 _MOST_LISTED = 10
@@ -14,7 +14,7 @@ _MOST_LISTED = 10
 
 def code(text: str) -> str:
     """A Markdown code span that shows any text as it is, on one line."""
-    return code_span(printable(text).replace("\n", r"\n"))
+    return code_span(one_line(text))
 
 
 def describe(served: Recipe, schedule: tuple[str, str] | None = None) -> str:
@@ -55,12 +55,12 @@ def allowed_outputs(served: Recipe, spell: Callable[[str], str] = str) -> str:
 
 
 def _in_help(location: str) -> str:
-    """Prefect's older UI reads a field's help as Markdown, and its newer one as plain text."""
+    """Format a path for a field's help, which Prefect's older UI reads as Markdown and its newer as text."""
     return location if re.fullmatch(r"([\w/:.-](?<!_)|(?<=[^\W_])_(?=[^\W_]))+", location) else code(location)
 
 
 def listed(locations: Iterable[str], spell: Callable[[str], str], word: str = "and") -> str:
-    """Their full paths, as part of a sentence."""
+    """List the locations' full paths as part of a sentence. `spell` formats each path."""
     names = [spell(uri) for uri in dict.fromkeys(map(storage.absolute, locations))]
     if len(names) > _MOST_LISTED + 1:
         names[_MOST_LISTED:] = [f"{len(names) - _MOST_LISTED:,} more that the recipe names"]

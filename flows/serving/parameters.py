@@ -93,7 +93,11 @@ def _merged(settings: BaseModel, changes: Any, prefix: str) -> dict[str, Any]:
 
 
 def _trimmed(given: Any, served: Any, is_path: bool) -> Any:
-    """The form's boxes take Enter as text. Spaces go only from paths, since a field's name may end in one."""
+    """Strip the line breaks that pressing Enter leaves in the form's boxes.
+
+    Spaces are stripped only from paths, since a field's name may end in one. A value that equals the served
+    one is left alone.
+    """
     if isinstance(given, list):
         return [_trimmed(item, served, is_path) if isinstance(item, str) else item for item in given]
     if not isinstance(given, str) or given in (served if isinstance(served, list | tuple) else [served]):
@@ -117,7 +121,7 @@ def _confine_output(recipe: Recipe, served: Recipe) -> None:
 
 
 def _confine_memory(recipe: Recipe, served: Recipe) -> None:
-    """The number of workers needs no limit of its own, since the memory budget bounds it."""
+    """Refuse more memory than the recipe has. That also bounds the number of workers."""
     if recipe.memory == served.memory:
         return
     most, wanted = (given.memory or plan_budget(None, 1, None, 0).memory for given in (served, recipe))

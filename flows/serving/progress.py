@@ -30,15 +30,16 @@ class Outline:
         early = [step.name for step in ours if step.name not in late]
         self._names = ["recognise", "survey", "scan", *early, "write", *late, "report"]
         self._index = 0
-        self._filled = self._filled_before = 0.0  # Of this number's part: now, and as the stage started.
+        # The share of the current number's part of the bar that is filled: now, and when the stage started.
+        self._filled = self._filled_before = 0.0
 
     @property
     def percent(self) -> float:
-        """It never falls, and stays below 100, which is for a run that has published."""
+        """How far the run has come. This never falls, and 100 is reserved for a run that has published."""
         return min(99, 100 * (self._index + self._filled) / len(self._names))
 
     def follow(self, stage: StageProgress) -> StageProgress:
-        """Take note of the stage's progress, and return it with its place."""
+        """Take note of the stage's progress, and return it with a `place` such as "Stage 3 of 7"."""
         if (name := stage.name.partition("-")[0]) in self._names[self._index + 1 :]:
             self._index, self._filled = self._names.index(name), 0
         if stage.state == "starting":

@@ -15,27 +15,30 @@ from ...infra.output.manifest import FOLDERS, OF_REFERENCES, SPLITS, Counts, Sou
 from ...infra.output.run_log import LogEntry, SourceChange
 from ...infra.packed import Packed
 from ...tasks.card.census import OTHER, UNKNOWN
-from ..audit import Audit, RecordPlace, Row, place_of_row, spelled
+from ..audit import Audit, RecordPlace, Row, audit_name, place_of_row
 from ..card.features import Features
 from ..card.writing import render_card
-from ..history import NextEntry
+from ..history import HistoryWriter
 from ..report.sources import SourceSummary
 from ..report.writing import render_report
-from .rewriting import Rewriting
+from .rewriting import PartRewriter
 
 _LIMITS = "## Limits of `datasets`"
 _NO_EXAMPLES = "Records were taken down after the last run. The next run brings back the examples and charts."
 
 
-class Accounts:
+class ManifestUpdate:
+    """Derives the new manifest from the old one, by counting the records in `rows` as taken down."""
+
     def __init__(
-        self, audit: Audit, rows: Iterable[Row], files: Rewriting, languages: Mapping[RecordPlace, str]
+        self, audit: Audit, rows: Iterable[Row], files: PartRewriter, languages: Mapping[RecordPlace, str]
     ) -> None:
         self._audit, self._files, self._languages = audit, files, languages
         self._by_source: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             self._by_source[row["source"]].append(row)
         before = audit.manifest
+        # The lists with an entry for each file may be very long, so they are left out of the deep copy.
         short = before.model_copy(update={"sources": [], "references": [], "skipped": []})
         self.manifest = short.model_copy(deep=True)
         self.manifest.references, self.manifest.skipped = before.references, before.skipped
@@ -46,8 +49,11 @@ class Accounts:
         self._count_totals()
 
     def add_to_history(self, output: Output, warn: Callable[[str], None]) -> dict[str, str]:
-        """Returns where its files were built. `run.output` stays, so that the next run notices a move."""
-        history, before = NextEntry(output, self.manifest, warn), self.manifest.run
+        """Add the takedown's entry, and return where the history's new files were built.
+
+        `run.output` is left as it is, so that the next run still notices a move.
+        """
+        history, before = HistoryWriter(output, self.manifest, warn), self.manifest.run
         idle, changes = before.idle, list(self._changes())
         fresh = {"bytes_scanned": 0, "splits": 0, "worker_deaths": 0, "seconds": 0, "idle": 0}
         run = self.manifest.run = before.model_copy(update=fresh)
@@ -64,7 +70,7 @@ class Accounts:
         return history.built
 
     def stage_pages(self, output: Output) -> None:
-        """The report quotes nothing, since its examples would need the sources and the cached work."""
+        """Stage the report and the card. The report has no examples, which need the sources and the cache."""
         manifest, steps, sources = self.manifest, self._audit.steps, self._summary()
         name, warnings = storage.name_of(output.uri), [_NO_EXAMPLES, *sources.warnings()]
         output.stage_report(render_report(name, manifest, steps, sources, warnings))
@@ -79,13 +85,13 @@ class Accounts:
         return (row for rows in self._by_source.values() for row in rows)
 
     def _source_after(self, entry: SourceEntry) -> SourceEntry:
-        if not (rows := self._by_source.get(spelled(entry.name))):
+        if not (rows := self._by_source.get(audit_name(entry.name))):
             return entry
         entry = entry.model_copy(deep=True)
         for row in rows:
             _count_as_removed(entry.counts, row)
             self._subtract(entry.totals, row)
-        entry.totals = _filled(entry.totals)
+        entry.totals = _non_empty(entry.totals)
         return entry
 
     def _list_files(self) -> None:
@@ -98,7 +104,7 @@ class Accounts:
     def _count_steps(self) -> None:
         steps = {step.name: step for step in self.manifest.steps}
         ours = steps.setdefault(takedowns.STEP, StepEntry(name=takedowns.STEP))
-        references = {spelled(entry.name) for entry in self.manifest.references}
+        references = {audit_name(entry.name) for entry in self.manifest.references}
         for row in self._rows():
             ours.removed += 1
             if row["fate"] == "removed":
@@ -122,21 +128,24 @@ class Accounts:
             if split := place_of(row["path"]).split:
                 manifest.splits[split] -= 1
             if tokenizer:
-                tokenizer.tokens -= self._files.tokens[place_of_row(row)][0]
-                tokenizer.loss_tokens -= self._files.tokens[place_of_row(row)][1]
-        left = {name: filled for name, totals in manifest.languages.items() if (filled := _filled(totals))}
+                dropped, with_loss = self._files.tokens[place_of_row(row)]
+                tokenizer.tokens -= dropped
+                tokenizer.loss_tokens -= with_loss
+        left = {name: filled for name, totals in manifest.languages.items() if (filled := _non_empty(totals))}
         manifest.languages = left if left.keys() - {OTHER, UNKNOWN} else {}
 
     def _subtract(self, by_split: Mapping[str, Totals], row: Row) -> None:
         if row["fate"] == "kept" and (totals := by_split.get(place_of(row["path"]).split or SPLITS[0])):
             tokens, with_loss = self._files.tokens.get(place_of_row(row), (0, 0))
             totals.records -= 1
-            totals.tokens = totals.tokens and totals.tokens - tokens
-            totals.loss_tokens = totals.loss_tokens and totals.loss_tokens - with_loss
+            if totals.tokens:
+                totals.tokens -= tokens
+            if totals.loss_tokens:
+                totals.loss_tokens -= with_loss
 
     def _changes(self) -> Iterator[SourceChange]:
         for entry in self.manifest.sources:
-            if rows := self._by_source.get(spelled(entry.name)):
+            if rows := self._by_source.get(audit_name(entry.name)):
                 dropped = sum(row["fate"] == "kept" for row in rows)
                 yield SourceChange(
                     uri=entry.uri, state="unchanged", counts=entry.counts, added=0, dropped=dropped, changed=0
@@ -150,10 +159,11 @@ class Accounts:
                 for row in counted.to_pylist():
                     removed[row["source"]][row["step"]] += row["count_all"]
         for row in self._rows():
-            removed[row["source"]].subtract([row["step"]] if row["fate"] == "removed" else [])
+            if row["fate"] == "removed":
+                removed[row["source"]][row["step"]] -= 1
             removed[row["source"]][takedowns.STEP] += 1
         return SourceSummary(
-            (entry, {"rejected": entry.counts.rejected, **removed.get(spelled(entry.name), {})})
+            (entry, {"rejected": entry.counts.rejected, **removed.get(audit_name(entry.name), {})})
             for entry in self.manifest.sources
         )
 
@@ -163,5 +173,5 @@ def _count_as_removed(counts: Counts, row: Row) -> None:
     counts.removed += 1
 
 
-def _filled(by_split: Mapping[str, Totals]) -> dict[str, Totals]:
+def _non_empty(by_split: Mapping[str, Totals]) -> dict[str, Totals]:
     return {split: totals for split, totals in by_split.items() if totals.records}

@@ -3,20 +3,20 @@
 from collections.abc import Iterable
 
 from ...tasks.steps import Steps
-from ..audit import Audit, Query, RecordPlace, Row, place_of_row, spelled
+from ..audit import Audit, Query, RecordPlace, Row, audit_name, place_of_row
 
 
-class Group:
-    """It grows along the audit's links between duplicates and their twins, and holds a row for each record.
+class DuplicateGroup:
+    """The audit's rows of some records and of all that are linked to them as duplicates or twins.
 
-    It never follows a link to a reference, whose other duplicates are no copies of ours. Nor does it follow
-    the twin of a step that finds no duplicates, such as the first record that had a passage.
+    It never follows a link to a reference, whose other duplicates need not be copies of these records. Nor
+    does it follow the twin of a step that finds no duplicates, such as the first record that had a passage.
     """
 
     def __init__(self, audit: Audit) -> None:
         self._audit = audit
         self._linking = {step.name for step in Steps.classes() if step.finds_duplicates}
-        self._references = {spelled(entry.name) for entry in audit.manifest.references}
+        self._references = {audit_name(entry.name) for entry in audit.manifest.references}
         self.rows: dict[RecordPlace, Row] = {}
 
     def add_with_twins(self, rows: Iterable[Row]) -> None:
@@ -35,13 +35,13 @@ class Group:
             new = set(map(place_of_row, found)) - seen
 
     def root_of(self, place: RecordPlace) -> RecordPlace:
-        """The first record of its duplicates, which has no twin."""
+        """Follow a record's twins back to the first record, which has no twin."""
         while (twin := self._twin_of(self.rows[place])) and twin in self.rows:
             place = twin
         return place
 
     def _add(self, rows: Iterable[Row]) -> list[Row]:
-        """Returns those that are new."""
+        """Add the rows, and return those that are new."""
         new = {place: row for row in rows if (place := place_of_row(row)) not in self.rows}
         self.rows |= new
         return list(new.values())

@@ -12,9 +12,10 @@ _MOST_NAMED = 10
 
 
 def find_named(audit: Audit, names: Sequence[str], from_list: Collection[str]) -> dict[str, list[Row]]:
-    """The rows of each name. It has none if its record was taken down, and has left the audit since.
+    """Find the audit's rows for each name. A record that was taken down and has left the audit has none.
 
-    The names that came `from_list` may be old, and a place passes to another record when its source changes.
+    The names in `from_list` came from a file, which may be old. They are refused if they name the place of an
+    earlier takedown that another record has moved into since.
     """
     queries = {name: audit.query(name) for name in names}
     by_key: dict[str | RecordPlace, list[Row]] = defaultdict(list)
@@ -47,7 +48,7 @@ def find_named(audit: Audit, names: Sequence[str], from_list: Collection[str]) -
         )
     # A takedown that was killed may have left its file, but its records are still in their places.
     finished = {(r.source, r.record) for r in takedowns.read_files(audit.uri, audit.manifest.takedowns)}
-    if passed_on := [
+    if reused_places := [
         repr(name)
         for name in names
         if name in from_list
@@ -55,9 +56,9 @@ def find_named(audit: Audit, names: Sequence[str], from_list: Collection[str]) -
         and not all(map(is_taken_down, found[name]))
     ]:
         raise InputError(
-            f"The list has {listed(passed_on)}, where a record was taken down before and another one is now, "
-            "so nothing was taken down. Delete such lines from the list. If you do mean the record that is "
-            "there now, give its name as an argument."
+            f"The list has {listed(reused_places)}, where a record was taken down before and another one is "
+            "now, so nothing was taken down. Delete such lines from the list. If you do mean the record that "
+            "is there now, give its name as an argument."
         )
     return found
 

@@ -1,7 +1,7 @@
 """Deleting the cached work that may hold the text of a record which is taken down.
 
-A run takes a missing folder for work to redo, so its record of that work can stay, and this is safe at any
-moment.
+A run redoes any work whose folder is missing. So the state database needs no change, and it is safe to
+interrupt this at any moment.
 """
 
 import json
@@ -20,14 +20,17 @@ from ...tasks.scan.results import SOURCE_NAMES
 from ...tasks.steps import Steps
 from ...tasks.takedown.matching import Columns, Takedowns
 from ...tasks.write.parts import NUMBERS
-from ..audit import Audit, spelled
+from ..audit import Audit, audit_name
 
 
 def purge(
     output: Output, audit: Audit, sources: Collection[str], takedowns: Takedowns, columns: Columns
 ) -> None:
-    """`sources` hold the records. The scans of other sources stay if their `columns` show no copy."""
-    others = {spelled(entry.name) for entry in audit.manifest.sources} - set(sources)
+    """Delete the cached work that may hold a text of the `takedowns`, whose records are in `sources`.
+
+    The scans of other sources stay if the signatures in their `columns` show no copy.
+    """
+    others = {audit_name(entry.name) for entry in audit.manifest.sources} - set(sources)
     harmless = tuple(f"{step.name}-" for step in Steps.classes() if not step.stores_text)
 
     def may_stay(folder: str, files: dict[str, int]) -> bool:
@@ -36,7 +39,7 @@ def purge(
         if not stage.startswith("scan-"):
             is_published = stage.startswith("write-") and all(name.endswith(NUMBERS) for name in files)
             return is_published or stage.startswith(harmless)
-        if files.get("notes") == 0:
+        if files.get("notes") == 0:  # The scan stored no edits and no excerpts.
             return True
         if not (files.keys() >= set(columns) and others.issuperset(_source_names(folder) or [None])):
             return False
@@ -63,9 +66,9 @@ def purge(
 
 
 def _source_names(folder: str) -> list[str] | None:
-    """None for a shard that was killed, or scanned by an earlier release."""
+    """The sources of a scanned shard, or None if it was killed or scanned by an earlier release."""
     try:
-        return list(map(spelled, json.loads(storage.read_bytes(storage.join(folder, SOURCE_NAMES)))))
+        return list(map(audit_name, json.loads(storage.read_bytes(storage.join(folder, SOURCE_NAMES)))))
     except (FileNotFoundError, ValueError):
         return None
 

@@ -25,7 +25,7 @@ from ...tasks.step import page_formats, wants_examples
 from ...tasks.steps import Steps
 from ...tasks.takedown import forms
 from ...tasks.takedown.matching import Takedowns
-from ..audit import Audit, RecordPlace, Row, place_of_row, spelled
+from ..audit import Audit, RecordPlace, Row, audit_name, place_of_row
 from ..surveying import as_steps_read
 
 Fields = dict[str, Any]
@@ -43,7 +43,7 @@ def read_from_sources(
     for source, number in places:
         numbers[source].add(number)
     for entry in audit.manifest.sources:
-        if wanted := numbers.get(spelled(entry.name)):
+        if wanted := numbers.get(audit_name(entry.name)):
             try:
                 yield from _read_source(audit, entry, wanted)
             except (OSError, ShardwiseError) as error:
@@ -71,9 +71,9 @@ def _read_source(audit: Audit, entry: SourceEntry, wanted: Collection[int]) -> I
     known = published_fields(entry.text, [])
     surveyed = replace(source, fields=known and found_again(known, source.wanted_fields, find))
     for number, record in itertools.chain(head, records):
-        with contextlib.suppress(InputError):  # It has no text.
+        with contextlib.suppress(InputError):  # The record has no text.
             if number in wanted:
-                yield (spelled(entry.name), number), record, surveyed.text_fields(record)
+                yield (audit_name(entry.name), number), record, surveyed.text_fields(record)
 
 
 def _wanted_fields(audit: Audit) -> tuple[str, ...]:
@@ -88,12 +88,14 @@ class _Origin(NamedTuple):
 
 
 class PublishedTexts:
+    """Reads the records of the output's data files, each with the fields that hold its text."""
+
     def __init__(self, audit: Audit) -> None:
         self._audit, self._fields = audit, dict[_Origin, TextFields | None]()
-        self._recorded = {spelled(e.name): _Origin(e.text, e.archived) for e in audit.manifest.sources}
+        self._recorded = {audit_name(e.name): _Origin(e.text, e.archived) for e in audit.manifest.sources}
 
     def read(self, rows: Iterable[Row]) -> Iterator[Found]:
-        """`rows` are those of kept records. Each data file is read once, up to the last of them."""
+        """Read the kept records of these rows. Each data file is read once, up to the last of them."""
         by_file: dict[str, dict[int, Row]] = defaultdict(dict)
         for row in rows:
             by_file[row["path"]][row["index"]] = row
@@ -139,5 +141,5 @@ class PublishedTexts:
         return found_again(known, tuple(recipe["text_field"]), functools.partial(find_fields, "", sample))
 
     def _fields_of(self, record: Fields) -> TextFields:
-        """For a source whose first records did not show where its text is."""
+        """Find one record's text, in a source whose first records did not show where it is."""
         return find_fields(self._audit.uri, [record], _wanted_fields(self._audit))

@@ -17,17 +17,18 @@ from ...tasks.records.encoded import Encoded
 from ...tasks.records.texts import Text, TextFields
 from ...tasks.scan import signature_list
 from ...tasks.takedown import forms
-from ..audit import Audit, Query, RecordPlace, Row, place_of_row, spelled
+from ..audit import Audit, Query, RecordPlace, Row, audit_name, place_of_row
 from .reading import PublishedTexts, read_from_sources
 
 _THRESHOLD = 0.8  # For a recipe that does not say how similar a near duplicate is.
 
 
-class Memory:
-    """A `TakenDown` for each record. It reads each record once, and holds no text.
+class RememberedRecords:
+    """Collects the hashes by which later runs recognise each record. It reads each once, and holds no text.
 
-    Only the `central` records get a MinHash and a vector. Those of their near duplicates would widen a
-    takedown to texts that are unlike the one that was named.
+    Only the `central` records, which are the named ones and the first of their duplicates, get a MinHash and
+    a vector. Giving those to near duplicates too would widen a takedown to texts that are unlike the one that
+    was named.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Memory:
         self._only_identical = threshold == 1  # Texts with a long template can have equal MinHashes.
         self.records: dict[RecordPlace, TakenDown] = {}
         self.languages: dict[RecordPlace, str] = {}  # Of the published records, for the manifest's totals.
-        self._without_categories: set[str] = set()  # The data files that were checked for them.
+        self._without_categories: set[str] = set()  # The data files that passed `_refuse_categories`.
 
     def add(self, rows: Iterable[Row]) -> None:
         new = {place: row for row in rows if (place := place_of_row(row)) not in self.records}
@@ -70,7 +71,9 @@ class Memory:
             self.records[place].url = self._audit.url_of(record) or self.records[place].url
             self.languages[place] = language_of(record)
         recorded = {source for source, _ in has_text}
-        names = {name: s.text for s in self._audit.manifest.sources if (name := spelled(s.name)) in recorded}
+        names = {
+            name: s.text for s in self._audit.manifest.sources if (name := audit_name(s.name)) in recorded
+        }
         for place in has_text:
             self.records[place].fields = str(names[place[0]])
 
@@ -87,7 +90,7 @@ class Memory:
                 self.records[place_of_row(row)].vectors[signature_list.lasting_key(key)] = vector
 
     def note_shared_ids(self) -> None:
-        """An id cannot stand for a record if another one in its source, which stays, has it too."""
+        """Mark each record whose id also belongs to a record of its source that stays."""
         shared = {
             (row["source"], row["id"])
             for row in self._audit.find(Query({record.id for record in self.records.values()}))
@@ -108,7 +111,7 @@ class Memory:
             record.threshold = self.threshold
 
     def _add_hash(self, place: RecordPlace, text: Encoded) -> bool:
-        """Returns whether it is new."""
+        """Add the text's hash to the record, and return whether it is new."""
         hashes, digest = self.records[place].hashes, signatures.hashes(text).tobytes()
         if is_new := digest not in hashes:
             hashes.append(digest)

@@ -23,25 +23,30 @@ from ...infra.output.manifest import FileEntry
 from ...infra.output.writers import Chunk
 from ...infra.shards import Job
 from ...tasks.write.parts import Parts
-from ..audit import Audit, Query, RecordPlace, Row, place_of_row, spelled
+from ..audit import Audit, Query, RecordPlace, Row, audit_name, place_of_row
 
 _BLOCK = 1 << 20
 _REJECTED_AT_ONCE = 1000
 
 
-class Rewriting:
-    """A part is the files of one shard of `write`. The new ones keep their places in the input."""
+class PartRewriter:
+    """Writes new files for the parts that hold `rows`. A part is the files of one shard of `write`.
+
+    The new files are built in `folder`, and are named after the same places in the input as the old ones.
+    """
 
     def __init__(self, audit: Audit, rows: Mapping[RecordPlace, Row], folder: str) -> None:
         self._audit, self._manifest, self._rows, self._folder = audit, audit.manifest, rows, folder
-        self._ours, self._twins = Query(places=rows), Query(places=rows, prefix="twin_")
-        self._sources = KeyIndex.of(spelled(source.name) for source in audit.manifest.sources)
+        self._taken_down, self._twins = Query(places=rows), Query(places=rows, prefix="twin_")
+        self._sources = KeyIndex.of(audit_name(source.name) for source in audit.manifest.sources)
         self._numbers = {entry.path: n for n, entry in enumerate(audit.manifest.data)}
-        self.outdated: set[str] = set()
+        self.outdated: set[str] = set()  # The paths of the files that are replaced.
         self.new: list[FileEntry] = []
-        self.built: dict[str, str] = {}  # As `Output.publish` takes it.
-        self.tokens: dict[RecordPlace, tuple[int, int]] = {}  # Of the dropped records: all, and with loss.
-        self.sharing: set[RecordPlace] = set()  # The other records from which their lines were cut.
+        self.built: dict[str, str] = {}  # Where each new file was built, by its path in the output.
+        # How many tokens each dropped record had, and how many of those the loss covered.
+        self.tokens: dict[RecordPlace, tuple[int, int]] = {}
+        # The other records that had lines cut as repeats of the lines of these.
+        self.sharing: set[RecordPlace] = set()
 
     def write(self) -> None:
         by_part: dict[Place, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
@@ -57,14 +62,14 @@ class Rewriting:
                     self._write_kept(self._numbers[path], sorted(rows, key=lambda row: row["index"]))
             self._write_removed(part, removed.get(part), itertools.chain.from_iterable(by_file.values()))
         for entry in self._manifest.cuts:
-            if any(any(self._audit.search(entry, query)) for query in (self._ours, self._twins)):
+            if any(any(self._audit.search(entry, query)) for query in (self._taken_down, self._twins)):
                 self._write_cuts(entry)
 
     def _write_kept(self, n: int, rows: Sequence[Row]) -> None:
         entry, dropped = self._manifest.data[n], np.array([row["index"] for row in rows])
         beside = self._beside[place_of(entry.path)]
-        uris = {_suffix(file): self._open(file) for file in beside}
-        uri, is_kept = self._open(entry), np.ones(entry.records, bool)
+        uris = {_suffix(file): self._mark_replaced(file) for file in beside}
+        uri, is_kept = self._mark_replaced(entry), np.ones(entry.records, bool)
         is_kept[dropped] = False
         table = TableReader(uri) if self._manifest.output_format == "parquet" else None
         job = self._new_job()
@@ -74,7 +79,7 @@ class Rewriting:
                 parts.write("data", chunk, count, entry.split)
             places = next(file for file in beside if _suffix(file) == PLACES_SUFFIX)
             for found in self._audit.tables(places):
-                if len(left := found.filter(~self._ours.matches(found))):
+                if len(left := found.filter(~self._taken_down.matches(found))):
                     parts.write("index", left, len(left), entry.split)
         if "bin" in uris:
             self._write_tokens(job, entry, uris, rows, is_kept)
@@ -85,12 +90,10 @@ class Rewriting:
     def _write_tokens(
         self, job: Job, entry: FileEntry, uris: Mapping[str, str], rows: Sequence[Row], is_kept: np.ndarray
     ) -> None:
-        """The ids of the other records are copied, so no tokenizer is needed."""
+        """Copy the token ids of the records that stay, which needs no tokenizer."""
         assert self._manifest.tokenizer
-        dtype, lengths = (
-            self._manifest.tokenizer.dtype,
-            token_files.read_length_range(uris["idx"], 0, entry.records),
-        )
+        dtype = self._manifest.tokenizer.dtype
+        lengths = token_files.read_length_range(uris["idx"], 0, entry.records)
         ends = np.cumsum(lengths, dtype=np.int64)
         stops, starts = ends[~is_kept].tolist(), (ends - lengths)[~is_kept].tolist()
         for row, start, stop in zip(rows, starts, stops, strict=True):
@@ -99,7 +102,7 @@ class Rewriting:
         if not (records := int(is_kept.sum())):
             return
         checksums = {}
-        for suffix in filter(uris.__contains__, ("bin", "idx", "mask")):
+        for suffix in (suffix for suffix in ("bin", "idx", "mask") if suffix in uris):
             with job.create(suffix, durable=True) as sink:
                 if suffix == "idx":
                     token_files.write_index(sink, dtype, records, lambda: [lengths[is_kept]], "megatron")
@@ -113,23 +116,23 @@ class Rewriting:
             job.files[suffix] = replace(job.files[suffix], published=f"tokens/{name}", records=records)
 
     def _write_removed(self, part: Place, entry: FileEntry | None, rows: Iterable[Row]) -> None:
-        """The new rows are merged with the old ones, in input order."""
+        """Merge the takedown's rows into the part's file in `removed/`, in input order."""
         verdict = {"step": takedowns.STEP, "reason": takedowns.REASON}
         new = [{name: row[name] for name in ("id", "source", "record")} | verdict for row in rows]
         waiting = self._in_input_order(pa.Table.from_pylist(new, REMOVED))
         if entry:
-            self._open(entry)
+            self._mark_replaced(entry)
         with self._parts(job := self._new_job(), part) as parts:
             for table in self._audit.tables(entry) if entry else ():
                 due = int(np.searchsorted(self._ranks(waiting), self._ranks(table[-1:])[0], "right"))
-                merged = pa.concat_tables([table.filter(~self._ours.matches(table)), waiting[:due]])
+                merged = pa.concat_tables([table.filter(~self._taken_down.matches(table)), waiting[:due]])
                 parts.write("removed", self._in_input_order(merged), len(merged))
                 waiting = waiting[due:]
             parts.write("removed", waiting, len(waiting))
         self._finish(job)
 
     def _write_rejected(self, entry: FileEntry) -> None:
-        self._open(entry)
+        self._mark_replaced(entry)
         rows = (row for row in self._audit.rejected([entry]) if place_of_row(row) not in self._rows)
         with self._parts(job := self._new_job(), _part_of(entry.path)) as parts:
             while some := list(itertools.islice(rows, _REJECTED_AT_ONCE)):
@@ -137,11 +140,11 @@ class Rewriting:
         self._finish(job)
 
     def _write_cuts(self, entry: FileEntry) -> None:
-        """Our records' cuts go. Those that repeat our records' lines stay, without their text."""
-        self._open(entry)
+        """Drop the cuts of the records that go. Cuts that repeat their lines stay, but without the text."""
+        self._mark_replaced(entry)
         with self._parts(job := self._new_job(), _part_of(entry.path)) as parts:
             for table in self._audit.tables(entry):
-                if len(table := table.filter(~self._ours.matches(table))):
+                if len(table := table.filter(~self._taken_down.matches(table))):
                     repeats = self._twins.matches(table)
                     self.sharing.update(map(place_of_row, table.filter(repeats).to_pylist()))
                     texts = pc.if_else(pa.array(repeats), "", table["text"])
@@ -158,6 +161,7 @@ class Rewriting:
         return found
 
     def _ranks(self, table: pa.Table) -> np.ndarray:
+        """Each row's position in the input, as the numbers of its source and its record."""
         ranks = np.empty(len(table), [("source", "<i8"), ("record", "<i8")])
         names = table["source"].combine_chunks().dictionary_encode()
         ranks["source"] = self._sources.find(names.dictionary.to_pylist())[names.indices.to_numpy()]
@@ -168,8 +172,11 @@ class Rewriting:
         ranks = self._ranks(table)
         return table.take(np.lexsort((ranks["record"], ranks["source"])))
 
-    def _open(self, entry: FileEntry) -> str:
-        """The address of a file that is to be replaced. Its damage must not get a valid checksum."""
+    def _mark_replaced(self, entry: FileEntry) -> str:
+        """Note that a file is replaced, and return its address.
+
+        The file must be intact, or its damage would be copied into a file with a valid checksum.
+        """
         self.outdated.add(entry.path)
         require_intact(uri := storage.join(self._audit.uri, entry.path), entry)
         return uri
@@ -178,7 +185,7 @@ class Rewriting:
         return Job([], _BLOCK, storage.join(self._folder, uuid.uuid4().hex))
 
     def _parts(self, job: Job, part: Place) -> Parts:
-        """For files of the audit, which do not depend on the format of the data."""
+        """A writer for files of the audit, which do not depend on the format of the data."""
         return Parts(job, part, "jsonl", None)
 
     def _finish(self, job: Job) -> None:

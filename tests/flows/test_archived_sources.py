@@ -176,9 +176,8 @@ def test_a_changed_source_gives_way_to_archived_records_that_came_after_it(tmp_p
     project.run()
     storage.remove(project.source("b.jsonl"))
     project.write("a.jsonl", ["one", "two", "three"])
-    Path(project.source("picture.bin")).write_bytes(
-        bytes(range(256))
-    )  # It is found to be no data only later.
+    # Only the stage `recognise` finds that this file is no data, after the sources were put in order.
+    Path(project.source("picture.bin")).write_bytes(bytes(range(256)))
     project.run(keep_missing=True)
     assert kept_ids(tmp_path / "out") == ["two", "one", "three"]
 

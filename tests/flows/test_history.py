@@ -190,7 +190,7 @@ def test_the_summary_says_what_this_run_did_and_where_its_report_is(project, cap
     assert in_order(summary(), "This run added, dropped and changed no records.", "Report: ")
 
 
-def test_an_output_of_the_release_has_a_history_from_its_next_run_on(place, capsys):
+def test_an_output_of_the_first_release_has_a_history_from_its_next_run_on(place, capsys):
     project, saved = Project(place), Path(__file__).parents[1] / "saved/format-1"
     if storage.is_local(place):
         shutil.copytree(saved, project.out)

@@ -143,7 +143,9 @@ def released(tmp_path):
     return Project(root)
 
 
-def test_an_output_of_the_release_is_followed_before_and_after_its_first_run(released, tmp_path, capsys):
+def test_an_output_of_the_first_release_is_followed_before_and_after_its_first_run(
+    released, tmp_path, capsys
+):
     def run():
         return inline.curate([f"{released.root}/in.jsonl"], released.out, output_format="jsonl.zst")
 
@@ -161,7 +163,7 @@ def test_an_output_of_the_release_is_followed_before_and_after_its_first_run(rel
     assert not released.problems()
 
 
-def test_a_file_of_another_size_is_no_sign_that_an_output_of_the_release_has_moved(released):
+def test_a_file_of_another_size_is_no_sign_that_an_output_of_the_first_release_has_moved(released):
     Path(released.root, "in.jsonl").write_text('{"text": "something else"}\n')
     with pytest.raises(InputError, match="would drop 3 published records"):
         inline.curate([f"{released.root}/in.jsonl"], released.out)

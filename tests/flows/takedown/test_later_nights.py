@@ -57,7 +57,8 @@ def test_it_outlasts_settings_a_move_its_source_and_the_state(taken, tmp_path_fa
 def test_it_outlasts_another_text_field(taken, id_field):
     taken.run(text_field="title", id_field=id_field)
     # Without its id, a text is looked for in other fields only if it is long enough to mean something.
-    assert [found["id"] for found in taken.records()] == ["other", *["short"] * (id_field == "none")]
+    expected = ["other", "short"] if id_field == "none" else ["other"]
+    assert [found["id"] for found in taken.records()] == expected
 
 
 def test_no_source_is_needed(project):
