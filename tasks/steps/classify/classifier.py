@@ -8,7 +8,7 @@ from ....infra.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-_LABELS_NAMED = 300
+_MOST_LABELS_IN_ERROR = 300
 
 
 class Scored(NamedTuple):
@@ -18,19 +18,22 @@ class Scored(NamedTuple):
 
 class Scorer(Protocol):
     def score(self, texts: Sequence[str], share: float, progress: Callable[[int], None]) -> Scored:
-        """`share` is the part of a full batch to take at once."""
+        """Score each text. `share` is the fraction of a full batch that the model may take at once."""
 
 
 def choose_label(model: str, labels: Sequence[str], wanted: str | None, prefix: str = "") -> int:
     """The position of the wanted label, which may be given without the `prefix`."""
     if wanted is None and len(labels) == 1:
         return 0
-    for name in [] if wanted is None else [wanted, prefix + wanted]:
-        if name in labels:
-            return labels.index(name)
-    listed = ", ".join(repr(label.removeprefix(prefix)[:80]) for label in sorted(labels)[:_LABELS_NAMED])
-    if len(labels) > _LABELS_NAMED:
-        listed += f" and {len(labels) - _LABELS_NAMED:,} more"
+    if wanted is not None:
+        for name in wanted, prefix + wanted:
+            if name in labels:
+                return labels.index(name)
+    listed = ", ".join(
+        repr(label.removeprefix(prefix)[:80]) for label in sorted(labels)[:_MOST_LABELS_IN_ERROR]
+    )
+    if len(labels) > _MOST_LABELS_IN_ERROR:
+        listed += f" and {len(labels) - _MOST_LABELS_IN_ERROR:,} more"
     if wanted is None:
         raise InputError(f"Set classify.label to the label to score. The labels of {model} are {listed}.")
     choice = f"Its labels are {listed}." if len(labels) > 1 else f"It has only {listed}, and needs no label."
@@ -38,5 +41,5 @@ def choose_label(model: str, labels: Sequence[str], wanted: str | None, prefix: 
 
 
 def well_formed(text: str) -> str:
-    """Both libraries refuse a lone surrogate."""
+    """The text with `?` for each lone surrogate, which fastText and transformers both refuse."""
     return text if text.isascii() else text.encode(errors="replace").decode()

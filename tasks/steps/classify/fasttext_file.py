@@ -23,8 +23,8 @@ _SUPERVISED = 3
 _CENTROIDS = 256
 # An entry of the dictionary is a word, a zero byte, a count of eight bytes, and a type.
 _ENTRY = re.compile(rb"([^\0]*+)\0.{9}", re.DOTALL)
-_AT_ONCE = 1000
-_ENTRIES = re.compile(rb"(?:[^\0]*+\0.{9}){%d}" % _AT_ONCE, re.DOTALL)
+_WORDS_AT_ONCE = 1000
+_ENTRIES = re.compile(rb"(?:[^\0]*+\0.{9}){%d}" % _WORDS_AT_ONCE, re.DOTALL)
 _LONGEST_ENTRY = 16 * MB
 
 # What a loaded model takes beside the size of its file.
@@ -60,6 +60,7 @@ def read_fasttext(path: str, label: str | None) -> FastTextModel:
 
 
 def _read(file: BinaryIO) -> tuple[list[str], int]:
+    """The model's labels, and the memory that a worker needs to score with it."""
     if file.read(4) != _MAGIC.to_bytes(4, "little"):
         raise ValueError(
             "is not a fastText model (.bin or .ftz). "
@@ -76,31 +77,33 @@ def _read(file: BinaryIO) -> tuple[list[str], int]:
     _skip_matrix(file, is_quantized)
     (is_output_quantized,) = _unpack(file, "?")
     _skip_matrix(file, is_quantized and is_output_quantized)
-    per_word = _BYTES_PER_WORD + _BYTES_PER_SUBWORD_LENGTH * (
-        max(0, longest - shortest + 1) if longest else 0
-    )
+    subword_lengths = max(0, longest - shortest + 1) if longest else 0
+    per_word = _BYTES_PER_WORD + _BYTES_PER_SUBWORD_LENGTH * subword_lengths
     tables = (words + labels) * per_word + max(0, kept_buckets) * _BYTES_PER_KEPT_BUCKET
     return names, file.tell() + tables + (_TEXT_MEMORY_WITH_SUBWORDS if longest else _TEXT_MEMORY)
 
 
 def _labels(file: BinaryIO, words: int, labels: int) -> list[str]:
-    """They follow the words, of which there may be millions. The file is left at the dictionary's end."""
+    """Read the labels at the end of the dictionary, and leave the file there.
+
+    The words come first. There may be millions, so they are skipped many at a time.
+    """
     names: list[str] = []
-    held, at = b"", 0
+    buffer, offset = b"", 0
     while len(names) < labels:
-        if words >= _AT_ONCE and (found := _ENTRIES.match(held, at)):
-            words -= _AT_ONCE
-        elif not (found := _ENTRY.match(held, at)):
-            if len(held) - at > _LONGEST_ENTRY or not (more := file.read(MB)):
+        if words >= _WORDS_AT_ONCE and (found := _ENTRIES.match(buffer, offset)):
+            words -= _WORDS_AT_ONCE
+        elif not (found := _ENTRY.match(buffer, offset)):
+            if len(buffer) - offset > _LONGEST_ENTRY or not (more := file.read(MB)):
                 raise EOFError
-            held, at = held[at:] + more, 0
+            buffer, offset = buffer[offset:] + more, 0
             continue
         elif words:
             words -= 1
         else:
             names.append(found[1].decode(errors="replace"))
-        at = found.end()
-    file.seek(at - len(held), os.SEEK_CUR)
+        offset = found.end()
+    file.seek(offset - len(buffer), os.SEEK_CUR)
     return names
 
 

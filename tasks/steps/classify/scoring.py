@@ -30,8 +30,8 @@ _SCORED = np.dtype([("score", SCORE), ("shortened", "?")])
 class ScoredSpan:
     first_row: int
     hash: int = 0  # A sum over the scores, so that a source's hash does not depend on how shards divided it.
-    shortened: int = 0
-    unread: int = 0
+    shortened: int = 0  # The texts of which the model saw only a part.
+    unread: int = 0  # The texts in which the model found nothing to read.
 
 
 def score_corpus(
@@ -39,11 +39,8 @@ def score_corpus(
 ) -> tuple[Column, np.ndarray, Tally]:
     """The scores of all records, a hash of them for each source, and the counts of `ScoredSpan`."""
     revision = model.revision()
-    settings: list[Json] = [
-        _VERSION,
-        revision,
-        model.label if isinstance(model, FastTextModel) else model.output,
-    ]
+    label = model.label if isinstance(model, FastTextModel) else model.output
+    settings: list[Json] = [_VERSION, revision, label]
     work = functools.partial(_score, corpus, model, revision, cache_key(settings))
     is_transformer = isinstance(model, TransformerModel)
     results = context.run(model_stage("classify-score", corpus, settings, work, ScoredSpan, is_transformer))
@@ -58,7 +55,7 @@ _loaded: dict[tuple[object, ...], Scorer] = {}
 
 
 def scorer_of(model: FastTextModel | TransformerModel, revision: str, device: str) -> Scorer:
-    """A worker loads the model once, for all its tasks. It lets go of another before it does."""
+    """A worker loads the model once, for all its tasks. It frees the previous model first."""
     if (key := (model, revision, device)) not in _loaded:
         _loaded.clear()
         if isinstance(model, FastTextModel):
@@ -85,7 +82,8 @@ def _score(
 
     with job.create(_FILE) as sink:
         for span in job.spans:
-            values.append(value := ScoredSpan(sink.size // SCORE.itemsize))
+            value = ScoredSpan(first_row=sink.size // SCORE.itemsize)
+            values.append(value)
             first = corpus.bounds[corpus.source_index(span)]
             for start, stop in record_ranges(corpus, job, span):
                 scores, kept = np.full(stop - start, NOT_SEEN, SCORE), corpus.kept(start, stop)

@@ -86,14 +86,10 @@ class Classify(CorpusStep):
         self._refuse_text_column(corpus)
         values, hashes, counts = score_corpus(corpus, self._model, context)
         if counts["unread"]:
-            fate = (
-                f"Their {self.column} is null"
-                if self.min_score is None
-                else "classify.min_score removes them"
-            )
+            outcome = "classify.min_score removes them" if self.removes() else f"Their {self.column} is null"
             context.warn(
                 f"classify has no score for {counted(counts['unread'], 'record')}, in which the model finds "
-                f"nothing to read. {fate}; see classify.model."
+                f"nothing to read. {outcome}; see classify.model."
             )
         if counts["shortened"] and self._is_fasttext:
             context.warn(
@@ -106,7 +102,7 @@ class Classify(CorpusStep):
         return Decisions(self.name, "min_score", (), scores=scores, tally=tally)
 
     def _refuse_text_column(self, corpus: "Corpus") -> None:
-        """Some fields are read wherever a record has them, so the score would end up in the tokens."""
+        """Refuse a name such as `reasoning` that belongs to an example, or the score would be tokenized."""
         for source in corpus.inputs:
             if source.kept_fields and self.column in source.kept_fields.columns:
                 raise InputError(
@@ -120,8 +116,8 @@ class Classify(CorpusStep):
 
     @property
     def _is_fasttext(self) -> bool:
-        is_named_so = self.model.endswith((".bin", ".ftz")) and not os.path.isdir(self._path)
-        return is_named_so or os.path.isfile(self._path)
+        has_fasttext_suffix = self.model.endswith((".bin", ".ftz")) and not os.path.isdir(self._path)
+        return has_fasttext_suffix or os.path.isfile(self._path)
 
     @cached_property
     def _model(self) -> FastTextModel | TransformerModel:

@@ -11,7 +11,7 @@ from ....infra.shards import cache_key
 from ...models.finding import Model, fetch_model
 from .classifier import choose_label
 
-_USUAL_LIMIT = 512  # The tokens for a model that states no limit.
+_DEFAULT_TOKEN_LIMIT = 512  # It applies to a model that states no limit.
 _NO_LIMIT = 10**9  # transformers spells a missing limit as a huge number.
 # The memory of one text on a CPU, for each token and each dimension. It matters with a long context.
 _BYTES_PER_ACTIVATION = 96
@@ -67,7 +67,9 @@ def read_transformer(name: str, label: str | None) -> TransformerModel:
 
 
 def token_limit(*stated: float | None) -> int:
-    return int(min((limit for limit in stated if limit and 0 < limit < _NO_LIMIT), default=_USUAL_LIMIT))
+    """The smallest real limit among those that a model and its tokenizer state."""
+    limits = [limit for limit in stated if limit and 0 < limit < _NO_LIMIT]
+    return int(min(limits, default=_DEFAULT_TOKEN_LIMIT))
 
 
 def _settings(files: Model, name: str) -> dict[str, Any]:

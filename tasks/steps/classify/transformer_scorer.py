@@ -18,16 +18,15 @@ from ....infra.errors import InputError
 from ...models.batches import PROBE_TEXTS, batch_tokens, padded_batches
 from ...models.loading import loading
 from ...scan.scores import NO_SCORE, SCORE
-from .classifier import Scored, well_formed
+from .classifier import Scored, Scorer, well_formed
 from .transformer_files import TransformerModel, token_limit
 
 _CPU_BATCH_TOKENS = 160  # More would be little quicker, and leave more rows to be filled with copies.
 # A long text is first cut to this many characters for each token that is wanted, which is enough for prose.
 _CHARACTERS_PER_TOKEN = 8
 _MOST_CHARACTERS = 1 << 18  # The cut grows up to this, for a text with very long tokens or much white space.
-_SPARE_TOKENS = (
-    128  # Cutting a word can change its tokens, so the cut lies this far beyond the model's limit.
-)
+# Cutting a word can change its tokens, so the cut lies this far beyond the model's limit.
+_SPARE_TOKENS = 128
 
 Inputs = dict[str, list[int]]  # The token ids of one text, with its masks.
 
@@ -68,7 +67,7 @@ class TransformerScorer:
         return list(groups.values())
 
     def _tokenize(self, texts: Sequence[str]) -> tuple[list[Inputs], list[bool]]:
-        """Also returns whether each text is over the model's limit."""
+        """The model's inputs for each text, and whether the text had to be shortened to fit them."""
         encoded, shortened = [], []
         for text in texts:
             size = (self._limit + _SPARE_TOKENS) * _CHARACTERS_PER_TOKEN
@@ -90,7 +89,8 @@ class TransformerScorer:
     def _batches(self, lengths: Sequence[int], share: float) -> Iterator[list[int]]:
         if self._device == "cpu":
             for batch in _equal_batches(lengths, _cpu_rows):
-                yield batch + batch[-1:] * (_cpu_rows(lengths[batch[0]]) - len(batch))
+                missing = _cpu_rows(lengths[batch[0]]) - len(batch)
+                yield batch + [batch[-1]] * missing  # Copies of the last text keep the shape fixed.
             return
         tokens = int(batch_tokens(self._device, getattr(self._model.config, "hidden_size", 1024)) * share)
         if self._can_pad:
@@ -121,9 +121,12 @@ def _equal_batches(lengths: Sequence[int], rows: Callable[[int], int]) -> Iterat
 
 
 def _cpu_rows(length: int) -> int:
-    """A matrix product takes rows in groups of four or more, and rounds any left over in another way."""
+    """The rows of a CPU's batch for texts of this length: a power of two from four up, or else one.
+
+    A matrix product takes rows in groups of four or more, and rounds any that are left over differently.
+    """
     fitting = _CPU_BATCH_TOKENS // length
-    return 1 << fitting.bit_length() - 1 if fitting >= 4 else 1
+    return 1 << (fitting.bit_length() - 1) if fitting >= 4 else 1
 
 
 def _load(model: TransformerModel, device: str) -> tuple[Any, Any]:
@@ -148,15 +151,19 @@ def _load(model: TransformerModel, device: str) -> tuple[Any, Any]:
 
 
 def _positions(model: Any) -> int | None:
-    """RoBERTa and its relatives number the positions from after their padding id."""
+    """The number of tokens for which the model has positions, if it says."""
+    # RoBERTa and its relatives start numbering the positions after their padding id.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     if isinstance(table, torch.nn.Embedding) and table.padding_idx is not None:
         return table.num_embeddings - table.padding_idx - 1
     return getattr(model.config, "max_position_embeddings", None)
 
 
-def agrees_with_cpu(model: TransformerModel, on_device: Callable[[], Any]) -> bool:
-    """The CPU's copy of the model is gone before `on_device` loads the one that the worker then keeps."""
+def agrees_with_cpu(model: TransformerModel, on_device: Callable[[], Scorer]) -> bool:
+    """Whether the scorer that `on_device` loads gives the CPU's scores.
+
+    The CPU's copy of the model is freed first, so that the worker never holds two.
+    """
     expected = TransformerScorer(model, "cpu").score(PROBE_TEXTS, 1, lambda size: None).scores
     found = on_device().score(PROBE_TEXTS, 1, lambda size: None).scores
     return bool(np.allclose(found, expected, rtol=0, atol=1e-4, equal_nan=True))

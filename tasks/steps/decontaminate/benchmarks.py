@@ -38,7 +38,10 @@ def load(sources: tuple[Source, ...], fields: tuple[str, ...], boilerplate_items
 
 
 def _build_index(items: Sequence[Item], boilerplate_items: int) -> NgramIndex:
-    """Most long items are found without their labels anyway, so only the forms that are not get added."""
+    """Index the items as they stand, and add the unlabelled forms that this index would miss.
+
+    It finds most long items without their labels anyway, so adding every form would waste memory.
+    """
     index = NgramIndex((item._replace(unlabelled=()) for item in items), boilerplate_items)
     missed = set(_not_found(index, (form for item in items for form in item.unlabelled)))
     if not missed:

@@ -26,7 +26,7 @@ class Findings:
     unchecked: str  # The first of the unchecked items, as in "a.csv:4, 17; b.csv:2".
     more: int  # How many others there are.
 
-    def listed(self, folder: str) -> str:
+    def sentence_of_unchecked(self, folder: str) -> str:
         rest = f" and {self.more:,} more, listed in {storage.join(folder, _FILE)}" if self.more else ""
         return f"They are: {self.unchecked}{rest}"
 

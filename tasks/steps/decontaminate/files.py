@@ -1,4 +1,4 @@
-"""Finding and reading the benchmark files. What goes wrong is told with this step's own options."""
+"""Finding and reading the benchmark files. Errors name this step's options, and not those for inputs."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ Warn = Callable[[str], None]
 _MAY_HOLD_ITEMS = re.compile(
     r"\.(xlsx?|ods|zip|7z|rar|tar|tgz|lz4|xml|pkl|pickle|db|sqlite3?)(\.\w+)?\Z", re.I
 )
-# What the listing says of splits is meant for inputs.
+# The listing warns that the splits in a folder are merged, which holds only for inputs. It is reworded.
 _MERGED = re.compile(r"which are merged into one output\..*")
 _SEARCHED = "and the items of all are searched for. To protect only one, give only its files or its folder."
 _READ_OPTION = re.compile(rf"(?<![\w./-])read\.(?:{'|'.join(ReadOptions.model_fields)})\b")
@@ -83,7 +83,7 @@ def benchmark_error(error: InputError) -> InputError:
 
 
 def with_own_options(message: str) -> str:
-    """Messages about reading name the options for inputs, which do not apply to benchmarks."""
+    """Replace the options for inputs in a message about reading with those for benchmarks."""
     return _READ_OPTION.sub(r"decontaminate.\g<0>", message).replace("--text-field", "decontaminate.field")
 
 

@@ -16,9 +16,9 @@ from ...records.texts import Text, TextFields, find_fields, record_id
 from .files import Warn, benchmark_error, numbered_records
 from .labels import Labels
 
-_SAMPLE = 1000
-_FIELDS_NAMED = 10
-# Innocent pages share much with solutions and tests, such as a loop that finds primes, or 1, 2, 3 and on.
+_SAMPLED_ITEMS = 1000
+_MOST_FIELDS_IN_WARNING = 10
+# Unrelated pages share much with solutions and tests, such as a loop that finds primes, or 1, 2, 3 and on.
 _GENERIC_CODE = ("canonical_solution", *TESTS)
 
 
@@ -34,23 +34,23 @@ class Item(NamedTuple):
 def read_items(source: Source, wanted: Sequence[str], warn: Warn) -> Iterator[Item]:
     try:
         records = numbered_records(source, warn)
-        head = list(itertools.islice(records, _SAMPLE))
+        head = list(itertools.islice(records, _SAMPLED_ITEMS))
         fields = _find_fields(source, [record for _, record in head], wanted)
         if not wanted and (unread := _unread_questions(fields)):
             warn(
                 f"the prose in {', '.join(unread)} of {source.uri} is not searched for, only {fields}. "
                 "If it holds the questions, name it with decontaminate.field."
             )
-        unprotected = _unprotected(fields, wanted)
-        asking = replace(fields, names=_asking(fields.names))
+        ignored = _ignored_fields(fields, wanted)
+        asking = replace(fields, names=_question_fields(fields.names))
         labels = Labels.shared_by([text for _, record in head for text in _questions(asking, record)[:1]])
         file = json_codec.escape_surrogates(source.uri)
         for number, record in itertools.chain(head, records):
             id = record_id(record, "id")
             name = f"{file}:{number}" + (f" ({id[:100]})" if id else "")
-            strings = fields.strings({key: value for key, value in record.items() if key not in unprotected})
+            strings = fields.strings({key: value for key, value in record.items() if key not in ignored})
             questions = _questions(asking, record) if len(strings) > 1 else strings
-            forms = {text: labels.barer_forms(text) for text in dict.fromkeys([*strings, *questions])}
+            forms = {text: labels.unlabelled_forms(text) for text in dict.fromkeys([*strings, *questions])}
             yield Item(
                 name,
                 strings,
@@ -66,7 +66,9 @@ def _find_fields(source: Source, sample: Sequence[dict[str, Any]], wanted: Seque
     # A file needs only one of the `wanted` fields, since each benchmark names its fields differently.
     present = [name for name in wanted if any(locate(record, name) for record in sample)]
     try:
-        fields = find_fields(source.uri, sample, present or wanted or _lone_questions(sample))
+        fields = find_fields(
+            source.uri, sample, present or wanted or _question_fields_without_answers(sample)
+        )
         # A short question must be found whole, so a `text` that joins it to its answer would hide it.
         if not wanted and fields.only and any(plain_name(name) in ASKS for name in fields.copies):
             apart = [{name: value for name, value in r.items() if name != fields.only} for r in sample]
@@ -81,8 +83,8 @@ def _find_fields(source: Source, sample: Sequence[dict[str, Any]], wanted: Seque
         ) from None
 
 
-def _lone_questions(sample: Sequence[dict[str, Any]]) -> list[str]:
-    """The fields that ask, if no others hold text. Unlike training data, a benchmark may have no answers."""
+def _question_fields_without_answers(sample: Sequence[dict[str, Any]]) -> list[str]:
+    """The question fields, if no others hold text. Unlike training data, a benchmark may have no answers."""
     try:
         choose(sample, ())
     except LookupError as error:
@@ -92,12 +94,12 @@ def _lone_questions(sample: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def _unread_questions(fields: TextFields) -> list[str]:
-    """The unread fields with prose, but for those whose names say that they hold something else."""
+    """The fields with prose that are not read, except those whose names show that they are no questions."""
     may_ask = (None, "chat", "context", "ask")
-    return [name[:80] for name in fields.unread if meaning_of(name) in may_ask][:_FIELDS_NAMED]
+    return [name[:80] for name in fields.unread if meaning_of(name) in may_ask][:_MOST_FIELDS_IN_WARNING]
 
 
-def _asking(names: tuple[str, ...]) -> tuple[str, ...]:
+def _question_fields(names: tuple[str, ...]) -> tuple[str, ...]:
     """Those of these fields that hold the question, rather than its choices or its answer."""
     meanings = ("chat", "history", "context", "ask", "detail")
     asking = [name for name in names if meaning_of(name) in meanings]
@@ -105,8 +107,8 @@ def _asking(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(asking or [name for name in names if meaning_of(name) is None] or names)
 
 
-def _unprotected(fields: TextFields, wanted: Sequence[str]) -> set[str]:
-    """The fields of an example that are no part of an item, unless the user names them."""
+def _ignored_fields(fields: TextFields, wanted: Sequence[str]) -> set[str]:
+    """The fields of an example that are not part of an item, unless the user names them."""
     return {
         name
         for name in (*fields.names, *fields.optional)

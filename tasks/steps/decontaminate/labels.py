@@ -67,16 +67,19 @@ class Labels:
             return cls()
         same_start = os.path.commonprefix(distinct)  # noqa: RUF071
         same_end = os.path.commonprefix([text[::-1] for text in distinct])[::-1]  # noqa: RUF071
-        return cls(_short(_SHARED_OPENING.match(same_start)), _short(_SHARED_ENDING.search(same_end)))
+        return cls(_if_short(_SHARED_OPENING.match(same_start)), _if_short(_SHARED_ENDING.search(same_end)))
 
-    def barer_forms(self, text: str) -> tuple[str, ...]:
-        """The text without its labels. If that may be too short to find, the steps to it come first."""
+    def unlabelled_forms(self, text: str) -> tuple[str, ...]:
+        """Ever shorter forms of the text, of which the last has no labels. A text without labels has none.
+
+        If the last form is surely long enough to be found, it is the only one returned.
+        """
         forms = [text]
 
         def add(form: str) -> bool:
-            if is_barer := len(form) < len(forms[-1]) and bool(_LETTER.search(form)):
+            if is_shorter := len(form) < len(forms[-1]) and bool(_LETTER.search(form)):
                 forms.append(form)
-            return is_barer
+            return is_shorter
 
         if self.ending:
             add(text.removesuffix(self.ending[1:]))
@@ -90,7 +93,9 @@ class Labels:
         if rest := _AFTER_QUESTION.search(forms[-1], 0, _LONGEST_SHORT_QUESTION):
             add(forms[-1][: rest.start() + 1])
         del forms[0]
-        return (forms[-1],) if forms and len(forms[-1].split(None, SHORTEST)) > SHORTEST else tuple(forms)
+        if forms and len(forms[-1].split(None, SHORTEST)) > SHORTEST:
+            return (forms[-1],)
+        return tuple(forms)
 
 
 def _without_trailing(text: str) -> str:
@@ -101,6 +106,6 @@ def _without_trailing(text: str) -> str:
     return text[: label.start()] if label else text
 
 
-def _short(shared: re.Match[str] | None) -> str:
-    """Longer runs of shared words are boilerplate, which the index cuts out by itself."""
+def _if_short(shared: re.Match[str] | None) -> str:
+    """The shared words if they are few. Longer runs are boilerplate, which the index cuts out by itself."""
     return shared[0] if shared and len(shared[0].split(None, LONGEST)) < LONGEST else ""

@@ -72,7 +72,7 @@ def _ngrams(firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _distinct(hashes: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct hashes, the place of each in its first item, and how many items have each input hash."""
+    """The distinct hashes, where in `hashes` each first occurs, and how many items have each of `hashes`."""
     order = np.lexsort((owners, hashes))
     hashes, owners = hashes[order], owners[order]
     is_first = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
@@ -91,6 +91,7 @@ def _without_boilerplate(
     """
     if not common.any():
         return starts, sizes
+    # The running sum of this array is the number of common n-grams that cover each word.
     depth = np.zeros(bounds[-1] + 1, np.int32)
     np.add.at(depth, starts[common], 1)
     np.add.at(depth, starts[common] + sizes[common], -1)
@@ -114,5 +115,6 @@ def _most_distinctive(strings: list[int], own_words: list[int]) -> Iterator[int]
         places = list(group)
         most = max(own_words[n] for n in places)
         best = [n for n in places if own_words[n] == most]
+        # A single word of its own is enough only if several n-grams hold it, so it is not at an edge.
         if most > 1 or (most and len(best) > 2):
             yield best[len(best) // 2]

@@ -22,7 +22,7 @@ _SAMPLED_ROWS = 256
 
 
 def estimate_words(source: Source, most_bytes: int) -> int:
-    """It errs on the high side, by counting names and unused fields too. Memory: about 20 MB."""
+    """The words in a file. Field names and unused fields count too, so it errs high. It takes 20 MB."""
     words = 0
     with contextlib.suppress(DamagedSource, pa.ArrowException):  # Reading the items reports that.
         if source.format.name == "parquet" and not source.format.compression:

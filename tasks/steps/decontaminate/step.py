@@ -27,10 +27,10 @@ UNCHECKED = "items too short or too generic to check"
 
 _VERSION = 3  # Raise this when the same benchmarks would remove other records, or give other warnings.
 # Every worker holds the index. Building it takes this many times the text, or this much for each word.
-_GROWTH = 18
+_MEMORY_PER_BYTE = 18
 _BYTES_PER_WORD = 105
-_LARGEST = 512 * MB
-_INFLATION = 3  # A compressed file or a table is assumed to hold this many times its size.
+_LARGEST_TOTAL_SIZE = 512 * MB
+_COMPRESSION_RATIO = 3  # A compressed file or a table is assumed to hold this many times its size.
 _QUICK_TO_OPEN = 32 * MB
 
 
@@ -65,16 +65,17 @@ class Decontaminate(RecordStep):
     def needs(self) -> Needs:
         from .sizing import estimate_words
 
-        words = sum(estimate_words(source, _LARGEST) for source in self._sources)
-        return Needs(memory=max(_GROWTH * self._unpacked_size(), _BYTES_PER_WORD * words))
+        words = sum(estimate_words(source, _LARGEST_TOTAL_SIZE) for source in self._sources)
+        return Needs(memory=max(_MEMORY_PER_BYTE * self._unpacked_size(), _BYTES_PER_WORD * words))
 
     def cache_data(self) -> Json:
         from .items import read_items
 
-        if (size := self._unpacked_size()) > _LARGEST:
+        if (size := self._unpacked_size()) > _LARGEST_TOTAL_SIZE:
             raise InputError(
                 f"decontaminate.against holds about {format_size(size)}, over the limit of "
-                f"{format_size(_LARGEST)}. Give only the test sets, without the fields that are not needed."
+                f"{format_size(_LARGEST_TOTAL_SIZE)}. Give only the test sets, without the fields that "
+                "are not needed."
             )
         for source in self._sources:
             # A wrong field is refused now where that is quick. For other files `prepare` refuses it.
@@ -88,7 +89,7 @@ class Decontaminate(RecordStep):
         key = cache_key(self._index_data(self._sources), self.read.max_rejected, self.read.skip_damaged)
         (result,) = context.run(examining_stage(key, self._sources, self._benchmarks))
         self._reading_warnings = [*self._listing.warnings, *result.value.warnings]
-        self._unchecked_list = result.value.listed(result.folder)
+        self._unchecked_list = result.value.sentence_of_unchecked(result.folder)
 
     def load(self) -> dict[str, int]:
         benchmarks = self._benchmarks()
@@ -107,7 +108,7 @@ class Decontaminate(RecordStep):
         if count := tally.get(UNCHECKED):
             warnings.append(
                 f"decontaminate left out {count:,} of {tally['items']:,} {UNCHECKED}. "
-                f"A record that holds only the question of one is kept. {self._unchecked_list}".strip()
+                f"A record that holds only such an item's question is kept. {self._unchecked_list}".strip()
             )
         return warnings
 
@@ -131,6 +132,7 @@ class Decontaminate(RecordStep):
 
     def _unpacked_size(self) -> int:
         return sum(
-            source.file.size * (_INFLATION if source.format.compression or source.format.tabular else 1)
+            source.file.size
+            * (_COMPRESSION_RATIO if source.format.compression or source.format.tabular else 1)
             for source in self._sources
         )

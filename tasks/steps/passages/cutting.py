@@ -49,16 +49,16 @@ class Cutter:
 
 
 def _cut_batch(texts: Texts, repeats: np.ndarray, bounds: np.ndarray, writer: DecisionWriter) -> Counter[str]:
-    """`bounds` has each text's first row of `repeats`, and then the end."""
+    """Write a batch's cuts, edits and removals. Text `n` has `repeats[bounds[n] : bounds[n + 1]]`."""
     causes = find_cut_lines(texts.keys, texts.text_of_line, repeats["key"].copy(), bounds)
     is_cut = causes != NOT_CUT
-    lost = np.bincount(texts.text_of_line[is_cut], minlength=len(texts.numbers))
-    if not lost.all():
+    lines_cut = np.bincount(texts.text_of_line[is_cut], minlength=len(texts.numbers))
+    if not lines_cut.all():
         raise AssertionError("a record no longer has the passages that it had when its keys were made")
     cuts = _as_cuts(texts, np.flatnonzero(is_cut), repeats[causes[is_cut]])
     writer.cut(cuts, [texts.data[start:stop].data for start, stop in cuts[["start", "stop"]].tolist()])
 
-    is_emptied = lost == np.diff(texts.lines.bounds)
+    is_emptied = lines_cut == np.diff(texts.lines.bounds)
     shortened = dict(texts.cut(is_cut, np.flatnonzero(~is_emptied).tolist()))
     # A record of which nothing is left has the twin of its longest cut.
     longest = cuts[np.lexsort((-cuts["characters"], cuts["record"]))][runs(cuts["record"])[:-1]][is_emptied]
@@ -70,7 +70,7 @@ def _cut_batch(texts: Texts, repeats: np.ndarray, bounds: np.ndarray, writer: De
 
 
 def _as_cuts(texts: Texts, cut: np.ndarray, causes: np.ndarray) -> np.ndarray:
-    """Join the cut lines that follow each other, and have one twin and one reason. Each has a REPEAT."""
+    """Join consecutive cut lines with the same twin and reason. `causes` has a REPEAT for each line."""
     lines, kinds = texts.lines, causes["key"] & 1
     is_first = np.diff(cut, prepend=-2) != 1
     for column in causes["record"], causes["twin"], kinds:
@@ -78,11 +78,8 @@ def _as_cuts(texts: Texts, cut: np.ndarray, causes: np.ndarray) -> np.ndarray:
     firsts = np.flatnonzero(is_first)
     first, last = cut[firsts], cut[np.append(firsts[1:], len(cut)) - 1]
     cuts = np.empty(len(firsts), CUT)
-    cuts["record"], cuts["twin"], cuts["reason"] = (
-        causes["record"][firsts],
-        causes["twin"][firsts],
-        kinds[firsts],
-    )
+    cuts["record"], cuts["twin"] = causes["record"][firsts], causes["twin"][firsts]
+    cuts["reason"] = kinds[firsts]
     cuts["start"], cuts["stop"] = lines.starts[first], lines.stops[last]
     cuts["first_line"], cuts["last_line"] = lines.numbers[first], lines.numbers[last]
     cuts["characters"] = np.add.reduceat(lines.characters[cut], firsts)

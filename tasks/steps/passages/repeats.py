@@ -1,4 +1,8 @@
-"""The `keys` and `bucket` stages, which find the keys that a record shares with earlier ones."""
+"""The `keys` and `bucket` stages, which find the keys that a record shares with earlier ones.
+
+A key is the hash of a passage or of a line. A **holder** is a record that has the key, packed into one number
+with further bits of the hash. The first holders of a key keep its lines, and in all later ones they are cut.
+"""
 
 from dataclasses import dataclass
 
@@ -35,7 +39,7 @@ class Bucketed:
 
 
 def write_keys(corpus: Corpus, rule: Rule, piece_bytes: int, records: range, job: Job) -> Keyed:
-    """An ENTRY for each key of each kept record. In place of the record, it has the kernel's holder."""
+    """An ENTRY for each key of each kept record. Its field `record` is the holder."""
     with (
         SortingWriter(job, "keys", piece_bytes) as keys,
         SortingWriter(job, "left-alone", job.batch_bytes) as left_alone,
@@ -58,16 +62,19 @@ def find_repeats(rule: Rule, first_new: int, keys: SortedRows, index: SortedRows
     """`keys` are those of the new records, and `index` has the first holders among the settled ones."""
     (span,) = job.spans
     with job.create("firsts") as sink, SortingWriter(job, "repeats", 2 * job.batch_bytes) as repeats:
-        firsts, crowd = PieceWriter(sink, "firsts"), np.zeros(0, ENTRY)
+        firsts, common_firsts = PieceWriter(sink, "firsts"), np.zeros(0, ENTRY)
         for batch in keys.unsorted_batches(*keys_in(span), job.batch_bytes, whole_keys=False):
-            # The greatest key may go on in later batches, and its first holders may be among those.
-            ended, greatest = crowd[crowd["key"] == batch["key"].min()], batch["key"].max()
-            if greatest not in crowd["key"][:1]:
-                is_crowded = np.count_nonzero(batch["key"] == greatest) > WHOLE_KEY_ROWS
-                crowd = _first_holders(keys, int(greatest), rule, job) if is_crowded else crowd[:0]
+            # A very common key spans several batches, and its first holders may be in any of them. So they
+            # are looked up when it is a batch's greatest key, and kept while batches continue that key.
+            continued = common_firsts[common_firsts["key"] == batch["key"].min()]
+            greatest = batch["key"].max()
+            if greatest not in common_firsts["key"][:1]:
+                common_firsts = common_firsts[:0]
+                if np.count_nonzero(batch["key"] == greatest) > WHOLE_KEY_ROWS:
+                    common_firsts = _first_holders(keys, int(greatest), rule, job)
             known = look_up(index, batch["key"], job)
-            keeping, repeating = _rank(np.concatenate([known, ended, crowd, batch]), rule)
-            firsts.write(keeping.compress(keeping["record"] & _RECORD_MASK >= first_new))
+            keeping, repeating = _rank(np.concatenate([known, continued, common_firsts, batch]), rule)
+            firsts.write(keeping.compress((keeping["record"] & _RECORD_MASK) >= first_new))
             repeats.write(repeating)
             job.progress(batch.nbytes * span.extent.size // keys.size)
         pieces = firsts.finish()

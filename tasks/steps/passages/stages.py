@@ -43,6 +43,8 @@ def cut_passages(name: str, rule: Rule, corpus: Corpus, context: RunContext) -> 
 
 
 class _Stages:
+    """Runs `cut`. The other stages run as its preparation, so only if some of its results are not cached."""
+
     def __init__(self, name: str, rule: Rule, corpus: Corpus, context: RunContext) -> None:
         self._name, self._rule, self._corpus, self._context = name, rule, corpus, context
         settings = name, _VERSION, rule
@@ -56,11 +58,10 @@ class _Stages:
         stage = self._over_sources("cut", self._sources, lambda job: [], Cut)
         stage = replace(stage, prepare=self._prepare_cutting, keep_after_publish=True)
         results = [result for result in context.run(stage) if result.value]
-        passing = [f"{name}-{stage}" for stage in ("keys", "merge", "bucket", "index")]
-        context.discard(passing, keep=results_of(self._index))
+        intermediate = [f"{name}-{stage}" for stage in ("keys", "merge", "bucket", "index")]
+        context.discard(intermediate, keep=results_of(self._index))
         tally = sum((Counter(result.value.tally) for result in results), Counter[str]())
-        reason = "only repeated lines"
-        return Decisions(name, reason, results, cuts=Cuts(REASONS, results), tally=tally)
+        return Decisions(name, "only repeated lines", results, cuts=Cuts(REASONS, results), tally=tally)
 
     def _prepare_cutting(self, gaps: Sequence[Span]) -> Work:
         """Find the repeats of all records from the end of the last layer before the first gap."""
@@ -69,7 +70,7 @@ class _Stages:
         earlier = [layer for layer in self._index if layer.records.stop <= first_gap]
         new = range(earlier[-1].records.stop if earlier else 0, len(corpus))
         current = Pass(self._name, corpus, new, self._stored.key(new), context.budget)
-        earlier = with_fewer_layers(earlier, current, self._stored, _all, context)
+        earlier = with_fewer_layers(earlier, current, self._stored, _keep_all, context)
 
         (keys, left_alone), index = self._sorted_keys(current), keys_of_index(earlier)
         size = keys.size + lookup_bytes(index, len(keys))
@@ -78,7 +79,7 @@ class _Stages:
         bucketed = context.run(current.stage("bucket", extents, work, Bucketed))
 
         firsts = SortedRows.of(ENTRY, bucketed, lambda value: value.firsts)
-        self._index = [*earlier, Layer(new, context.run(index_stage(current, firsts, _all)))]
+        self._index = [*earlier, Layer(new, context.run(index_stage(current, firsts, _keep_all)))]
         repeats = SortedRows.of(REPEAT, bucketed, lambda value: value.repeats)
         repeats = current.merged(repeats, sum(gap.size for gap in gaps), context)
         return functools.partial(
@@ -99,7 +100,7 @@ class _Stages:
         return current.merged(keys, keys.size, self._context), left_alone
 
     def _over_sources(self, name: str, sources: Sequence[Extent], work: Work, value_type: Any) -> Stage[Any]:
-        """Its shards are ranges of records. The first span of each has the value of the whole shard."""
+        """A stage whose shards are ranges of records. The first span of a shard has its whole value."""
         return Stage(
             f"{self._name}-{name}",
             sources,
@@ -115,6 +116,6 @@ def _do_shard(corpus: Corpus, work: Callable[[range, Job], Value], job: Job) -> 
     return [work(corpus.records_of(job.spans), job), *[None] * (len(job.spans) - 1)]
 
 
-def _all(entries: np.ndarray) -> np.ndarray:
+def _keep_all(entries: np.ndarray) -> np.ndarray:
     """The index needs every entry that it is given, since `bucket` has chosen them."""
     return entries

@@ -1,4 +1,4 @@
-"""The options of `passages`."""
+"""The `passages` step: its options and its warnings. Its work starts in `stages`."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING

@@ -65,7 +65,7 @@ def take_texts(batch: Fetched, rule: Rule) -> tuple[Texts, np.ndarray]:
 
 
 def _is_only_text(record: Record) -> bool:
-    """Objects, such as a list of sections, also hold labels and addresses, which must never be cut."""
+    """False for chats and for objects such as sections, whose labels and addresses must never be cut."""
     if (example := record.content.example) is None:
         return True
     has_more = example.attachments or example.system or example.tools
@@ -78,7 +78,7 @@ def _strings(record: Record) -> list[str]:
 
 
 def _cut_fields(record: Record, numbers: set[int]) -> None:
-    """`numbers` counts the lines through all pieces of the text."""
+    """Cut the lines with these numbers, which count from 1 through all pieces of the record's text."""
     strings, shortened, first = _strings(record), [], 1
     for string in strings:
         lines = string.split("\n")

@@ -56,11 +56,12 @@ def find_clusters(search: Search, context: RunContext) -> Clusters:
         largest_shard=8 * search.array_bytes,
         prefers_gpu=True,
     )
-    members = SortedRows.of(MEMBER, assigned := context.run(assign))
+    assigned = context.run(assign)
+    members = SortedRows.of(MEMBER, assigned)
     clusters = Extent(key + members.content_key(), "all clusters", 1, members.size)
-    members = for_readers(members, "semantic-merge", at_once := search.array_bytes // 2, context)
-    listing = partial(_list, members, search.first_new, centroids.value, group_size(search))
-    (listed,) = context.run(Stage("semantic-list", [clusters], listing, list[Group], at_once))
+    members = for_readers(members, "semantic-merge", batch_bytes, context)
+    listing = partial(_list_members, members, search.first_new, centroids.value, group_size(search))
+    (listed,) = context.run(Stage("semantic-list", [clusters], listing, list[Group], batch_bytes))
     return Clusters(centroids.value, assigned, listed)
 
 
@@ -70,7 +71,7 @@ def group_size(search: Search) -> int:
 
 
 def _centroids(search: Search, job: Job) -> list[int]:
-    """Returns the number of clusters."""
+    """Choose the number of clusters, and store their centroids. The stage's value is that number."""
     sample, total, new = _draw_sample(search, job)
     few = total <= _FEW_RECORDS or new <= _FEW_NEW
     count = search.clusters or (1 if few else round(_CLUSTERS_PER_ROOT * math.sqrt(new)))
@@ -82,7 +83,10 @@ def _centroids(search: Search, job: Job) -> list[int]:
 
 
 def _fit(search: Search, sample: np.ndarray, count: int, job: Job) -> np.ndarray:
-    """The sample lies all over the corpus, so it is copied to one file, which each round of k-means reads."""
+    """Find at most `count` centroids for the sampled records by k-means.
+
+    The sample lies all over the corpus, so it is first copied to one file, which each round reads.
+    """
     from ...kernels.vectors.kmeans import Tiling, distinct, kmeans
 
     seeds, at_once = sample[:count], search.rows_at_once(job)
@@ -90,7 +94,9 @@ def _fit(search: Search, sample: np.ndarray, count: int, job: Job) -> np.ndarray
     found = [np.zeros(0, search.vectors.dtype)]
     with job.create("sample") as sink:
         for first in range(0, len(sample), at_once):
-            sink.write((vectors := search.vectors.take(records := sample[first : first + at_once])).ravel())
+            records = sample[first : first + at_once]
+            vectors = search.vectors.take(records)
+            sink.write(vectors.ravel())
             found.append(vectors[np.isin(records, seeds) & vectors.any(axis=1)])
             job.progress(vectors.nbytes)
     centroids, stored = np.concatenate(found), Column.of_file(search.vectors.dtype, sink.uri, sink.size)
@@ -136,7 +142,7 @@ def _assign(search: Search, result: SpanResult[int], job: Job) -> list[list[Piec
             clusters, cosines = centroids.nearest(vectors, search.overlap)
             joins = (cosines >= cosines[:, :1] - border) & vectors.any(axis=1, keepdims=True)
             batches.append((clusters << RECORD_BITS | records[:, None])[joins])
-        else:  # No vector need be read. One of zeros joins too, but is similar to no other.
+        else:  # All join cluster 0, so no vector is read. A vector of zeros joins too, but matches nothing.
             batches.append(records)
         job.progress(span.size * len(records) // (span.stop - span.start))
     keys = np.concatenate(batches)
@@ -144,7 +150,9 @@ def _assign(search: Search, result: SpanResult[int], job: Job) -> list[list[Piec
     return [write_in_order(job, "members", [keys.view(MEMBER)])]
 
 
-def _list(members: SortedRows, first_new: int, count: int, per_group: int, job: Job) -> list[list[Group]]:
+def _list_members(
+    members: SortedRows, first_new: int, count: int, per_group: int, job: Job
+) -> list[list[Group]]:
     sizes, judged = np.zeros(count, np.int64), np.zeros(count, np.int64)
     with job.create("members") as sink:
         for batch in members.unsorted_batches(0, ALL_KEYS, job.batch_bytes, whole_keys=True):

@@ -19,12 +19,12 @@ from ...match.links import LINK
 from ...sort.pieces import Piece
 from ...sort.runs import SortingWriter
 from ...step import RunContext
-from .members import COPY_STAGES, Clusters, Copy, Group, Members, copy_vectors
+from .members import COPY_STAGES, Clusters, Group, Members, VectorCopy, copy_vectors
 from .search import Search, finished
 
 # A record with this many links in a cluster gets no more. If none is to a kept record, `settle` searches on.
 MOST_LINKS = 16
-_FETCH = 1000  # Fetching a vector takes as long as this many comparisons.
+_COMPARISONS_PER_FETCH = 1000  # Fetching a vector takes as long as this many comparisons.
 _COMPARISONS_PER_BYTE = 24  # The scan takes as long over a byte. This turns work into the bytes of a shard.
 
 
@@ -42,9 +42,12 @@ def work_in(clusters: np.ndarray) -> np.ndarray:
 
 
 def _work_before(old: Any, new: Any, member: Any) -> Any:
-    """The cost of those before `member`, in a cluster of that many old and new members. It takes arrays."""
+    """The cost of a cluster's members before `member`, given its numbers of old and new ones.
+
+    The arguments may be integers or arrays.
+    """
     passed = np.maximum(member - old, 0)
-    return member * _FETCH + (member - passed) * new + passed * (passed - 1) // 2
+    return member * _COMPARISONS_PER_FETCH + (member - passed) * new + passed * (passed - 1) // 2
 
 
 def compare(search: Search, clusters: Clusters, context: RunContext) -> Iterator[SpanResult[Compared]]:
@@ -59,13 +62,13 @@ def _compare_group(
     key = cache_key(search.work_key, clusters.key, group.first, group.stop)
     extent = Extent(key, "comparisons", group.work, group.work // _COMPARISONS_PER_BYTE)
     # A shard that read less than a batch from the copy would read little from each of its runs.
-    batch = search.rows_in(search.batch_bytes) * _FETCH // _COMPARISONS_PER_BYTE
+    batch = search.rows_in(search.batch_bytes) * _COMPARISONS_PER_FETCH // _COMPARISONS_PER_BYTE
     smallest = batch if clusters.count > 1 else 0
     work = functools.partial(_compare, search, replace(clusters, assigned=()), group)
     stage = Stage(
         "semantic-compare",
         [extent],
-        functools.partial(work, Copy()),
+        functools.partial(work, VectorCopy()),
         Compared,
         search.batch_bytes,
         smallest_shard=smallest,
@@ -80,7 +83,7 @@ def _compare_group(
     return results
 
 
-def _compare(search: Search, clusters: Clusters, group: Group, copy: Copy, job: Job) -> list[Compared]:
+def _compare(search: Search, clusters: Clusters, group: Group, copy: VectorCopy, job: Job) -> list[Compared]:
     comparer, open_searches = Comparer(search, clusters, copy, job), Counter[int]()
     table = comparer.members.clusters
     with SortingWriter(job, "links", job.batch_bytes) as writer:
@@ -89,10 +92,10 @@ def _compare(search: Search, clusters: Clusters, group: Group, copy: Copy, job: 
                 for links in comparer.link_to_old(cluster, range(start, stop)):
                     writer.write(links)
             else:
-                writer.write(links := comparer.link_new(cluster, start, stop))
-                open_searches[cluster] += _likely_resumed(
-                    links, comparer.members.records(start, start + 1)[0]
-                )
+                links = comparer.link_new(cluster, start, stop)
+                writer.write(links)
+                first_record = comparer.members.records(start, start + 1)[0]
+                open_searches[cluster] += _likely_resumed(links, first_record)
     sizes = table["stop"] - table["start"]
     return [
         Compared(writer.pieces, [(n, int(sizes[n]), count) for n, count in open_searches.items() if count])
@@ -100,14 +103,19 @@ def _compare(search: Search, clusters: Clusters, group: Group, copy: Copy, job: 
 
 
 def _blocks(members: Members, group: Group, job: Job) -> Iterator[tuple[int, int, int]]:
-    """Yield the members whose work begins in the job's span: a cluster, and places all old or all new."""
+    """The members whose work begins in the job's span, in blocks that are either all old or all new.
+
+    A block is a cluster, and the start and the stop of the members' places.
+    """
     (span,) = job.spans
     bounds = np.concatenate([[0], np.cumsum(work_in(members.clusters[group.first : group.stop]))])
     begun = np.flatnonzero((bounds[1:] > np.maximum(span.start, bounds[:-1])) & (bounds[:-1] < span.stop))
     members.last_cluster = group.first + int(begun[-1])
     for n in begun.tolist():
-        first, new, last = members.clusters[cluster := group.first + n].tolist()
-        before = functools.partial(_work_before, old := new - first, last - new)
+        cluster = group.first + n
+        first, new, last = members.clusters[cluster].tolist()
+        old = new - first
+        before = functools.partial(_work_before, old, last - new)
         start, stop = (
             bisect.bisect_left(range(last - first), at - bounds[n], key=before)
             for at in (span.start, span.stop)
@@ -120,7 +128,10 @@ def _blocks(members: Members, group: Group, job: Job) -> Iterator[tuple[int, int
 
 
 def _likely_resumed(links: np.ndarray, first_record: int) -> int:
-    """How many searches in a block were cut short with no link to a member that surely has none itself."""
+    """How many searches in a block were cut short before they found a member that is probably kept.
+
+    A member is probably kept if it lies in the same block, and has no link of its own.
+    """
     if not len(cut_short := links["record"][links["kind"] == UNSEARCHED]):
         return 0
     probably_kept = (links["other"] >= first_record) & ~np.isin(links["other"], links["record"])
@@ -130,7 +141,7 @@ def _likely_resumed(links: np.ndarray, first_record: int) -> int:
 class Comparer:
     """Holds three blocks of a cluster's vectors at a time, however large the cluster is."""
 
-    def __init__(self, search: Search, clusters: Clusters, copy: Copy, job: Job) -> None:
+    def __init__(self, search: Search, clusters: Clusters, copy: VectorCopy, job: Job) -> None:
         self.members = Members(search, clusters, copy, job)
         self._search, self._job = search, job
         self._tiling: Any = None  # It is made at first use, so that `settle` rarely has to import torch.
@@ -170,7 +181,7 @@ class Comparer:
         queries, at_once = self.members.vectors(cluster, records), self.members.at_once
         wanted, found = np.full(len(records), most), [np.zeros(0, LINK)]
 
-        def meet(others: np.ndarray, keys: np.ndarray) -> None:
+        def link_to(others: np.ndarray, keys: np.ndarray) -> None:
             before, threshold = np.searchsorted(others, records), self._search.threshold
             query, key, cosines = earliest_similar(
                 queries, keys, before, wanted, threshold, self._tiling, lambda: self._job.progress(0)
@@ -184,9 +195,9 @@ class Comparer:
             if not wanted.any():
                 break
             if len(others := admit(self._hold(cluster, first, min(first + at_once, places.stop)))):
-                meet(others, self.members.vectors(cluster, others))
+                link_to(others, self.members.vectors(cluster, others))
         if among_themselves and wanted.any():
-            meet(records, queries)
+            link_to(records, queries)
         return np.concatenate(found)
 
     def _hold(self, cluster: int, start: int, stop: int) -> np.ndarray:

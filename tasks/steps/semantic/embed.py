@@ -57,14 +57,15 @@ def _embed(corpus: Corpus, model: Model, windows: int, part: Part, key: str, job
 
     with job.create(VECTORS) as sink:
         for span in job.spans:
-            values.append(value := Embedded(sink.size // row.itemsize, encoder.width))
+            value = Embedded(first_row=sink.size // row.itemsize, width=encoder.width)
+            values.append(value)
             first = corpus.bounds.item(corpus.source_index(span))
             for start, stop in record_ranges(corpus, job, span):
                 vectors, kept = np.zeros(stop - start, row), corpus.kept(start, stop)
                 in_source = range(start - first, stop - first)
-                if (
-                    stored := signature_list.stored_rows(job, span.extent.payload, key, row, in_source)
-                ) is None:
+                # An output that serves as a reference may have its vectors already.
+                stored = signature_list.stored_rows(job, span.extent.payload, key, row, in_source)
+                if stored is None:
                     for records in corpus.read(job, kept, only_text=True):
                         texts = [_text_of(record, part) for record in records]
                         found = rows_for(texts, encode, key, job)

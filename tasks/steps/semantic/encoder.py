@@ -44,7 +44,7 @@ class Encoder:
 
         `share` is the part of a full batch to take at once.
         """
-        owned = [
+        all_windows = [
             (window, n)
             for n, text in enumerate(texts)
             for window in windows_of(text, self._tokenize, self._window, most_windows)
@@ -52,8 +52,8 @@ class Encoder:
         sums = np.zeros((len(texts), self.width), np.float32)
         # A static model has no activations, only the id of each token.
         tokens = GPU_BATCH_TOKENS // 4 if self._static else batch_tokens(self._device, self.width)
-        for batch in padded_batches([window.tokens + 2 for window, _ in owned], int(tokens * share)):
-            windows, owners = zip(*(owned[n] for n in batch), strict=True)
+        for batch in padded_batches([window.tokens + 2 for window, _ in all_windows], int(tokens * share)):
+            windows, owners = zip(*(all_windows[n] for n in batch), strict=True)
             vectors = self._model.encode(
                 [window.text for window in windows], batch_size=len(batch), show_progress_bar=False
             )

@@ -36,7 +36,7 @@ def as_matrix(vectors: Any) -> np.ndarray:
 def store_vectors(
     corpus: Corpus, matrix: ByReference[np.ndarray], context: RunContext
 ) -> tuple[Column, Json]:
-    """As `embed`."""
+    """The array's rows as the vectors of all records, and what they depend on beside the corpus."""
     rows, width = matrix.value.shape
     if corpus.references:
         raise InputError(
@@ -50,7 +50,8 @@ def store_vectors(
         )
     embedding: list[Json] = [xxhash.xxh3_128_hexdigest(matrix.value.data), matrix.value.dtype.str]
     work = functools.partial(_store, corpus, matrix)
-    results = context.run(model_stage("semantic-vectors", corpus, embedding, work, Embedded, False))
+    stage = model_stage("semantic-vectors", corpus, embedding, work, Embedded, is_transformer=False)
+    results = context.run(stage)
     if unusable := sum(result.value.unread for result in results):
         context.warn(
             f"semantic left {unusable:,} of the rows alone, whose vectors are zero or hold NaN or infinity"

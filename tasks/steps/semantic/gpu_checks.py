@@ -29,7 +29,7 @@ def kmeans_agrees(device: str) -> bool:
 
 
 def model_agrees(model: Model, device: str) -> bool:
-    """A model uses kernels that the others do not, which a card or its driver may lack."""
+    """The model needs its own check, since it uses further kernels, which a GPU or its driver may lack."""
     from .encoder import Encoder, encoder_of
 
     # The CPU's copy of the model is gone before the device's is loaded, which the worker then keeps.

@@ -20,7 +20,8 @@ from ...step import RunContext
 from .search import CLUSTER, MEMBER, RECORD_BITS, Search, records_of
 
 COPY_STAGES = ("semantic-copy", "semantic-copy-merge")
-# A merge of vectors doubles the disk and the bytes, so reads may be this many times shorter than usual first.
+# Merging the vectors doubles the disk space and the bytes moved. So it is put off until reads would be this
+# many times shorter than those for which other stages merge.
 _SHORTER_READS = 4
 
 
@@ -30,7 +31,7 @@ class Group:
 
     first: int
     stop: int
-    members: int  # Of the clusters that have any work.
+    members: int  # It counts only the clusters that have any work.
     work: int
 
 
@@ -49,7 +50,7 @@ class Clusters:
 
 
 @dataclass(frozen=True)
-class Copy:
+class VectorCopy:
     """The vectors of those of the `clusters` that have new members, under the keys of the members."""
 
     clusters: Sequence[int] = ()
@@ -58,10 +59,10 @@ class Copy:
 
 def copy_vectors(
     search: Search, clusters: Clusters, chosen: Sequence[int], members: int, readers: int, context: RunContext
-) -> Copy:
+) -> VectorCopy:
     """Copy the vectors of the `chosen` clusters, which are ascending and have that many `members`."""
     if clusters.count == 1 or not chosen:  # The order of a single cluster is the input's.
-        return Copy()
+        return VectorCopy()
     dtype, records = np.dtype([("key", "<i8"), ("vector", search.vectors.dtype)]), len(search.corpus)
     size = members * dtype.itemsize
     stage = Stage(
@@ -74,7 +75,7 @@ def copy_vectors(
     )
     at_once = min(search.rows_in(search.batch_bytes) * dtype.itemsize, size // readers)
     rows = SortedRows.of(dtype, context.run(stage))
-    return Copy(chosen, for_readers(rows, COPY_STAGES[1], _SHORTER_READS * at_once, context))
+    return VectorCopy(chosen, for_readers(rows, COPY_STAGES[1], _SHORTER_READS * at_once, context))
 
 
 def _copy(
@@ -88,7 +89,7 @@ def _copy(
             if part.span.stop <= span.start or span.stop <= part.span.start:
                 continue
             keys = SortedRows.of(MEMBER, [part]).between(
-                chosen[0] << RECORD_BITS, chosen[-1] + 1 << RECORD_BITS
+                chosen[0] << RECORD_BITS, (chosen[-1] + 1) << RECORD_BITS
             )["key"]
             records = records_of(keys)
             keys = keys[wanted[keys >> RECORD_BITS] & (span.start <= records) & (records < span.stop)]
@@ -111,7 +112,7 @@ class Members:
     share their reads. Any other vector is fetched from its place in the corpus.
     """
 
-    def __init__(self, search: Search, clusters: Clusters, copy: Copy, job: Job) -> None:
+    def __init__(self, search: Search, clusters: Clusters, copy: VectorCopy, job: Job) -> None:
         self.clusters, self.at_once = clusters.table(), search.rows_at_once(job)
         self.last_cluster = 0  # Reading ahead ends with this cluster.
         self._vectors, self._list, self._copy = search.vectors, clusters.listed.uri("members"), copy.rows
@@ -124,12 +125,12 @@ class Members:
         if not self._is_copied[cluster] or stop - start > self.at_once or self._holds(start, stop):
             return
         self._release()
+        # As far as there is room, go back to the cluster's start, and on to the end of a whole cluster.
         if stop - (first := int(self.clusters["start"][cluster])) <= self.at_once:
             start = first
-        last = min(
-            int(self._stops.searchsorted(start + self.at_once, "right")) - 1, max(cluster, self.last_cluster)
-        )
-        stop = int(self._stops[last]) if last >= cluster else stop
+        last_that_fits = int(self._stops.searchsorted(start + self.at_once, "right")) - 1
+        if (last := min(last_that_fits, max(cluster, self.last_cluster))) >= cluster:
+            stop = int(self._stops[last])
         keys = self._column(start, stop).read(0, stop - start)["key"]
         self._rows = self._copy.between(int(keys[0]), int(keys[-1]) + 1)
         self._first, self._keys, self._row_keys = start, keys, self._rows["key"].copy()
@@ -140,7 +141,7 @@ class Members:
         return records_of(self._column(start, stop).read(0, stop - start)["key"])
 
     def vectors(self, cluster: int, records: np.ndarray) -> np.ndarray:
-        """Those of some ascending members of a cluster."""
+        """The vectors of these members of a cluster, which must be in ascending order."""
         keys = cluster << RECORD_BITS | records
         rows = self._row_keys.searchsorted(keys)
         if rows[-1] < len(self._row_keys) and (self._row_keys[rows] == keys).all():
@@ -148,7 +149,7 @@ class Members:
         return self._vectors.take(records)
 
     def place(self, cluster: int, record: int) -> int:
-        """That of the cluster's first member that is not before this record."""
+        """The place of the cluster's first member that is not before this record."""
         (start, _, stop), key = self.clusters[cluster].tolist(), cluster << RECORD_BITS | record
         if self._holds(start, stop):
             return self._first + int(self._keys.searchsorted(key))

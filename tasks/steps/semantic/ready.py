@@ -22,17 +22,17 @@ from ...records.record import Record
 from ...step import RunContext, ScanColumn
 from .search import VECTORS, row_type, unit_rows
 
-_NO_NUMBER = str | bytes | list | dict | None
+_NOT_A_NUMBER = str | bytes | list | dict | None
 
 
 def ready_column(field: str, sources: Sequence[Source], context: RunContext) -> ScanColumn:
     width = _find_width(field, sources, context)
     return ScanColumn(
-        VECTORS, row_type(width), [field, width], from_records=functools.partial(_take, field, width)
+        VECTORS, row_type(width), [field, width], from_records=functools.partial(_read_vectors, field, width)
     )
 
 
-def _take(field: str, width: int, records: Sequence[Record]) -> np.ndarray:
+def _read_vectors(field: str, width: int, records: Sequence[Record]) -> np.ndarray:
     """A row for each record. One whose vector cannot be used is rejected."""
     layout, values = struct.Struct(f"{width}d"), np.zeros((len(records), width))
     for n, record in enumerate(records):
@@ -48,13 +48,14 @@ def _take(field: str, width: int, records: Sequence[Record]) -> np.ndarray:
 
 
 def _fault(record: dict[str, Any], field: str, width: int) -> str:
+    """Why the record's vector cannot be used, as the end of a sentence about the field."""
     if not locate(record, field):
         return "is missing"
     if (numbers := _numbers(record, field)) is None:
         return f"is {json_codec.kind_of(value_at(record, field))}, not a list of numbers"
     if len(numbers) != width:
         return f"has the wrong length, {len(numbers)} instead of {width}"
-    if other := [value for value in numbers if isinstance(value, _NO_NUMBER)]:
+    if other := [value for value in numbers if isinstance(value, _NOT_A_NUMBER)]:
         return f"holds {json_codec.kind_of(other[0])} instead of a number"
     return "holds NaN or infinity" if any(numbers) else "is all zeros"
 
@@ -69,7 +70,7 @@ def _numbers(record: dict[str, Any], field: str) -> list[Any] | None:
 
 def _find_width(field: str, sources: Sequence[Source], context: RunContext) -> int:
     """The first source that has vectors sets their length."""
-    for start, stop in (0, 1), (1, None):
+    for start, stop in (0, 1), (1, None):  # The first source usually has some, so it is tried alone.
         group = Packed(itertools.islice(sources, start, stop))
         stage = sampling_stage("semantic-width", group, field, functools.partial(_widths, field), int)
         if width := next(filter(None, (result.value for result in context.run(stage))), None):
@@ -88,7 +89,9 @@ def _widths(field: str, job: Job) -> list[int | DamagedSource]:
     def width(source: Source, span: Span) -> int:
         for sample in first_samples(source, job):
             vectors = filter(None, (_numbers(record, field) for record in sample))
-            if widths := Counter(len(vector) for vector in vectors if not isinstance(vector[0], _NO_NUMBER)):
+            if widths := Counter(
+                len(vector) for vector in vectors if not isinstance(vector[0], _NOT_A_NUMBER)
+            ):
                 return widths.most_common(1)[0][0]
         return 0
 

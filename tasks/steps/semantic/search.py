@@ -23,7 +23,7 @@ CLUSTER = np.dtype([("start", "<i8"), ("new", "<i8"), ("stop", "<i8")])
 
 
 def records_of(keys: np.ndarray) -> np.ndarray:
-    return keys & (1 << RECORD_BITS) - 1
+    return keys & ((1 << RECORD_BITS) - 1)
 
 
 def finished(stage: Stage[T], context: RunContext) -> Sequence[SpanResult[T]]:
@@ -51,6 +51,8 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Search:
+    """The vectors and the options of one search for similar records, which all its stages share."""
+
     corpus: Corpus
     vectors: Column
     embedding: Json  # What the vectors depend on beside the corpus.

@@ -23,7 +23,7 @@ from ...sort.runs import SortedRows
 from ...step import RunContext
 from .cluster import find_clusters, group_size
 from .compare import Compared, Comparer, compare
-from .members import COPY_STAGES, Clusters, Copy, copy_vectors
+from .members import COPY_STAGES, Clusters, VectorCopy, copy_vectors
 from .search import Search, finished
 
 _STAGE, _STEP, _REASON = "semantic-settle", "semantic", "similar meaning"
@@ -34,8 +34,8 @@ _MEMBERS_AHEAD = 2048
 
 
 @dataclass(frozen=True, order=True)
-class Pass:
-    """It tells apart the passes over a corpus, whose shards must not be mixed. Later runs find one by it."""
+class SettlePass:
+    """Identifies one pass over a corpus, so that later runs find it and never mix the shards of two."""
 
     records: int
     first_new: int
@@ -44,7 +44,7 @@ class Pass:
 
 @dataclass(frozen=True)
 class Settled(Decided):
-    part_of: Pass
+    part_of: SettlePass
 
 
 def find_similar(search: Search, context: RunContext) -> Decisions:
@@ -57,7 +57,7 @@ def find_similar(search: Search, context: RunContext) -> Decisions:
         if results := finished(replace(stage, keep_after_publish=False), context):
             if earlier.records == records:
                 return Decisions(_STEP, _REASON, context.run(stage))
-            # New records would move the centroids, which could change what was published. So these stand.
+            # New records would move the centroids, and so change what was published. Old decisions stand.
             search = replace(search, settled=Decisions(_STEP, _REASON, results), first_new=earlier.records)
             break
     return Decisions(_STEP, _REASON, _judge_new(search, context))
@@ -70,15 +70,15 @@ def _judge_new(search: Search, context: RunContext) -> Sequence[SpanResult[Settl
     at_once = min(search.batch_bytes // 2, context.budget.shard_bytes(links.size))
     links = for_readers(links, "semantic-merge", at_once, context)
     copy = _copy_for_open_searches(search, clusters, compared, context)
-    this = Pass(len(search.corpus), search.first_new, clusters.key)
-    work = functools.partial(_settle, search, replace(clusters, assigned=()), copy, links, this)
-    results = context.run(_stage(search, search.corpus_key, this, links.size, work))
+    current = SettlePass(len(search.corpus), search.first_new, clusters.key)
+    work = functools.partial(_settle, search, replace(clusters, assigned=()), copy, links, current)
+    results = context.run(_stage(search, search.corpus_key, current, links.size, work))
     context.discard(COPY_STAGES)
     return results
 
 
 def _stage(
-    search: Search, corpus_key: str, which: Pass, size: int, work: Callable[[Job], list[Settled]]
+    search: Search, corpus_key: str, which: SettlePass, size: int, work: Callable[[Job], list[Settled]]
 ) -> Stage[Settled]:
     key = cache_key(search.key(corpus_key, which.first_new), which.clusters_key)
     records = range(which.first_new, which.records)
@@ -87,7 +87,7 @@ def _stage(
 
 def _copy_for_open_searches(
     search: Search, clusters: Clusters, compared: Sequence[SpanResult[Compared]], context: RunContext
-) -> Copy:
+) -> VectorCopy:
     """Copy the clusters in which most searches are likely to be resumed, as many as one group would hold.
 
     Only the speed depends on this choice, since any other vector can be fetched from the corpus.
@@ -105,24 +105,27 @@ def _copy_for_open_searches(
 
 
 def _settle(
-    search: Search, clusters: Clusters, copy: Copy, links: SortedRows, this: Pass, job: Job
+    search: Search, clusters: Clusters, copy: VectorCopy, links: SortedRows, current: SettlePass, job: Job
 ) -> list[Settled]:
-    records = range(this.first_new, this.records)
+    records = range(current.first_new, current.records)
     own, rule = share_of(job, records), KeepFirst(records, job.earlier)
     settler = _ClusterSettler(Comparer(search, clusters, copy, job), rule, job)
     with search.corpus.decision_writer(job) as writer:
-        if search.settled and not job.earlier:  # So a run needs the files of the last pass only.
-            for removals in search.settled.all_removals.batches(0, this.first_new, job.batch_bytes // 4):
+        # The first shard copies the earlier passes' removals, so that a run needs only the last pass's files.
+        if search.settled and not job.earlier:
+            for removals in search.settled.all_removals.batches(0, current.first_new, job.batch_bytes // 4):
                 writer.remove_all(removals)
                 job.progress(0)
         for batch in links.batches(own.start, own.stop, job.batch_bytes // 2):
             writer.remove_all(settler.settle(batch[~search.corpus.must_stay(batch["record"])]))
             job.progress(batch.nbytes)
         rule.save(job)
-        return [Settled(**vars(writer.finish()), part_of=this)]
+        return [Settled(**vars(writer.finish()), part_of=current)]
 
 
 class _ClusterSettler:
+    """Applies the keep-first rule to batches of links, and resumes the searches that it depends on."""
+
     def __init__(self, comparer: Comparer, rule: KeepFirst, job: Job) -> None:
         self._comparer, self._rule, self._job = comparer, rule, job
 

@@ -1,5 +1,6 @@
 """Chooses the windows of a text that a model sees. They are spread from its start to its end."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -35,9 +36,11 @@ def windows_of(text: str, tokenize: Callable[[str], TokenPlaces], width: int, mo
         if not places:
             continue
         unknown, seen = unknown + unknown_here, seen + sum(map(len, excerpt.split()))
-        count = min(most, -(-len(places) // width)) if whole else 1
-        size = min(width, -(-len(places) // count))
-        for at in _spread(len(places), size, count) if whole else [_spread(len(places), size, most)[n]]:
+        count = min(most, math.ceil(len(places) / width)) if whole else 1
+        size = min(width, math.ceil(len(places) / count))
+        # An excerpt gives one window. It lies as far along the excerpt as the excerpt lies along the text.
+        starts = _spread(len(places), size, count) if whole else [_spread(len(places), size, most)[n]]
+        for at in starts:
             part = excerpt if size == len(places) else excerpt[places[at][0] : places[at + size - 1][1]]
             found.append(Window(part, size))
     return found if unknown <= _MOST_UNKNOWN * seen else []

@@ -27,7 +27,7 @@ _TRAIN, _VALIDATION, _TEST = map(SPLITS.index, ("train", "validation", "test"))
 _REMOVED = 0x80  # In the scratch file, this bit is set beside the split of a record that the step removed.
 _BYTES_PER_RECORD = 200
 _BATCH_BYTES = 16 << 20
-_PAGE = 1 << 16
+_PAGE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -86,12 +86,15 @@ class Assigner:
         return np.where(of_groups != 0, of_groups, draws), of_groups != 0
 
     def _by_chance(self, draws: np.ndarray) -> np.ndarray:
-        """Validation and test take opposite ends of the range, so that a change to one spares the other."""
+        """The split that each hash draws.
+
+        Validation and test take opposite ends of the range, so changing one share leaves the other set alone.
+        """
         chance = (hash_rows(draws, np.full(len(draws), self.seed)) >> np.uint64(11)) / (1 << 53)
         is_held_out = [chance < self.validation, chance >= 1 - self.test]
         return np.select(is_held_out, [_VALIDATION, _TEST], _TRAIN).astype(np.uint8)
 
-    def _like_prompts(self, start: int, stop: int) -> np.ndarray:
+    def _similar_prompts(self, start: int, stop: int) -> np.ndarray:
         """A row for each record that resembles an earlier one, from the measure that scores it highest."""
         found = np.concatenate([measure.removals(start, stop) for measure in self.prompts])
         found = found[np.argsort(-found["score"], kind="stable")]
@@ -104,36 +107,41 @@ class Assigner:
 
         A removed record has its prompt's split, so that a record which follows it stays with that prompt.
         """
-        prompts = self._like_prompts(start, start + len(own))
+        prompts = self._similar_prompts(start, start + len(own))
         in_groups = self.groups.removals(start, start + len(own)) if self.groups else prompts[:0]
-        # An archived record stays in the split in which it was published, whatever it is like.
+        # An archived record stays in the split in which it was published, whatever it resembles.
         if self.corpus.must_stay(np.arange(start, start + len(own))).any():
             published = self.corpus.rows.read(start, start + len(own))["split"]
             own = np.where(published, published - 1, own)
             prompts, in_groups = (
-                ties[published[ties["record"] - start] == 0] for ties in (prompts, in_groups)
+                links[published[links["record"] - start] == 0] for links in (prompts, in_groups)
             )
-        # The arrays below have the earlier records that are followed, and then the batch.
+        # The arrays below list the earlier records that are followed, and then the batch.
         twins = np.union1d(prompts["twin"], in_groups["twin"])
         before = twins[twins < start]
         records = np.concatenate([before, np.arange(start, start + len(own))])
         stored = earlier.take(before)
 
+        # Each record points to the one that it follows, and a prompt overrides a group. Pointer jumping then
+        # leads to the start of each chain, whose split the whole chain gets.
         leaders = np.arange(len(records))
-        for ties in in_groups, prompts:
-            leaders[np.searchsorted(records, ties["record"])] = np.searchsorted(records, ties["twin"])
+        for links in in_groups, prompts:
+            leaders[np.searchsorted(records, links["record"])] = np.searchsorted(records, links["twin"])
         while not np.array_equal(leaders, further := leaders[leaders]):
             leaders = further
         splits = np.concatenate([stored % _REMOVED, own])[leaders]
 
         members, firsts = (np.searchsorted(records, in_groups[side]) for side in ("record", "twin"))
-        is_torn = (splits[members] != splits[firsts]) & ~self.corpus.must_stay(in_groups["record"])
+        has_conflict = (splits[members] != splits[firsts]) & ~self.corpus.must_stay(in_groups["record"])
         is_removed = np.concatenate([stored >= _REMOVED, np.zeros(len(own), bool)])
-        is_removed[members[is_torn]] = True
-        # The audit names the like prompt. If that was removed too, it names the group's first record.
-        removals: np.ndarray = prompts[np.isin(prompts["record"], in_groups["record"][is_torn])]
+        is_removed[members[has_conflict]] = True
+        # The audit names the similar prompt. If that was removed too, it names the group's first record.
+        removals: np.ndarray = prompts[np.isin(prompts["record"], in_groups["record"][has_conflict])]
         is_gone = is_removed[np.searchsorted(records, removals["twin"])]
-        removals["twin"][is_gone], removals["score"][is_gone] = in_groups["twin"][is_torn][is_gone], np.nan
+        removals["twin"][is_gone], removals["score"][is_gone] = (
+            in_groups["twin"][has_conflict][is_gone],
+            np.nan,
+        )
         return splits[len(before) :], removals
 
 
@@ -159,7 +167,7 @@ class _EarlierSplits:
     def take(self, records: np.ndarray) -> np.ndarray:
         """The bytes of these ascending records."""
         taken = np.empty(len(records), np.uint8)
-        for page, part in groups(records // _PAGE):
-            data = np.frombuffer(os.pread(self._file, _PAGE, page * _PAGE), np.uint8)
-            taken[part] = data[records[part] % _PAGE]
+        for page, part in groups(records // _PAGE_BYTES):
+            data = np.frombuffer(os.pread(self._file, _PAGE_BYTES, page * _PAGE_BYTES), np.uint8)
+            taken[part] = data[records[part] % _PAGE_BYTES]
         return taken

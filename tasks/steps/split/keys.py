@@ -1,6 +1,7 @@
 """What the scan stores for `split`: each record's prompt, its group, and the hash that draws its split."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
@@ -8,6 +9,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from ...kernels.dedup import minhash
 from ...kernels.dedup.whole_texts import mix_in, sign_any_length
 from ...records.encoded import Encoded, hash_attachments, pack
+from ...records.example import Example
 from ...records.fields import value_at
 from ...records.record import Record
 from ...records.texts import record_id
@@ -27,8 +29,7 @@ def prompts(texts: Encoded, device: str) -> np.ndarray:
     signatures = sign_any_length(texts.data, texts.offsets)
     if examples := texts.examples():
         words = pack(example.words("prompt") for example in examples.values())
-        attachments = np.array([hash_attachments(e, "prompt") for e in examples.values()], np.uint64)
-        signatures[list(examples)] = mix_in(sign_any_length(*words), attachments)
+        signatures[list(examples)] = mix_in(sign_any_length(*words), _attachment_hashes(examples.values()))
     return signatures
 
 
@@ -40,9 +41,14 @@ def prompts_with_symbols(texts: Encoded, device: str) -> np.ndarray:
     signatures = np.zeros((len(texts.offsets) - 1, minhash.HASHES), np.uint16)
     if examples := texts.examples():
         signed = minhash.sign(*pack(example.words("prompt") for example in examples.values()), True)
-        attachments = np.array([hash_attachments(e, "prompt") for e in examples.values()], np.uint64)
-        signatures[list(examples)] = mix_in(signed, attachments * (signed[:, 0] != 0))
+        attachments = _attachment_hashes(examples.values())
+        attachments[signed[:, 0] == 0] = 0  # The signature of a short prompt must stay zeros.
+        signatures[list(examples)] = mix_in(signed, attachments)
     return signatures
+
+
+def _attachment_hashes(examples: Iterable[Example]) -> np.ndarray:
+    return np.array([hash_attachments(example, "prompt") for example in examples], np.uint64)
 
 
 def draws(texts: Encoded, device: str) -> np.ndarray:
@@ -64,7 +70,10 @@ def _group(record: Record, by: str) -> str | None:
     """7, 7.0 and "7" are one group, since one file may hold as a number what another holds as text."""
     value = value_at(record.fields, by)
     if isinstance(value, float):
-        value = int(value) if value.is_integer() else None if value != value else value
+        if math.isnan(value):
+            return None
+        if value.is_integer():
+            value = int(value)
     elif isinstance(value, list | dict):
         value = canonical(value) or None
     return record_id({"group": value}, "group")

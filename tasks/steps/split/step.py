@@ -89,12 +89,12 @@ class Split(CorpusStep):
         if removed := sum(piece.rows for result in results for piece in result.value.removals):
             context.warn(
                 f"split removed {counted(removed, 'record')} that would have leaked: each has the "
-                f"{self.by} of a record in one split, and a prompt like that of a record in another."
+                f"{self.by} of a record in one split, and a prompt similar to that of a record in another."
             )
         if ungrouped := sum(result.value.ungrouped for result in results):
             context.warn(
                 f"split.by is {self.by}, which is missing, null or empty in {counted(ungrouped, 'record')}. "
-                "Only their prompts tie those to other records."
+                "Those records are grouped by their prompts alone."
             )
         return Decisions(self.name, "its group and its prompt are in different splits", results)
 
@@ -106,17 +106,18 @@ class Split(CorpusStep):
         # Archived records may be in a split that has no share any more.
         shares = {name: share for name, share in shares.items() if share or counts[name]}
         for name, share in shares.items():
-            if warning := self._warning_of_size(name, share, counts[name], counts.total()):
+            if warning := self._size_warning(name, share, counts[name], counts.total()):
                 context.warn(warning)
         return ExtraFiles(manifest={"splits": {name: counts[name] for name in shares}})
 
     def _banding(self) -> Banding:
         return minhash_banding(self.threshold, _PROMPT_LANES)
 
-    def _warning_of_size(self, name: str, share: float, count: int, total: int) -> str | None:
-        """It is for a split that is empty, or has under half or over twice its share of many records."""
+    def _size_warning(self, name: str, share: float, count: int, total: int) -> str | None:
+        """A warning if a split is empty, or has under half or over twice its share of many records."""
         expected = share * total
-        if not total or (count and (expected / 2 <= count <= 2 * expected or abs(count - expected) < 20)):
+        is_near_share = expected / 2 <= count <= 2 * expected or abs(count - expected) < 20
+        if not total or (count and is_near_share):
             return None
         alike = f"similar prompts or the same {self.by}" if self.by else "similar prompts"
         return (

@@ -37,7 +37,7 @@ class Address(NamedTuple):
 
 
 def parse_url(url: str) -> Address | None:
-    """None if it names no host. Without a scheme, only a name with a dot is taken for one."""
+    """The URL's address, or None if it names no host. Without a scheme, a host's name must have a dot."""
     url = url.strip()
     if url.startswith("<") and url.endswith(">"):
         url = url[1:-1]
@@ -64,7 +64,7 @@ def parse_host(host: str) -> str | None:
 
 
 def _in_punycode(host: str) -> str:
-    """`idna.encode` would refuse names that are in use, such as those with an underscore or an emoji."""
+    """The host in ASCII. `idna.encode` would refuse real names, such as those with `_` or an emoji."""
     labels = idna.uts46_remap(host, std3_rules=False).split(".")
     return ".".join(
         label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels

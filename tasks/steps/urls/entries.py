@@ -15,16 +15,16 @@ _LONGEST_PLAIN = 253
 # Joining files leaves byte-order marks and end marks inside, and copying from a page leaves invisible spaces.
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060\x1a]")
 _COMMENT = re.compile(r"^[#!].*|\s#.*")
-# In `example.com##.banner` and the like, an ad blocker hides a part of a page. That is no comment.
+# In `example.com##.banner` and the like, an ad blocker hides a part of a page. That is not a comment.
 _COMMENT_AFTER_DOMAIN = re.compile(r"([^/#]+)#(?![#@?$%]).*")
 _AD_BLOCKER_DOMAIN = re.compile(r"\|\|([^/]+)\^")
 _SUBDOMAINS = re.compile(r"(?:(?:\*|https?)://)?\*?\.([^/]+)(?:/\*?)?", re.IGNORECASE)
 _NETWORK = re.compile(r"[0-9.]+/[0-9]{1,2}")
-_THIS_MACHINE = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0")
+_LOCAL_NAME = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0")
 
 
 def parse_line(line: str) -> dict[str, str] | None:
-    """The line's entries by their rules. A comment has none. None if the line cannot be understood."""
+    """Maps each rule of the line to its entry. It is empty for a comment, and None for an unclear line."""
     if len(line) <= _LONGEST_PLAIN and _PLAIN_DOMAIN.fullmatch(line):
         return {line: line}
     line = _COMMENT.sub("", _as_one_cell(_INVISIBLE.sub("", line)))
@@ -34,7 +34,7 @@ def parse_line(line: str) -> dict[str, str] | None:
     if len(entries) > 1:  # Only a hosts file has several words: an address, and the names that lead there.
         if not _is_ip_address(entries[0]):
             return None
-        entries = [entry for entry in entries[1:] if not _THIS_MACHINE.fullmatch(entry.lower())]
+        entries = [entry for entry in entries[1:] if not _LOCAL_NAME.fullmatch(entry.lower())]
         if any(map(_is_ip_address, entries)):
             return None
     found = {}
@@ -66,7 +66,7 @@ def rule_of(entry: str) -> str | None:
 
 
 def _as_one_cell(line: str) -> str:
-    """Without the quotes and the empty cells that a spreadsheet adds."""
+    """The line without the quotes and the empty cells that a spreadsheet adds."""
     line = line.strip().strip(",;").strip()
     is_quoted = len(line) > 1 and line[0] == line[-1] and line[0] in "\"'"
     return line[1:-1].strip() if is_quoted else line

@@ -27,7 +27,7 @@ _MOST_WARNINGS = 10
 @dataclass
 class Indexed:
     entries: int = 0
-    path_lengths: set[int] = field(default_factory=set)  # Of the prefixes.
+    path_lengths: set[int] = field(default_factory=set)  # The lengths of the paths of the URL prefixes.
     warnings: list[str] = field(default_factory=list)
 
 
@@ -65,7 +65,7 @@ def _index(files: Sequence[Listed], job: Job) -> list[Indexed]:
 
 
 def _batches(files: Sequence[Listed], indexed: Indexed, job: Job) -> Iterator[dict[str, bytes]]:
-    """The lines for `ENTRIES` by their rules. Dropping a batch's repeats keeps buckets small."""
+    """Batches that map rules to their lines in `ENTRIES`. A batch has no repeats, so buckets stay small."""
     batch: dict[str, bytes] = {}
     characters = 0
     for file, listed in enumerate(files):

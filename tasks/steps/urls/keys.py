@@ -6,9 +6,7 @@ import numpy as np
 import xxhash
 
 # The index has these four files.
-ENTRIES = (
-    "entries"  # A line for each entry, in the order of the lists: its file's number, its line, its text.
-)
+ENTRIES = "entries"  # A line for each entry, in the lists' order: its file's number, its line and its text.
 ROWS = "rows"  # A `ROW` for each entry, sorted by key.
 BUCKETS = "buckets"  # The number of each bucket's first row, and then the number of rows.
 FILTER = "filter"  # The words of a `KeyFilter`.
@@ -22,13 +20,13 @@ def hash_rules(rules: Sequence[str]) -> np.ndarray:
 
 
 def site_mark(site: str) -> str:
-    """The filter also holds this for each site that has a prefix, so that others are not searched for one."""
+    """The filter holds this marker for each site with a listed prefix. Other sites skip that search."""
     return f"/{site}"
 
 
 def bucket_of(keys: np.ndarray, buckets: int) -> np.ndarray:
-    """Buckets are equal ranges of keys."""
-    return ((keys >> 32) * buckets >> 32).astype(np.int64)
+    """The bucket of each key. The buckets divide all possible keys into equal ranges."""
+    return (((keys >> 32) * buckets) >> 32).astype(np.int64)
 
 
 class KeyFilter:
@@ -42,7 +40,7 @@ class KeyFilter:
 
     def may_hold(self, keys: np.ndarray) -> np.ndarray:
         bits = _bits(keys)
-        return self.words[bucket_of(keys, len(self.words))] & bits == bits
+        return (self.words[bucket_of(keys, len(self.words))] & bits) == bits
 
 
 def _bits(keys: np.ndarray) -> np.ndarray:

@@ -71,7 +71,7 @@ def read_entries(
 
 
 def _lines(file: storage.FileInfo, warn: Callable[[str], None], progress: storage.Progress) -> Iterator[str]:
-    """A line that is too long is cut at `_LONGEST_LINE`."""
+    """The file's lines, each cut to at most `_LONGEST_LINE` characters."""
     try:
         format = detect(file, ReadOptions(format="text"))
     except DamagedSource as error:

@@ -85,9 +85,8 @@ class Urls(RecordStep):
 
     def warnings(self, tally: Mapping[str, int]) -> list[str]:
         warnings = [f"urls.block: {text}" for text in [*self._lists.warnings, *self._indexed.warnings]]
-        if counts := [
-            f"{counted(tally[kind], 'record')} {kind}" for kind in (NO_URL, UNREADABLE) if kind in tally
-        ]:
+        kinds = [kind for kind in (NO_URL, UNREADABLE) if kind in tally]
+        if counts := [f"{counted(tally[kind], 'record')} {kind}" for kind in kinds]:
             warnings.append(
                 f"urls could not check {' and '.join(counts)} in the field {self.field!r}, and kept them. "
                 "If the URL is in another field, name it with urls.field."

@@ -19,7 +19,7 @@ _EVALUATOR.nodes[ast.BoolOp] = lambda node: combine(
 
 
 class Condition:
-    """Raises ValueError if the text is not a condition. It can be pickled, and shared between threads."""
+    """A parsed condition, which can be pickled and shared between threads. Bad text raises ValueError."""
 
     def __init__(self, text: str) -> None:
         parser = Parser(text)
@@ -27,7 +27,11 @@ class Condition:
         self.fields = tuple(parser.fields)
 
     def holds(self, record: dict[str, Any], tally: Counter[str]) -> bool:
-        """Counts the record at most once: if any values did not fit, or else if it fails for a null."""
+        """Whether the record meets the condition.
+
+        `tally` counts the record at most once: if it has values that cannot be compared, or else if a null
+        left the answer unknown.
+        """
         CURRENT.record, CURRENT.mismatched = record, False
         answer = truth(_EVALUATOR.eval("", self._tree))
         CURRENT.record = {}

@@ -16,7 +16,7 @@ from typing import Any
 
 from ...records.fields import value_at
 
-# A result is unknown in one of two ways: None stands for a null, and this for values that do not fit.
+# A result is unknown in one of two ways: None stands for a null, and this for incomparable values.
 MISMATCH = object()
 BOOLEANS = {"true": True, "false": False, "": None}
 _DATE = re.compile(r"\d{4}-\d\d")
@@ -36,6 +36,8 @@ class Collection:
 
 
 class _CurrentRecord(threading.local):
+    """The record that this thread is testing. simpleeval looks up the names of a condition in it."""
+
     record: dict[str, Any]
     mismatched: bool
 
@@ -48,7 +50,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, (str, bool)):
         return value
     if isinstance(value, (int, float, Decimal)):
-        number = Decimal(_digits(value) if isinstance(value, float) else value)
+        number = Decimal(_shortest_digits(value) if isinstance(value, float) else value)
         return None if number.is_nan() else number
     if isinstance(value, bytes):
         with contextlib.suppress(UnicodeDecodeError):
@@ -56,7 +58,7 @@ def plain(value: Any) -> Any:
     return Collection(value) if isinstance(value, (list, tuple, dict)) else value
 
 
-def _digits(number: float) -> str:
+def _shortest_digits(number: float) -> str:
     """A float32 of 0.7 arrives as 0.699999988079071. It counts as the short number that it stands for."""
     if len(digits := repr(number)) > 15 and abs(number) < 2**24:
         for short in (f"{number:.{count}g}" for count in range(6, 10)):
@@ -66,6 +68,7 @@ def _digits(number: float) -> str:
 
 
 def _number(value: Any) -> Any:
+    """The value as a Decimal, None for a null or an empty cell, or else MISMATCH."""
     if value is None or isinstance(value, Decimal):
         return value
     if value == "" and not isinstance(value, Quoted):
@@ -77,13 +80,14 @@ def _number(value: Any) -> Any:
 
 
 def _boolean(value: Any) -> Any:
+    """The value as a bool, None for a null or an empty cell, or else MISMATCH."""
     if isinstance(value, str):
         return BOOLEANS.get(value.lower(), MISMATCH) if len(value) <= len("false") else MISMATCH
     return value if value is None or isinstance(value, bool) else MISMATCH
 
 
 def _sortable(left: str, right: str) -> tuple[Any, Any]:
-    """Two texts as what they spell: numbers, moments in time, or else words."""
+    """Two texts in the form in which they are ordered: as times, as numbers, or else as words."""
     if not left or not right:
         return None, None
     dates = [text for text in (left, right) if _DATE.match(text)]
@@ -110,6 +114,7 @@ def _apply(function: Callable[..., Any], *values: Any) -> Any:
 
 
 def _compare(test: Callable[[Any, Any], bool], left: Any, right: Any) -> Any:
+    """Compares as booleans if either value is one, as texts if both are, and otherwise as numbers."""
     if left is None or right is None:
         return _apply(test, left, right)
     if isinstance(left, bool) or isinstance(right, bool):

@@ -7,6 +7,7 @@ from typing import ClassVar
 from pydantic import Field, field_validator
 
 from ....infra.shards import Json
+from ....infra.sizes import counted
 from ...records.record import Record, Removal
 from ...step import BatchContext, RecordStep
 from .condition import INCOMPARABLE, Condition
@@ -49,6 +50,6 @@ class Where(RecordStep):
         if not (count := tally.get(INCOMPARABLE)):
             return []
         return [
-            f"where found {INCOMPARABLE} in {count:,} records, such as words beside a number. "
-            "Those comparisons were not met"
+            f"where found {INCOMPARABLE} in {counted(count, 'record')}, such as a word and a number. "
+            "Those comparisons count as not met."
         ]

@@ -29,7 +29,7 @@ _ALLOWED = f"Use fields, numbers, quoted text, + - * / // %, len, abs, and the m
 
 
 class Parser:
-    """Builds the tree to evaluate. Whatever no case here takes is refused."""
+    """Builds the tree to evaluate. Any syntax that has no case here is refused."""
 
     def __init__(self, text: str) -> None:
         if not text.strip() or len(text) > MAX_LENGTH:
@@ -47,7 +47,8 @@ class Parser:
             self.lines = source.encode().splitlines()
         except (SyntaxError, ValueError) as error:
             reason = getattr(error, "msg", str(error)).partition(". ")[0]
-            if re.search("does not match|unmatched|never closed", reason):  # Python would name ours.
+            # Python's own message would name the brackets that were added above.
+            if re.search("does not match|unmatched|never closed", reason):
                 raise ValueError("The brackets of the condition do not match.") from None
             advice = "Put text and dates in quotes, and name a field with a space as field('a b')."
             raise self.refusal(f"The condition is not a Python expression: {reason}.", advice) from None
@@ -66,7 +67,7 @@ class Parser:
         return tree
 
     def test(self, node: ast.expr) -> ast.expr:
-        """A part that is true or false."""
+        """Rebuild a part of the condition that must be true or false."""
         match node:
             case ast.BoolOp(op, parts):
                 return ast.BoolOp(op, [self.test(part) for part in parts])

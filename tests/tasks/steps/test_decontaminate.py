@@ -127,10 +127,9 @@ def test_a_field_of_labels_is_an_error_rather_than_no_hits(tmp_path):
 
 
 def test_a_changed_benchmark_is_noticed(tmp_path):
+    source = corpora.write_jsonl(tmp_path / "in.jsonl", [LONG, SHORT])
     for question, kept in (LONG, "r1"), (SHORT, "r0"):
         file = benchmark(tmp_path, question)
-        if question is LONG:
-            source = corpora.write_jsonl(tmp_path / "in.jsonl", [LONG, SHORT])
         curate(source, tmp_path / "out", steps={"decontaminate": {"against": file, "field": "q"}})
         assert corpora.kept_ids(tmp_path / "out") == [kept]
 

@@ -127,15 +127,15 @@ def test_what_is_mistaken_for_a_label_is_still_protected(tmp_path):
     "text", [QUESTION, "At 3:45 a train leaves", "3.5 is half of what?", "See http://a.b"]
 )
 def test_a_question_without_labels_is_left_whole(text):
-    assert Labels().barer_forms(text) == ()
+    assert Labels().unlabelled_forms(text) == ()
 
 
-def test_barer_forms_are_ever_shorter_pieces_with_words():
+def test_unlabelled_forms_are_ever_shorter_pieces_with_words():
     rng, parts = random.Random(0), [*LEADING, *TRAILING, QUESTION, " ", "\n", ":", "**", "\ud800"]
     for _ in range(2000):
         texts = ["".join(rng.choices(parts, k=rng.randrange(6))) for _ in range(5)]
         longer = texts[0]
-        for form in Labels.shared_by(texts).barer_forms(longer):
+        for form in Labels.shared_by(texts).unlabelled_forms(longer):
             assert form in longer
             assert form != longer
             assert re.search(r"\w", form)
@@ -145,7 +145,7 @@ def test_barer_forms_are_ever_shorter_pieces_with_words():
 @pytest.mark.parametrize("unit", ["a", " ", "\n", "a:", "#", "[a]", ". ", "1.", "a "])
 def test_long_runs_take_no_time(unit):
     started, text = time.process_time(), unit * 50_000
-    Labels.shared_by([f"{text}{n}{text}" for n in range(5)]).barer_forms(text)
+    Labels.shared_by([f"{text}{n}{text}" for n in range(5)]).unlabelled_forms(text)
     assert time.process_time() - started < 2
 
 

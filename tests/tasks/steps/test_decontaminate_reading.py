@@ -6,9 +6,9 @@ import corpora
 import pytest
 from corpora import article
 from inline import InlinePool, curate
+from reports import Warnings
 
 from shardwise.flows import InputError, Recipe
-from shardwise.flows.observer import Observer
 from shardwise.flows.recipe.loading import build_recipe
 from shardwise.flows.trial import run_trial
 
@@ -17,14 +17,8 @@ GASES = "Which of these gases makes up most of the air that we breathe?"
 FRENCH = "Quelle rivière traverse la forêt où l'élève a passé l'été dernier avec sa mère ?"
 
 
-class Warnings(Observer):
-    def __init__(self):
-        super().__init__()
-        self.texts = []
-
-    def warn(self, text):
-        if text.startswith("decontaminate"):
-            self.texts.append(text)
+def own_warnings(warnings):
+    return [text for text in warnings if text.startswith("decontaminate")]
 
 
 def run(tmp_path, texts, pool=None, **options):
@@ -32,7 +26,7 @@ def run(tmp_path, texts, pool=None, **options):
     if not (source := tmp_path / "in.jsonl").exists():
         corpora.write_jsonl(source, [*texts, "Hello"])
     curate(source, tmp_path / "out", pool, observer := Warnings(), steps={"decontaminate": options})
-    return corpora.kept_ids(tmp_path / "out")[:-1], observer.texts
+    return corpora.kept_ids(tmp_path / "out")[:-1], own_warnings(observer)
 
 
 @pytest.mark.parametrize("last", ["answer", "key"])
@@ -81,7 +75,7 @@ def test_a_code_page_is_warned_about_until_it_is_named(tmp_path):
     assert not pool.ran("scan")
     recipe = Recipe(inputs=tmp_path / "in.jsonl", output="unused", steps={"decontaminate": {"against": file}})
     run_trial(recipe, None, observer := Warnings()).report.unlink()
-    assert observer.texts == [warning]
+    assert own_warnings(observer) == [warning]
     assert run(tmp_path, [FRENCH], against=file, read={"encoding": "cp1252"}) == ([], [])
 
 

@@ -32,10 +32,8 @@ def test_a_chinese_benchmark_gets_the_memory_that_its_index_takes(tmp_path, name
     if name == "a.parquet":
         pq.write_table(pa.table({"question": questions}), file, row_group_size=400)
     elif name == "a.csv":
-        file.write_text(
-            "\n".join(["id,question", *(f"1,{text}" for text in questions)]),
-            read.setdefault("encoding", "gbk"),
-        )
+        read = {"encoding": "gbk"}
+        file.write_text("\n".join(["id,question", *(f"1,{text}" for text in questions)]), "gbk")
     else:
         file.write_bytes(gzip.compress(lines) if name.endswith(".gz") else lines)
     step = Decontaminate(against=file, read=read)

@@ -94,7 +94,7 @@ def test_tables_and_all_output_formats_give_the_same_splits(tmp_path):
         show_verification(str(out))
 
 
-def test_like_prompts_stay_together_whatever_their_answers_and_layouts(tmp_path):
+def test_similar_prompts_stay_together_whatever_their_answers_and_layouts(tmp_path):
     rng, records = random.Random(0), []
     for n in range(60):
         long, short = article(n, 200), article(n + 1000, 3)
@@ -172,6 +172,16 @@ def test_groups_stay_together_however_their_value_is_stored(tmp_path):
     assert any("missing, null or empty in 60 records" in text for text in observer)
 
 
+def test_a_group_of_nan_is_no_group(tmp_path):
+    users = pa.array([float("nan")] * 60)
+    table = pa.table(
+        {"id": list(map(str, range(60))), "text": [article(n, 20) for n in range(60)], "u": users}
+    )
+    pq.write_table(table, source := tmp_path / "in.parquet")
+    inline.curate([source], tmp_path / "out", steps={"split": SHARES | {"by": "u"}})
+    assert len(set(splits_of(tmp_path / "out").values())) == 3
+
+
 def test_a_record_that_would_join_two_splits_is_removed_with_its_evidence(tmp_path):
     rng = random.Random(0)
     records = [pair(n, article(rng.randrange(400), 20), user=rng.randrange(150)) for n in range(600)]
@@ -197,7 +207,9 @@ def test_nights_shards_and_deaths_change_no_split(tmp_path, by):
         write_jsonl(tmp_path / f"in/{night}.jsonl", records[300 * night : 300 * (night + 1)])
         old_files = set(out.glob("data/*"))
         inline.curate([tmp_path / "in"], out, pool := inline.InlinePool(), steps=steps)
-        assert before.items() < (before := splits_of(out)).items()
+        after = splits_of(out)
+        assert before.items() < after.items()
+        before = after
         assert old_files < set(out.glob("data/*"))
         assert sum(s.stop - s.start for a in pool.ran("split-assign") for s in a.spans) == 300
 

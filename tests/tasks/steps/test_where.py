@@ -45,7 +45,7 @@ def test_csv_cells_are_compared_as_numbers_and_words_are_warned_about(tmp_path):
     )
     curate(source, tmp_path / "out", observer=(warnings := Warnings()), steps=where("score >= 3"))
     assert corpora.kept_ids(tmp_path / "out") == ["ten", "big", "e"]
-    assert "cannot be compared in 1 records" in warnings[0]
+    assert "cannot be compared in 1 record," in warnings[0]
 
 
 @pytest.mark.parametrize("format", ["jsonl", "parquet"])

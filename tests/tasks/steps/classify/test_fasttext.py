@@ -32,7 +32,8 @@ PROSE = [
 ]
 
 
-def bare(model, label, texts):
+def library_scores(model, label, texts):
+    """The scores that the fastText library gives by itself."""
     loaded = fasttext.load_model(model)
     lines = (" ".join(one.encode(errors="replace").decode().splitlines()) for one in texts)
     return [dict(zip(*loaded.predict(line, k=-1), strict=True)).get(f"__label__{label}", 0) for line in lines]
@@ -56,11 +57,12 @@ def run(tmp_path, model):
 def scored(monkeypatch):
     """Every text that gets scored."""
     texts, score = [], fasttext_scorer.FastTextScorer.score
-    monkeypatch.setattr(
-        fasttext_scorer.FastTextScorer,
-        "score",
-        lambda self, batch, *rest: texts.extend(batch) or score(self, batch, *rest),
-    )
+
+    def note_and_score(self, batch, *rest):
+        texts.extend(batch)
+        return score(self, batch, *rest)
+
+    monkeypatch.setattr(fasttext_scorer.FastTextScorer, "score", note_and_score)
     return texts
 
 
@@ -69,7 +71,7 @@ def test_a_quantized_model_gives_the_librarys_scores_and_zero_for_a_label_left_o
     (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": one}) + "\n" for one in PROSE))
     run(tmp_path / "in.jsonl", model=LID, label=label)
     scores = [record["score"] for record in kept(tmp_path / "out")]
-    assert scores == bare(LID, "de", PROSE)
+    assert scores == library_scores(LID, "de", PROSE)
     assert scores[1] > 0.9
     assert 0 in scores
 
@@ -77,7 +79,7 @@ def test_a_quantized_model_gives_the_librarys_scores_and_zero_for_a_label_left_o
 @pytest.mark.parametrize("loss", ["softmax", "hs", "ova"])
 def test_the_cutoff_keeps_what_reaches_it_and_the_audit_has_the_others_scores(tmp_path, run, loss):
     model, texts = save_fasttext(tmp_path / "other.bin", loss=loss), list(map(text, range(40)))
-    expected = bare(model, "hq", texts)
+    expected = library_scores(model, "hq", texts)
     cutoff = sorted(expected)[15]
     run(write_jsonl(tmp_path / "in.jsonl", texts), model=model, min_score=cutoff)
     assert [(r["id"], r["score"]) for r in kept(tmp_path / "out")] == [
@@ -120,7 +122,7 @@ def test_only_a_models_content_and_label_decide_whether_to_score_again(tmp_path,
         os.utime(model, (0, 0))
         run(source, label=label)
         assert len(scored) == times
-        assert [kept(tmp_path / "out")[0]["score"]] == bare(model, label[-2:], [text(1)])
+        assert [kept(tmp_path / "out")[0]["score"]] == library_scores(model, label[-2:], [text(1)])
 
 
 def test_shards_and_deaths_change_nothing(tmp_path, run):
@@ -144,7 +146,7 @@ def test_the_score_reaches_every_format_and_the_loader(tmp_path, run, model, for
     pq.write_table(pa.table({"text": [text(2)]}), tmp_path / "in/b.parquet")
     (tmp_path / "in/c.jsonl").write_text(f" {json.dumps(chat)} \r\n" * 2)
     run(tmp_path / "in", settings={"output_format": format}, column="gütE")
-    assert [record["gütE"] for record in Records(tmp_path / "out")] == bare(
+    assert [record["gütE"] for record in Records(tmp_path / "out")] == library_scores(
         model, "hq", map(text, (1, 2, 3, 3))
     )
     if format == "parquet":
@@ -161,7 +163,7 @@ def test_a_record_is_scored_as_earlier_steps_left_it_and_keeps_its_other_bytes(t
     (tmp_path / "in.jsonl").write_text('{"n": 1.10, "text": "w1 jo.doe@mailbox.org"}\n')
     run(tmp_path / "in.jsonl", before={"pii": None})
     assert scored == ["w1 <EMAIL>"]
-    (score,) = bare(model, "hq", scored)
+    (score,) = library_scores(model, "hq", scored)
     assert result(tmp_path / "out")[0].decode() == f'{{"n": 1.10, "text": "w1 <EMAIL>","score":{score}}}\n'
 
 
@@ -204,12 +206,9 @@ def cutoffs_of(out):
 @pytest.mark.parametrize("cutoff", [None, 0.61234])
 def test_the_report_counts_all_scored_records_for_each_cutoff(tmp_path, run, model, cutoff):
     texts = list(map(text, range(200)))
-    run(
-        write_jsonl(tmp_path / "in.jsonl", texts + texts[:9] * bool(cutoff)),
-        before={"exact": None},
-        min_score=cutoff,
-    )
-    cutoffs, scores = cutoffs_of(tmp_path / "out"), bare(model, "hq", texts)
+    duplicates = texts[:9] if cutoff else []
+    run(write_jsonl(tmp_path / "in.jsonl", texts + duplicates), before={"exact": None}, min_score=cutoff)
+    cutoffs, scores = cutoffs_of(tmp_path / "out"), library_scores(model, "hq", texts)
     assert cutoffs == {at: sum(score >= at for score in scores) for at in cutoffs}
     assert {0.1, 0.5, 0.9, cutoff or 0.5} < cutoffs.keys()
     assert "Of all 200 records" in Report(tmp_path / "out").text
@@ -232,7 +231,9 @@ def test_a_text_without_a_known_word_gets_no_score_and_a_warning(tmp_path, run, 
 def test_a_huge_text_is_scored_on_its_start_with_a_warning(tmp_path, run, model, monkeypatch):
     monkeypatch.setattr(fasttext_scorer, "LONGEST_TEXT", 50)
     run(write_jsonl(tmp_path / "in.jsonl", [text(1, 100), "w1"]), observer=(warnings := Warnings()))
-    assert [r["score"] for r in kept(tmp_path / "out")] == bare(model, "hq", [text(1, 100)[:50], "w1"])
+    assert [r["score"] for r in kept(tmp_path / "out")] == library_scores(
+        model, "hq", [text(1, 100)[:50], "w1"]
+    )
     assert any("scored 1 record on the first" in warning for warning in warnings)
 
 

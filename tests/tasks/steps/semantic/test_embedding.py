@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from corpora import kept, kept_ids, removed, result, write_jsonl
 from inline import InlinePool, curate
+from reports import Warnings
 
-from shardwise.flows.observer import Observer
 from shardwise.infra.attempts import Death
 from shardwise.infra.errors import InputError
 from shardwise.tasks.steps.semantic import encoder
@@ -27,7 +27,7 @@ def text(seed, count=30):
 
 
 def reordered(words):
-    """No copy to `exact` or `fuzzy`, and the same to a static model."""
+    """A text that `exact` and `fuzzy` take for another, but that gets the same vector from a static model."""
     return " ".join(reversed(words.split()))
 
 
@@ -35,11 +35,12 @@ def reordered(words):
 def embedded(monkeypatch):
     """Every text that gets embedded."""
     texts, encode = [], encoder.Encoder.encode
-    monkeypatch.setattr(
-        encoder.Encoder,
-        "encode",
-        lambda self, batch, *rest: texts.extend(batch) or encode(self, batch, *rest),
-    )
+
+    def note_and_encode(self, batch, *rest):
+        texts.extend(batch)
+        return encode(self, batch, *rest)
+
+    monkeypatch.setattr(encoder.Encoder, "encode", note_and_encode)
     return texts
 
 
@@ -113,12 +114,16 @@ def test_chats_are_compared_without_their_system_prompt(tmp_path, model):
 
 @pytest.mark.parametrize("clusters", [None, 3])
 def test_texts_that_the_model_cannot_read_are_left_alone_with_a_warning(tmp_path, model, clusters):
-    observer, warnings = Observer(), []
-    observer.warn = warnings.append
+    warnings = Warnings()
     source = write_jsonl(tmp_path / "in.jsonl", ["😀", "🎉", "你好", "", " "])
     steps = {"semantic": {"model": model, "clusters": clusters}}
-    assert curate([source], tmp_path / "out", observer=observer, steps=steps).counts.kept == 5
+    assert curate([source], tmp_path / "out", observer=warnings, steps=steps).counts.kept == 5
     assert any("left 5 of the texts alone" in warning for warning in warnings)
+
+
+def test_an_input_without_records(tmp_path, model):
+    source = write_jsonl(tmp_path / "in.jsonl", [])
+    assert curate([source], tmp_path / "out", steps={"semantic": {"model": model}}).counts.read == 0
 
 
 def test_the_model_is_loaded_once(tmp_path, model):
@@ -242,12 +247,10 @@ def test_ready_vectors_have_no_parts():
         Semantic(embedding_field="vector", part="prompt")
 
 
-def test_the_vectors_of_an_output_that_is_a_reference_are_not_computed_again(model, tmp_path, monkeypatch):
-    steps, embedded, encode = {"semantic": {"model": model}}, [], encoder.Encoder.encode
+def test_the_vectors_of_an_output_that_is_a_reference_are_not_computed_again(model, tmp_path, embedded):
+    steps = {"semantic": {"model": model}}
     curate([write_jsonl(tmp_path / "old.jsonl", ["w1 w2", "w1 w2", "w3 w4"])], tmp_path / "old", steps=steps)
-    monkeypatch.setattr(
-        encoder.Encoder, "encode", lambda self, new, *rest: embedded.extend(new) or encode(self, new, *rest)
-    )
+    embedded.clear()
     source = write_jsonl(tmp_path / "new.jsonl", ["w4 w3", "w5 w6"], "new")
     curate([source], tmp_path / "new", steps=steps, references=tmp_path / "old")
     assert embedded == ["w4 w3", "w5 w6"]
