@@ -19,7 +19,7 @@ def read_texts(corpus: Path) -> list[str]:
 
 
 def kept_lines(out: Path) -> set[int]:
-    """Counted from 0."""
+    """The numbers of the lines that the output kept, counted from 0."""
     places = out.glob("index/*.places.parquet")
     return {record - 1 for file in places for record in pq.read_table(file)["record"].to_pylist()}
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from usage import SHARDWISE, data_checksum, environment
 
-_DRIVER_SHARE = 0.3
+_DRIVER_SHARE = 0.3  # This share of the kills hits the driver, and the rest hit workers.
 
 
 class Chaos:
@@ -34,7 +34,7 @@ class Chaos:
         self._expected = _outcome(calm)
         self.stages = ["publish"]
         self._learn_stages(calm)
-        if nights:  # A stream is staged after its worker has died in the scan, if not before.
+        if nights:  # A stream is unpacked after its worker has died in the scan, if not before.
             self.stages = [stage for stage in self.stages if stage != "unpack"]
             self.stages.insert(self.stages.index("scan") + 1, "unpack")
 
@@ -75,7 +75,7 @@ class Chaos:
             place = self.stages.index(stage) + 1
 
     def _start(self, out: Path, inputs: list[Path]) -> psutil.Popen:
-        # The largest compressed file is a stream at the first of these sizes, and is staged at the others.
+        # The largest compressed file is a stream at the first of these sizes, and is unpacked at the others.
         size = self._size // self._chance.choice([1, 2, 3])
         flags = ["--workers", self._chance.choice([1, 2]), "--memory", self._chance.choice(["2GB", "3GB"])]
         command = [SHARDWISE, "run", *inputs, "-o", out, "--shard-size", size, *flags]
@@ -153,7 +153,7 @@ def _query(out: Path, sql: str) -> list[tuple[str, ...]]:
             sqlite3.connect(f"file:{out}/.shardwise/state.db?mode=ro", uri=True, timeout=0.01)
         ) as state:
             return state.execute(sql).fetchall()
-    except sqlite3.OperationalError:  # not made yet, or being written
+    except sqlite3.OperationalError:  # The database does not exist yet, or is being written.
         return []
 
 
@@ -169,12 +169,11 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # or runs would ignore it in a background job
+    # In a background job SIGINT is ignored, and the runs would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as folder:
-        chaos, rounds = (
-            Chaos(arguments.corpus.absolute(), Path(folder), arguments.seed, nights=arguments.nights),
-            0,
-        )
+        chaos = Chaos(arguments.corpus.absolute(), Path(folder), arguments.seed, nights=arguments.nights)
+        rounds = 0
         while chaos.kills.total() < arguments.kills:
             rounds += 1
             chaos.round(f"round-{rounds}")

@@ -75,7 +75,9 @@ class MaskComparison:
         ours, (messages, tools) = Masked(ids.tolist(), mask.tolist()), openai_form(record)
         theirs = next((one for one in self._references(messages, tools) if one.ids == ours.ids), None)
         if self._is_own:
-            return "other ids" if not theirs else "same mask" if theirs == ours else "other mask"
+            if not theirs:
+                return "other ids"
+            return "same mask" if theirs == ours else "other mask"
         if theirs and self._words(theirs) == self._words(ours):
             return "same words"
         if not self._covers_answers(ours, messages):
@@ -105,7 +107,7 @@ class MaskComparison:
         return "\n".join(self._reference.decode([id for id, _ in run]) for key, run in runs if key == loss)
 
     def _words(self, chat: Masked) -> list[str]:
-        """Those with loss. The names of markers, such as `im_end`, are words too."""
+        """The words that the loss covers. The names of markers, such as `im_end`, are words too."""
         return [word for word in re.findall(r"\w+", self._text(chat, 1)) if word not in SCAFFOLD]
 
     def _covers_answers(self, chat: Masked, messages: list[Json]) -> bool:
@@ -114,15 +116,16 @@ class MaskComparison:
         texts = [letters(message["content"]) for message in messages]
         # A tool's result that the template dropped may still be quoted by an answer.
         shown = [text in whole and sum(text in other for other in texts) == 1 for text in texts]
-        for loss in 0, 1:
-            side, place = letters(self._text(chat, loss)), 0
+        sides = [letters(self._text(chat, loss)) for loss in (0, 1)]
+        for loss, side in enumerate(sides):
+            place = 0
             for message, text in itertools.compress(zip(messages, texts, strict=True), shown):
                 if (message["role"] == "assistant") == loss and message["role"] != "system":
                     if (place := side.find(text, place)) < 0:
                         return False
                     place += len(text)
         thoughts = [letters(message.get("reasoning_content", "")) for message in messages]
-        return all(text in side for text in thoughts if text in whole)
+        return all(text in sides[1] for text in thoughts if text in whole)
 
 
 def trials() -> Iterator[tuple[str, str, str, str | None]]:

@@ -34,7 +34,8 @@ ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "obs
 # OpenAI's form allows content in parts, and arguments as JSON in a string. The usual spelling has neither.
 SPELLINGS = [(False, False), (False, True), (True, False), (True, True)]
 FIXED_CLOCK = SimpleNamespace(now=lambda: datetime.datetime(2025, 1, 1))
-FAILURES = ("other ids, no warning", "loss, no warning")
+SILENT_OTHER_IDS, SILENT_LOSS = "other ids, no warning", "loss, no warning"
+FAILURES = (SILENT_OTHER_IDS, SILENT_LOSS)
 
 Json = dict[str, Any]
 
@@ -135,7 +136,7 @@ class Comparison:
 
     def _verdicts(self, record: Json, ids: list[int], counts: TokenCounts) -> Iterator[str]:
         if "conversations" not in record and "messages" not in record:
-            yield "not a chat, warned" if counts.joined_examples else FAILURES[0]
+            yield "not a chat, warned" if counts.joined_examples else SILENT_OTHER_IDS
             return
         messages, tools = openai_form(record)
         calls = sum(len(message.get("tool_calls", [])) for message in messages)
@@ -146,18 +147,20 @@ class Comparison:
         for spelling in self._spellings:
             rendered = self._rendered(respelled(messages, *spelling), tools)
             if rendered is not None and self._ids(rendered) == ids:
-                yield from ["in another spelling"] * any(spelling)
+                if any(spelling):
+                    yield "in another spelling"
                 break
         else:
-            yield "spelled tokens, warned" if counts.spelled_special_tokens else FAILURES[0]
+            yield "spelled tokens, warned" if counts.spelled_special_tokens else SILENT_OTHER_IDS
             return
         yield from ["calls in the tokens"] * (calls - counts.missing_calls)
         is_whole = seems_whole(messages, tools, rendered)
         if counts.incomplete_chats:
             yield "same ids, loss warned"
-            yield from ["loss that the search missed"] * is_whole
+            if is_whole:
+                yield "loss that the search missed"
         else:
-            yield "same ids" if is_whole else FAILURES[1]
+            yield "same ids" if is_whole else SILENT_LOSS
 
     def _rendered(self, messages: list[Json], tools: list[Json]) -> str | None:
         try:

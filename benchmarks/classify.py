@@ -31,10 +31,10 @@ from shardwise.infra.attempts import AttemptResult
 from shardwise.loader import Records
 from shardwise.tasks.steps import Classify
 
-Bare = Callable[[list[str]], list[float]]
+BareScorer = Callable[[list[str]], list[float]]
 
 
-class Timed(InProcessExecutor):
+class TimingExecutor(InProcessExecutor):
     def __init__(self) -> None:
         super().__init__()
         self.seconds: Counter[str] = Counter()
@@ -46,7 +46,7 @@ class Timed(InProcessExecutor):
         return [result]
 
 
-def bare_fasttext(path: str, label: str) -> list[Bare]:
+def bare_fasttext(path: str, label: str) -> list[BareScorer]:
     import fasttext
 
     model, label = fasttext.load_model(path), "__label__" + label.removeprefix("__label__")
@@ -58,7 +58,7 @@ def bare_fasttext(path: str, label: str) -> list[Bare]:
     return [lambda texts: list(map(score, texts))]
 
 
-def bare_transformer(name: str, label: str | None) -> list[Bare]:
+def bare_transformer(name: str, label: str | None) -> list[BareScorer]:
     from transformers import pipeline
 
     classifier = pipeline("text-classification", name, device="cpu")
@@ -78,7 +78,7 @@ def run(source: Path, steps: dict[str, object]) -> tuple[Counter[str], list[floa
     with tempfile.TemporaryDirectory() as folder:
         recipe = Recipe(inputs=str(source), output=f"{folder}/out", steps=steps, device="cpu", workers=1)
         with open_run(recipe, Observer()) as opened:
-            run_stages(opened, executor := Timed())
+            run_stages(opened, executor := TimingExecutor())
         return executor.seconds, [record.get("benchmark_score") for record in Records(recipe.output)]
 
 

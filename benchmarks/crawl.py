@@ -27,10 +27,8 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        few, once = (
-            write_warc(pages[:FEW], folder / "few.warc.gz"),
-            write_warc(pages, folder / "once.warc.gz"),
-        )
+        few = write_warc(pages[:FEW], folder / "few.warc.gz")
+        once = write_warc(pages, folder / "once.warc.gz")
         (start, _), (usage, (kept,)) = (run_peer("fineweb", warc, model) for warc in (few, once))
         rows = [("datatrove", len(pages), kept, usage, start)]
         for extractor, copies in ("resiliparse", given.copies), ("trafilatura", max(1, given.copies // 10)):

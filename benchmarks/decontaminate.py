@@ -1,4 +1,4 @@
-"""Which records of innocent data sets `decontaminate` removes.
+"""Which records `decontaminate` removes from data sets that should hold no benchmark items.
 
     python benchmarks/decontaminate.py --against gsm8k.jsonl --field question web.jsonl chats.json
 

@@ -20,7 +20,7 @@ from shardwise.flows.pipeline import run_stages
 from shardwise.flows.run import open_run
 
 Record = dict[str, Any]
-LONG_ANSWER = 100  # words
+LONG_ANSWER = 100  # A word is added only to answers with at least this many words.
 
 
 def read(path: str | Path) -> list[Record]:

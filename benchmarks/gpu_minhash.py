@@ -58,7 +58,7 @@ def main() -> None:
 
     size = left = differing = 0
     for data, offsets in packed(arguments.corpus, arguments.text_field, arguments.batch_mb * 1e6):
-        left += int(np.diff(offsets)[signer.attempt(data, offsets)[1]].sum())  # which also warms up
+        left += int(np.diff(offsets)[signer.attempt(data, offsets)[1]].sum())  # This also warms up.
         expected = timed("CPU kernel, one core", minhash.sign, data, offsets)
         signatures = timed("GPU, from host to host", signer.sign, data, offsets)
         on_device = timed("copy to the device", cupy.asarray, data)

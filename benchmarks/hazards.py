@@ -39,9 +39,8 @@ def obedient(texts: list[str]) -> list[bool]:
             case "!sigkill":
                 os.kill(os.getpid(), signal.SIGKILL)
             case "!hang":
-                ctypes.PyDLL(None).sleep(
-                    3600
-                )  # holds the GIL, so that the worker cannot even be asked to stop
+                # This holds the GIL, so that the worker cannot even be asked to stop.
+                ctypes.PyDLL(None).sleep(3600)
             case "!wait":
                 time.sleep(3600)
             case "!balloon":
@@ -55,5 +54,6 @@ def obedient(texts: list[str]) -> list[bool]:
 
 
 def fatal(texts: list[str]) -> list[bool]:
+    """Segfaults on any batch."""
     ctypes.string_at(0)
     return []

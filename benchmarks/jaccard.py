@@ -9,13 +9,13 @@ import scipy.sparse
 from shardwise.tasks.kernels.dedup.minhash import MIN_WORDS, SHINGLE_WORDS
 from shardwise.tasks.kernels.text.words import word_hashes
 
-Pair = tuple[int, int, float]  # the earlier text, the later one, their similarity
+Pair = tuple[int, int, float]  # The earlier text, the later one, and their similarity.
 
 
 def _shingles(text: str) -> np.ndarray:
     data = np.frombuffer(text.encode(errors="surrogatepass"), np.uint8)
     words, _ = word_hashes(data, np.array([0, len(data)]))
-    if len(words) < MIN_WORDS:  # like only itself
+    if len(words) < MIN_WORDS:  # A short text is similar only to an identical one.
         return np.array([hash(text) % 2**64], np.uint64)
     shingles = np.zeros(len(words) - SHINGLE_WORDS + 1, np.uint64)
     for n in range(SHINGLE_WORDS):

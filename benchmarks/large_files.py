@@ -68,6 +68,8 @@ if __name__ == "__main__":
             )
             maker.start()
             maker.join()
+            if maker.exitcode:  # The run would otherwise be measured on a part of the file.
+                raise SystemExit(f"{name} could not be written: its process ended with {maker.exitcode}.")
             usage, manifest = run_shardwise(source, Path(folder, "out"), "--memory", arguments.memory)
             print(f"{make.__name__}, a file of {source.stat().st_size / 1e9:.2f} GB: {usage}")
             print(f"  {manifest['counts']} {manifest['run']}", flush=True)

@@ -20,8 +20,8 @@ from pathlib import Path
 import psutil
 
 WORDS = re.findall(r"\S+", "the ferry left late at night. snow fell on a market and its tea garden.")
-SETTLED = 20  # steps
-ALLOWED = 50e6
+SETTLED = 20  # Memory and speed are measured from this step on.
+ALLOWED_GROWTH = 50e6
 
 
 def build(folder: Path, records: int, sets: int, tokenizer: str) -> None:
@@ -73,6 +73,9 @@ def hugging_face(folder: Path, sets: int, batch: int) -> Iterator[int]:
         yield len(opened[n][orders[n][start : start + batch].tolist()]["id"])
 
 
+LOADERS = {"records": records, "denoising": denoising, "hugging_face": hugging_face}
+
+
 def watch(batches: Iterator[int], steps: int) -> dict[str, float]:
     process, items, peak, files = psutil.Process(), 0, 0, 0
     for step, count in zip(range(1, steps + 1), batches, strict=False):
@@ -108,7 +111,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.child:
         name, place, limit = arguments.child
-        print(json.dumps(watch(globals()[name](Path(place), arguments.sets, arguments.batch), int(limit))))
+        print(json.dumps(watch(LOADERS[name](Path(place), arguments.sets, arguments.batch), int(limit))))
         sys.exit()
     if (epoch := arguments.sets * (arguments.records // arguments.batch)) <= SETTLED:
         parser.error(f"an epoch must have more than {SETTLED} steps")
@@ -122,7 +125,7 @@ if __name__ == "__main__":
         for name in ("records", "denoising"):
             small, large = (measured(name, folder, epoch) for folder in folders)
             holds &= all(
-                run["peak"] - run["settled"] < ALLOWED and run["files"] < 300 for run in (small, large)
+                run["peak"] - run["settled"] < ALLOWED_GROWTH and run["files"] < 300 for run in (small, large)
             )
             holds &= large["peak"] < 1.1 * small["peak"]
         measured("hugging_face", next(iter(folders)), epoch)

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import random
+import statistics
 import string
 import sys
 import tempfile
@@ -26,7 +27,7 @@ def write_night(corpus: Path, night: Path, number: int, share: float) -> None:
             new.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
-def stamps(out: Path) -> set[tuple[Path, int]]:
+def modification_times(out: Path) -> set[tuple[Path, int]]:
     return {(file, file.stat().st_mtime_ns) for file in out.glob("[a-z]*/*")}
 
 
@@ -37,31 +38,30 @@ def main(corpus: Path, nights: int, share: float, memory: str, compare: bool, sc
         return usage.cpu, manifest["run"]["bytes_scanned"]
 
     (tiny := scratch / "tiny.jsonl").write_text('{"text": "one"}\n')
-    start_up = sorted(run("start-up: a run on one record", tiny, scratch / f"tiny{n}")[0] for n in range(3))[
-        1
-    ]
+    tiny_runs = [run("start-up: a run on one record", tiny, scratch / f"tiny{n}") for n in range(3)]
+    start_up = statistics.median(seconds for seconds, _ in tiny_runs)
 
     (inputs := scratch / "in").mkdir()
     (inputs / "000.jsonl").symlink_to(corpus.resolve())
     first, _ = run("first run", inputs, out := scratch / "out")
     costs, scanned_only_new, left_untouched = [], True, True
     for number in range(1, nights + 1):
-        before = stamps(out)
+        before = modification_times(out)
         write_night(corpus, added := inputs / f"{number:03}.jsonl", number, share)
         cost, scanned = run(f"night {number}", inputs, out)
         costs.append(cost)
         scanned_only_new &= scanned == added.stat().st_size
-        left_untouched &= before < stamps(out)
-    before = stamps(out)
+        left_untouched &= before < modification_times(out)
+    before = modification_times(out)
     _, scanned_idly = run("a night with nothing new", inputs, out)
 
     taken = (costs[0] - start_up) / (first - start_up)
+    cheap_night = f"the first night took {taken:.1%} of the first run's CPU time beyond start-up, at most 5%"
     claims = {
-        f"the first night took {taken:.1%} of the first run's CPU time beyond start-up, at most 5%": taken
-        <= 0.05,
+        cheap_night: taken <= 0.05,
         "each night scanned only the new bytes": scanned_only_new,
         "each left the earlier files untouched": left_untouched,
-        "the last one scanned and published nothing": not scanned_idly and stamps(out) == before,
+        "the last one scanned and published nothing": not scanned_idly and modification_times(out) == before,
     }
     if nights > 2:
         second, last = costs[1] - start_up, costs[-1] - start_up

@@ -40,6 +40,7 @@ def main() -> None:
                 given.corpus, out, *flags, *(["--shard-size", size] if size else [])
             )
             disk.stop.set()
+            disk.join()
             rate = manifest["run"]["bytes_scanned"] / 1e6 / usage.cpu
             print(f"Shards of {size or 'the default size'}: {usage}, {rate:.1f} MB per CPU s")
             print(f"  {disk.scratch / 1e6:,.0f} MB of scratch;", manifest["steps"], manifest["run"])

@@ -52,10 +52,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     texts = [page["text"] for page in itertools.islice(read_records(arguments.pages), arguments.records)]
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
-    (our_time, our_texts), (their_time, their_texts) = (
-        ours(texts, arguments.rounds),
-        theirs(texts, arguments.python),
-    )
+    our_time, our_texts = ours(texts, arguments.rounds)
+    their_time, their_texts = theirs(texts, arguments.python)
     for name, seconds, kept in ("shardwise", our_time, our_texts), ("datatrove", their_time, their_texts):
         print(f"{name}: {megabytes / seconds:.2f} MB per CPU s, kept {len(kept) - kept.count(None):,}")
     same = sum(a == b for a, b in zip(our_texts, their_texts, strict=True))

@@ -15,7 +15,7 @@ from shardwise.infra.sizes import parse_size
 THRESHOLD = 0.95
 WIDTH = 384
 BLOCK = 10_000
-PLANTED = 1_000  # of each block
+PLANTED = 1_000  # The planted pairs in each block.
 LEAST_RECALL = 0.995
 
 
@@ -49,10 +49,8 @@ def planted(count: int, twins: dict[int, int]) -> Iterator[np.ndarray]:
         pairs = size * PLANTED // BLOCK
         # Each original is used once, and a few are held back so that pairs reach across the whole input.
         offered = 2 * pairs + pairs // 10
-        spare, places = (
-            np.concatenate([spare, block[:offered]]),
-            np.append(places, first + np.arange(offered)),
-        )
+        spare = np.concatenate([spare, block[:offered]])
+        places = np.append(places, first + np.arange(offered))
         used = rng.choice(len(spare), 2 * pairs, replace=False)
         cosines = np.append(rng.uniform(0.90, 0.949, pairs), rng.uniform(0.951, 0.999, pairs))
         block[size - 2 * pairs :] = near(rng, spare[used], cosines)

@@ -14,7 +14,7 @@ import numpy as np
 from semantic_files import twins_in, write_parquet
 from usage import run_shardwise
 
-from shardwise.tasks.records.texts import find_fields
+from shardwise.tasks.records.texts import Text, find_fields
 from shardwise.tasks.steps.semantic.encoder import encoder_of
 from shardwise.tasks.steps.semantic.model import find_model
 from shardwise.tasks.steps.semantic.step import Semantic
@@ -96,8 +96,10 @@ def main() -> None:
     vectors = embed(arguments.pairs, texts, arguments.cache)
     show_thresholds((vectors[::2] * vectors[1::2]).sum(axis=1), np.array([pair["score"] for pair in pairs]))
     for path in arguments.others:
-        fields = find_fields(str(path), (records := read(path))[:1000], [])
-        texts += (more := [getattr(fields.extract(record), "body", "") for record in records])
+        records = read(path)
+        fields = find_fields(str(path), records[:1000], [])
+        more = [text.body if isinstance(text, Text) else "" for text in map(fields.extract, records)]
+        texts += more
         vectors = np.concatenate([vectors, embed(path, more, arguments.cache)])
     # Identical texts always share their clusters, and would flatter any search.
     firsts = np.sort(np.unique(np.array(texts, object), return_index=True)[1])

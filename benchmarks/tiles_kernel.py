@@ -32,7 +32,7 @@ def compare(queries: np.ndarray, keys: np.ndarray, tiling: Tiling, repeats: int)
         lambda: torch.mm(a, b.T, out=product),
         lambda: earliest_similar(queries, keys, before, wanted, 0.95, tiling),
     )
-    # In turns, so that both meet the same disturbances.
+    # They take turns, so that other load on the machine slows both alike.
     bare, tiled = np.min([[seconds(work, tiling.device) for work in rivals] for _ in range(repeats)], axis=0)
     work = 2 * queries.size * len(keys) / 1e9
     print(
@@ -54,10 +54,8 @@ def main() -> None:
         parser.error("torch finds no GPU")
     torch.set_num_threads(1)  # as in a worker
 
-    count, rng = (
-        arguments.vectors or (1 << 14 if arguments.device == "cpu" else 1 << 16),
-        np.random.default_rng(0),
-    )
+    count = arguments.vectors or (1 << 14 if arguments.device == "cpu" else 1 << 16)
+    rng = np.random.default_rng(0)
     queries, keys = scattered(rng, count, arguments.width), scattered(rng, count, arguments.width)
     copies = rng.choice(count, count // 10, replace=False)
     queries[copies] = near(rng, keys[rng.integers(count, size=len(copies))], 0.97)

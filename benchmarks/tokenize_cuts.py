@@ -38,7 +38,8 @@ if __name__ == "__main__":
     parser.add_argument("--tokenizers", nargs="+", default=TOKENIZERS)
     parser.add_argument("--unspaced", action="store_true", help="take all whitespace out first")
     arguments = parser.parse_args()
-    cutting.PIECE, cutting.LONGEST, texts, size = arguments.piece, 8 * arguments.piece, [], 0
+    cutting.PIECE, cutting.LONGEST = arguments.piece, 8 * arguments.piece
+    texts, size = [], 0
     for record in read_records(arguments.corpus):
         if len(record["text"]) > cutting.PIECE:
             texts.append("".join(record["text"].split()) if arguments.unspaced else record["text"])

@@ -46,11 +46,8 @@ if __name__ == "__main__":
     holds = True
     for size, spaced in ((arguments.size, True), (arguments.size // 5, False)):
         with tempfile.TemporaryDirectory() as folder:
-            source, out, text = (
-                Path(folder, "in.jsonl"),
-                Path(folder, "out"),
-                one_text(arguments.corpus, size, spaced),
-            )
+            source, out = Path(folder, "in.jsonl"), Path(folder, "out")
+            text = one_text(arguments.corpus, size, spaced)
             source.write_bytes(json.dumps({"text": text}, ensure_ascii=False).encode())
             flags = ["--steps", "tokenize", "--set", f"tokenize.tokenizer={TOKENIZER}"]
             usage, manifest = run_shardwise(source, out, *flags, "--memory", arguments.memory)
