@@ -1,19 +1,14 @@
 """The Prefect flow: the pipeline, with each shard as a task on Dask."""
 
 import contextlib
-import contextvars
 import functools
 import itertools
 from dataclasses import replace
-from typing import Any
-
-from prefect import Flow
 
 from ..infra.cluster.gpu_workers import GpuWorkers
 from ..infra.cluster.hosts import check_workers, cluster_budget
 from ..infra.cluster.pool import Pool
-from ..infra.cluster.prefect_api import call_flow
-from ..infra.cluster.runner import Runner
+from ..infra.cluster.runner import run_as_flow
 from ..infra.cluster.services import Services
 from ..infra.cluster.ui_updates import UiUpdates
 from ..infra.output.manifest import Manifest
@@ -23,22 +18,13 @@ from .pipeline import run_stages
 from .run import Run
 from .serving.artifacts import reported
 
-# This is not a parameter, since a flow's parameters travel with every one of its tasks.
-_current: contextvars.ContextVar[tuple[Run, Services]] = contextvars.ContextVar("run")
-
 
 def run_flow(run: Run, services: Services) -> Manifest:
-    runner: Any = Runner(address=services.scheduler)
-    curate = Flow(_curate, name="shardwise", task_runner=runner, persist_result=False)
-    token = _current.set((run, services))
-    try:
-        return call_flow(curate, run.output.uri)
-    finally:
-        _current.reset(token)
+    output = run.output.uri if services.has_ui else None
+    return run_as_flow(functools.partial(_curate, run, services), services.scheduler, output)
 
 
-def _curate(output: str) -> Manifest:
-    run, services = _current.get()
+def _curate(run: Run, services: Services) -> Manifest:
     with (
         contextlib.closing(UiUpdates()) as ui,
         contextlib.closing(

@@ -1,8 +1,6 @@
 """Imported by the process that workers fork from, so that they share its modules and compiled kernels."""
 
-import gc
-
-from ..infra.heap import collect_less_often
+from ..infra.heap import collect_less_often, importing
 
 
 def _load() -> None:
@@ -10,6 +8,7 @@ def _load() -> None:
 
     from ..infra.cluster import task  # noqa: F401
     from ..tasks.kernels.compiling import compile_in_a_child
+    from ..tasks.card import census  # noqa: F401
     from ..tasks.match import duplicates  # noqa: F401
     from ..tasks.read import survey  # noqa: F401
     from ..tasks.report import statistics  # noqa: F401
@@ -21,6 +20,5 @@ def _load() -> None:
 
 
 collect_less_often()
-_load()
-# Collections would otherwise write to every shared object, and so copy its page into each worker.
-gc.freeze()
+with importing():
+    _load()

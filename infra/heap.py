@@ -28,6 +28,20 @@ def collecting_less_often() -> Iterator[None]:
             gc.set_threshold(*before)
 
 
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For the imports of a process that Shardwise owns. What they make lasts, so it is never collected.
+
+    Collections would also write to every object, and so copy the pages that forked workers share.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def release_freed_memory() -> None:
     """Return freed memory to the system. glibc would keep some of it, and that counts against the budget."""
     gc.collect()

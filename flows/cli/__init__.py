@@ -3,6 +3,7 @@
 # Typer declares options by calls in default values.
 # ruff: noqa: B008
 
+import gc
 import io
 import logging
 import os
@@ -207,3 +208,5 @@ def main() -> None:
     except (ShardwiseError, OSError) as error:
         say(f"error: {error}", "red", stderr=True)
         sys.exit(error.exit_status if isinstance(error, ShardwiseError) else 1)
+    finally:
+        gc.freeze()  # Python would otherwise spend most of a second on collections as it exits.

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 from distributed import Future, KilledWorker
 from prefect.context import serialize_context
-from prefect.task_engine import run_task_sync
 
 from ..attempts import AttemptResult, Death, ShardAttempt
 from ..errors import ShardwiseError
@@ -21,7 +21,7 @@ from .clock import AwakeClock
 from .dask_internals import count_deaths, explain_death, kill_worker, list_workers, submit_pickled
 from .gpu_workers import GpuWorkers
 from .runner import flow_client
-from .task import PROGRESS_METRIC, DeviceFault, OutOfMemory, TaskReport, run_shard
+from .task import PROGRESS_METRIC, DeviceFault, OutOfMemory, TaskReport, run_in_flow, run_shard
 from .ui_updates import UiUpdates
 
 _POLL_SECONDS = 0.25
@@ -54,6 +54,7 @@ class Pool:
         self._ui = ui
         self._clock = AwakeClock()
         self._client = flow_client()
+        self._flow_context = cloudpickle.dumps(serialize_context())
         self._timeout = task_timeout
         self._check_services = check  # It raises when the Prefect server or the cluster has stopped.
         self._gpu_workers = gpu_workers
@@ -75,14 +76,11 @@ class Pool:
         return {address: device for address, device in devices.items() if address not in self._running}
 
     def submit(self, worker: str, attempt: ShardAttempt) -> None:
-        # prefect-dask's own `submit` makes the same call, but in a form that the scheduler would unpickle.
-        run_id, context = uuid.uuid4(), serialize_context()
+        run_id = uuid.uuid4()
         # The attempt goes as bytes, or Prefect would search all its spans for futures.
         limit = self._workers[worker]["memory_limit"]
         parameters = {"name": attempt.name, "pickled": pickle.dumps(attempt), "memory_limit": limit}
-        call = functools.partial(
-            run_task_sync, run_shard, run_id, parameters=parameters, return_type="state", context=context
-        )
+        call = functools.partial(run_in_flow, self._flow_context, run_id, parameters)
         future = submit_pickled(self._client, worker, call)
         future.add_done_callback(lambda _: self._task_ended.set())
         self._running[worker] = _Running(attempt, future, run_id, self._clock.now())

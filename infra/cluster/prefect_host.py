@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ..heap import importing
 from .sidecar import tell_driver
 
 
-def listen(app: Any, folder: Path, descriptor: str) -> None:
+def listen(app: Any, folder: Path, descriptor: str, background_services: bool = True) -> None:
     """Serve an ASGI application on the socket that the driver passed to this process."""
     import uvicorn
 
@@ -19,7 +20,7 @@ def listen(app: Any, folder: Path, descriptor: str) -> None:
             if self.started:
                 tell_driver(folder, "ready")
 
-    config = uvicorn.Config(app, log_level="warning", lifespan="on")
+    config = uvicorn.Config(app, log_level="warning", lifespan="on" if background_services else "off")
     Server(config).run(sockets=[socket.socket(fileno=int(descriptor))])
 
 
@@ -28,16 +29,13 @@ def main(folder: Path, descriptor: str) -> None:
         PREFECT_HOME=str(folder),
         PREFECT_PROFILES_PATH=str(folder / "profiles.toml"),
         PREFECT_SERVER_UI_ENABLED="false",
-        PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
-        PREFECT_SERVER_DATABASE_MIGRATE_ON_START="false",
-        # No automation is set up here, and nobody can look at the events afterwards.
-        PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED="false",
-        PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED="false",
     )
     os.chdir(folder)  # A prefect.toml or .env in the user's folder could name their own database.
     sys.modules["prefect_dask"] = None  # type: ignore[assignment]  # Prefect would load it, and Dask with it.
 
-    from .prefect_internals import create_tables, server_app
+    with importing():
+        from .prefect_internals import create_tables, private_server_app
 
-    create_tables(folder / "prefect.db")
-    listen(server_app(ephemeral=True), folder, descriptor)
+        create_tables(folder / "prefect.db")
+        app = private_server_app()
+    listen(app, folder, descriptor, background_services=False)

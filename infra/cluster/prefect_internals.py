@@ -4,6 +4,7 @@ The private server imports this module, so it must not import Dask.
 """
 
 import contextvars
+import functools
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -42,6 +43,29 @@ def server_app(ephemeral: bool) -> Any:
     from prefect.server.api.server import create_app
 
     return create_app(ephemeral=ephemeral, final=True)
+
+
+def private_server_app() -> Any:
+    """Prefect's server for a single run: its API, without the background services, which only feed a UI.
+
+    Preparing all of its routes takes a second, so it starts with the groups that a run calls. The
+    others are prepared when something calls one, such as a `custom` function that uses Prefect itself.
+    """
+    from fastapi import FastAPI
+    from prefect.server.api import admin, events, flow_runs, flows, task_runs
+
+    common = FastAPI()
+    # FastAPI prepares each group when a request is first compared with it, so the rarest comes last.
+    routers = [module.router for module in (flows, flow_runs, admin, events, task_runs)]
+    for router in routers:
+        common.include_router(router, prefix="/api")
+    prefixes = tuple(f"/api{router.prefix}/" for router in routers)
+    whole = functools.cache(lambda: server_app(ephemeral=True))
+
+    async def app(scope: Any, receive: Any, send: Any) -> None:
+        await (common if scope["path"].startswith(prefixes) else whole())(scope, receive, send)
+
+    return app
 
 
 def starts_wait_their_turn(app: Any) -> Any:

@@ -1,15 +1,25 @@
-"""prefect-dask's task runner, tied to one scheduler."""
+"""The Prefect flow of a run, and its task runner: that of prefect-dask, tied to one scheduler."""
 
+import contextvars
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import dask.config
+from prefect import Flow
 from prefect.context import FlowRunContext
 from prefect_dask import DaskTaskRunner
 from prefect_dask.client import PrefectDaskClient
 
 from ..errors import ShardwiseError
 from .dask_internals import NO_MESSAGE_LOG
+from .prefect_api import call_flow
+
+T = TypeVar("T")
+
+# A flow's function and parameters travel with its tasks. The work itself is handed over in this variable, so
+# that workers neither receive the run's settings nor import the driver's modules.
+_work: contextvars.ContextVar[Callable[[], Any]] = contextvars.ContextVar("work")
 
 
 class Runner(DaskTaskRunner):
@@ -27,6 +37,27 @@ class Runner(DaskTaskRunner):
         if client := vars(self).pop("client", None):  # Workers enter a copy too, which never connects.
             client.close()
         super().__exit__(*error)
+
+
+def run_as_flow(work: Callable[[], T], scheduler: str, output: str | None) -> T:
+    """Call `work` inside a flow run. `output` is the parameter that the UI shows, if there is a UI."""
+    runner: Any = Runner(address=scheduler)
+    # Prefect imports FastAPI to encode any parameter, which takes a fifth of a second.
+    function: Any = _curate if output else _curate_unwatched
+    flow = Flow(function, name="shardwise", task_runner=runner, persist_result=False)
+    token = _work.set(work)
+    try:
+        return call_flow(flow, output) if output else call_flow(flow)
+    finally:
+        _work.reset(token)
+
+
+def _curate(output: str) -> Any:
+    return _work.get()()
+
+
+def _curate_unwatched() -> Any:
+    return _work.get()()
 
 
 def flow_client() -> PrefectDaskClient:

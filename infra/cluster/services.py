@@ -7,6 +7,7 @@ import contextlib
 import os
 import socket
 import sys
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,12 @@ _WORKER_ENVIRONMENT = {
 
 
 @dataclass(frozen=True)
+class PrefectServer:
+    process: Sidecar | None  # It is None if the user has configured a server of their own.
+    settings: Mapping[str, str]  # What clients need in order to reach it.
+
+
+@dataclass(frozen=True)
 class Services:
     scheduler: str
     sidecars: list[Sidecar]
@@ -47,16 +54,25 @@ class Services:
 
 
 @contextlib.contextmanager
-def start_services(budget: Budget, scheduler: str | None, preload: str, verbose: bool) -> Iterator[Services]:
-    """Inside this block, flows reach a Prefect server. Local workers import `preload` before they fork."""
+def start_prefect(verbose: bool) -> Iterator[PrefectServer]:
+    """Start a private Prefect server, unless one is configured. This does not wait until it is ready."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment(NO_TELEMETRY))
-        server, settings = (None, {}) if configured_api() else _start_server(stack, verbose)
+        yield PrefectServer(None, {}) if configured_api() else _start_server(stack, verbose)
+
+
+@contextlib.contextmanager
+def start_services(
+    prefect: PrefectServer, budget: Budget, scheduler: str | None, preload: str, verbose: bool
+) -> Iterator[Services]:
+    """Inside this block, flows reach the Prefect server. Local workers import `preload` before they fork."""
+    server, settings = prefect.process, prefect.settings
+    with contextlib.ExitStack() as stack:
         cluster_stack = stack.enter_context(contextlib.ExitStack())
 
         def start_cluster(gpus: Sequence[str]) -> Sidecar:
             arguments = [budget.workers, budget.worker_memory, " ".join(gpus), preload]
-            environment = os.environ | settings | _WORKER_ENVIRONMENT
+            environment = os.environ | dict(settings) | _WORKER_ENVIRONMENT
             return cluster_stack.enter_context(
                 sidecar("Dask cluster", f"{__package__}.dask_host", arguments, environment, verbose)
             )
@@ -114,19 +130,20 @@ def configured_api() -> bool:
 
 
 def _may_have_settings() -> bool:
-    """Whether any of the places that Prefect reads its settings from exists."""
+    """Whether any of the places that Prefect reads its settings from may hold the URL of a server."""
+    if any(name.upper() in ("PREFECT_API_URL", "PREFECT_PROFILES_PATH") for name in os.environ):
+        return True
+    files = prefect_home() / "profiles.toml", Path("prefect.toml"), Path(".env")
     project = Path("pyproject.toml")
-    return (
-        any(name.upper() in ("PREFECT_API_URL", "PREFECT_PROFILES_PATH") for name in os.environ)
-        or any(
-            file.exists() for file in (prefect_home() / "profiles.toml", Path("prefect.toml"), Path(".env"))
+    try:
+        return any(b"url" in file.read_bytes().lower() for file in files if file.is_file()) or (
+            project.is_file() and "prefect" in tomllib.loads(project.read_text("utf-8")).get("tool", {})
         )
-        or (project.is_file() and b"prefect" in project.read_bytes())
-    )
+    except (OSError, ValueError):
+        return True  # Prefect decides what an unreadable file means.
 
 
-def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, dict[str, str]]:
-    """Start a private server, and return it with the settings that clients need to reach it."""
+def _start_server(stack: contextlib.ExitStack, verbose: bool) -> PrefectServer:
     # The socket is bound here, so that the address is known at once and nobody else can take it meanwhile.
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
@@ -140,12 +157,14 @@ def _start_server(stack: contextlib.ExitStack, verbose: bool) -> tuple[Sidecar, 
     # Every task builds SSL contexts, even for plain HTTP, and a full bundle makes that 40% of its cost.
     end = "-----END CERTIFICATE-----\n"
     (certificate := server.folder / "one.pem").write_text(certifi.contents().partition(end)[0] + end)
-    return server, {
+    settings = {
         "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
         "PREFECT_API_SSL_CERT_FILE": str(certificate),
         "PREFECT_LOGGING_TO_API_ENABLED": "false",
+        "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
         "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
     }
+    return PrefectServer(server, settings)
 
 
 @contextlib.contextmanager

@@ -1,17 +1,22 @@
 """The worker's side: the one Prefect task that runs every shard of every stage."""
 
 import contextlib
+import contextvars
 import functools
 import gc
 import pickle
 import re
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import psutil
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import SyncClientContext, hydrated_context
+from prefect.task_engine import run_task_sync
 
 from ..attempts import Death, ShardAttempt, TaskError
 from ..errors import ShardwiseError
@@ -84,6 +89,46 @@ run_shard = Task(
     cache_policy=NO_CACHE,
     persist_result=False,
 )
+
+
+def run_in_flow(flow_context: bytes, task_run_id: UUID, parameters: dict[str, Any]) -> Any:
+    """Run the task as part of a flow run, and return its state.
+
+    prefect-dask's own `submit` makes the same call, but in a form that the scheduler would unpickle.
+    """
+    variables = contextvars.copy_context()  # Dask has set variables of its own for this task.
+    for variable, value in _latest_flow.variables(flow_context).items():
+        variables.run(variable.set, value)
+    return variables.run(run_task_sync, run_shard, task_run_id, parameters=parameters, return_type="state")
+
+
+class _LatestFlow:
+    """Keeps Prefect's settings, client and flow run from one task to the next.
+
+    Building them anew would be three quarters of a worker's fixed cost for each task.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()  # Runs may share the workers of a given cluster.
+        self._pickled = b""
+        self._variables = contextvars.Context()
+        self._entered = contextlib.ExitStack()
+
+    def variables(self, pickled: bytes) -> contextvars.Context:
+        with self._lock:
+            if pickled != self._pickled:
+                self._pickled = b""
+                self._variables.run(self._enter, pickle.loads(pickled))
+                self._pickled = pickled
+            return self._variables.copy()
+
+    def _enter(self, context: dict[str, Any]) -> None:
+        self._entered.close()
+        self._entered.enter_context(hydrated_context(context))
+        self._entered.enter_context(SyncClientContext.get_or_create())
+
+
+_latest_flow = _LatestFlow()
 
 
 def _resident() -> int:
