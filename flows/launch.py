@@ -14,7 +14,9 @@ def launch(recipe: Recipe, observer: Observer, verbose: bool = False) -> Manifes
         preload = f"{__package__}.preload"
         with (
             open_run(recipe, observer) as run,
-            start_services(prefect, run.budget, recipe.scheduler, preload, verbose) as services,
+            start_services(
+                prefect, run.budget, recipe.scheduler, preload, verbose, observer.say_that_kernels_compile
+            ) as services,
         ):
             from .flow import run_flow
 

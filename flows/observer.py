@@ -17,7 +17,7 @@ class StageProgress:
     size: int  # The bytes of work to do.
     cached: int  # The bytes of work that earlier runs did, which `size` leaves out.
     done: int = 0
-    state: Literal["starting", "running", "finished"] = "starting"
+    state: Literal["starting", "compiling", "running", "finished"] = "starting"
     started: float = field(default_factory=time.monotonic)
     place: str = ""  # Such as "Stage 3 of 8", in a run that has a page in the Prefect UI.
 
@@ -30,6 +30,8 @@ class StageProgress:
         return 1 if self.state == "finished" else min(1, self.done / (self.size or 1))
 
     def __str__(self) -> str:
+        if self.state == "compiling":
+            return f"{self.title}: compiling"
         return f"{self.title}: {int(100 * self.share)}% of {format_size(self.size)}"
 
 
@@ -38,6 +40,7 @@ class Observer:
 
     _last_line = -float("inf")
     _last_text = ""
+    _has_mentioned_compiling = False
 
     def __init__(self, logger: "logging.Logger | logging.LoggerAdapter[Any] | None" = None) -> None:
         self._logger = logger or logging.getLogger("shardwise")
@@ -47,6 +50,12 @@ class Observer:
 
     def warn(self, text: str) -> None:
         self._logger.warning("%s", printable(text))
+
+    def say_that_kernels_compile(self) -> None:
+        """It may be called many times, and speaks once."""
+        if not self._has_mentioned_compiling:
+            self._has_mentioned_compiling = True
+            self.note("compiling kernels for this machine, which later runs will not have to do")
 
     def progress(self, stage: StageProgress) -> None:
         """It is called when a stage starts, several times a second while it runs, and when it finishes."""

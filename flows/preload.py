@@ -7,7 +7,8 @@ def _load() -> None:
     import prefect_dask.client  # noqa: F401
 
     from ..infra.cluster import task  # noqa: F401
-    from ..tasks.kernels.compiling import compile_in_a_child
+    from ..infra.cluster.sidecar import tell_driver_of_compiling
+    from ..infra.compiling import compile_in_a_child
     from ..tasks.card import census  # noqa: F401
     from ..tasks.match import duplicates  # noqa: F401
     from ..tasks.read import survey  # noqa: F401
@@ -16,7 +17,7 @@ def _load() -> None:
     from ..tasks.warm_up import warm_up
     from ..tasks.write import stage as write  # noqa: F401
 
-    compile_in_a_child(warm_up)
+    compile_in_a_child(warm_up, tell_driver_of_compiling)
 
 
 collect_less_often()

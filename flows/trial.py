@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from ..infra.compiling import on_first_compile
 from ..infra.errors import DamagedSource, InputError
 from ..infra.formats.options import ReadOptions
 from ..infra.output.folder import REPORT, Output
@@ -61,7 +62,8 @@ def run_trial(recipe: Recipe, size: int | None, observer: Observer) -> Forecast:
         observer.warn(warning)
     if recipe.references:
         observer.warn("a trial leaves the references out, so a real run takes longer and removes more")
-    warm_up()
+    with on_first_compile(observer.say_that_kernels_compile):
+        warm_up()
     with tempfile.TemporaryDirectory(prefix="shardwise-sample-") as name:
         samples, stride = _draw(sources, recipe, Path(name), size)
         for warning in describe({sample.uri: sample.doubts for sample in samples}):

@@ -16,7 +16,8 @@ import typer
 
 from ...infra.errors import ShardwiseError
 from ...infra.heap import collect_less_often
-from .terminal import say, show_summary, watching
+from .listing import steps_and_recipes
+from .terminal import say, show_summary
 
 app = typer.Typer(
     help="Curate text for training language models, inside a memory budget.",
@@ -40,7 +41,7 @@ _FOLDER = _argument("OUT", "An output folder.")
 _STATE_DB = _option("URL", "The state database. Default: SQLite in OUT.")
 
 
-@app.command()
+@app.command(epilog=steps_and_recipes())
 def run(
     context: typer.Context,
     inputs: list[str] | None = _argument(
@@ -92,6 +93,7 @@ def run(
 
         return show_trial(settings, trial_size, verbose)
     from ..launch import launch
+    from .progress import watching
 
     try:
         with watching(verbose) as observer:

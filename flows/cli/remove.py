@@ -9,7 +9,8 @@ from ...infra.sizes import counted
 from ..audit import Row, name_of_row
 from ..takedown.names import listed
 from ..takedown.removal import take_down
-from .terminal import Lines, say, show_table
+from .progress import Lines
+from .terminal import say, show_table
 
 _MOST_SHOWN = 20
 

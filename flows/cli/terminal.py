@@ -1,13 +1,10 @@
 """What the command line shows. Text from users' files is never read as markup or as terminal codes."""
 
-import contextlib
 import functools
-import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -16,12 +13,10 @@ from ...infra.output.folder import REPORT
 from ...infra.output.manifest import OF_REFERENCES, Manifest
 from ...infra.sizes import format_size
 from ..history_text import NOTHING, Described, describe_latest
-from ..observer import Observer, StageProgress
 from ..printable import printable
 from ..recipe.model import Recipe
 
 MOST_SOURCES = 20  # Of those that a run affected.
-_SECONDS_BETWEEN_LINES = 10
 
 
 def _plain(value: object, style: str = "") -> Text:
@@ -29,7 +24,7 @@ def _plain(value: object, style: str = "") -> Text:
 
 
 @functools.cache  # Lines appear above the progress bars only if both go through the same console.
-def _console(*, stderr: bool) -> Console:
+def console(*, stderr: bool) -> Console:
     made = Console(stderr=stderr, highlight=False)
     if not made.is_terminal:
         made.width = 200  # A log has no edge to wrap at.
@@ -37,7 +32,7 @@ def _console(*, stderr: bool) -> Console:
 
 
 def say(text: str, style: str = "", stderr: bool = False) -> None:
-    _console(stderr=stderr).print(_plain(text, style), soft_wrap=True)
+    console(stderr=stderr).print(_plain(text, style), soft_wrap=True)
 
 
 def show_warning(text: str) -> None:
@@ -51,7 +46,7 @@ def show_table(rows: Sequence[Mapping[str, object]], right: Container[int] = ())
         table.add_column(_plain(heading), justify="right" if n in right else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(_plain, row.values()))
-    _console(stderr=False).print(table)
+    console(stderr=False).print(table)
 
 
 def show_fates(read: float, fates: Mapping[str, float], remarks: Mapping[str, str]) -> None:
@@ -100,56 +95,3 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
     trouble = f"; {run.worker_deaths} worker deaths, {run.splits} splits" if run.worker_deaths else ""
     say(f"\nPublished {output} in {run.seconds:.0f} s; scanned {format_size(run.bytes_scanned)}{trouble}.")
     say(f"Report: {storage.join(storage.absolute(output), REPORT)}")
-
-
-class Lines(Observer):
-    """Plain lines, for a log."""
-
-    _last_line = 0.0
-
-    def note(self, text: str) -> None:
-        say(text, "dim", stderr=True)
-
-    def warn(self, text: str) -> None:
-        show_warning(text)
-
-    def progress(self, stage: StageProgress) -> None:
-        now = time.monotonic()
-        if stage.state == "finished":
-            cached = f" ({format_size(stage.cached)} more was cached)" if stage.cached else ""
-            self.note(f"{stage.name}: {format_size(stage.size)} in {now - stage.started:.1f} s{cached}")
-        elif now - max(self._last_line, stage.started) >= _SECONDS_BETWEEN_LINES and stage.done < stage.size:
-            self._last_line, rate = now, stage.done / (now - stage.started)
-            left = f", {(stage.size - stage.done) / rate:.0f} s left" if rate else ""
-            self.note(f"{stage.name}: {stage.done / stage.size:.0%}, {format_size(rate)}/s{left}")
-
-
-class _Bars(Lines):
-    """A progress bar for each stage."""
-
-    def __init__(self, bars: Progress) -> None:
-        self._bars = bars
-
-    def progress(self, stage: StageProgress) -> None:
-        total = max(stage.size, 1)
-        if stage.state == "starting":
-            self._bars.add_task(stage.name, total=total, size=format_size(stage.size))
-        done = total if stage.state == "finished" else stage.done
-        self._bars.update(self._bars.task_ids[-1], completed=done)
-
-
-@contextlib.contextmanager
-def watching(verbose: bool) -> Iterator[Observer]:
-    screen = _console(stderr=True)
-    if verbose or not screen.is_interactive:
-        yield Lines()
-        return
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TextColumn("{task.fields[size]}", justify="right"),
-        TransferSpeedColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    with Progress(*columns, console=screen, refresh_per_second=4, redirect_stdout=False) as progress:
-        yield _Bars(progress)

@@ -5,7 +5,8 @@ import os
 from ...infra.errors import InputError
 from ...infra.sizes import GB, counted, format_size, parse_size
 from ..recipe.model import Recipe
-from .terminal import say, show_fates, watching
+from .progress import watching
+from .terminal import say, show_fates
 
 
 def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:

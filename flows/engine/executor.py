@@ -13,6 +13,10 @@ class Executor(Protocol):
     def bytes_done(self) -> int:
         """How many bytes of work the attempts that are still running have done."""
 
+    @property
+    def is_compiling(self) -> bool:
+        """Whether one of those attempts is compiling a kernel."""
+
     def idle_workers(self, prefers_gpu: bool) -> Mapping[str, str]:
         """The workers that can take an attempt now, each with the device that it is to use."""
 

@@ -8,6 +8,7 @@ class InProcessExecutor:
 
     def __init__(self) -> None:
         self.bytes_done = 0
+        self.is_compiling = False  # Nobody can ask while an attempt runs.
         self._waiting: list[ShardAttempt] = []
 
     def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:

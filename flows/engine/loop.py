@@ -89,6 +89,7 @@ class _StageRun(Generic[T]):
         self._running: dict[str, tuple[Shard, int | None]] = {}
         # Its `done` counts only finished shards.
         self._progress = StageProgress(stage.name, size, coverage.size_of(coverage.results.rows))
+        self._was_compiling = False
         loop.ledger.add(stage.name, shards)
 
     def finish(self) -> None:
@@ -102,14 +103,24 @@ class _StageRun(Generic[T]):
                 # Successes are recorded first, so that none is lost when another task fails the run.
                 for ended in sorted(executor.wait(), key=lambda e: not isinstance(e.outcome, ShardResult)):
                     self._end(ended)
-                done = self._progress.done + executor.bytes_done
-                loop.observer.progress(replace(self._progress, state="running", done=done))
+                self._report_progress()
             if backlog.unconfirmed_rejections and not (backlog.succeeded or self._had_cached):
                 raise backlog.workers_keep_dying()
         except WorkersKeepDying:
             loop.ledger.forget(backlog.unconfirmed_rejections)  # Those records were not to blame after all.
             raise
         loop.observer.progress(replace(self._progress, state="finished"))
+
+    def _report_progress(self) -> None:
+        executor, observer = self._loop.executor, self._loop.observer
+        if executor.is_compiling:
+            observer.say_that_kernels_compile()
+        done = self._progress.done + executor.bytes_done
+        # The heartbeats can miss the moments between two kernels, so this holds until work gets done.
+        self._was_compiling = (self._was_compiling or executor.is_compiling) and not done
+        observer.progress(
+            replace(self._progress, state="compiling" if self._was_compiling else "running", done=done)
+        )
 
     def _start(self, shard: Shard, worker: str, device: str) -> None:
         attempt = ShardAttempt(

@@ -79,6 +79,11 @@ def built_in_steps(name: str) -> Any:
     return _read(name)["steps"] if name in _BUILT_IN else None
 
 
+def built_in_summaries() -> dict[str, str]:
+    """Each built-in recipe describes itself in a comment on its first line."""
+    return {name: built_in_text(name).partition("\n")[0].removeprefix("# ") for name in _BUILT_IN}
+
+
 def built_in_text(name: str) -> str:
     if name not in _BUILT_IN:
         raise InputError(unknown("recipe", name, _BUILT_IN))

@@ -65,6 +65,9 @@ class ProgressBar(Observer):
     def warn(self, text: str) -> None:
         self._inner.warn(text)
 
+    def say_that_kernels_compile(self) -> None:
+        self._inner.say_that_kernels_compile()
+
     def progress(self, stage: StageProgress) -> None:
         self._inner.progress(stage := self._outline.follow(stage))
         is_busy = self._sending is not None and self._sending.is_alive()

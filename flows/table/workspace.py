@@ -17,6 +17,7 @@ import sqlalchemy as sa
 
 from ...infra.attempts import AttemptResult
 from ...infra.budget import Budget
+from ...infra.compiling import on_first_compile
 from ...infra.errors import InputError, ShardwiseError
 from ...infra.heap import collecting_less_often
 from ...infra.output.disks import is_full
@@ -26,7 +27,6 @@ from ...infra.shards import cache_key
 from ...infra.sizes import GB
 from ...infra.state import database
 from ...infra.state.ledger import Ledger
-from ...tasks.kernels.compiling import on_first_compile
 from ...tasks.read.sources import unpack_stage
 from ...tasks.step import ScanColumn, converter, raw_input
 from ...tasks.steps import Steps

@@ -36,6 +36,7 @@ class _Running:
     last_progress: float
     updates: int = 0
     bytes_done: int = 0
+    is_compiling: bool = False
     peak_memory: int | None = None
     missing_since: float | None = None
 
@@ -68,6 +69,10 @@ class Pool:
     def bytes_done(self) -> int:
         tasks = self._running.values()
         return sum(min(task.bytes_done, sum(span.size for span in task.attempt.spans)) for task in tasks)
+
+    @property
+    def is_compiling(self) -> bool:
+        return any(task.is_compiling for task in self._running.values())
 
     def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:
         self._refresh()
@@ -129,7 +134,10 @@ class Pool:
             metrics = self._workers[address]["metrics"]
             task.peak_memory = max(task.peak_memory or 0, metrics.get("memory", 0))
             seen = metrics.get(PROGRESS_METRIC, {})
-            if seen.get("folder") == task.attempt.folder and seen["updates"] != task.updates:
+            if seen.get("folder") != task.attempt.folder:
+                continue
+            task.is_compiling = seen["compiling"]
+            if seen["updates"] != task.updates:
                 task.updates, task.bytes_done, task.last_progress = seen["updates"], seen["bytes"], now
 
     def _result_if_ended(self, worker: str, task: _Running) -> AttemptResult | None:

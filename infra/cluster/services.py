@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +63,12 @@ def start_prefect(verbose: bool) -> Iterator[PrefectServer]:
 
 @contextlib.contextmanager
 def start_services(
-    prefect: PrefectServer, budget: Budget, scheduler: str | None, preload: str, verbose: bool
+    prefect: PrefectServer,
+    budget: Budget,
+    scheduler: str | None,
+    preload: str,
+    verbose: bool,
+    while_compiling: Callable[[], None] = lambda: None,
 ) -> Iterator[Services]:
     """Inside this block, flows reach the Prefect server. Local workers import `preload` before they fork."""
     server, settings = prefect.process, prefect.settings
@@ -89,11 +94,11 @@ def start_services(
         gpu_failure = None
         if cluster and budget.gpus:
             try:
-                cluster.wait()
+                cluster.wait(while_compiling)
             except ShardwiseError as error:
                 cluster_stack.close()
                 cluster, gpu_failure = start_cluster(()), str(error).rstrip(".")
-        scheduler = cluster.wait() if cluster else scheduler
+        scheduler = cluster.wait(while_compiling) if cluster else scheduler
         assert scheduler is not None
         sidecars = [process for process in (server, cluster) if process]
         services = Services(scheduler, sidecars, gpu_failure, has_ui=not server)

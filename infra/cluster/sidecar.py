@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,6 +21,7 @@ from ..heap import collect_less_often
 from .clock import AwakeClock
 
 _START_TIMEOUT = 600  # A first start compiles kernels, on a machine that may be busy.
+_FOLDER_VARIABLE = "SHARDWISE_SIDECAR_FOLDER"  # It lets the processes that a sidecar starts find its folder.
 
 
 @dataclass(frozen=True)
@@ -41,21 +42,28 @@ class Sidecar:
                 f"The {self.name} stopped ({cause}). Run again, with --verbose to see its log."
             )
 
-    def wait(self) -> str:
+    def wait(self, while_compiling: Callable[[], None] = lambda: None) -> str:
         """Wait until the sidecar says that it is ready, and return its message."""
         clock = AwakeClock()
         deadline = clock.now() + _START_TIMEOUT
         while not (self.folder / "ready").exists():
             self.check()
+            if (self.folder / "compiling").exists():
+                while_compiling()
             if clock.now() > deadline:
                 raise ShardwiseError(f"The {self.name} did not start. Run again with --verbose to see why.")
-            time.sleep(0.05)
+            time.sleep(0.02)
         return (self.folder / "ready").read_text()
 
 
 def tell_driver(folder: Path, news: Literal["ready", "failure"], message: str = "") -> None:
     (folder / "partial").write_text(message)
     (folder / "partial").rename(folder / news)
+
+
+def tell_driver_of_compiling() -> None:
+    if folder := os.environ.get(_FOLDER_VARIABLE):
+        Path(folder, "compiling").touch()
 
 
 @contextlib.contextmanager
@@ -82,7 +90,7 @@ def sidecar(
                 stdin=subprocess.PIPE,
                 stdout=2 if verbose else log,
                 stderr=subprocess.STDOUT,
-                env={**environment, "PYTHONPATH": path},
+                env={**environment, "PYTHONPATH": path, _FOLDER_VARIABLE: str(folder)},
                 pass_fds=descriptors,
                 start_new_session=True,
             )

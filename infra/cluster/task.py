@@ -19,6 +19,7 @@ from prefect.context import SyncClientContext, hydrated_context
 from prefect.task_engine import run_task_sync
 
 from ..attempts import Death, ShardAttempt, TaskError
+from ..compiling import watching_compiler
 from ..errors import ShardwiseError
 from ..shards import ShardResult
 from .dask_internals import add_to_heartbeats
@@ -57,12 +58,16 @@ def _run_shard(name: str, pickled: bytes, memory_limit: int | None) -> TaskRepor
         nonlocal updates, done
         updates, done = updates + 1, done + size
 
-    # This is how the driver sees progress, and notices a task that hangs.
-    add_to_heartbeats(PROGRESS_METRIC, lambda: {"folder": attempt.folder, "updates": updates, "bytes": done})
+    def heartbeat() -> dict[str, object]:
+        """This is how the driver sees progress, and notices a task that hangs."""
+        return {"folder": attempt.folder, "updates": updates, "bytes": done, "compiling": is_compiling()}
+
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # This resets Linux's record of the peak memory.
     try:
-        result = attempt.run(progress)
+        with watching_compiler() as is_compiling:
+            add_to_heartbeats(PROGRESS_METRIC, heartbeat)
+            result = attempt.run(progress)
     except BaseException as error:  # This includes sys.exit() in a user's function.
         failure = attempt.explain(error)
         if attempt.device == "cuda" and isinstance(failure, TaskError):

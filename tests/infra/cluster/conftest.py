@@ -1,7 +1,7 @@
 import pytest
 
 from shardwise.infra.budget import Budget
-from shardwise.infra.cluster.services import start_services
+from shardwise.infra.cluster.services import start_prefect, start_services
 
 
 @pytest.fixture(scope="module")
@@ -10,5 +10,8 @@ def services():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
         budget = Budget(2 * 10**9, 1, 400 * 10**6)
-        with start_services(budget, None, "shardwise.infra.cluster.task", verbose=False) as started:
+        with (
+            start_prefect(verbose=False) as prefect,
+            start_services(prefect, budget, None, "shardwise.infra.cluster.task", verbose=False) as started,
+        ):
             yield started

@@ -15,7 +15,7 @@ from shardwise.infra.cluster import gpu_workers as gpu_workers_module
 from shardwise.infra.cluster.dask_internals import kill_worker, list_workers
 from shardwise.infra.cluster.gpu_workers import GpuWorkers
 from shardwise.infra.cluster.gpus import GPU_RESIDENT
-from shardwise.infra.cluster.services import start_services
+from shardwise.infra.cluster.services import start_prefect, start_services
 from shardwise.infra.errors import InputError, ShardwiseError
 from shardwise.tasks.step import check_gpu
 from shardwise.tasks.steps import Exact, Fuzzy
@@ -140,7 +140,8 @@ def own_cluster(monkeypatch, prefect_url, budget):
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
     with (
         temporary_settings({PREFECT_API_URL: prefect_url}),
-        start_services(budget, None, "distributed", verbose=False) as services,
+        start_prefect(verbose=False) as prefect_server,
+        start_services(prefect_server, budget, None, "distributed", verbose=False) as services,
         Client(services.scheduler, set_as_default=False) as client,
     ):
         yield services, client

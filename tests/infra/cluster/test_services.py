@@ -8,7 +8,7 @@ import pytest
 from distributed import Client
 
 from shardwise.infra.budget import Budget
-from shardwise.infra.cluster.services import start_services
+from shardwise.infra.cluster.services import start_prefect, start_services
 
 ASK = """
 import sys
@@ -52,7 +52,10 @@ def test_plain_workers_ask_neither_rmm_nor_nvml_and_no_old_tasks_are_kept(monkey
 
     with (
         temporary_settings({PREFECT_API_URL: prefect_url}),
-        start_services(Budget(10**10, 1, 10**9), None, "distributed", verbose=False) as services,
+        start_prefect(verbose=False) as prefect_server,
+        start_services(
+            prefect_server, Budget(10**10, 1, 10**9), None, "distributed", verbose=False
+        ) as services,
         Client(services.scheduler, set_as_default=False) as client,
     ):
         assert list(client.run(beat).values()) == [True]

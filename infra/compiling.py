@@ -1,8 +1,8 @@
-"""Compiling takes seconds in which nothing seems to happen, and memory that is never given back."""
+"""Numba compiles a kernel on its first use. That takes seconds, and memory that is never given back."""
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba.core import event
@@ -13,10 +13,18 @@ def on_first_compile(announce: Callable[[], None]) -> contextlib.AbstractContext
     return event.install_listener("numba:compile", _Listener(announce))
 
 
-def compile_in_a_child(load: Callable[[], None]) -> None:
+@contextlib.contextmanager
+def watching_compiler() -> Iterator[Callable[[], bool]]:
+    """Gives a function that any thread can call to learn whether Numba is compiling at that moment."""
+    with event.install_listener("numba:compile", listener := _Listener(lambda: None)):
+        yield lambda: listener.unfinished > 0
+
+
+def compile_in_a_child(load: Callable[[], None], announce: Callable[[], None]) -> None:
     """Call `load`, but have a forked process compile the kernels that it needs and the cache lacks.
 
     Workers that fork from this process would otherwise start with 80 MB less room on a first run.
+    `announce` is called before any compiling starts.
     """
 
     def interrupt() -> None:
@@ -26,6 +34,7 @@ def compile_in_a_child(load: Callable[[], None]) -> None:
         with on_first_compile(interrupt):
             load()
     except _NotCached:
+        announce()
         if not (child := os.fork()):
             try:
                 load()
@@ -42,11 +51,15 @@ class _NotCached(Exception):
 
 class _Listener(event.Listener):
     def __init__(self, announce: Callable[[], None]) -> None:
-        self._waiting = [announce]
+        self.unfinished = 0  # Compiling one kernel starts the compiling of those that it calls.
+        self._announce = announce
+        self._has_announced = False
 
     def on_start(self, compiling: event.Event) -> None:
-        if self._waiting:
-            self._waiting.pop()()
+        self.unfinished += 1
+        if not self._has_announced:
+            self._has_announced = True
+            self._announce()
 
     def on_end(self, compiling: event.Event) -> None:
-        pass
+        self.unfinished -= 1
