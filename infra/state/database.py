@@ -97,14 +97,29 @@ def upgrade(engine: sa.Engine) -> None:
             return
         if found and found > REVISION:
             raise InputError(f"The state database has the newer schema {found}. Upgrade Shardwise to use it.")
-        # Alembic is slow to import, and `status` should answer at once.
-        from alembic import command
-        from alembic.config import Config
+        if known:
+            migrate(connection)
+        else:
+            _create_latest(connection)
 
-        config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
-        folder = os.path.join(os.path.dirname(__file__), "migrations")
-        config.set_main_option("script_location", folder.replace("%", "%%"))
-        command.upgrade(config, "head")
+
+def migrate(connection: sa.Connection) -> None:
+    # Alembic is slow to import, so only a database with an earlier schema pays for it.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    folder = os.path.join(os.path.dirname(__file__), "migrations")
+    config.set_main_option("script_location", folder.replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+def _create_latest(connection: sa.Connection) -> None:
+    """Build what the migrations would. A table of the same name that is already there is an error."""
+    metadata.create_all(connection, checkfirst=False)
+    column = sa.Column("version_num", sa.String(32), primary_key=True)
+    (version := sa.Table(VERSION_TABLE, sa.MetaData(), column)).create(connection)
+    connection.execute(version.insert().values(version_num=REVISION))
 
 
 def erase_errors(output: Output) -> None:

@@ -8,16 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from ..numba_internals import kernel
+from .. import simd
+from ..numba_internals import borrowing, kernel
 from .words import Bytes, Offsets
-
-WideView = NDArray[np.uint64]
 
 _QUOTE, _BACKSLASH, _COLON, _SPACE, _U = b'"\\: u'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
-_ONES, _HIGHS, _QUOTES, _BACKSLASHES = (np.uint64(0x0101010101010101 * n) for n in b'\x01\x80"\\')
 
 _ESCAPES = np.zeros(256, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
@@ -35,9 +32,7 @@ class Lifted(NamedTuple):
 
 def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted | None:
     """Returns None unless every line has the string `field` at its top level. Memory: twice `lines`."""
-    if len(lines) < 8:
-        return None
-    data, size, count = np.frombuffer(lines, np.uint8), len(lines) + 8, len(starts)
+    data, size, count = np.frombuffer(lines, np.uint8), len(lines) + simd.WIDTH, len(starts)
     found = Lifted(
         np.empty(size, np.uint8),
         np.zeros(count + 1, np.int64),
@@ -46,29 +41,22 @@ def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted 
         np.zeros(count + 1, np.int64),
     )
     key = np.frombuffer(field, np.uint8)
-    return found if _lift(data, _wide(data), starts, stops, key, found, _wide(found.data)) else None
+    return found if _lift(data, starts, stops, key, found) else None
 
 
 def warm() -> None:
     lift(b"a", b'{"a": ""}', np.array([0]), np.array([9]))
 
 
-def _wide(data: Bytes) -> WideView:
-    """A view in which item i is the eight bytes from position i, as one integer."""
-    return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-
-
 @kernel
-def _lift(
-    data: Bytes, wide: WideView, starts: Offsets, stops: Offsets, key: Bytes, into: Lifted, out_wide: WideView
-) -> bool:
+def _lift(data: Bytes, starts: Offsets, stops: Offsets, key: Bytes, into: Lifted) -> bool:
     out, offsets, characters, rests, rest_offsets = into
     for line in range(len(starts)):
         start, stop = starts[line], stops[line]
         begin = _next_value(data, start, stop, key, 0)
         if not 0 <= begin < stop or data[begin] != _QUOTE:
             return False
-        end, written = _unescape(data, wide, begin + 1, stop, out, out_wide, offsets[line])
+        end, written = _unescape(data, begin + 1, stop, out, offsets[line])
         if end < 0 or not _is_valid_utf8(data, begin + 1, end + 1):
             return False
         # Give up if the key comes again, because parsers would take the later value.
@@ -118,28 +106,21 @@ def _after_spaces(data: Bytes, at: int, stop: int) -> int:
     return at
 
 
-@njit
-def _unescape(
-    data: Bytes, wide: WideView, at: int, stop: int, out: Bytes, out_wide: WideView, place: int
-) -> tuple[int, int]:
+@borrowing
+def _unescape(data: Bytes, at: int, stop: int, out: Bytes, place: int) -> tuple[int, int]:
     """Copies a JSON string to `out`. Returns where its closing quote is (or -1), and its end in `out`."""
     while at < stop:
-        if at + 8 <= stop:
-            eight = out_wide[np.uint64(place)] = wide[np.uint64(at)]
-            # `marks` gets the high bit of the first quote or backslash, and perhaps of later bytes.
-            quotes, backslashes = eight ^ _QUOTES, eight ^ _BACKSLASHES
-            marks = (quotes - _ONES | backslashes - _ONES) & ~eight & _HIGHS
-            if not marks:
-                at, place = at + 8, place + 8
-                continue
-            below = (marks ^ (marks - np.uint64(1))) >> np.uint64(8) & _ONES
-            copied = int(np.int64(below * _ONES >> np.uint64(56)))
+        if at + simd.WIDTH <= len(data):
+            # All the bytes are copied, but only those before the first quote or backslash count.
+            simd.copy(data, at, out, place)
+            marks = simd.between(data, at, _QUOTE, _QUOTE) | simd.between(data, at, _BACKSLASH, _BACKSLASH)
+            copied = min(simd.lowest_bit(marks), stop - at - 1, simd.WIDTH - 1)
             at, place = at + copied, place + copied
         byte = data[np.uint64(at)]
         if byte == _QUOTE:
             return at, place
         if byte != _BACKSLASH:
-            out[place] = byte
+            out[np.uint64(place)] = byte
             at, place = at + 1, place + 1
         elif at + 1 < stop and _ESCAPES[data[np.uint64(at + 1)]]:
             out[np.uint64(place)] = _ESCAPES[data[np.uint64(at + 1)]]

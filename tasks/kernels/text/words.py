@@ -17,7 +17,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ..numba_internals import kernel
+from .. import simd
+from ..numba_internals import borrowing, kernel
 from .characters import (
     ALONE,
     CLASS_BITS,
@@ -45,6 +46,12 @@ BLOCK_WORDS = 2 * (_BLOCK_BYTES + 2 * _CLUSTER_BYTES)
 
 _KIND_MASK = (1 << KIND_BITS) - 1
 _CLASS_MASK = (1 << CLASS_BITS) - 1
+
+# A word's hash is also the sum of its code points times _INVERSE_POWERS, all times BASE to the power of its
+# length. Unlike the running form, that sum needs no result to wait for the one before.
+_INVERSE_POWERS = np.array([pow(int(BASE), -n, 2**64) for n in range(simd.SUMMED)], np.uint64)
+_POWERS = np.array([pow(int(BASE), n, 2**64) for n in range(simd.SUMMED + 1)], np.uint64)
+_LOWER_CASE = 0x20  # Setting this bit folds an ASCII letter, and leaves a digit as it is.
 
 Bytes = NDArray[np.uint8]
 Hashes = NDArray[np.uint64]
@@ -155,12 +162,23 @@ def _decode(data: Bytes, position: int, end: int) -> tuple[int, int]:
     return min(code, CODE_POINTS - 1), position + 4
 
 
-@njit
-def _eight_ascii(data: Bytes, position: int) -> bool:
-    bits = 0
-    for step in range(8):
-        bits |= data[np.uint64(position + step)]
-    return bits < 0x80
+@borrowing
+def _last_independent(data: Bytes, position: int, limit: int) -> int:
+    """Skips characters that cannot depend on the one before, and returns where the last of them starts.
+
+    Their first bytes tell: they are all before the combining marks at U+0300, and Han from U+4000 to U+9FFF.
+    """
+    start = position
+    while position + simd.WIDTH < limit:
+        others = simd.between(data, position, 0xCC, 0xE3) | simd.between(data, position, 0xEA, 0xFF)
+        if others:
+            position += simd.lowest_bit(others)
+            break
+        position += simd.WIDTH
+    position = max(start, position - 1)
+    while position > start and data[np.uint64(position)] & 0xC0 == 0x80:
+        position -= 1
+    return position
 
 
 @kernel
@@ -179,9 +197,8 @@ def _find_ranges(
         last_class, takes, changes = 0, False, False
         while position < end:
             if data[np.uint64(position)] < 0x80:
-                # In a run of ASCII, only the last character can combine with what follows.
-                while position + 8 < min(end, stop) and _eight_ascii(data, position + 1):
-                    position += 8
+                # Of these characters, only the last can combine with what follows.
+                position = _last_independent(data, position, min(end, stop))
             code, after = _decode(data, position, end)
             context = int(np.int64(contexts[np.uint64(code)]))
             first_class = context & _CLASS_MASK
@@ -215,6 +232,42 @@ def _add_fold(
     return word, letter, count + (inside & ~letter)
 
 
+@borrowing
+def _hash_ascii_words(
+    data: Bytes, position: int, end: int, hashes: Hashes, count: np.uint64
+) -> tuple[int, np.uint64]:
+    """Hashes whole words of ASCII, finding their borders 64 bytes at a time. `position` is not inside a word.
+
+    It stops before a word that may go on with other characters, and near the `end`. Returns the new position
+    and count.
+    """
+    one = np.uint64(1)
+    while position + simd.WIDTH + simd.SUMMED <= end:
+        others = simd.between(data, position, 0x80, 0xFF)
+        letters = simd.between(data, position, 0x61, 0x7A) | simd.between(data, position, 0x41, 0x5A)
+        letters |= simd.between(data, position, 0x30, 0x39)
+        before_others = (others - one) & ~others
+        starts = letters & ~(letters << one) & before_others
+        stops = ~letters & (letters << one) & before_others
+        while stops:
+            start, stop = position + simd.lowest_bit(starts), position + simd.lowest_bit(stops)
+            starts, stops = starts & (starts - one), stops & (stops - one)
+            if stop - start <= simd.SUMMED:
+                word = simd.weighted_sum(data, start, stop - start, _LOWER_CASE, _INVERSE_POWERS)
+                word *= _POWERS[np.uint64(stop - start)]
+            else:
+                word = np.uint64(0)
+                for at in range(start, stop):
+                    word = (word + np.uint64(data[np.uint64(at)] | _LOWER_CASE)) * BASE
+            hashes[count] = word
+            count += one
+        done = simd.lowest_bit(starts | others)
+        position += done
+        if others or not done:
+            break
+    return position, count
+
+
 @kernel
 def _hash_words(
     data: Bytes,
@@ -230,11 +283,18 @@ def _hash_words(
     If the block stops inside a word, `unfinished` carries that word's state to the next call.
     """
     word, inside, count = unfinished[0], unfinished[1], np.uint64(first)
-    position = np.int64(0)
+    position, quick_from = np.int64(0), np.int64(0)
+    symbols_are_words = folds[ord("!")] & ALONE
     for text in range(len(ends) + 1):
         end = ends[text] if text < len(ends) else len(data)
         while position < end:
             lead = data[np.uint64(position)]
+            if lead < 0x80 and position >= quick_from and not (inside or symbols_are_words):
+                start = position
+                position, count = _hash_ascii_words(data, position, end, hashes, count)
+                # Where it gets nowhere, the text is hardly ASCII, and trying again at once would be wasted.
+                quick_from = position + (1 if position - start > 2 else simd.WIDTH)
+                continue
             if lead < 0x80 and not folds[lead] & ALONE:
                 word, inside, count = _add_fold(folds[lead], word, inside, hashes, count)
                 position += 1

@@ -15,8 +15,13 @@ def engine(tmp_path):
     engine.dispose()
 
 
-def test_the_migrations_build_the_declared_schema(engine):
-    with engine.connect() as connection:
+@pytest.mark.parametrize("by_migrations", [True, False])
+def test_the_migrations_and_a_new_database_give_the_declared_schema(engine, by_migrations):
+    with engine.begin() as connection:
+        if by_migrations:
+            tables.metadata.drop_all(connection)
+            connection.execute(sa.text(f"DELETE FROM {tables.VERSION_TABLE}"))
+            database.migrate(connection)
         context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
         assert context.get_current_revision() == tables.REVISION
         assert compare_metadata(context, tables.metadata) == []
