@@ -25,6 +25,7 @@ def run_flow(run: Run, services: Services) -> Manifest:
 
 
 def _curate(run: Run, services: Services) -> Manifest:
+    services.wait_for_workers(run.observer.say_that_kernels_compile)
     with (
         contextlib.closing(UiUpdates()) as ui,
         contextlib.closing(

@@ -1,5 +1,7 @@
 """Starting the services that a run needs, and then its Prefect flow."""
 
+from types import ModuleType
+
 from ..infra.cluster.services import start_prefect, start_services
 from ..infra.output.manifest import Manifest
 from .observer import Observer
@@ -14,10 +16,12 @@ def launch(recipe: Recipe, observer: Observer, verbose: bool = False) -> Manifes
         preload = f"{__package__}.preload"
         with (
             open_run(recipe, observer) as run,
-            start_services(
-                prefect, run.budget, recipe.scheduler, preload, verbose, observer.say_that_kernels_compile
-            ) as services,
+            start_services(prefect, run.budget, recipe.scheduler, preload, verbose, _import_flow) as services,
         ):
-            from .flow import run_flow
+            return _import_flow().run_flow(run, services)
 
-            return run_flow(run, services)
+
+def _import_flow() -> ModuleType:
+    from . import flow
+
+    return flow

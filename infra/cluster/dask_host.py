@@ -33,6 +33,7 @@ _SETTINGS = {
     "distributed.worker.multiprocessing-method": "forkserver",
     "distributed.worker.daemon": False,
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.disk": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.tick.limit": "1h",
 }
@@ -84,6 +85,7 @@ async def serve(folder: Path, workers: int, memory_limit: int, gpus: list[str]) 
     else:
         cluster = await LocalCluster(n_workers=0, memory_limit=memory_limit, **_CPU_OPTIONS, **options)
         dask.config.set(NO_MESSAGE_LOG)
+        tell_driver(folder, "listening", cluster.scheduler_address)
         cluster.scale(workers)
         await cluster
     tell_driver(folder, "ready", cluster.scheduler_address)

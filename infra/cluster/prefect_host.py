@@ -29,6 +29,7 @@ def main(folder: Path, descriptor: str) -> None:
         PREFECT_HOME=str(folder),
         PREFECT_PROFILES_PATH=str(folder / "profiles.toml"),
         PREFECT_SERVER_UI_ENABLED="false",
+        PY_KEY_VALUE_DISABLE_BEARTYPE="true",  # It would add type checks to a library that is only imported.
     )
     os.chdir(folder)  # A prefect.toml or .env in the user's folder could name their own database.
     sys.modules["prefect_dask"] = None  # type: ignore[assignment]  # Prefect would load it, and Dask with it.

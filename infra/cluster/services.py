@@ -1,6 +1,7 @@
 """Start the Prefect server and the Dask cluster that a run needs, unless it is given them.
 
-Both start before the driver imports Prefect, so that the three slow starts overlap.
+Both start before the driver imports Prefect, and the flow starts before the workers are there, so that all
+these slow starts overlap.
 """
 
 import contextlib
@@ -44,12 +45,20 @@ class PrefectServer:
 @dataclass(frozen=True)
 class Services:
     scheduler: str
-    sidecars: list[Sidecar]
+    server: Sidecar | None  # It is None if the Prefect server outlives the run.
+    cluster: Sidecar | None  # It is None if the run was given a cluster.
     gpu_failure: str | None = None  # Why GPU workers could not start, if plain ones took their place.
-    has_ui: bool = False  # Whether the Prefect server outlives the run.
+
+    @property
+    def has_ui(self) -> bool:
+        return self.server is None
+
+    def wait_for_workers(self, while_compiling: Callable[[], None] = lambda: None) -> None:
+        if self.cluster:
+            self.cluster.wait("ready", while_compiling)
 
     def check(self) -> None:
-        for process in self.sidecars:
+        for process in filter(None, (self.server, self.cluster)):
             process.check()
 
 
@@ -68,9 +77,12 @@ def start_services(
     scheduler: str | None,
     preload: str,
     verbose: bool,
-    while_compiling: Callable[[], None] = lambda: None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Iterator[Services]:
-    """Inside this block, flows reach the Prefect server. Local workers import `preload` before they fork."""
+    """Inside this block, flows reach the Prefect server and the scheduler. Workers may still be starting.
+
+    Local workers import the module `preload` before they fork. `meanwhile` is called while all this starts.
+    """
     server, settings = prefect.process, prefect.settings
     with contextlib.ExitStack() as stack:
         cluster_stack = stack.enter_context(contextlib.ExitStack())
@@ -87,6 +99,7 @@ def start_services(
         from . import prefect_api
 
         stack.enter_context(prefect_api.settings(settings))
+        meanwhile()
         if server:
             server.wait()
         else:
@@ -94,14 +107,14 @@ def start_services(
         gpu_failure = None
         if cluster and budget.gpus:
             try:
-                cluster.wait(while_compiling)
+                scheduler = cluster.wait()
             except ShardwiseError as error:
                 cluster_stack.close()
                 cluster, gpu_failure = start_cluster(()), str(error).rstrip(".")
-        scheduler = cluster.wait(while_compiling) if cluster else scheduler
-        assert scheduler is not None
-        sidecars = [process for process in (server, cluster) if process]
-        services = Services(scheduler, sidecars, gpu_failure, has_ui=not server)
+        if scheduler is None:
+            assert cluster
+            scheduler = cluster.wait("listening")
+        services = Services(scheduler, server, cluster, gpu_failure)
         try:
             yield services
         except Exception as error:

@@ -23,6 +23,9 @@ from .clock import AwakeClock
 _START_TIMEOUT = 600  # A first start compiles kernels, on a machine that may be busy.
 _FOLDER_VARIABLE = "SHARDWISE_SIDECAR_FOLDER"  # It lets the processes that a sidecar starts find its folder.
 
+# A cluster is "listening" once its scheduler is, and "ready" once it has its workers.
+News = Literal["listening", "ready", "failure"]
+
 
 @dataclass(frozen=True)
 class Sidecar:
@@ -42,21 +45,21 @@ class Sidecar:
                 f"The {self.name} stopped ({cause}). Run again, with --verbose to see its log."
             )
 
-    def wait(self, while_compiling: Callable[[], None] = lambda: None) -> str:
-        """Wait until the sidecar says that it is ready, and return its message."""
+    def wait(self, news: News = "ready", while_compiling: Callable[[], None] = lambda: None) -> str:
+        """Wait until the sidecar has told this news, and return its message."""
         clock = AwakeClock()
         deadline = clock.now() + _START_TIMEOUT
-        while not (self.folder / "ready").exists():
+        while not (self.folder / news).exists():
             self.check()
             if (self.folder / "compiling").exists():
                 while_compiling()
             if clock.now() > deadline:
                 raise ShardwiseError(f"The {self.name} did not start. Run again with --verbose to see why.")
             time.sleep(0.02)
-        return (self.folder / "ready").read_text()
+        return (self.folder / news).read_text()
 
 
-def tell_driver(folder: Path, news: Literal["ready", "failure"], message: str = "") -> None:
+def tell_driver(folder: Path, news: News, message: str = "") -> None:
     (folder / "partial").write_text(message)
     (folder / "partial").rename(folder / news)
 

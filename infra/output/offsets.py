@@ -14,6 +14,7 @@ from isal import igzip
 
 from .. import storage
 from ..formats.json.turn_lists import as_record, decode_record
+from ..formats.line_feeds import line_feeds
 from ..formats.streams import zstd
 from ..storage.arrays import Column, Rows, gather, groups, runs
 
@@ -30,9 +31,7 @@ _LARGEST_FRAME = np.iinfo(np.uint32).max
 
 def _line_offsets(lines: bytes | bytearray) -> np.ndarray:
     """Where each line starts, and then the end."""
-    codes = np.frombuffer(lines, np.uint8)
-    ends = (np.flatnonzero(codes[at : at + _BLOCK] == 10) + (at + 1) for at in range(0, len(codes), _BLOCK))
-    return np.concatenate([[0], *ends])
+    return np.concatenate([[0], line_feeds(lines, len(lines)) + 1])
 
 
 def _rows(count: int, start: Any, size: Any, line: Any) -> bytes:

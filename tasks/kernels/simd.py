@@ -55,7 +55,9 @@ def weighted_sum(typing: Any, data: Any, at: Any, count: Any, set_bits: Any, wei
         data, at, count, set_bits, weights = arguments
         values = builder.load(_place(context, builder, signature.args[0], data, at, _BYTE, SUMMED), align=1)
         values = builder.or_(values, _repeated(builder, set_bits, SUMMED))
-        is_counted = builder.icmp_signed("<", values.type(list(range(SUMMED))), _repeated(builder, count, SUMMED))
+        is_counted = builder.icmp_signed(
+            "<", values.type(list(range(SUMMED))), _repeated(builder, count, SUMMED)
+        )
         values = builder.and_(values, builder.sext(is_counted, values.type))
         first = _place(context, builder, signature.args[4], weights, _LONG(0), _LONG, SUMMED)
         factors = builder.load(first, align=8)

@@ -14,6 +14,7 @@ from ... import storage
 from ...errors import ShardwiseError
 from ..batch import Batch, Lifted, Places
 from ..frames import open_frames
+from ..line_feeds import line_feeds
 from ..options import ReadOptions
 from ..rejection import BROKEN_JSON, INVALID_UTF8, Rejection, excerpt, from_line, too_large
 from ..text.encoding import with_last_line_ended
@@ -22,7 +23,7 @@ from . import turn_lists
 
 _BOM = codecs.BOM_UTF8
 _SPACE = b" \t\r\n"
-_LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
+_CR, _OPEN, _CLOSE = b"\r{}"
 STEP = 1 << 20  # the most that is held while looking for the end of a line
 HEAD = 1 << 12  # enough of a line for an excerpt, or for all of a staged rejection
 _OVERSHOOT = 1 << 12  # read past a batch in the hope that its last line ends there
@@ -115,7 +116,7 @@ def _first_record(file: BinaryIO, start: int, stop: int) -> int | None:
 def split_lines(data: bytes, size: int) -> tuple[Places, Places]:
     """The bounds of the lines in the first `size` bytes, which end with a line feed."""
     codes = np.frombuffer(data, np.uint8, size)
-    ends = np.flatnonzero(codes == _LF)
+    ends = line_feeds(data, size)
     starts = np.concatenate([[0], ends[:-1] + 1])
     stops = ends - (codes[ends - 1] == _CR)
     usual = (starts == stops) | ((codes[starts] == _OPEN) & (codes[stops - 1] == _CLOSE))

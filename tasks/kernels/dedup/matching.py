@@ -39,11 +39,17 @@ def _hash_bands(values: np.ndarray, seed: np.uint64, rows: int, keys: np.ndarray
         keys[band] = key * _MULTIPLIER
 
 
-@kernel
 def rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Which rows have one of `keys` in their first column. Both ascend, and there is at least one row."""
+    # This search is not in the kernel, because loading Numba's own would import SciPy.
+    first, last = keys.searchsorted(rows[0, 0]), keys.searchsorted(rows[-1, 0], "right")
+    return _rows_with_keys(rows, keys[first:last])
+
+
+@kernel
+def _rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     found, count, row = np.empty(len(rows), np.int64), 0, 0
-    for key in keys[np.searchsorted(keys, rows[0, 0]) : np.searchsorted(keys, rows[-1, 0], "right")]:
+    for key in keys:
         while row + _STRIDE < len(rows) and rows[row + _STRIDE, 0] < key:
             row += _STRIDE
         while row < len(rows) and rows[row, 0] <= key:

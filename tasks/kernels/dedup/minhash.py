@@ -9,10 +9,9 @@ import hashlib
 import unicodedata
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from ..numba_internals import kernel
+from ..numba_internals import borrowing, kernel
 from ..text.words import BLOCK_WORDS, Bytes, Hashes, Offsets, word_blocks
 
 HASHES = 256
@@ -77,7 +76,7 @@ def _sign_block(
     for place in range(len(hashes) - SHINGLE_WORDS + 1):
         total = np.uint64(0)
         for word in range(SHINGLE_WORDS):
-            total += hashes[place + word] * WEIGHTS[word]
+            total += hashes[np.uint64(place + word)] * WEIGHTS[word]
         # Without this, texts made from one template would give shingles with linear relations.
         total = (total ^ total >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
         shingles[place] = total >> np.uint64(32) | np.uint64(1)
@@ -92,7 +91,7 @@ def _sign_block(
         start = end
 
 
-@njit
+@borrowing
 def _update_minima(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int, stop: int) -> None:
     # The last group is padded by repeating the last shingle.
     last = stop - 1
@@ -111,7 +110,7 @@ def _update_minima(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], sta
             )
 
 
-@njit
+@borrowing
 def _store_signature(lowest: NDArray[np.uint32], signatures: NDArray[np.uint16], text: int) -> None:
     """Writes a text's row, with no lane zero, and resets `lowest` for the next text."""
     for lane in range(HASHES):

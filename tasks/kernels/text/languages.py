@@ -168,10 +168,15 @@ def _drop_crossings(places: Numbers, shorter: Numbers, openings: Numbers) -> Non
 @njit
 def _mean(rows: Rows, vectors: Floats) -> Floats:
     total = np.zeros(WIDTH, np.float32)
-    for row in rows:
-        first = np.uint64(row) * np.uint64(WIDTH)
+    table, in_fours = vectors.reshape(-1, WIDTH), len(rows) - len(rows) % 4
+    # Four rows at a time spare three trips of the total through memory. The order of the sums is the same.
+    for at in range(0, in_fours, 4):
+        a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
         for n in range(WIDTH):
-            total[n] += vectors[first + np.uint64(n)]
+            total[n] = total[n] + table[a, n] + table[b, n] + table[c, n] + table[d, n]
+    for row in rows[in_fours:]:
+        for n in range(WIDTH):
+            total[n] += table[row, n]
     return total * np.float32(1 / len(rows))
 
 
@@ -200,11 +205,14 @@ def likeliest(
             right = np.float32(1 / np.float64(np.float32(1) + np.exp(-product)))
             scores[children[node, 0]] = score + _log(np.float32(1 - np.float64(right)))
             scores[children[node, 1]] = score + _log(right)
-    best, probabilities, count = np.empty(most, np.uint16), np.empty(most, np.float32), 0
-    while count < most:
-        language = np.argmax(scores[:languages])
-        if scores[language] < least:
-            break
-        best[count], probabilities[count] = language, min(np.exp(scores[language]), np.float32(1))
-        scores[language], count = -np.inf, count + 1
-    return best[:count], probabilities[:count]
+    best, count = np.empty(most + 1, np.uint16), 0
+    for language in range(languages):
+        if scores[language] >= least:
+            place = count
+            while place and scores[best[place - 1]] < scores[language]:
+                best[place], place = best[place - 1], place - 1
+            best[place], count = language, min(count + 1, most)
+    probabilities = np.empty(count, np.float32)
+    for place in range(count):
+        probabilities[place] = min(np.exp(scores[best[place]]), np.float32(1))
+    return best[:count], probabilities

@@ -7,7 +7,6 @@ still validates it. On anything unusual the kernel gives up, and that parser rea
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from .. import simd
 from ..numba_internals import borrowing, kernel
@@ -72,7 +71,7 @@ def _lift(data: Bytes, starts: Offsets, stops: Offsets, key: Bytes, into: Lifted
     return True
 
 
-@njit
+@borrowing
 def _next_value(data: Bytes, at: int, stop: int, key: Bytes, depth: int) -> int:
     """Where the value of `key` begins. Returns -1 if it is absent, and `stop` at a key with escapes."""
     while at < stop:
@@ -99,7 +98,7 @@ def _next_value(data: Bytes, at: int, stop: int, key: Bytes, depth: int) -> int:
     return -1
 
 
-@njit
+@borrowing
 def _after_spaces(data: Bytes, at: int, stop: int) -> int:
     while at < stop and data[at] <= _SPACE:
         at += 1
@@ -133,28 +132,37 @@ def _unescape(data: Bytes, at: int, stop: int, out: Bytes, place: int) -> tuple[
     return -1, place
 
 
-@njit
+@borrowing
 def _is_valid_utf8(data: Bytes, start: int, stop: int) -> bool:
     """Whether this is strict UTF-8 without control characters. Branch-free: it looks three bytes back."""
     wrong = False
     for at in range(start, stop):
         byte, last = data[np.uint64(at)], data[np.uint64(at - 1)]
         inside = (last >= 0xC0) | (data[np.uint64(at - 2)] >= 0xE0) | (data[np.uint64(at - 3)] >= 0xF0)
-        wrong |= (inside != (byte & 0xC0 == 0x80)) | (byte < _SPACE) | (byte & 0xFE == 0xC0) | (byte > 0xF4)
-        wrong |= (last == 0xE0) & (byte < 0xA0) | (last == 0xF0) & (byte < 0x90)  # overlong
-        wrong |= (last == 0xED) & (byte >= 0xA0) | (last == 0xF4) & (byte >= 0x90)  # surrogate, or too high
+        is_never_valid = (byte < _SPACE) | _is_in(byte, 0xC0, 0xC1) | (byte > 0xF4)
+        is_overlong = _is_in(last, 0xE0, 0xE0) & (byte < 0xA0) | _is_in(last, 0xF0, 0xF0) & (byte < 0x90)
+        is_surrogate = _is_in(last, 0xED, 0xED) & (byte >= 0xA0)
+        is_too_high = _is_in(last, 0xF4, 0xF4) & (byte >= 0x90)
+        is_misplaced = inside != _is_in(byte, 0x80, 0xBF)
+        wrong |= is_misplaced | is_never_valid | is_overlong | is_surrogate | is_too_high
     return not wrong
 
 
-@njit
+@borrowing
+def _is_in(byte: np.uint8, low: int, high: int) -> np.bool_:
+    """It keeps to eight bits. Numba would widen the byte to 64, and a vector would hold an eighth as many."""
+    return np.uint8(byte - low) <= np.uint8(high - low)
+
+
+@borrowing
 def _count_characters(data: Bytes, start: int, stop: int) -> int:
     count = np.uint32(0)
     for at in range(start, stop):
-        count = np.uint32(count + (data[np.uint64(at)] & 0xC0 != 0x80))
+        count = np.uint32(count + (not _is_in(data[np.uint64(at)], 0x80, 0xBF)))
     return int(count)
 
 
-@njit
+@borrowing
 def _code_point(data: Bytes, at: int, stop: int) -> tuple[int, int]:
     """Decodes a `\\u` escape or a surrogate pair of them. Returns the code point and the next position."""
     code, low = _utf16_unit(data, at, stop), _utf16_unit(data, at + 6, stop)
@@ -163,7 +171,7 @@ def _code_point(data: Bytes, at: int, stop: int) -> tuple[int, int]:
     return code, at + 6
 
 
-@njit
+@borrowing
 def _utf16_unit(data: Bytes, at: int, stop: int) -> int:
     """The value of the `\\uXXXX` escape at `at`, or a negative number if there is none."""
     if at + 6 > stop or data[at] != _BACKSLASH or data[at + 1] != _U:
@@ -174,7 +182,7 @@ def _utf16_unit(data: Bytes, at: int, stop: int) -> int:
     return code
 
 
-@njit
+@borrowing
 def _encode(code: int, out: Bytes, place: int) -> int:
     size = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
     for step in range(size - 1, 0, -1):

@@ -14,7 +14,6 @@ import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from .. import simd
@@ -46,6 +45,7 @@ BLOCK_WORDS = 2 * (_BLOCK_BYTES + 2 * _CLUSTER_BYTES)
 
 _KIND_MASK = (1 << KIND_BITS) - 1
 _CLASS_MASK = (1 << CLASS_BITS) - 1
+_DEPENDS = JOINS | _CLASS_MASK
 
 # A word's hash is also the sum of its code points times _INVERSE_POWERS, all times BASE to the power of its
 # length. Unlike the running form, that sum needs no result to wait for the one before.
@@ -139,7 +139,7 @@ def _read_only(values: np.ndarray | bytearray, dtype: type) -> np.ndarray:
     return view
 
 
-@njit
+@borrowing
 def _decode(data: Bytes, position: int, end: int) -> tuple[int, int]:
     """The code point at `position` and the position after it. Stays in bounds whatever the bytes are."""
     at = np.uint64(position)
@@ -163,18 +163,20 @@ def _decode(data: Bytes, position: int, end: int) -> tuple[int, int]:
 
 
 @borrowing
-def _last_independent(data: Bytes, position: int, limit: int) -> int:
-    """Skips characters that cannot depend on the one before, and returns where the last of them starts.
+def _last_independent(data: Bytes, position: int, limit: int, contexts: NDArray[np.uint32]) -> int:
+    """Skips the characters that cannot depend on the one before, and returns where the last of them starts.
 
-    Their first bytes tell: they are all before the combining marks at U+0300, and Han from U+4000 to U+9FFF.
+    Most are known by their first byte: all below the combining marks at U+0300, and most of Han.
     """
-    start = position
-    while position + simd.WIDTH < limit:
+    start, others = position, np.uint64(0)
+    while not others and position + simd.WIDTH + 4 <= limit:
         others = simd.between(data, position, 0xCC, 0xE3) | simd.between(data, position, 0xEA, 0xFF)
-        if others:
-            position += simd.lowest_bit(others)
-            break
-        position += simd.WIDTH
+        while others:
+            code, _ = _decode(data, position + simd.lowest_bit(others), limit)
+            if contexts[np.uint64(code)] & _DEPENDS:
+                break
+            others &= others - np.uint64(1)
+        position += simd.lowest_bit(others)
     position = max(start, position - 1)
     while position > start and data[np.uint64(position)] & 0xC0 == 0x80:
         position -= 1
@@ -196,13 +198,14 @@ def _find_ranges(
         cluster = barrier = position
         last_class, takes, changes = 0, False, False
         while position < end:
-            if data[np.uint64(position)] < 0x80:
+            lead = data[np.uint64(position)]
+            if lead < 0x80 or 0xE4 <= lead <= 0xE9:
                 # Of these characters, only the last can combine with what follows.
-                position = _last_independent(data, position, min(end, stop))
+                position = _last_independent(data, position, min(end, stop), contexts)
             code, after = _decode(data, position, end)
             context = int(np.int64(contexts[np.uint64(code)]))
             first_class = context & _CLASS_MASK
-            depends = context & (JOINS | _CLASS_MASK)
+            depends = context & _DEPENDS
             if not depends or position - cluster >= _CLUSTER_BYTES:
                 if position >= stop:
                     return position, count
@@ -221,7 +224,7 @@ def _find_ranges(
     return position, count
 
 
-@njit
+@borrowing
 def _add_fold(
     fold: int, word: np.uint64, inside: np.uint64, hashes: Hashes, count: np.uint64
 ) -> tuple[np.uint64, np.uint64, np.uint64]:
@@ -301,6 +304,10 @@ def _hash_words(
                 continue
             code, position = _decode(data, position, end)
             fold, place = folds[np.uint64(code)], np.int64(-1)
+            if fold & _KIND_MASK == ALONE and not inside:  # This is a shortcut for Chinese and Japanese.
+                hashes[count] = np.uint64(fold >> KIND_BITS) * BASE
+                count += np.uint64(1)
+                continue
             if fold & _KIND_MASK == SEVERAL:
                 place = np.int64(fold >> KIND_BITS)
                 fold = expansions[place]

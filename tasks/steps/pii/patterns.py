@@ -86,7 +86,9 @@ _ASSIGNED = re.compile(
     r"|bearer )(?=[\w/+-]{0,64}?[0-9])(?=[\w/+-]{0,64}?[a-z])([\w/+-]{20,}+=*+)",
     re.ASCII | re.IGNORECASE,
 )
-_ASSIGNED_WORDS = re.compile(rb"key|secret|token|password|bearer ")
+# One of these words comes just before what `_ASSIGNED` finds.
+_WORDS = b"key", b"secret", b"token", b"password", b"bearer "
+_ASSIGNED_WORDS = re.compile(b"|".join(_WORDS))
 # Everything that is masked contains one of these.
 _SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)
 
@@ -136,7 +138,8 @@ def _secrets(text: str) -> Iterator[Range]:
     keys = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
     # A case-insensitive search is slow, so it is run only near keywords that are found in a lowercase copy.
     lowered, reached = text.encode("ascii", "replace").lower(), 0
-    for word in _ASSIGNED_WORDS.finditer(lowered):
+    first = min((place for place in map(lowered.find, _WORDS) if place >= 0), default=len(lowered))
+    for word in _ASSIGNED_WORDS.finditer(lowered, first):
         for start in range(max(reached, word.start() - 8), word.start() + 1):
             if found := _ASSIGNED.match(text, start):
                 keys.append(found.span(1))

@@ -28,6 +28,14 @@ _VERSION = 4  # Raise this when the same text and options would get another verd
 _LETTERED_IN_ENGLISH, _LETTERED_ELSEWHERE = 0.8, 0.65
 
 
+@functools.cache
+def _page_class() -> type["Page"]:
+    """It imports Numba, which only workers need. An import statement for each record would be slow."""
+    from .page import Page
+
+    return Page
+
+
 class Quality(RecordStep):
     """Remove records by simple measures of their text. The first rule that fails is the reason."""
 
@@ -131,9 +139,7 @@ class Quality(RecordStep):
 
     def load(self) -> dict[str, int]:
         if self.rules or self.languages:
-            from .page import Page
-
-            page = Page("Grüße aus Wien.").in_its_language()
+            page = _page_class()("Grüße aus Wien.").in_its_language()
             for name in self.rules:
                 list(page.measure(getattr(self, name))[1])  # This loads their kernels.
         return {}
@@ -161,9 +167,7 @@ class Quality(RecordStep):
         """The rule that fails, or else the new text if C4 drops lines of it."""
         if not self.languages and ((removal := self._by_length(text)) or not self.rules):
             return removal  # The language makes no difference, so it is not looked for.
-        from .page import Page
-
-        page = Page(text).in_its_language()
+        page = _page_class()(text).in_its_language()
         step = self._for(page.language)
         tally.update(page.language.broken)
         verdict = step._by_length(text) or step._by_rules(page)

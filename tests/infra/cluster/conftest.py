@@ -14,4 +14,5 @@ def services():
             start_prefect(verbose=False) as prefect,
             start_services(prefect, budget, None, "shardwise.infra.cluster.task", verbose=False) as started,
         ):
+            started.wait_for_workers()
             yield started

@@ -144,6 +144,7 @@ def own_cluster(monkeypatch, prefect_url, budget):
         start_services(prefect_server, budget, None, "distributed", verbose=False) as services,
         Client(services.scheduler, set_as_default=False) as client,
     ):
+        services.wait_for_workers()
         yield services, client
 
 

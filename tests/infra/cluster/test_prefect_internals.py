@@ -31,7 +31,7 @@ def test_the_private_server_works_without_migrations_and_without_dask(services):
             client.create_flow_from_name("first")
         except httpx.HTTPStatusError as error:
             pytest.fail(f"{error}. Compare create_tables with prefect/server/database/orm_models.py.")
-    imported = set(re.findall(r"\| +(\w+)$", (services.sidecars[0].folder / "log").read_text(), re.MULTILINE))
+    imported = set(re.findall(r"\| +(\w+)$", (services.server.folder / "log").read_text(), re.MULTILINE))
     assert "uvicorn" in imported
     assert not imported & {"dask", "distributed"}, (
         "The private server has imported Dask. See how prefect/server/api/server.py loads collections."

@@ -58,6 +58,7 @@ def test_plain_workers_ask_neither_rmm_nor_nvml_and_no_old_tasks_are_kept(monkey
         ) as services,
         Client(services.scheduler, set_as_default=False) as client,
     ):
+        services.wait_for_workers()
         assert list(client.run(beat).values()) == [True]
         assert client.run_on_scheduler(messages_kept) == 0
     assert not list(tmp_path.glob("*.touched"))
