@@ -32,6 +32,8 @@ _HEADS = np.array([int.from_bytes(phrase[:-8].encode()) for phrase in _PHRASES],
 _MASKS = np.array([(1 << 8 * (len(phrase) - 8)) - 1 for phrase in _PHRASES], np.uint64)
 _FLAGS = np.array(list(_PHRASES.values()))
 _LAST_TWO = np.isin(np.arange(1 << 16), _TAILS & np.uint64(0xFFFF))
+# Each phrase holds one of these, which few other words do.
+_HINTS = np.array([list(hint) for hint in (b"psu", b"vas", b"f u", b"icy", b"oki")], np.uint32)
 _EDIT, _NEEDED = (np.array(list(map(ord, mark)), np.uint32) for mark in ("[edit]", "[citation needed]"))
 _DOT, _OPEN, _CLOSE, _CURLY = map(ord, ".[]{")
 _PART = 256
@@ -68,7 +70,20 @@ def _has_fitting_words(table: Flags, line: Codes, least_words: int, longest_word
 
 
 @borrowing
-def _broken_rules(table: Flags, line: Codes) -> int:
+def _may_break_a_rule(line: Codes) -> bool:
+    """Whether the line has a curly bracket or a hint of a phrase. Unlike the search, this runs on vectors."""
+    found = False
+    for at in range(len(line)):
+        found |= line[at] == np.uint32(_CURLY)
+    for at in range(len(line) - 2):
+        a, b, c = np.uint32(line[at] | 32), np.uint32(line[at + 1] | 32), np.uint32(line[at + 2] | 32)
+        for n in range(len(_HINTS)):
+            found |= (a == _HINTS[n, 0]) & (b == _HINTS[n, 1]) & (c == _HINTS[n, 2])
+    return found
+
+
+@borrowing
+def _phrases_and_brackets(line: Codes) -> int:
     found, head, tail, eight = 0, np.uint64(0), np.uint64(0), np.uint64(8)
     for code in line:
         found |= CURLY_BRACKET * (code == _CURLY)
@@ -78,6 +93,12 @@ def _broken_rules(table: Flags, line: Codes) -> int:
             for n in range(len(_TAILS)):
                 if tail == _TAILS[n] and head & _MASKS[n] == _HEADS[n]:
                     found |= _FLAGS[n]
+    return found
+
+
+@borrowing
+def _broken_rules(table: Flags, line: Codes) -> int:
+    found = _phrases_and_brackets(line) if _may_break_a_rule(line) else 0
     last = len(line) - 1
     ended = last >= 0 and (ends_sentence(table, line, 0, len(line)) or line[last] in _ENDINGS)
     if not ended or (last > 1 and line[last] == line[last - 1] == line[last - 2] == _DOT):

@@ -26,16 +26,17 @@ _PUNCTUATION, _PUNCTUATION_SIZE = 0x2000, 0x100  # These blocks have typographic
 @kernel
 def count_words(tokens: TokenRows, hashes: Hashes) -> tuple[int, int, int, int, int]:
     """Counts words, their characters, tokens with a letter, stop words, and distinct stop words."""
-    words = characters = lettered = stops = seen = distinct = 0
+    words = characters = lettered = stops = distinct = 0
     for at in range(len(hashes)):
-        if not tokens[at, ALL] & PUNCTUATION:
-            words, characters = words + 1, characters + tokens[at, STOP] - tokens[at, START]
+        is_word = tokens[at, ALL] & PUNCTUATION == 0  # A branch here would often be mispredicted.
+        words += is_word
+        characters += is_word * (tokens[at, STOP] - tokens[at, START])
         lettered += tokens[at, ANY] & LETTER != 0
-        for n in range(len(_STOP_WORDS)):
-            same = int(hashes[at] == _STOP_WORDS[n])
-            stops, seen = stops + same, seen | same << n
-    for n in range(len(_STOP_WORDS)):
-        distinct += seen >> n & 1
+    for stop_word in _STOP_WORDS:
+        copies = 0
+        for at in range(len(hashes)):
+            copies += hashes[at] == stop_word
+        stops, distinct = stops + copies, distinct + (copies > 0)
     return words, characters, lettered, stops, distinct
 
 

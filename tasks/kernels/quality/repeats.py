@@ -68,10 +68,10 @@ def _may_repeat(hashes: Hashes) -> NDArray[np.int64]:
 @kernel
 def repeated_parts(table: Flags, codes: Codes, breaks: int) -> tuple[int, int, int]:
     """Splits at `breaks` or more line feeds. Counts non-blank parts, repeats, and the repeats' characters."""
-    feeds = 1
-    for code in codes:
-        feeds += code == 10
-    keys = _new_hash_set(feeds)
+    feeds = np.uint32(1)
+    for place in range(len(codes)):
+        feeds = np.uint32(feeds + (codes[place] == np.uint32(10)))
+    keys = _new_hash_set(int(feeds))
     parts = repeats = characters = at = 0
     while at < len(codes):
         start, at = at, next_line_feed(codes, at)
@@ -102,6 +102,8 @@ def repeated_grams(tokens: TokenRows, hashes: Hashes) -> NDArray[np.int64]:
     for n in range(2, min(count, _LONGEST) + 1):
         while left and places[left - 1] + n > count:
             left -= 1
+        if not left and n > _LONGEST_TOP:
+            break
         keys = _new_hash_set(left)
         copies = np.zeros(len(keys), np.int32)
         for i in range(left):
