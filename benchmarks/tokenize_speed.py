@@ -50,7 +50,7 @@ def task_seconds(corpus: Path, out: Path, name: str) -> float:
 
         def wait(self):
             started, (ending,) = time.process_time(), super().wait()
-            if ending.order.name.startswith(("tokenize", "join")):
+            if ending.attempt.name.startswith(("tokenize", "join")):
                 self.seconds += time.process_time() - started
             return [ending]
 
@@ -82,7 +82,7 @@ if __name__ == "__main__":
     verdicts = {"2 workers give the bytes of 1": one["tokens"] == two["tokens"]}
     for what, seconds in {"the stage's tasks": tasks, "all processes": busy.cpu - idle.cpu}.items():
         print(f"{what}: {megabytes / seconds:.1f} MB per CPU second, {bare / seconds:.0%} of bare")
-        verdicts[f"70% of bare, for {what}"] = bare / seconds >= 0.7
+        verdicts[f"80% of bare, for {what}"] = bare / seconds >= 0.8
     for target, holds in verdicts.items():
         print(f"{target}:", "holds" if holds else "DOES NOT HOLD")
     sys.exit(not all(verdicts.values()))

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -149,6 +150,21 @@ class Job:
         with storage.Sink(storage.join(self.folder, name), durable) as sink:
             yield sink
         self.files[name] = StoredFile(sink.size, sink.checksum)
+
+    def link(self, name: str, result: SpanResult[Any], its_name: str) -> bool:
+        """Make a file of another task one of ours too, without copying it. Returns whether that worked.
+
+        It does not on an object store, or on a file system without hard links.
+        """
+        if not storage.is_local(self.folder):
+            return False
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+            os.link(result.uri(its_name), storage.join(self.folder, name))
+        except OSError:
+            return False
+        self.files[name] = result.files[its_name]
+        return True
 
     def scratch_file(self) -> IO[bytes]:
         """A local file that is deleted when it is closed. Call `create` first, which makes the folder."""

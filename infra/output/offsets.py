@@ -76,7 +76,11 @@ def _decode(lines: memoryview, sizes: np.ndarray) -> list[dict[str, Any]]:
 class IndexedLines:
     """A data file with its offsets. It holds no file open."""
 
-    def __init__(self, uri: str, offsets_uri: str, records: int, format: str) -> None:
+    def __init__(
+        self, uri: str, offsets_uri: str, records: int, format: str, read_once: bool = False
+    ) -> None:
+        """With `read_once`, what has been read is not left in the system's cache."""
+        self._read_once = read_once
         self._uri, self._decompress = uri, _DECOMPRESS.get(format)
         self._offsets = Column(OFFSET, [Rows(offsets_uri, 0, records)])
 
@@ -124,6 +128,8 @@ class IndexedLines:
         for _, some in groups(np.cumsum(sizes) // batch_bytes):
             stops = starts[some] + sizes[some]
             yield read_joined(self._uri, starts[some], stops), sizes[some], firsts[some.start : some.stop + 1]
+            if self._read_once:
+                storage.drop_cached_pages(self._uri, int(starts[0]), int(stops[-1]))
 
     def _batches(self, rows: np.ndarray, batch_bytes: int) -> Iterator[tuple[list[dict[str, Any]], int]]:
         records: list[dict[str, Any]] = []

@@ -110,7 +110,7 @@ def _census(file: DataFile, job: Job) -> Census:
 def _batches(file: DataFile, batch_bytes: int) -> Iterator[tuple[list[Any], int]]:
     uri = file.locate("data")
     if "offsets" in file.places:
-        lines = IndexedLines(uri, file.locate("offsets"), file.records, file.format)
+        lines = IndexedLines(uri, file.locate("offsets"), file.records, file.format, read_once=True)
         return lines.read(0, file.records, batch_bytes)
     if file.fields:
         return ((b.records, b.size) for b in TableReader(uri).read(0, file.records, batch_bytes, file.fields))

@@ -114,7 +114,7 @@ def _collapse(inferred: InferredType) -> InferredType:
 def _string_flags(strings: Iterable[str]) -> int:
     try:
         for string in itertools.filterfalse(str.isascii, strings):
-            string.encode()
+            string.encode("utf-16-le")  # Like UTF-8, it refuses a lone surrogate, and it is quicker.
     except UnicodeEncodeError:
         return STRING | NO_ARROW_TYPE
     return STRING

@@ -1,6 +1,7 @@
 """Finds the special tokens that a record's own text spells out, and keeps them from becoming their ids."""
 
 import itertools
+import os
 import re
 from collections.abc import Sequence
 
@@ -16,10 +17,12 @@ class SpecialTokens:
     def __init__(self, tokens: Sequence[str]) -> None:
         self._tokens = sorted(token for token in tokens if len(token) > 1)
         # Looking for one character is many times quicker than a pattern, and most texts have no `<`.
+        groups = [list(group) for _, group in itertools.groupby(self._tokens, key=lambda token: token[0])]
         self._by_first_character = [
-            (first, re.compile("|".join(map(re.escape, group))))
-            for first, group in itertools.groupby(self._tokens, key=lambda token: token[0])
+            (group[0][0], re.compile("|".join(map(re.escape, group)))) for group in groups
         ]
+        # Where there is one, a plain search for the start that a group shares is still quicker.
+        self._starts = [os.path.commonprefix(group) for group in groups]  # noqa: RUF071
 
     def __contains__(self, token: str) -> bool:
         return token in self._tokens
@@ -28,9 +31,9 @@ class SpecialTokens:
         """The positions of the texts that spell a special token."""
         return {
             n
-            for first, pattern in self._by_first_character
+            for (first, pattern), start in zip(self._by_first_character, self._starts, strict=True)
             for n, text in enumerate(texts)
-            if first in text and pattern.search(text)
+            if first in text and start in text and pattern.search(text)
         }
 
     def with_breaks(self, text: str) -> str:

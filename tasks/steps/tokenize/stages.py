@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....infra import storage
+from ....infra.budget import Budget
 from ....infra.formats.tables.reader import TableReader
 from ....infra.output import token_files
 from ....infra.output.folder import built_or_published, place_of, published_name, token_files_checksum
@@ -51,7 +52,8 @@ class DataFile:
         uri = self.locate("data")
         if "offsets" in self.places:
             records, format = sum(count for count, _ in self.runs), self.path.partition(".")[2]
-            return IndexedLines(uri, self.locate("offsets"), records, format).read(start, stop, batch_bytes)
+            lines = IndexedLines(uri, self.locate("offsets"), records, format, read_once=True)
+            return lines.read(start, stop, batch_bytes)
         batches = TableReader(uri).read(start, stop, batch_bytes, fields.columns if fields else None)
         return ((batch.records, batch.size) for batch in batches)
 
@@ -64,7 +66,7 @@ class Tokenized:
 
 
 def tokens_stage(
-    spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str
+    spec: TokenizerSpec, written: Sequence[SpanResult[Written]], output: str, budget: Budget
 ) -> Stage[TokenCounts]:
     """Makes a `.bin`, an `.idx` and perhaps a `.mask` for each data file. Its value is their counts."""
     files: dict[str, DataFile] = {}
@@ -97,26 +99,35 @@ def tokens_stage(
         TokenCounts,
         # Each pair has a shard of its own, since a shard cannot be reused once any of its files is deleted.
         largest_shard=1,
-        needs=functools.partial(_tokenize_stage, spec),
+        needs=functools.partial(_tokenize_stage, spec, budget),
         keep_after_publish=True,
     )
 
 
-def _tokenize_stage(spec: TokenizerSpec, wanted: Sequence[Span]) -> Stage[Tokenized]:
+def _tokenize_stage(spec: TokenizerSpec, budget: Budget, wanted: Sequence[Span]) -> Stage[Tokenized]:
     extents = [
         replace(span.extent, length=sum(count for count, _ in span.extent.payload.runs)) for span in wanted
     ]
-    # The older generation of `tokenizers` holds about 50 bytes for each byte of a batch.
-    return Stage("tokenize", extents, functools.partial(_tokenize, spec), Tokenized, batch_bytes=1 << 20)
+    # A data file of about a shard's size is tokenized whole and alone, so that `join` need not copy its ids.
+    usual = budget.shard_bytes(sum(extent.size for extent in extents))
+    whole = [[Span(e, 0, e.length)] for e in extents if usual / 4 <= e.size <= usual * 1.25]
+    return Stage(
+        "tokenize",
+        extents,
+        functools.partial(_tokenize, spec),
+        Tokenized,
+        batch_bytes=1 << 20,  # The older generation of `tokenizers` holds about 50 bytes for each of these.
+        preferred_shards=whole,
+    )
 
 
 def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
     encoder, dtype, values = encoder_for(spec), token_files.stored(spec.entry.dtype), []
     encode = encoder.encode_with_masks if spec.entry.mask else encoder.encode
     with (
-        job.create("ids") as ids_file,
+        job.create("ids", durable=True) as ids_file,
         job.create("lengths") as lengths_file,
-        job.create("masks") if spec.entry.mask else contextlib.nullcontext() as masks_file,
+        job.create("masks", durable=True) if spec.entry.mask else contextlib.nullcontext() as masks_file,
     ):
         for span in job.spans:
             values.append(Tokenized(ids_file.size, lengths_file.size, counts := TokenCounts()))
@@ -149,9 +160,13 @@ def _join(dtype: str, has_masks: bool, job: Job) -> list[TokenCounts]:
     (span,) = job.spans
     parts: list[SpanResult[Tokenized]] = [p for p in job.inputs if p.span.extent.key == span.extent.key]
     records, stored = parts[-1].span.stop, token_files.stored(dtype)
+    tokens = sum(part.value.counts.tokens for part in parts)
 
     def copy(name: str, item: np.dtype, suffix: str) -> str:
         """Join the parts' files that have an item for each token, and give the checksum."""
+        is_whole_file = len(parts) == 1 and parts[0].files[name].size == tokens * item.itemsize
+        if is_whole_file and job.link(suffix, parts[0], name):
+            return job.files[suffix].checksum
         rows = [Rows(p.uri(name), p.value.ids_start // stored.itemsize, p.value.counts.tokens) for p in parts]
         column = Column(item, rows)
         with job.create(suffix, durable=True) as file:

@@ -57,7 +57,7 @@ class Tokenize(CorpusStep):
         from .counts import TokenCounts
         from .stages import tokens_stage
 
-        results = context.run(tokens_stage(self.spec, written, context.output.uri))
+        results = context.run(tokens_stage(self.spec, written, context.output.uri, context.budget))
         counts = sum((result.value for result in results), TokenCounts())
         for warning in counts.warnings(self.spec.entry.chat_template):
             context.warn(warning)
