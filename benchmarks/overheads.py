@@ -1,4 +1,4 @@
-"""Start-up beside an empty Prefect flow, the commands that should answer at once, and a second worker."""
+"""Start-up beside the first release and an empty Prefect flow, the quick commands, and a second worker."""
 
 import argparse
 import os
@@ -9,14 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from usage import SHARDWISE
+from usage import FIRST_RELEASE, SHARDWISE, environment_of
 
 EMPTY_FLOW = "from prefect import flow; flow(lambda: None, name='empty')()"
 
 
-def seconds(*command: object, status: int = 0) -> float:
+def seconds(*command: object, status: int = 0, environment: dict[str, str] | None = None) -> float:
     started = time.monotonic()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment)
     if done.returncode != status:
         sys.exit(done.stderr)
     return time.monotonic() - started
@@ -34,20 +34,30 @@ if __name__ == "__main__":
             PREFECT_SERVER_ANALYTICS_ENABLED="false",
             DO_NOT_TRACK="1",
         )
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        released = environment_of(FIRST_RELEASE, Path(folder))
         (two := Path(folder, "two.jsonl")).write_text('{"text": "a"}\n{"text": "b"}\n')
         rounds = [
             (
                 seconds(sys.executable, "-c", EMPTY_FLOW),
                 seconds(SHARDWISE, "run", two, "-o", f"{folder}/{n}"),
+                seconds(SHARDWISE, "run", two, "-o", f"{folder}/released-{n}", environment=released),
                 seconds(SHARDWISE, "--help"),
                 seconds(SHARDWISE, "status", f"{folder}/{n}"),
                 seconds(SHARDWISE, "run", two, "-o", folder, "--set", "fuzzy.treshold=1", status=2),
             )
-            for n in range(4)
+            for n in range(8)
         ]
         # The first round pays for Prefect's migrations and for compiling.
         medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
-        names = ["an empty Prefect flow", "a two-record run", "--help", "status", "a mistyped option"]
+        names = [
+            "an empty Prefect flow",
+            "a two-record run",
+            "the same in the first release",
+            "--help",
+            "status",
+            "a mistyped option",
+        ]
         for name, median in zip(names, medians, strict=True):
             print(f"{name}: {median:.2f} s", flush=True)
     if corpus:

@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 SHARDWISE = Path(sys.executable).with_name("shardwise")
+FIRST_RELEASE = "c17a18f"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,19 @@ def run_shardwise(source: object, out: Path, *flags: object) -> tuple[Usage, dic
     """One `shardwise run`, with its progress on standard error. Also returns its manifest."""
     usage = measure([SHARDWISE, "run", source, "-o", out, *flags], env=environment(), stdout=sys.stderr)
     return usage, json.loads((out / "manifest.json").read_bytes())
+
+
+def environment_of(commit: str, folder: Path) -> dict[str, str]:
+    """Unpacks an earlier commit into `folder`. With these variables, the `shardwise` command runs that one."""
+    root = Path(__file__).parents[1]
+    archive = subprocess.check_output(["git", "archive", "--prefix=shardwise/", commit], cwd=root)
+    subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+    return caching_bytecode() | {"PYTHONPATH": str(folder)}
+
+
+def caching_bytecode() -> dict[str, str]:
+    """Without Python's cache of bytecode, every start would compile the modules again."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
 def data_checksum(out: Path) -> str:

@@ -1,4 +1,4 @@
-"""datatrove's steps for FineWeb on one WARC file, from reading to masking, in one process.
+"""datatrove's steps for FineWeb on one file of WARC or JSON Lines, from reading to masking, in one process.
 
 The URL filter is left out, as in the recipe `crawl`. The language model is the file given second.
 """
@@ -16,15 +16,21 @@ from datatrove.pipeline.readers import JsonlReader, WarcReader
 from datatrove.pipeline.writers import JsonlWriter
 from datatrove.utils import lid
 
-warc = Path(sys.argv[1])
+source = Path(sys.argv[1])
 lid.cached_asset_path_or_download = lambda *given, **options: sys.argv[2]
 
 with tempfile.TemporaryDirectory() as work:
     names = "filtered", "signed", "buckets", "losers", "out"
     filtered, signatures, buckets, losers, out = (f"{work}/{name}" for name in names)
+    if source.suffix == ".jsonl":
+        reading = [JsonlReader(str(source.parent), glob_pattern=source.name, recursive=False)]
+    else:
+        reading = [
+            WarcReader(str(source.parent), glob_pattern=source.name, recursive=False),
+            Trafilatura(timeout=10),  # Its usual second is too short for starting on a slow machine.
+        ]
     filtering = [
-        WarcReader(str(warc.parent), glob_pattern=warc.name, recursive=False),
-        Trafilatura(timeout=10),  # Its usual second is too short for starting on a slow machine.
+        *reading,
         filters.LanguageFilter(["en"]),
         filters.GopherRepetitionFilter(),
         filters.GopherQualityFilter(),

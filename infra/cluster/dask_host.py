@@ -29,7 +29,6 @@ _SETTINGS = {
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
     "distributed.worker.memory.terminate": 1.0,
-    "distributed.worker.memory.monitor-interval": "20ms",
     "distributed.worker.multiprocessing-method": "forkserver",
     "distributed.worker.daemon": False,
     "distributed.worker.profile.enabled": False,

@@ -3,6 +3,7 @@
 The scheduler imports this module, so it must not import Prefect.
 """
 
+import asyncio
 import contextlib
 import os
 import pickle
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
+import psutil
 from distributed import Client, Future, Nanny, Scheduler, get_worker
 
 from ..attempts import Death
@@ -22,9 +24,40 @@ _MEMORY_KILL_EVENT = "worker-restart-memory"  # Dask's nanny logs this when it e
 # events by the same setting, so it must be made before this applies.
 NO_MESSAGE_LOG = {"distributed.admin.low-level-log-length": 0}
 
+_FASTEST_GROWTH = 10e9  # The bytes a second by which a worker's memory is assumed to grow at most.
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.02, 0.25  # The seconds between two looks at it.
+
 
 class ReportingNanny(Nanny):
-    """Tells the scheduler how its worker ended, which Dask only writes to a log."""
+    """Tells the scheduler how its worker ended, which Dask only writes to a log.
+
+    It also watches the worker's memory with less work. Dask's own check, made fifty times a second, takes
+    several percent of a core. Here it runs only when a quick look finds the worker over its limit, and the
+    looks are rarer while the worker is far below it.
+    """
+
+    _watched: psutil.Process | None = None
+    _is_watching = False
+
+    def start_periodic_callbacks(self) -> None:
+        if self.periodic_callbacks.pop("memory_monitor", None) and not self._is_watching:
+            self._is_watching = True
+            self._watch_memory()
+        super().start_periodic_callbacks()
+
+    def _watch_memory(self) -> None:
+        room = 0
+        try:
+            with contextlib.suppress(psutil.Error):
+                if pid := self.pid:
+                    if self._watched is None or self._watched.pid != pid:
+                        self._watched = psutil.Process(pid)
+                    room = (self.memory_manager.memory_limit or 0) - self._watched.memory_info().rss
+            if room < 0:
+                self.memory_manager.memory_monitor(self)
+        finally:
+            wait = min(max(room / _FASTEST_GROWTH, _SHORTEST_WAIT), _LONGEST_WAIT)
+            asyncio.get_running_loop().call_later(wait, self._watch_memory)
 
     async def _on_worker_exit(self, exitcode: int) -> None:
         self.log_event(_EXIT_EVENT, {"worker": self.worker_address, "status": exitcode})
