@@ -61,7 +61,7 @@ def run_shardwise(source: object, out: Path, *flags: object) -> tuple[Usage, dic
 
 
 def environment_of(commit: str, folder: Path) -> dict[str, str]:
-    """Unpacks an earlier commit into `folder`. With these variables, the `shardwise` command runs that one."""
+    """Unpacks an earlier commit into `folder`. With these variables, `shardwise` runs that one."""
     root = Path(__file__).parents[1]
     archive = subprocess.check_output(["git", "archive", "--prefix=shardwise/", commit], cwd=root)
     subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)

@@ -3,6 +3,7 @@
 # Typer declares options by calls in default values.
 # ruff: noqa: B008
 
+import atexit
 import gc
 import io
 import logging
@@ -199,6 +200,7 @@ def _silence_libraries() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python would otherwise spend most of a second on collections as it exits.
     collect_less_often()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A locale may lack the letters of an id or a text.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -210,5 +212,3 @@ def main() -> None:
     except (ShardwiseError, OSError) as error:
         say(f"error: {error}", "red", stderr=True)
         sys.exit(error.exit_status if isinstance(error, ShardwiseError) else 1)
-    finally:
-        gc.freeze()  # Python would otherwise spend most of a second on collections as it exits.

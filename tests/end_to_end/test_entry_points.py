@@ -62,3 +62,16 @@ def test_a_terminal_gets_progress_bars(shardwise, tmp_path):
     os.close(screen)
     assert run.returncode == 0
     assert any("scan" in line and "━" in line for line in shown.decode().splitlines())
+
+
+def test_a_run_says_that_a_worker_compiles(shardwise, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time, numba\n"
+        "from numba.extending import overload\n"
+        "def one(): pass\n"
+        "overload(one)(lambda: time.sleep(2) or (lambda: 1))\n"
+        "def keep(texts): return [numba.njit(lambda: one())() == 1] * len(texts)\n"
+    )
+    source = write_jsonl(tmp_path / "in.jsonl", ["a", "b"])
+    printed = shardwise("run", source, "-o", "out", "--steps", "custom", "--set", "custom.function=slow:keep")
+    assert printed.count("compiling kernels for this machine") == 1

@@ -1,6 +1,7 @@
 """The commands as typed. Runs that would start a cluster are left to the end-to-end tests."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from corpora import article, write_jsonl
 from shardwise.flows import Recipe, cli
 from shardwise.flows.cli.terminal import show_summary
 from shardwise.infra.output.manifest import published_manifest
+from shardwise.tasks.steps import Steps
 
 
 @pytest.fixture
@@ -165,3 +167,15 @@ def test_quick_answers_import_nothing_slow(published, arguments):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in imported
     assert not imported & {"prefect", "distributed", "numba", "torch", "pyarrow", "alembic"}
+
+
+def test_the_help_of_run_lists_every_step_in_order_and_every_recipe(typed):
+    steps, recipes = typed("run", "--help").partition("Steps, in the order")[2].split("Recipes, which")
+    assert re.findall(r"^    (\w+)  +[A-Z]", steps, re.MULTILINE) == list(Steps.model_fields)
+    assert re.findall(r"^    (\w+)  +[A-Z]", recipes, re.MULTILINE) == [
+        "chat",
+        "crawl",
+        "dedup",
+        "sft",
+        "web",
+    ]

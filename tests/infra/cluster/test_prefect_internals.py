@@ -8,6 +8,7 @@ import httpx
 import prefect.settings
 import pytest
 from prefect import Flow, flow, get_client, task
+from prefect.client.schemas.actions import VariableCreate
 from prefect.context import FlowRunContext, serialize_context
 from prefect.events.worker import EventsWorker
 from prefect.states import Scheduled
@@ -91,3 +92,9 @@ def test_the_server_refuses_unknown_parameters_when_asked_to(services):
         assert (status({"known": 1}), status({"unknown": 1})) == (201, 409), (
             "See update_deployment in prefect/server/api/deployments.py, and adapt refuse_unknown_parameters."
         )
+
+
+def test_the_private_server_also_answers_what_no_run_asks(services):
+    with get_client(sync_client=True) as client:
+        client.create_variable(VariableCreate(name="answer", value=42))
+        assert client.read_variable_by_name("answer").value == 42

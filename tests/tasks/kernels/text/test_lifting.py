@@ -25,8 +25,8 @@ def lifted(lines):
 
 def random_line(rng):
     def text():
-        alphabet = rng.choice([CHARACTERS, "plain words " * 5 + CHARACTERS])
-        return "".join(rng.choices(alphabet, k=rng.choice([0, 1, 7, 8, 9, 60])))
+        alphabet = rng.choice([CHARACTERS, "plain words " * rng.choice([5, 500]) + CHARACTERS])
+        return "".join(rng.choices(alphabet, k=rng.choice([0, 1, 7, 63, 64, 65, 200])))
 
     fields = [("text", text()), ("meta", {"text": text(), "é": [text()]}), ("tex", "text"), ("texts", text())]
     record = dict(rng.sample(fields, len(fields)))

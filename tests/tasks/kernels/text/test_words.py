@@ -183,3 +183,27 @@ def test_a_character_cut_short_does_not_reach_into_the_next_text():
 def test_offsets_outside_the_data_are_refused(pack, offsets):
     with pytest.raises(ValueError, match="ascending order from 0 to 3"):
         word_hashes(pack(["abc"])[0], np.array(offsets, np.int64))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_long_runs_of_ascii_give_the_same_words_as_single_characters(pack, seed):
+    """ASCII is read 64 bytes at a time, and words of up to 16 letters are hashed at once."""
+    rng = random.Random(seed)
+    gaps = [chr(code) for code in range(128) if not chr(code).isalnum()]
+    others = ["é", "\u0301", "’", "漢", "か\u3099", "ﬁ", "\u0338", "😀"]
+
+    def piece():
+        word = rng.choices("azAZ09mM", k=rng.choice([1, 2, 5, 15, 16, 17, 63, 64, 65, 130]))
+        return "".join(
+            word + rng.choices(others if rng.random() < 0.1 else gaps, k=rng.choice([1, 1, 2, 70]))
+        )
+
+    texts = ["".join(piece() for _ in range(rng.randrange(40)))[rng.randrange(3) :] for _ in range(150)]
+    assert by_text(*pack(texts)) == expected(texts)
+
+
+def test_no_character_that_is_skipped_by_its_first_byte_depends_on_the_one_before():
+    depends = words.tables().contexts & words._DEPENDS
+    assert depends[0x300]
+    assert not depends[:0x300].any()
+    assert not depends[0x4000:0xA000].any()

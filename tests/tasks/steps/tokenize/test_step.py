@@ -1,4 +1,5 @@
 import json
+import os
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -252,3 +253,18 @@ def test_a_bracketed_eos_survives_yaml():
     flags = {"inputs": ["in"], "output": "out", "steps": "tokenize"}
     recipe = build_recipe(None, flags, ["tokenize.tokenizer=bert", "tokenize.eos=[SEP]"])
     assert recipe.steps.tokenize.eos == "[SEP]"
+
+
+def test_ids_are_linked_where_they_can_be_and_copied_otherwise(tmp_path, bpe, monkeypatch):
+    source, links = write_jsonl(tmp_path / "in.jsonl", TEXTS), []
+    link = os.link
+    monkeypatch.setattr(os, "link", lambda *paths: links.append(link(*paths)))
+    linked = curate(source, tmp_path / "linked", steps=steps(bpe))
+    assert len(links) == 1
+
+    def refuse(*paths):
+        raise PermissionError("This file system has no hard links.")
+
+    monkeypatch.setattr(os, "link", refuse)
+    assert curate(source, tmp_path / "copied", steps=steps(bpe)).tokens == linked.tokens
+    assert sequences(tmp_path / "copied") == sequences(tmp_path / "linked")
