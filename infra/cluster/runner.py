@@ -44,7 +44,7 @@ def run_as_flow(work: Callable[[], T], scheduler: str, output: str | None) -> T:
     runner: Any = Runner(address=scheduler)
     # Prefect imports FastAPI to encode any parameter, which takes a fifth of a second.
     function: Any = _curate if output else _curate_unwatched
-    flow = Flow(function, name="shardwise", task_runner=runner, persist_result=False)
+    flow: Flow[..., T] = Flow(function, name="shardwise", task_runner=runner, persist_result=False)
     token = _work.set(work)
     try:
         return call_flow(flow, output) if output else call_flow(flow)

@@ -37,8 +37,9 @@ def copy(typing: Any, source: Any, at: Any, target: Any, place: Any) -> Any:
     """`copy(source, at, target, place)` copies WIDTH bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        origin = _place(context, builder, signature.args[0], *arguments[:2], _BYTE, WIDTH)
-        destination = _place(context, builder, signature.args[2], *arguments[2:], _BYTE, WIDTH)
+        source, at, target, place = arguments
+        origin = _place(context, builder, signature.args[0], source, at, _BYTE, WIDTH)
+        destination = _place(context, builder, signature.args[2], target, place, _BYTE, WIDTH)
         builder.store(builder.load(origin, align=1), destination, align=1)
 
     return types.void(source, types.int64, target, types.int64), generate
