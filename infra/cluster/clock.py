@@ -10,7 +10,7 @@ _LONGEST_STEP = 0.5
 class AwakeClock:
     def __init__(self) -> None:
         self._last_look = time.monotonic()
-        self._seconds = 1.0  # It is never 0, so that a moment is always true.
+        self._seconds = 1.0  # It starts above 0, so that no time is mistaken for None in an `if`.
 
     def now(self) -> float:
         before, self._last_look = self._last_look, time.monotonic()

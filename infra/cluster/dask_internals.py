@@ -25,23 +25,21 @@ _MEMORY_KILL_EVENT = "worker-restart-memory"  # Dask's nanny logs this when it e
 NO_MESSAGE_LOG = {"distributed.admin.low-level-log-length": 0}
 
 _FASTEST_GROWTH = 10e9  # The bytes a second by which a worker's memory is assumed to grow at most.
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.02, 0.25  # The seconds between two looks at it.
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.02, 0.25  # The seconds between two readings of a worker's memory.
 
 
 class ReportingNanny(Nanny):
     """Tells the scheduler how its worker ended, which Dask only writes to a log.
 
-    It also watches the worker's memory with less work. Dask's own check, made fifty times a second, takes
-    several percent of a core. Here it runs only when a quick look finds the worker over its limit, and the
-    looks are rarer while the worker is far below it.
+    It also replaces Dask's periodic check of the worker's memory, which takes several percent of a core when
+    made fifty times a second. This nanny reads the memory itself, less often while the worker is far below
+    its limit, and calls Dask's check only to kill a worker that is over it.
     """
 
     _watched: psutil.Process | None = None
-    _is_watching = False
 
     def start_periodic_callbacks(self) -> None:
-        if self.periodic_callbacks.pop("memory_monitor", None) and not self._is_watching:
-            self._is_watching = True
+        if self.periodic_callbacks.pop("memory_monitor", None):
             self._watch_memory()
         super().start_periodic_callbacks()
 

@@ -46,15 +46,15 @@ def server_app(ephemeral: bool) -> Any:
 
 
 def private_server_app() -> Any:
-    """Prefect's server for a single run: its API, without the background services, which only feed a UI.
+    """Prefect's server for a single run: its API, without the background services, which a run does not need.
 
-    Preparing all of its routes takes a second, so it starts with the groups that a run calls. The
-    others are prepared when something calls one, such as a `custom` function that uses Prefect itself.
+    Preparing all of its routes takes a second, so it starts with the groups that a run calls. The others are
+    prepared when something calls one, such as a `custom` function that uses Prefect itself.
     """
     from fastapi import FastAPI
     from prefect.server.api import admin, events, flow_runs, flows, task_runs
 
-    common = FastAPI()
+    common = FastAPI(exception_handlers=_error_handlers())
     # FastAPI prepares each group when a request is first compared with it, so the rarest comes last.
     routers = [module.router for module in (flows, flow_runs, admin, events, task_runs)]
     for router in routers:
@@ -66,6 +66,26 @@ def private_server_app() -> Any:
         await (common if scope["path"].startswith(prefixes) else whole())(scope, receive, send)
 
     return app
+
+
+def _error_handlers() -> dict[Any, Any]:
+    """Prefect's own answers to errors. Without them, a missing object or a busy database would give 500."""
+    from fastapi.exceptions import RequestValidationError
+    from prefect.server.exceptions import ObjectNotFoundError
+    from sqlalchemy.exc import IntegrityError
+
+    async def handle(name: str, request: Any, error: Exception) -> Any:
+        from prefect.server.api import server  # This is slow to import, and most runs meet no error.
+
+        return await getattr(server, name)(request, error)
+
+    names = {
+        Exception: "custom_internal_exception_handler",
+        RequestValidationError: "validation_exception_handler",
+        IntegrityError: "integrity_exception_handler",
+        ObjectNotFoundError: "prefect_object_not_found_exception_handler",
+    }
+    return {kind: functools.partial(handle, name) for kind, name in names.items()}
 
 
 def starts_wait_their_turn(app: Any) -> Any:

@@ -43,7 +43,7 @@ def run_as_flow(work: Callable[[], T], scheduler: str, output: str | None) -> T:
     """Call `work` inside a flow run. `output` is the parameter that the UI shows, if there is a UI."""
     runner: Any = Runner(address=scheduler)
     # Prefect imports FastAPI to encode any parameter, which takes a fifth of a second.
-    function: Any = _curate if output else _curate_unwatched
+    function: Any = _curate if output else _curate_without_parameters
     flow: Flow[..., T] = Flow(function, name="shardwise", task_runner=runner, persist_result=False)
     token = _work.set(work)
     try:
@@ -56,7 +56,7 @@ def _curate(output: str) -> Any:
     return _work.get()()
 
 
-def _curate_unwatched() -> Any:
+def _curate_without_parameters() -> Any:
     return _work.get()()
 
 

@@ -6,6 +6,7 @@ these slow starts overlap.
 
 import contextlib
 import os
+import re
 import socket
 import sys
 import tomllib
@@ -34,6 +35,8 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
 }
+# A file of settings may give a server's URL itself, or name a file of profiles that does.
+_MAY_NAME_A_SERVER = re.compile(rb"url|profiles_path", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ def no_proxy(*hosts: str) -> dict[str, str]:
 
 
 def configured_api() -> bool:
-    """Whether Prefect's settings name a server. It is slow to import, so it is asked only if they can."""
+    """Whether Prefect's settings name a server. Prefect is slow to import, so it is asked last."""
     if os.environ.get("PREFECT_API_URL"):
         return True
     if "prefect" not in sys.modules and not _may_have_settings():
@@ -154,9 +157,9 @@ def _may_have_settings() -> bool:
     files = prefect_home() / "profiles.toml", Path("prefect.toml"), Path(".env")
     project = Path("pyproject.toml")
     try:
-        return any(b"url" in file.read_bytes().lower() for file in files if file.is_file()) or (
-            project.is_file() and "prefect" in tomllib.loads(project.read_text("utf-8")).get("tool", {})
-        )
+        if any(_MAY_NAME_A_SERVER.search(file.read_bytes()) for file in files if file.is_file()):
+            return True
+        return project.is_file() and "prefect" in tomllib.loads(project.read_text("utf-8")).get("tool", {})
     except (OSError, ValueError):
         return True  # Prefect decides what an unreadable file means.
 

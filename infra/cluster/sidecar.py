@@ -46,7 +46,10 @@ class Sidecar:
             )
 
     def wait(self, news: News = "ready", while_compiling: Callable[[], None] = lambda: None) -> str:
-        """Wait until the sidecar has told this news, and return its message."""
+        """Wait until the sidecar reports `news`, and return its message.
+
+        Once the sidecar has begun to compile kernels, `while_compiling` is called repeatedly.
+        """
         clock = AwakeClock()
         deadline = clock.now() + _START_TIMEOUT
         while not (self.folder / news).exists():

@@ -1,12 +1,10 @@
 """The worker's side: the one Prefect task that runs every shard of every stage."""
 
 import contextlib
-import contextvars
 import functools
 import gc
 import pickle
 import re
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,6 @@ from uuid import UUID
 import psutil
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
-from prefect.context import SyncClientContext, hydrated_context
 from prefect.task_engine import run_task_sync
 
 from ..attempts import Death, ShardAttempt, TaskError
@@ -23,6 +20,7 @@ from ..compiling import watching_compiler
 from ..errors import ShardwiseError
 from ..shards import ShardResult
 from .dask_internals import add_to_heartbeats
+from .flow_context import call_in_flow
 from .gpus import describe_error, free_pools
 
 PROGRESS_METRIC = "shardwise"
@@ -71,7 +69,9 @@ def _run_shard(name: str, pickled: bytes, memory_limit: int | None) -> TaskRepor
     except BaseException as error:  # This includes sys.exit() in a user's function.
         failure = attempt.explain(error)
         if attempt.device == "cuda" and isinstance(failure, TaskError):
-            failure = DeviceFault(cause) if _DEVICE_ERROR.search(cause := describe_error(error)) else failure
+            cause = describe_error(error)
+            if _DEVICE_ERROR.search(cause):
+                failure = DeviceFault(cause)
     else:
         needs_restart = _retains((idle + memory_limit) // 2) if memory_limit else False
         return TaskReport(result, _peak_memory(), needs_restart)
@@ -101,39 +101,10 @@ def run_in_flow(flow_context: bytes, task_run_id: UUID, parameters: dict[str, An
 
     prefect-dask's own `submit` makes the same call, but in a form that the scheduler would unpickle.
     """
-    variables = contextvars.copy_context()  # Dask has set variables of its own for this task.
-    for variable, value in _latest_flow.variables(flow_context).items():
-        variables.run(variable.set, value)
-    return variables.run(run_task_sync, run_shard, task_run_id, parameters=parameters, return_type="state")
-
-
-class _LatestFlow:
-    """Keeps Prefect's settings, client and flow run from one task to the next.
-
-    Building them anew would be three quarters of a worker's fixed cost for each task.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()  # Runs may share the workers of a given cluster.
-        self._pickled = b""
-        self._variables = contextvars.Context()
-        self._entered = contextlib.ExitStack()
-
-    def variables(self, pickled: bytes) -> contextvars.Context:
-        with self._lock:
-            if pickled != self._pickled:
-                self._pickled = b""
-                self._variables.run(self._enter, pickle.loads(pickled))
-                self._pickled = pickled
-            return self._variables.copy()
-
-    def _enter(self, context: dict[str, Any]) -> None:
-        self._entered.close()
-        self._entered.enter_context(hydrated_context(context))
-        self._entered.enter_context(SyncClientContext.get_or_create())
-
-
-_latest_flow = _LatestFlow()
+    call = functools.partial(
+        run_task_sync, run_shard, task_run_id, parameters=parameters, return_type="state"
+    )
+    return call_in_flow(flow_context, call)
 
 
 def _resident() -> int:
@@ -144,6 +115,7 @@ _resident_before_first_task = functools.cache(_resident)
 
 
 def _retains(size: int) -> bool:
+    """Whether the worker holds more than `size` bytes, even after collecting its garbage."""
     if _resident() > size:
         gc.collect()
     return _resident() > size

@@ -1,6 +1,7 @@
 """What prefect_internals.py assumes about Prefect. After an upgrade, a failure names the part to look at."""
 
 import re
+import uuid
 from pathlib import Path
 
 import cloudpickle
@@ -98,3 +99,15 @@ def test_the_private_server_also_answers_what_no_run_asks(services):
     with get_client(sync_client=True) as client:
         client.create_variable(VariableCreate(name="answer", value=42))
         assert client.read_variable_by_name("answer").value == 42
+
+
+def test_the_private_server_answers_errors_as_prefects_own_does(services):
+    def post(path, **body):
+        url = prefect.settings.get_current_settings().api.url + path
+        return httpx.post(url, json=body, trust_env=False, timeout=120)
+
+    hint = "Compare _error_handlers with create_app in prefect/server/api/server.py."
+    absent = str(uuid.uuid4())
+    assert post(f"/task_runs/{absent}/set_state", state={"type": "CRASHED"}).status_code == 404, hint
+    assert post("/task_runs/", flow_run_id=absent, task_key="a", dynamic_key="0").status_code == 409, hint
+    assert post("/flows/").json()["exception_message"] == "Invalid request received.", hint

@@ -24,11 +24,22 @@ def __getattr__(name):
 
 
 @pytest.mark.parametrize(
-    ("project", "answer"),
-    [('[tool.prefect]\napi.url = "http://127.0.0.1:9/api"', "True True"), ("[tool.ruff]", "False False")],
+    ("file", "content", "answer"),
+    [
+        ("pyproject.toml", '[tool.prefect]\napi.url = "http://127.0.0.1:9/api"', "True True"),
+        ("pyproject.toml", "[tool.ruff]", "False False"),
+        (".env", "PREFECT_PROFILES_PATH=team.toml", "True True"),
+        (".env", "COLOUR=blue", "False False"),
+        ("prefect.toml", 'profiles_path = "team.toml"', "True True"),
+    ],
 )
-def test_a_server_in_pyproject_is_found_and_prefect_is_imported_only_if_need_be(tmp_path, project, answer):
-    (tmp_path / "pyproject.toml").write_text(project)
+def test_a_configured_server_is_found_and_prefect_is_imported_only_if_need_be(
+    tmp_path, file, content, answer
+):
+    (tmp_path / file).write_text(content)
+    (tmp_path / "team.toml").write_text(
+        'active = "team"\n[profiles.team]\nPREFECT_API_URL = "http://127.0.0.1:9/api"'
+    )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment["PREFECT_HOME"] = str(tmp_path)
     printed = subprocess.check_output([sys.executable, "-c", ASK], cwd=tmp_path, env=environment, text=True)
