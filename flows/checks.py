@@ -26,9 +26,11 @@ _COLUMNS_NAMED = 10
 
 def announce(run: Run, sources: Sequence[Source]) -> None:
     """Say which fields were taken as the text and which were not."""
-    choices = Counter(str(source.fields) for source in sources if source.fields)
-    for fields, count in choices.most_common(10):
-        run.observer.note(f"text: {fields}" + (f" (in {count:,} of the sources)" if len(choices) > 1 else ""))
+    choices = Counter(source.fields.names for source in sources if source.fields)
+    for names, count in choices.most_common(10):
+        noun = "field" if len(names) == 1 else "fields"
+        where = f" in {count:,} of the sources" if len(choices) > 1 else ""
+        run.observer.note(f"the text is read from the {noun} {', '.join(map(repr, names))}{where}")
     _warn_of_prose(run, ((source.fields.names, source.fields.unread) for source in sources if source.fields))
 
 

@@ -9,7 +9,7 @@ from .recipe.model import Recipe
 
 
 def launch(recipe: Recipe, observer: Observer, verbose: bool = False) -> Manifest:
-    """Each slow import comes just after a process has been started, so that the two overlap."""
+    """Run the recipe. Each slow import comes just after a process has been started, so the two overlap."""
     with start_prefect(verbose) as prefect:
         from .run import open_run
 

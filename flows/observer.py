@@ -36,7 +36,7 @@ class StageProgress:
 
 
 class Observer:
-    """This one writes to a log. The command line draws progress bars instead."""
+    """Receives a run's notes, warnings and progress, and logs them. Subclasses show them in other ways."""
 
     _last_line = -float("inf")
     _last_text = ""
@@ -52,13 +52,13 @@ class Observer:
         self._logger.warning("%s", printable(text))
 
     def say_that_kernels_compile(self) -> None:
-        """It may be called many times, and speaks once."""
+        """Tell the user why the run is slow. Only the first call has an effect."""
         if not self._has_mentioned_compiling:
             self._has_mentioned_compiling = True
             self.note("compiling kernels for this machine, which later runs will not have to do")
 
     def progress(self, stage: StageProgress) -> None:
-        """It is called when a stage starts, several times a second while it runs, and when it finishes."""
+        """This is called when a stage starts, several times a second while it runs, and when it finishes."""
         now = time.monotonic()
         if stage.state == "starting":
             cached = f", {format_size(stage.cached)} cached" if stage.cached else ""

@@ -15,7 +15,7 @@ def on_first_compile(announce: Callable[[], None]) -> contextlib.AbstractContext
 
 @contextlib.contextmanager
 def watching_compiler() -> Iterator[Callable[[], bool]]:
-    """Gives a function that any thread can call to learn whether Numba is compiling at that moment."""
+    """Yield a function that any thread can call to learn whether Numba is compiling at that moment."""
     with event.install_listener("numba:compile", listener := _Listener(lambda: None)):
         yield lambda: listener.unfinished > 0
 

@@ -30,8 +30,9 @@ def collecting_less_often() -> Iterator[None]:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """For the imports of a process that Shardwise owns. What they make lasts, so it is never collected.
+    """Turn the collector off for the block, and exempt all that exists afterwards from later collections.
 
+    This is for the imports of a process that Shardwise owns, whose objects last as long as the process.
     Collections would also write to every object, and so copy the pages that forked workers share.
     """
     gc.disable()

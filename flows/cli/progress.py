@@ -12,7 +12,7 @@ from ..observer import Observer, StageProgress
 from .terminal import console, say, show_warning
 
 _SECONDS_BETWEEN_LINES = 10
-# A speed means something once it has been watched for this long, and over this many advances.
+# A speed is shown only once it has been measured for this long, and progress was made this many times.
 _LEAST_SECONDS, _LEAST_ADVANCES = 5, 3
 # It must also cover this share of the stage, or else this many seconds.
 _LEAST_SHARE, _ENOUGH_SECONDS = 0.02, 60
@@ -26,11 +26,13 @@ class Speed:
         self._done = self._advances = 0
 
     def describe(self, stage: StageProgress, now: float) -> str:
-        """Take note of the progress. Returns the speed and the time left, or "" while they are a guess."""
+        """Record the progress, and return the speed and the time left, or "" if it is too early to tell."""
         if stage.done > self._done:
+            self._done = stage.done
             if self._first:
                 self._advances += 1
-            self._first, self._done = self._first or (now, stage.done), stage.done
+            else:
+                self._first = now, stage.done
         if not self._first or self._advances < _LEAST_ADVANCES or stage.done >= stage.size:
             return ""
         seconds, measured = now - self._first[0], self._done - self._first[1]

@@ -11,7 +11,7 @@ from rich.text import Text
 from ...infra import storage
 from ...infra.output.folder import REPORT
 from ...infra.output.manifest import OF_REFERENCES, Manifest
-from ...infra.sizes import format_size
+from ...infra.sizes import counted, format_size
 from ..history_text import NOTHING, Described, describe_latest
 from ..printable import printable
 from ..recipe.model import Recipe
@@ -92,6 +92,8 @@ def show_summary(manifest: Manifest, recipe: Recipe) -> None:
         show_entry("This run", described)
     else:
         say(f"This run {NOTHING}.", "bold")
-    trouble = f"; {run.worker_deaths} worker deaths, {run.splits} splits" if run.worker_deaths else ""
+    trouble = ""
+    if run.worker_deaths:
+        trouble = f"; {counted(run.worker_deaths, 'worker death')}, {counted(run.splits, 'split')}"
     say(f"\nPublished {output} in {run.seconds:.0f} s; scanned {format_size(run.bytes_scanned)}{trouble}.")
     say(f"Report: {storage.join(storage.absolute(output), REPORT)}")

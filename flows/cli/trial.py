@@ -27,7 +27,7 @@ def show_trial(recipe: Recipe, size: str | None, verbose: bool) -> None:
     bounds = {}
     if matching and round(read) != forecast.sampled:
         bounds = dict.fromkeys(matching, " (at least)") | {"kept": " (at most)"}
-    say(f"\nFrom a sample of {forecast.sampled:,} records, expect about:")
+    say(f"\nFrom a sample of {counted(forecast.sampled, 'record')}, expect about:")
     show_fates(read, forecast.fates, bounds)
     on_cpus = ", if no GPU is used" if recipe.gpu_steps() else ""
     say(f"\nTime: roughly {_duration(forecast.seconds)} with {counted(forecast.workers, 'worker')}{on_cpus}.")

@@ -9,7 +9,7 @@ from ...infra.output import offsets, token_files
 from ...infra.output.audit import PLACES_SUFFIX
 from ...infra.output.folder import Output
 from ...infra.output.manifest import Manifest, published_manifest
-from ...infra.sizes import format_size
+from ...infra.sizes import counted, format_size
 from .terminal import say
 
 
@@ -33,7 +33,8 @@ def show_verification(location: str) -> None:
         )
     files = manifest.files()
     size = format_size(sum(file.size for file in files))
-    say(f"OK: {len(files):,} files ({size}) match the manifest; {manifest.counts.kept:,} records kept.")
+    kept = counted(manifest.counts.kept, "record")
+    say(f"OK: {len(files):,} files ({size}) match the manifest; {kept} kept.")
 
 
 def problems(output: Output, manifest: Manifest) -> Iterator[str]:

@@ -194,4 +194,6 @@ def _verdict(row: Row) -> str:
 
 
 def _number(score: float) -> str:
+    if float(score).is_integer():  # Some scores are counts, such as a text's length.
+        return f"{score:,.0f}"
     return f"{score:.2g}" if 0 < abs(score) < 0.01 else f"{score:.3f}"

@@ -147,7 +147,8 @@ class Backlog:
                 raise self._needs_more_memory(shard, death)
         elif self._deaths[shard.id] >= _DEATHS_TO_REJECT[death.kind]:
             self._reject(shard, death)
-        shard.halvings += death.kind != "crash"
+        if death.kind != "crash":
+            shard.halvings += 1  # The shard stays whole, but its batches become half as large.
         self._urgent.append(shard)
 
     def workers_keep_dying(self) -> WorkersKeepDying:
@@ -177,12 +178,12 @@ class Backlog:
                 self._on_split((self._urgent or self._waiting).pop(), [])
 
     def _reject(self, shard: Shard, death: Death) -> None:
-        memory = death.kind == "memory"
-        problem = TOO_LARGE if memory else "kills its worker"
+        is_memory = death.kind == "memory"
+        problem = TOO_LARGE if is_memory else "kills its worker"
         self.reject_reasons[shard.id] = f"{problem}: {death.cause}"
         if shard.was_rejected:
             return
-        explained = memory and self.succeeded and shard.size >= _LARGE_RECORD
+        explained = is_memory and self.succeeded and shard.size >= _LARGE_RECORD
         self._count_failures(1 if explained else _FAILURES_FOR_REJECTION)
         # The record explains the deaths that led here, so they say nothing about the size of other shards.
         self._halvings_ahead, self._too_large = 0, None

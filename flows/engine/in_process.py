@@ -8,7 +8,7 @@ class InProcessExecutor:
 
     def __init__(self) -> None:
         self.bytes_done = 0
-        self.is_compiling = False  # Nobody can ask while an attempt runs.
+        self.is_compiling = False  # The loop cannot read this while an attempt runs in its thread.
         self._waiting: list[ShardAttempt] = []
 
     def idle_workers(self, prefers_gpu: bool) -> dict[str, str]:

@@ -87,7 +87,7 @@ class _StageRun(Generic[T]):
         self._backlog = Backlog(stage, shards, loop.budget, self._record_split)
         # Each shard and its attempt's id, by folder. The search for a cut is not recorded, and has no id.
         self._running: dict[str, tuple[Shard, int | None]] = {}
-        # Its `done` counts only finished shards.
+        # Here `done` counts only finished shards. Running ones are added for each report.
         self._progress = StageProgress(stage.name, size, coverage.size_of(coverage.results.rows))
         self._was_compiling = False
         loop.ledger.add(stage.name, shards)
@@ -116,7 +116,7 @@ class _StageRun(Generic[T]):
         if executor.is_compiling:
             observer.say_that_kernels_compile()
         done = self._progress.done + executor.bytes_done
-        # The heartbeats can miss the moments between two kernels, so this holds until work gets done.
+        # The state stays "compiling" until some work is done, so that it does not flicker between kernels.
         self._was_compiling = (self._was_compiling or executor.is_compiling) and not done
         observer.progress(
             replace(self._progress, state="compiling" if self._was_compiling else "running", done=done)

@@ -59,7 +59,7 @@ def take_down(
             earlier = takedowns.list_files(output.uri, audit.manifest)
             for entry in audit.manifest.files():
                 if not (output.is_untouched(entry.path) or entry in audit.manifest.history):
-                    require_intact(storage.join(output.uri, entry.path), entry)
+                    require_intact(output.uri, entry)
             named = find_named(audit, names, from_list)
             already = [name for name, rows in named.items() if all(map(is_taken_down, rows))]
             if len(already) == len(named):

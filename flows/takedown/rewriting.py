@@ -16,7 +16,7 @@ from ...infra.errors import ShardwiseError
 from ...infra.formats import streams
 from ...infra.formats.tables.reader import TableReader
 from ...infra.key_index import KeyIndex
-from ...infra.output import takedowns, token_files
+from ...infra.output import run_log, takedowns, token_files
 from ...infra.output.audit import PLACES_SUFFIX, REMOVED, rejected_lines
 from ...infra.output.folder import Place, place_of, published_name, token_files_checksum
 from ...infra.output.manifest import FileEntry
@@ -178,8 +178,8 @@ class PartRewriter:
         The file must be intact, or its damage would be copied into a file with a valid checksum.
         """
         self.outdated.add(entry.path)
-        require_intact(uri := storage.join(self._audit.uri, entry.path), entry)
-        return uri
+        require_intact(self._audit.uri, entry)
+        return storage.join(self._audit.uri, entry.path)
 
     def _new_job(self) -> Job:
         return Job([], _BLOCK, storage.join(self._folder, uuid.uuid4().hex))
@@ -203,8 +203,9 @@ class PartRewriter:
             )
 
 
-def require_intact(uri: str, entry: FileEntry) -> None:
-    if storage.info(uri) is None or storage.checksum(uri) != entry.checksum:
+def require_intact(output: str, entry: FileEntry) -> None:
+    if not run_log.is_intact(output, entry):
+        uri = storage.join(output, entry.path)
         raise ShardwiseError(
             f"{uri} is missing or damaged, so nothing was taken down. Run the command that made the output "
             "again, which rebuilds the file, and then repeat this one."

@@ -33,7 +33,7 @@ def connect(output: Output, url: str | None, mend: bool = False) -> Iterator[sa.
         upgrade(engine)
         yield engine
     except sa.exc.DBAPIError as error:
-        name = engine.url.set(query={}).render_as_string()  # the query can hold a password too
+        name = engine.url.set(query={}).render_as_string()  # The query can hold a password too.
         cause = str(error.orig).strip().partition("\n")[0]
         raise ShardwiseError(f"The state database {name} failed: {cause}. Mend that and run again.") from None
     finally:
@@ -61,7 +61,7 @@ def connect_scratch(path: str) -> Iterator[sa.Engine]:
 def _engine(given: str | sa.URL) -> sa.Engine:
     try:
         url = sa.make_url(given)
-        if "@" in (url.host or ""):  # part of a password was parsed as the host, and errors would show it
+        if "@" in (url.host or ""):  # Part of a password was parsed as the host, and errors would show it.
             raise ValueError
         if url.get_backend_name() == "sqlite":
             # Python's sqlite3 commits schema changes one by one, so a kill could leave half a migration.
@@ -89,7 +89,7 @@ def _engine(given: str | sa.URL) -> sa.Engine:
 
 def upgrade(engine: sa.Engine) -> None:
     with engine.begin() as connection:
-        if engine.dialect.name == "postgresql":  # the first runs of two outputs may start together
+        if engine.dialect.name == "postgresql":  # The first runs of two outputs may start together.
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(VERSION_TABLE))))
         known = sa.inspect(connection).has_table(VERSION_TABLE)
         found = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}")) if known else None
@@ -123,7 +123,7 @@ def _create_latest(connection: sa.Connection) -> None:
 
 
 def erase_errors(output: Output) -> None:
-    """In the output's own database, whose error messages may quote records. It leaves no trace of them."""
+    """Erase the error messages in the output's own database without a trace, as they may quote records."""
     if os.path.exists(path := own_file(output)):
         _discard_if_damaged(path)
     if not os.path.exists(path):
@@ -141,7 +141,7 @@ def _discard_if_damaged(path: str) -> None:
             if connection.execute("PRAGMA quick_check").fetchone() == ("ok",):
                 return
     except sqlite3.OperationalError:
-        return  # a locked file or a full disk is not damage
+        return  # A locked file or a full disk is not damage.
     except sqlite3.DatabaseError:
         pass
     for suffix in ("", "-journal"):

@@ -179,3 +179,10 @@ def test_the_help_of_run_lists_every_step_in_order_and_every_recipe(typed):
         "sft",
         "web",
     ]
+
+
+def test_a_trial_of_one_record_uses_the_singular(typed, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # The trial would set it for good.
+    write_jsonl(tmp_path / "in.jsonl", ["a"])
+    assert "From a sample of 1 record, expect" in typed("run", "in.jsonl", "--trial", "--steps", "exact")

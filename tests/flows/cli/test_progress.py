@@ -3,6 +3,9 @@
 import types
 from dataclasses import replace
 
+import inline
+from corpora import write_jsonl
+
 from shardwise.flows.cli import progress
 from shardwise.flows.observer import StageProgress
 
@@ -39,3 +42,9 @@ def test_a_log_says_compiling_once_and_in_place_of_zero_percent(monkeypatch):
         observer.say_that_kernels_compile()
         observer.progress(replace(stage, state="compiling"))
     assert [line.split(",")[0] for line in lines] == ["compiling kernels for this machine", "scan: compiling"]
+
+
+def test_a_run_says_where_it_reads_the_text(tmp_path, capsys):
+    source = write_jsonl(tmp_path / "in.jsonl", ["a"])
+    inline.curate([source], tmp_path / "out", observer=progress.Lines(), steps=[])
+    assert "the text is read from the field 'text'" in capsys.readouterr().err.splitlines()

@@ -21,3 +21,10 @@ def test_the_angle_brackets_of_a_page_id_may_be_left_out(tmp_path, capsys, id):
     inline.curate([source], tmp_path / "out", steps="exact")
     show_why(str(tmp_path / "out"), id)
     assert "<urn:uuid:7>" in capsys.readouterr().out
+
+
+def test_a_score_that_is_a_count_has_no_decimals(tmp_path, capsys):
+    source = write_jsonl(tmp_path / "in.jsonl", ["x" * 36])
+    inline.curate([source], tmp_path / "out", steps={"quality": {"min_characters": 50}})
+    show_why(str(tmp_path / "out"), "r0")
+    assert "min_characters, score 36.\n" in capsys.readouterr().out
