@@ -9,4 +9,4 @@ from .kernels.text import lifting
 def warm_up() -> None:
     for kernels in lifting, minhash, matching:
         kernels.warm()
-    pa.array([0])  # This imports pandas, where that is installed.
+    pa.array([0])  # PyArrow imports pandas for its first array, if pandas is installed.

@@ -4,14 +4,18 @@ import numpy as np
 
 _BLOCK = 1 << 20
 _SHORT_LINE = 600  # Below this mean length, comparing every byte at once beats a search for each line.
-_FREE_SEARCHES = 32
+_FIRST_SEARCHES = 32  # This many lines are searched for one by one, however short they are.
 
 
 def line_feeds(data: bytes | bytearray, size: int) -> np.ndarray:
-    """The places of the line feeds in the first `size` bytes. Memory: 1 MB beside the result."""
+    """The positions of the line feeds in the first `size` bytes.
+
+    It searches for one at a time while the lines are long, and compares all bytes with NumPy once they turn
+    out to be short. Memory: 1 MB, and a few times the result.
+    """
     found: list[int] = []
     at = 0
-    while len(found) < _FREE_SEARCHES + at // _SHORT_LINE:
+    while len(found) < _FIRST_SEARCHES + at // _SHORT_LINE:
         if (place := data.find(b"\n", at, size)) < 0:
             return np.array(found, np.int64)
         found.append(place)

@@ -38,6 +38,7 @@ class SlotNumbers:
         self._before = np.cumsum([0, *(result.value.slots for result in bucketed)])
 
     def of(self, others: np.ndarray) -> np.ndarray:
+        """Turns the `other` of CROWDED links, which counts within one shard, into slot numbers."""
         shards = np.searchsorted(self._starts, others >> _SLOT_BITS)
         return self._before[shards] + (others & (1 << _SLOT_BITS) - 1)
 
@@ -56,16 +57,16 @@ def _bucket(first_new: int, keys: SortedRows, index: SortedRows, job: Job) -> li
         SortingWriter(job, "candidates", job.batch_bytes) as candidates,
         SortingWriter(job, "members", job.batch_bytes) as members,
     ):
-        crowds = _Crowds(span.start, members)
+        crowded = _CrowdedBuckets(span.start, members)
         for batch in keys.unsorted_batches(*keys_in(span), job.batch_bytes, whole_keys=False):
-            entries = crowds.without_continued(batch)
+            entries = crowded.without_continued(batch)
             shared, records, sizes = group([look_up(index, entries["key"], job), entries], job.device)
             small = sizes <= SMALL
             in_small = np.repeat(small, sizes)
             _write_pairs(records[in_small], sizes[small], first_new, candidates)
-            crowds.add(shared[~small], records[~in_small], sizes[~small])
+            crowded.add(shared[~small], records[~in_small], sizes[~small])
             job.progress(batch.nbytes * span.extent.size // keys.size)
-    return [Bucketed(candidates.pieces, members.pieces, crowds.slots)]
+    return [Bucketed(candidates.pieces, members.pieces, crowded.slots)]
 
 
 def _write_pairs(records: np.ndarray, sizes: np.ndarray, first_new: int, writer: SortingWriter) -> None:
@@ -79,7 +80,7 @@ def _write_pairs(records: np.ndarray, sizes: np.ndarray, first_new: int, writer:
         writer.write(pairs.compress(pairs["later"] >= first_new))
 
 
-class _Crowds:
+class _CrowdedBuckets:
     """Gives slots to the crowded buckets of one shard, and links their members to them."""
 
     def __init__(self, span_start: int, writer: SortingWriter) -> None:

@@ -27,6 +27,7 @@ def find_duplicates(
     context: RunContext,
     rule: type[KeepFirst] = KeepFirst,
 ) -> Decisions:
+    """Reuse what earlier runs have settled, judge the other records, and add the kept ones to the index."""
     history = History(name, banding, corpus, context)
     decisions, index = history.decisions, history.index
 

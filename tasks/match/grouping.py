@@ -9,7 +9,7 @@ from .links import ENTRY
 
 
 def group(parts: Iterable[np.ndarray], device: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From arrays of ENTRY: the shared keys in ascending order, their records key by key, and their sizes."""
+    """Groups arrays of ENTRY. Returns the shared keys in order, their records, and how many each key has."""
     held = list(parts)
     keys = np.concatenate([entries["key"] for entries in held])
     records = np.concatenate([entries["record"] for entries in held])
@@ -36,6 +36,7 @@ def group(parts: Iterable[np.ndarray], device: str) -> tuple[np.ndarray, np.ndar
 
 
 def agrees_with_cpu(device: str) -> bool:
+    """Whether this device groups a sample of random keys as the CPU does."""
     rng, entries = np.random.default_rng(0), np.empty(5000, ENTRY)
     entries["key"] = rng.choice(rng.integers(2**64, size=3000, dtype=np.uint64), len(entries))
     entries["record"] = np.arange(len(entries))

@@ -24,7 +24,7 @@ from .keep_first import KeepFirst
 from .links import ENTRY
 from .match import KEY_RANGES, SLOTS, Pass, keys_in
 
-Select = Callable[[np.ndarray], np.ndarray]  # Of sorted entries, it gives those that the index needs.
+Select = Callable[[np.ndarray], np.ndarray]  # Takes sorted entries, and returns those that the index needs.
 
 _MOST_LAYERS = 8  # Each one is searched for every new key, so layers are joined when there are this many.
 _LOOKUP_SPEED = 16  # Searching a byte of the index is this many times quicker than grouping one.
@@ -46,9 +46,10 @@ def keys_of_index(layers: Iterable[Layer]) -> SortedRows:
 def with_fewer_layers(
     layers: list[Layer], match: Pass, stored: StoredLayers, select: Select, context: RunContext
 ) -> list[Layer]:
-    """Of many layers, join the latest, from the oldest that is no larger than all after it together.
+    """Join the latest layers into one, if there are too many.
 
-    A key's layer thus at least doubles when it is rewritten, so each key is rewritten only a few times.
+    The join starts at the oldest layer that is no larger than all later ones together. A key's layer thus at
+    least doubles when it is rewritten, so each key is rewritten only a few times.
     """
     if len(layers) < _MOST_LAYERS:
         return layers
@@ -93,7 +94,7 @@ def _index(
 
 
 def first_members(entries: np.ndarray) -> np.ndarray:
-    """Of sorted entries, those of the first SLOTS records of each key."""
+    """Keep only the first SLOTS records of each key. The entries are sorted by key, and may be reordered."""
     keys = entries["key"]
     if not len(excess := SLOTS + np.flatnonzero(keys[SLOTS:] == keys[:-SLOTS])):
         return entries

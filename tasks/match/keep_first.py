@@ -86,6 +86,6 @@ class KeepFirst:
 
 
 class Nearest(KeepFirst):
-    """A rule for grouping records rather than removing them: see the kernel `find_nearest`."""
+    """A rule that groups records rather than removing them: each follows the most similar earlier one."""
 
     _kernel = staticmethod(find_nearest)

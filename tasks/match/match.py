@@ -17,8 +17,8 @@ from .banding import Banding
 # the first SLOTS members that were kept. SLOTS is the larger, so a growing bucket changes no past decision.
 SMALL = 8
 SLOTS = 64
-_SMALLEST_SHARD = 128 * MB  # Less than this takes no longer than starting a task does.
-# A stage over keys covers this many values of their leading bits.
+_SMALLEST_SHARD = 128 * MB  # A smaller shard would take no longer to run than to start.
+# Keys are divided by their leading bits into this many ranges, of which the shards of a stage are made.
 KEY_RANGES = 1 << 30
 _KEYS_IN_RANGE = (1 << 64) // KEY_RANGES
 
@@ -32,7 +32,7 @@ def keys_in(span: Span) -> tuple[int, int]:
 class Pass:
     """The work of one step on the records that are new to it."""
 
-    name: str  # The step's name, with which those of its stages begin.
+    name: str  # The step's name, which is the prefix of its stages' names.
     corpus: Corpus
     records: range  # The records to be judged. Earlier runs have settled all before them.
     key: str
@@ -59,7 +59,7 @@ class Pass:
 
 @dataclass(frozen=True)
 class Match(Pass):
-    """A pass that compares signatures. They have the step's name among the scan's columns."""
+    """A pass that compares signatures, which the scan has stored in a column named after the step."""
 
     banding: Banding
 

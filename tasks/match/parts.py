@@ -15,6 +15,7 @@ PartOption = Annotated[Part, Field(description="What to compare of an example: a
 
 
 def warn_of_plain_text(step: str, part: Part, sources: Sequence["Source"], context: "RunContext") -> None:
+    """Warn if `part` is set although some sources have plain text, which has no parts."""
     plain = (s.uri for s in sources if s.kept_fields and s.kept_fields.is_one_text)
     if part != "all" and (first := next(plain, None)):
         others = f" and {more:,} more" if (more := sum(1 for _ in plain)) else ""

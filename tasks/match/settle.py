@@ -30,9 +30,9 @@ def settle_stage(
 
 
 def _settle(
-    match: Match, links: SortedRows, numbers: SlotNumbers, kind: type[KeepFirst], job: Job
+    match: Match, links: SortedRows, numbers: SlotNumbers, rule_type: type[KeepFirst], job: Job
 ) -> list[Settled]:
-    records, rule = share_of(job, match.records), kind(match.records, job.earlier)
+    records, rule = share_of(job, match.records), rule_type(match.records, job.earlier)
     with contextlib.ExitStack() as stack:
         writer = stack.enter_context(match.corpus.decision_writer(job))
         file = stack.enter_context(job.scratch_file())

@@ -1,6 +1,6 @@
 """The two signatures of a text: a hash, and a MinHash. A row of zeros never matches.
 
-Takedowns store them for good, so a release that changes either must still recognise the stored ones.
+Takedowns store them permanently, so a release that changes either must still recognise the stored ones.
 """
 
 import numpy as np

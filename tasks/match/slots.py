@@ -1,4 +1,4 @@
-"""The kept members of crowded buckets, which wait in a scratch file for the members that follow."""
+"""Stores the first kept members of crowded buckets in a scratch file, to compare later members with them."""
 
 import os
 from collections.abc import Iterator
@@ -19,13 +19,14 @@ class Slots:
         self, match: Match, rule: KeepFirst, file: int, log: storage.Sink | None, batch_bytes: int
     ) -> None:
         """Each slot that is taken is noted in `log`, from which a later shard can `restore` it."""
-        self.capped = 0  # The buckets whose last slot a new record has taken.
+        self.capped = 0  # It counts the buckets whose last slot a new record has taken.
         self._match, self._rule, self._signatures = match, rule, match.signatures
         self._slot = np.dtype([("occupant", "<i8"), ("signature", self._signatures.dtype)])
         self._logged = np.dtype([("place", "<i8"), ("slot", self._slot)])
         self._file, self._log, self._batch_bytes = file, log, batch_bytes
 
     def restore(self, log: str, size: int, progress: storage.Progress) -> None:
+        """Fill the slots that an earlier shard has noted in its log."""
         logged = Column.of_file(self._logged, log, size)
         at_once = max(1, self._batch_bytes // self._logged.itemsize)
         for first in range(0, len(logged), at_once):

@@ -22,18 +22,19 @@ from .keep_first import share_of
 from .links import CANDIDATE, LINK
 from .match import Match
 
-# A pair is packed into one integer, since those sort quickest: the later record in this many bits, and above
-# them the earlier one's rank in its batch.
+# A pair is packed into one integer, since integers sort fastest. This many low bits hold the later record,
+# and the bits above them hold the earlier record's rank in its batch.
 _RECORD_BITS = np.uint64(40)
 
 
 @dataclass(frozen=True)
 class Paired:
     links: list[Piece]
-    distant: list[Piece]
+    distant: list[Piece]  # The candidates that are left to `verify`, each with its earlier signature.
 
 
 def similar_links(match: Match, candidates: SortedRows, context: RunContext) -> SortedRows:
+    """Run both stages, and return a SIMILAR link for each candidate whose signatures agree well enough."""
     if not len(candidates):
         return SortedRows(LINK)
     # Close copies are candidates in many bands, so far fewer signatures are read than there are rows.

@@ -70,7 +70,7 @@ class Steps(Options):
 
 
 def spelled_out(given: Any) -> Any:
-    """`exact,fuzzy`, a list, or a mapping with bare names, as a mapping from each step to its options."""
+    """Turn `exact,fuzzy`, a list, or a mapping with bare names into a mapping from steps to their options."""
     if isinstance(given, str):
         given = given.replace(",", " ").split()
     if isinstance(given, list | tuple):

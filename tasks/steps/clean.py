@@ -13,11 +13,11 @@ _ASCII_CONTROLS = bytes([*range(9), 11, *range(14, 32), 127])
 # In UTF-8, this turns a control into "!", a continuation byte into "c", and a leading byte into "L".
 _KINDS_OF_BYTES = bytes(ord("!" if n in _ASCII_CONTROLS else "  cL"[n >> 6]) for n in range(256))
 _C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
-_LONE_SUSPECTS = "Â", "Ã", "\ufeff"
-_BORDER = re.compile(r"[!-~]")
+_LONE_SUSPECTS = "Â", "Ã", "\ufeff"  # These may need cleaning even between ASCII characters.
+_BORDER = re.compile(r"[!-~]")  # A long line can be cut before one of these without splitting mojibake.
 # ftfy is slow, so it sees only the line around a suspect, and of a long line only this much on either side.
 _REACH = 1000
-_AT_ONCE = 1 << 20
+_AT_ONCE = 1 << 20  # A longer text is cleaned in parts of at most this many characters.
 
 
 class Clean(TextEditStep):
@@ -69,7 +69,7 @@ def _clean_part(text: str, tally: Tally) -> str:
 
 
 def _is_surely_clean(text: str) -> bool:
-    """This is quicker than the patterns, and rules out most texts in the Latin script."""
+    """A prefilter that is quicker than the patterns. It is true for most texts in the Latin script."""
     encoded = text.encode(errors="surrogatepass")
     kinds = encoded.translate(_KINDS_OF_BYTES)
     if b"!" in kinds:
@@ -82,7 +82,7 @@ def _is_surely_clean(text: str) -> bool:
 
 @functools.cache
 def _suspect() -> re.Pattern[str]:
-    """What all mojibake holds: the first two bytes of a UTF-8 sequence as some code page shows them.
+    """A pattern that finds possible mojibake: two first bytes of a UTF-8 sequence, read in a code page.
 
     `_is_surely_clean` must be false for every text in which this finds something.
     """
@@ -93,12 +93,12 @@ def _suspect() -> re.Pattern[str]:
         return re.escape("".join(sorted(characters)))
 
     first, second = shown(range(0xC2, 0xF5)), shown(range(0x80, 0xC0))
-    # Also Windows-1252 read as Latin-1, and a second byte that went from a no-break space to a space.
+    # It also finds Windows-1252 read as Latin-1, and a no-break space as second byte that became a space.
     return re.compile(f"[{first}\x80-\x9f](?:[{second}]|(?<=[\x80-\x9f])|(?<=[ÂÃ]) )")
 
 
 def _repair(text: str) -> str:
-    """Returns the same object if there is nothing to repair."""
+    """Repairs the mojibake in a text. Returns the same object if there is none."""
     pieces: list[str] = []
     search, copied, seen = _suspect().search, 0, 0
     while suspect := search(text, seen):

@@ -1,4 +1,8 @@
-"""Band keys, signature comparison and the rules that choose twins. None allocates more than its result."""
+"""Band keys, signature comparison and the rules that choose twins.
+
+Memory: each kernel allocates only the largest result that it could give, which has at most 20 bytes for each
+row, pair or link, or 8 bytes for each key.
+"""
 
 import numpy as np
 from numba import njit
@@ -41,7 +45,7 @@ def _hash_bands(values: np.ndarray, seed: np.uint64, rows: int, keys: np.ndarray
 
 def rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Which rows have one of `keys` in their first column. Both ascend, and there is at least one row."""
-    # This search is not in the kernel, because loading Numba's own would import SciPy.
+    # This search is not in the kernel, because loading Numba's `searchsorted` would import SciPy.
     first, last = keys.searchsorted(rows[0, 0]), keys.searchsorted(rows[-1, 0], "right")
     return _rows_with_keys(rows, keys[first:last])
 
@@ -89,7 +93,7 @@ def keep_first(
     - SIMILAR: an earlier record that is known to be similar, by `scores`.
     - CROWDED: the first of the `slots` of a crowded bucket. Each slot holds a kept member, to be compared
       with `signatures[own]`. `occupants` has that member's index plus one, or zero if the slot is free.
-      A record that is kept takes a free slot. One whose links `must_stay` is kept whatever it is like.
+      A record that is kept takes a free slot. One whose links `must_stay` is kept even if it has a twin.
     - UNSEARCHED: the record at which a search for twins was cut short. The walk stops before a record
       whose earliest twin may lie beyond that point.
     """

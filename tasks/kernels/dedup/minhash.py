@@ -93,7 +93,7 @@ def _sign_block(
 
 @borrowing
 def _update_minima(lowest: NDArray[np.uint32], shingles: NDArray[np.uint32], start: int, stop: int) -> None:
-    # The last group is padded by repeating the last shingle.
+    """Lowers each lane to its least product with these shingles. The last one pads the last group."""
     last = stop - 1
     for at in range(start, stop, _GROUP):
         a, b = shingles[at], shingles[min(at + 1, last)]

@@ -51,6 +51,7 @@ class Keys(NamedTuple):
 
 
 def split_lines(data: Bytes, offsets: Offsets) -> Lines:
+    """Finds, measures and hashes the lines of a batch of texts."""
     padded = np.concatenate([data, np.zeros(8, np.uint8)])
     wide = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))  # Item i is the 8 bytes from position i.
     most = np.count_nonzero(data == _NEWLINE) + len(offsets)
@@ -109,7 +110,7 @@ def _end_of_line(wide: Hashes, at: int, end: int) -> int:
 
 @njit
 def _count_bytes(marks: np.uint64) -> int:
-    """`marks` has only high bits of bytes."""
+    """Counts the bytes of `marks` whose high bit is set. No other bit may be set."""
     return int(np.int64((marks >> np.uint64(7)) * _LOW_BITS >> np.uint64(56)))
 
 
@@ -122,7 +123,7 @@ def _measure(wide: Hashes, start: int, stop: int) -> tuple[np.uint64, np.uint64,
         eight = wide[np.uint64(at)] << np.uint64(8 * max(0, at + 8 - stop))  # It drops bytes beyond the end.
         characters -= _count_bytes(eight & ~(eight << _ONE) & _HIGH_BITS)  # These continue a character.
         a = _mix(a ^ eight)
-        b = b * _BASE + a  # Texts whose `a` meet by chance have come there by different values.
+        b = b * _BASE + a  # It depends on every earlier `a`, so it still differs if two `a` collide.
     return a, _mix(b), characters
 
 

@@ -31,7 +31,10 @@ def sign_any_length(data: Bytes, offsets: Offsets) -> Signatures:
 
 
 def mix_in(signatures: Signatures, digests: Hashes) -> Signatures:
-    """Rows with equal digests stay as similar as they were, and others become unrelated. Zero is none."""
+    """Mixes a digest into each signature. A digest of zero leaves its signature as it is.
+
+    Rows with equal digests stay as similar as they were, and all others become unrelated.
+    """
     rows, mixed = np.flatnonzero(digests), signatures.copy()
     lanes = digests[rows, None] * _LANES
     lanes >>= np.uint64(48)

@@ -32,11 +32,11 @@ _HEADS = np.array([int.from_bytes(phrase[:-8].encode()) for phrase in _PHRASES],
 _MASKS = np.array([(1 << 8 * (len(phrase) - 8)) - 1 for phrase in _PHRASES], np.uint64)
 _FLAGS = np.array(list(_PHRASES.values()))
 _LAST_TWO = np.isin(np.arange(1 << 16), _TAILS & np.uint64(0xFFFF))
-# Each phrase holds one of these, which few other words do.
+# Every phrase must contain one of these rare sequences, because a line without any is not searched.
 _HINTS = np.array([list(hint) for hint in (b"psu", b"vas", b"f u", b"icy", b"oki")], np.uint32)
 _EDIT, _NEEDED = (np.array(list(map(ord, mark)), np.uint32) for mark in ("[edit]", "[citation needed]"))
 _DOT, _OPEN, _CLOSE, _CURLY = map(ord, ".[]{")
-_PART = 256
+_PART = 256  # Sentences are counted in parts of a line that have about this many characters.
 _ENDINGS = tuple(map(ord, "\"'"))
 
 
@@ -57,7 +57,7 @@ def _citation_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
 
 @borrowing
 def _has_fitting_words(table: Flags, line: Codes, least_words: int, longest_word: int) -> bool:
-    """Whether it has enough space-separated words, and none that is too long."""
+    """Whether the line has enough space-separated words, and none that is too long."""
     words = run = 0
     for at in range(len(line)):
         run = (run + 1) * (flags_at(table, line, at) & SPACE == 0)
@@ -84,6 +84,7 @@ def _may_break_a_rule(line: Codes) -> bool:
 
 @borrowing
 def _phrases_and_brackets(line: Codes) -> int:
+    """The flags of the phrases that the line has in any case, and CURLY_BRACKET if it has one."""
     found, head, tail, eight = 0, np.uint64(0), np.uint64(0), np.uint64(8)
     for code in line:
         found |= CURLY_BRACKET * (code == _CURLY)
@@ -98,6 +99,7 @@ def _phrases_and_brackets(line: Codes) -> int:
 
 @borrowing
 def _broken_rules(table: Flags, line: Codes) -> int:
+    """The flags of all rules that the line breaks, whether or not they are turned on."""
     found = _phrases_and_brackets(line) if _may_break_a_rule(line) else 0
     last = len(line) - 1
     ended = last >= 0 and (ends_sentence(table, line, 0, len(line)) or line[last] in _ENDINGS)
@@ -108,7 +110,7 @@ def _broken_rules(table: Flags, line: Codes) -> int:
 
 @njit
 def _count_sentences(table: Flags, line: Codes, enough: int) -> int:
-    """It takes the line in parts that end at spaces, and stops after the one that has `enough`."""
+    """Counts a line's sentences, in parts that end at spaces, so that it can stop once it has `enough`."""
     sentences, ended, start = 0, False, 0
     while start < len(line) and sentences < enough:
         stop = min(start + _PART, len(line))
@@ -140,7 +142,7 @@ def keep_lines(
         for n in range(stop - at):
             kept[np.uint64(size + n)] = codes[np.uint64(at + n)]
             has_bracket |= codes[np.uint64(at + n)] == _OPEN
-        if not has_bracket:  # The quick copy stands. Otherwise it is made again, without the citations.
+        if not has_bracket:  # Otherwise the loop below copies the line again, without its citations.
             at, end = stop, size + stop - at
         while at < stop:
             skip = _citation_length(table, codes, at, stop) if codes[at] == _OPEN and rules & CITATIONS else 0

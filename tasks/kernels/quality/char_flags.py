@@ -13,6 +13,8 @@ Codes = NDArray[np.uint32]
 Flags = NDArray[np.uint16]
 
 SPACE, BREAK, LETTER, LOWER, UPPER, DIGIT, PUNCTUATION, TERMINAL = (1 << bit for bit in range(8))
+# UNSPACED marks the scripts without spaces. An EDGE is split off either end of a word, an ICON is a symbol
+# such as an emoji, and a TRAILING character may follow the mark that ends a sentence.
 UNSPACED, QUOTE, EDGE, ICON, CURRENCY, TRAILING = (1 << bit for bit in range(8, 14))
 
 # Higher code points are Han or not text, so they share this one's flags.
@@ -88,7 +90,7 @@ def stripped(table: Flags, codes: Codes, start: int, stop: int) -> tuple[int, in
 
 @borrowing
 def ends_sentence(table: Flags, codes: Codes, start: int, stop: int) -> bool:
-    """Whether this line does. French puts a space between a full stop and the quote that follows it."""
+    """Whether this line ends a sentence. Quotes may follow the full stop, in French even after a space."""
     while start < stop and flags_at(table, codes, stop - 1) & TRAILING:
         start, stop = stripped(table, codes, start, stop - 1)
     return start < stop and flags_at(table, codes, stop - 1) & TERMINAL != 0
@@ -105,7 +107,7 @@ def _is_printable_ascii(codes: Codes, start: int) -> bool:
 
 @borrowing
 def next_line_feed(codes: Codes, start: int) -> int:
-    """It is the length of the text if there is none."""
+    """The position of the first line feed from `start` on, or the length of the text if there is none."""
     while start + _BLOCK <= len(codes):
         is_here = False
         for n in range(_BLOCK):

@@ -11,6 +11,7 @@ from ..text.grams import extend_hash
 from .char_flags import Codes, Flags, next_line_feed, stripped
 from .splitting import BASE, START, STOP, Hashes, TokenRows
 
+# Gopher's rules measure the commonest n-gram up to the first size, and all repeats up to the second.
 _LONGEST_TOP, _LONGEST = 4, 10
 _WEIGHTS = np.frombuffer(hashlib.shake_128(b"lines").digest(8 * 256), "<u8") | np.uint64(1)
 
@@ -37,7 +38,7 @@ def _insert(keys: Hashes, key: np.uint64) -> tuple[np.uint64, bool]:
 
 @borrowing
 def _hash(codes: Codes, start: int, stop: int) -> np.uint64:
-    """Each block is a weighted sum, which runs on vectors."""
+    """Hashes a range of characters. It takes a weighted sum of each block, since that runs on vectors."""
     value = np.uint64(stop - start)
     for first in range(start, stop, len(_WEIGHTS)):
         total = np.uint64(0)

@@ -141,6 +141,7 @@ def _infix_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
 
 @borrowing
 def _mark_cuts(table: Flags, codes: Codes, start: int, stop: int, cuts: NDArray[np.bool_]) -> None:
+    """Sets `cuts` at the borders between the tokens of one chunk: prefixes, suffixes, and then infixes."""
     while stop - start > 1:
         size = _prefix_length(table, codes, start, stop)
         if not size:
@@ -164,7 +165,11 @@ def _mark_cuts(table: Flags, codes: Codes, start: int, stop: int, cuts: NDArray[
 
 @borrowing
 def _list_chunks(table: Flags, codes: Codes, chunks: TokenRows, hashes: Hashes) -> int:
-    """Returns how many there are. It has no branches, since a CPU cannot predict where words end."""
+    """Fills in a row and a hash for each chunk, and returns their number.
+
+    The loop has no branches, since a CPU cannot predict where words end. It writes the current chunk's row
+    at every character, and moves on to the next row when the chunk ends.
+    """
     count = start = value = some = np.uint64(0)
     every = ones = ~np.uint64(0)
     for at in range(len(codes)):
@@ -184,6 +189,7 @@ def _list_chunks(table: Flags, codes: Codes, chunks: TokenRows, hashes: Hashes) 
 
 @kernel
 def split(table: Flags, codes: Codes) -> tuple[TokenRows, Hashes]:
+    """A row and a hash for each token of a text."""
     most = len(codes) // 2 + 2
     chunks, chunk_hashes = np.empty((most, 4), np.int32), np.empty(most, np.uint64)
     tokens, hashes = np.empty((len(codes), 4), np.int32), np.empty(len(codes), np.uint64)

@@ -17,6 +17,7 @@ def extend_hash(gram: np.uint64, word: np.uint64) -> np.uint64:
 
 @kernel
 def gram_hashes(words: Hashes, starts: Offsets, sizes: Offsets) -> Hashes:
+    """The hash of each n-gram, which has `sizes[n]` words from `starts[n]` on."""
     grams = np.zeros(len(starts), np.uint64)
     for n in range(len(starts)):
         for at in range(starts[n], starts[n] + sizes[n]):
@@ -26,27 +27,28 @@ def gram_hashes(words: Hashes, starts: Offsets, sizes: Offsets) -> Hashes:
 
 def bloom_filter(prefixes: Hashes) -> NDArray[np.bool_]:
     """A one-hash Bloom filter of the known n-grams' first SHORTEST words. Memory: up to 16 bytes for each."""
-    sieve = np.zeros(1 << (8 * len(prefixes)).bit_length(), np.bool_)
-    sieve[(prefixes >> np.uint64(32)) & np.uint64(len(sieve) - 1)] = True
-    return sieve
+    bloom = np.zeros(1 << (8 * len(prefixes)).bit_length(), np.bool_)
+    bloom[(prefixes >> np.uint64(32)) & np.uint64(len(bloom) - 1)] = True
+    return bloom
 
 
 @kernel
 def first_known(
-    words: Hashes, ends: Offsets, sieve: NDArray[np.bool_], known: Hashes, shared: NDArray[np.bool_]
+    words: Hashes, ends: Offsets, bloom: NDArray[np.bool_], known: Hashes, shared: NDArray[np.bool_]
 ) -> Offsets:
     """For each text, the index in `known` of an n-gram that it contains, or -1.
 
-    It is the first that is not `shared`, or else the first. The words after the last end count as a text.
+    It prefers the first n-gram that is not `shared`, and otherwise gives the first. `known` is sorted, and
+    `bloom` comes from `bloom_filter`. The words after the last end count as one more text.
     """
-    found, start, mask = np.full(len(ends) + 1, -1), 0, np.uint64(len(sieve) - 1)
+    found, start, mask = np.full(len(ends) + 1, -1), 0, np.uint64(len(bloom) - 1)
     for text in range(len(found)):
         end = ends[text] if text < len(ends) else len(words)
         for at in range(start, end - SHORTEST + 1):
             gram = np.uint64(0)
             for size in range(SHORTEST):
                 gram = extend_hash(gram, words[at + size])
-            if not sieve[gram >> np.uint64(32) & mask]:
+            if not bloom[gram >> np.uint64(32) & mask]:
                 continue
             for after in range(at + SHORTEST, min(at + LONGEST, end) + 1):
                 place = np.searchsorted(known[:-1], gram)

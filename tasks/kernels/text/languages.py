@@ -169,7 +169,7 @@ def _drop_crossings(places: Numbers, shorter: Numbers, openings: Numbers) -> Non
 def _mean(rows: Rows, vectors: Floats) -> Floats:
     total = np.zeros(WIDTH, np.float32)
     table, in_fours = vectors.reshape(-1, WIDTH), len(rows) - len(rows) % 4
-    # Four rows at a time spare three trips of the total through memory. The order of the sums is the same.
+    # Adding four rows at a time saves loads and stores of the total, and keeps the order of the additions.
     for at in range(0, in_fours, 4):
         a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
         for n in range(WIDTH):
@@ -205,6 +205,7 @@ def likeliest(
             right = np.float32(1 / np.float64(np.float32(1) + np.exp(-product)))
             scores[children[node, 0]] = score + _log(np.float32(1 - np.float64(right)))
             scores[children[node, 1]] = score + _log(right)
+    # An insertion sort keeps the best so far. The extra item receives the language that drops out.
     best, count = np.empty(most + 1, np.uint16), 0
     for language in range(languages):
         if scores[language] >= least:

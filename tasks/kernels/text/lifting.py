@@ -30,7 +30,10 @@ class Lifted(NamedTuple):
 
 
 def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted | None:
-    """Returns None unless every line has the string `field` at its top level. Memory: twice `lines`."""
+    """Returns None unless every line has the string `field` at its top level. Memory: twice `lines`.
+
+    The lines must lie within `lines` and must not overlap, since the kernel does not check bounds.
+    """
     data, size, count = np.frombuffer(lines, np.uint8), len(lines) + simd.WIDTH, len(starts)
     found = Lifted(
         np.empty(size, np.uint8),
@@ -44,6 +47,7 @@ def lift(field: bytes, lines: bytes, starts: Offsets, stops: Offsets) -> Lifted 
 
 
 def warm() -> None:
+    """Compiles the kernel, or loads it from Numba's cache."""
     lift(b"a", b'{"a": ""}', np.array([0]), np.array([9]))
 
 
@@ -150,7 +154,10 @@ def _is_valid_utf8(data: Bytes, start: int, stop: int) -> bool:
 
 @borrowing
 def _is_in(byte: np.uint8, low: int, high: int) -> np.bool_:
-    """It keeps to eight bits. Numba would widen the byte to 64, and a vector would hold an eighth as many."""
+    """Whether `low <= byte <= high`, computed in eight bits.
+
+    Numba would otherwise widen the byte to 64 bits, and a vector would hold an eighth as many bytes.
+    """
     return np.uint8(byte - low) <= np.uint8(high - low)
 
 
@@ -184,6 +191,7 @@ def _utf16_unit(data: Bytes, at: int, stop: int) -> int:
 
 @borrowing
 def _encode(code: int, out: Bytes, place: int) -> int:
+    """Writes a code point as UTF-8, and returns the number of bytes."""
     size = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
     for step in range(size - 1, 0, -1):
         out[place + step] = 0x80 | code & 0x3F

@@ -1,4 +1,7 @@
-"""Notes the shapes that addresses and keys have, many bytes at a time. Memory: a byte for each byte."""
+"""A prefilter for `pii`: finds the byte patterns ("shapes") that addresses and secret keys contain.
+
+Its loops have no branches, so they run on vectors. Memory: a byte for each byte of the text.
+"""
 
 import numpy as np
 
@@ -13,7 +16,7 @@ _DIGIT, _HEX, _IN_RUN, _DOT, _COLON, _DASH, _SLASH = (1 << bit for bit in range(
 
 @borrowing
 def _kind(byte: np.uint8) -> np.uint8:
-    """It compares rather than looks up, so that the loop around it runs on vectors."""
+    """The flags of a byte. A lookup table would keep the loop around this from running on vectors."""
     place = np.uint8((byte | 32) - ord("a"))
     digit, dash, slash = np.uint8(byte - ord("0")) < 10, byte == ord("-"), byte == ord("/")
     in_run = digit | (place < 26) | dash | slash | (byte == ord("_")) | (byte == ord("+"))
@@ -22,7 +25,7 @@ def _kind(byte: np.uint8) -> np.uint8:
 
 
 @borrowing
-def _are(kinds: Bytes, at: int, wanted: tuple[int, ...]) -> bool:
+def _matches(kinds: Bytes, at: int, wanted: tuple[int, ...]) -> bool:
     """Whether each byte from `at` on has any of the kinds that are wanted in its place."""
     found = True
     for n in range(len(wanted)):
@@ -48,17 +51,17 @@ def shapes_in(text: Bytes, markers: Bytes) -> int:
             shared = np.uint8(shared & kinds[np.uint64(at + n)])
         found = np.uint8(found | LONG_RUN * (shared & _IN_RUN != 0))
     for at in range(len(text)):
-        is_dotted = _are(kinds, at, (_DIGIT, _DOT, _DIGIT)) & (
-            _are(kinds, at + 3, (_DOT, _DIGIT))
-            | _are(kinds, at + 3, (_DIGIT, _DOT, _DIGIT))
-            | _are(kinds, at + 3, (_DIGIT, _DIGIT, _DOT, _DIGIT))
+        is_dotted = _matches(kinds, at, (_DIGIT, _DOT, _DIGIT)) & (
+            _matches(kinds, at + 3, (_DOT, _DIGIT))
+            | _matches(kinds, at + 3, (_DIGIT, _DOT, _DIGIT))
+            | _matches(kinds, at + 3, (_DIGIT, _DIGIT, _DOT, _DIGIT))
         )
         found = np.uint8(
             found
             | DOTTED_NUMBERS * is_dotted
-            | HEX_GROUP * _are(kinds, at, (_DIGIT, _HEX, _HEX, _HEX, _COLON, _HEX | _COLON))
-            | RULE * _are(kinds, at, (_DASH, _DASH, _DASH, _DASH, _DASH))
-            | URL * _are(kinds, at, (_COLON, _SLASH, _SLASH))
+            | HEX_GROUP * _matches(kinds, at, (_DIGIT, _HEX, _HEX, _HEX, _COLON, _HEX | _COLON))
+            | RULE * _matches(kinds, at, (_DASH, _DASH, _DASH, _DASH, _DASH))
+            | URL * _matches(kinds, at, (_COLON, _SLASH, _SLASH))
         )
     for marker in range(len(markers)):
         first, second, third = markers[marker, 0], markers[marker, 1], markers[marker, 2]

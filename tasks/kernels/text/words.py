@@ -8,6 +8,9 @@ After that, a table folds each character independently, so a text can be cut int
 
 A word's hash starts at 0 and becomes `(hash + code point) * BASE`, modulo 2**64, with each folded character.
 Its low bits are not mixed.
+
+The bytes must be valid UTF-8, except that they may hold surrogates. Other bytes are never read out of bounds,
+but they give unspecified words or a UnicodeDecodeError.
 """
 
 import unicodedata
@@ -45,10 +48,10 @@ BLOCK_WORDS = 2 * (_BLOCK_BYTES + 2 * _CLUSTER_BYTES)
 
 _KIND_MASK = (1 << KIND_BITS) - 1
 _CLASS_MASK = (1 << CLASS_BITS) - 1
-_DEPENDS = JOINS | _CLASS_MASK
+_DEPENDS = JOINS | _CLASS_MASK  # A character with any of these bits may combine with the one before it.
 
 # A word's hash is also the sum of its code points times _INVERSE_POWERS, all times BASE to the power of its
-# length. Unlike the running form, that sum needs no result to wait for the one before.
+# length. The terms of that sum are independent, so vector instructions can compute them at once.
 _INVERSE_POWERS = np.array([pow(int(BASE), -n, 2**64) for n in range(simd.SUMMED)], np.uint64)
 _POWERS = np.array([pow(int(BASE), n, 2**64) for n in range(simd.SUMMED + 1)], np.uint64)
 _LOWER_CASE = 0x20  # Setting this bit folds an ASCII letter, and leaves a digit as it is.
@@ -120,6 +123,7 @@ def _composed_blocks(data: Bytes, offsets: Offsets) -> Iterator[tuple[Bytes, Off
 
 
 def _normalised(data: Bytes, ends: Offsets, ranges: NDArray[np.int64]) -> tuple[Bytes, Offsets]:
+    """Applies NFKC to these ranges of a block. Returns the new block, and where texts end in it."""
     source, result = data.tobytes(), bytearray()
     copied, growth = 0, [0]
     for start, stop in ranges.tolist():
@@ -166,7 +170,8 @@ def _decode(data: Bytes, position: int, end: int) -> tuple[int, int]:
 def _last_independent(data: Bytes, position: int, limit: int, contexts: NDArray[np.uint32]) -> int:
     """Skips the characters that cannot depend on the one before, and returns where the last of them starts.
 
-    Most are known by their first byte: all below the combining marks at U+0300, and most of Han.
+    The first byte settles it for all characters below the combining marks at U+0300 (bytes below 0xCC), and
+    for Han from U+4000 to U+9FFF (0xE4 to 0xE9). Only the others are decoded and looked up.
     """
     start, others = position, np.uint64(0)
     while not others and position + simd.WIDTH + 4 <= limit:
@@ -249,7 +254,7 @@ def _hash_ascii_words(
         others = simd.between(data, position, 0x80, 0xFF)
         letters = simd.between(data, position, 0x61, 0x7A) | simd.between(data, position, 0x41, 0x5A)
         letters |= simd.between(data, position, 0x30, 0x39)
-        before_others = (others - one) & ~others
+        before_others = (others - one) & ~others  # the bytes before the first that is not ASCII
         starts = letters & ~(letters << one) & before_others
         stops = ~letters & (letters << one) & before_others
         while stops:
@@ -264,6 +269,7 @@ def _hash_ascii_words(
                     word = (word + np.uint64(data[np.uint64(at)] | _LOWER_CASE)) * BASE
             hashes[count] = word
             count += one
+        # If a start is left over, its word has not ended yet, so the next round begins there.
         done = simd.lowest_bit(starts | others)
         position += done
         if others or not done:
@@ -286,17 +292,17 @@ def _hash_words(
     If the block stops inside a word, `unfinished` carries that word's state to the next call.
     """
     word, inside, count = unfinished[0], unfinished[1], np.uint64(first)
-    position, quick_from = np.int64(0), np.int64(0)
+    position, next_attempt = np.int64(0), np.int64(0)
     symbols_are_words = folds[ord("!")] & ALONE
     for text in range(len(ends) + 1):
         end = ends[text] if text < len(ends) else len(data)
         while position < end:
             lead = data[np.uint64(position)]
-            if lead < 0x80 and position >= quick_from and not (inside or symbols_are_words):
+            if lead < 0x80 and position >= next_attempt and not (inside or symbols_are_words):
                 start = position
                 position, count = _hash_ascii_words(data, position, end, hashes, count)
-                # Where it gets nowhere, the text is hardly ASCII, and trying again at once would be wasted.
-                quick_from = position + (1 if position - start > 2 else simd.WIDTH)
+                # If that made little progress, the text has little ASCII here, so the next attempt waits.
+                next_attempt = position + (1 if position - start > 2 else simd.WIDTH)
                 continue
             if lead < 0x80 and not folds[lead] & ALONE:
                 word, inside, count = _add_fold(folds[lead], word, inside, hashes, count)

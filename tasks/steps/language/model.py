@@ -13,7 +13,7 @@ from ....infra.sizes import MB
 if TYPE_CHECKING:
     from .detector import Detector
 
-RESIDENT = 40 * MB
+RESIDENT = 40 * MB  # The memory that a worker needs for identifying languages.
 
 # A long text is judged by excerpts from all over it, since a page often starts with an English menu.
 _EXCERPTS = 4
@@ -30,7 +30,7 @@ def identify(text: str) -> Mapping[str, float]:
         text = " ".join(text[start : start + _EXCERPT_CHARACTERS] for start in starts)
     if not any(map(str.isalpha, text)):
         return {}
-    # The model takes capitals for Japanese.
+    # The model mistakes text that is all in capitals for Japanese.
     encoded = (text.lower() if text.isupper() else text).encode(errors="replace")
     return _detector().detect(encoded, _CANDIDATES)
 

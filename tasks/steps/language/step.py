@@ -13,9 +13,9 @@ from ...step import BatchContext, Needs, RecordStep
 from . import model as languages
 
 # The model has one label for Norwegian, and its own for Filipino.
-_SAME = {"nb": "no", "fil": "tl"}
-# Countries' codes that people type for a language. The nearest spelling would suggest Sicilian for `cn`.
-_MISTAKEN = {
+_ALIASES = {"nb": "no", "fil": "tl"}
+# People type these for a language by mistake. A suggestion by spelling would offer Sicilian for `cn`.
+_COUNTRY_CODES = {
     **{"cn": "zh", "cz": "cs", "dk": "da", "gr": "el", "il": "he", "ir": "fa", "jp": "ja"},
     **{"kr": "ko", "rs": "sr", "se": "sv", "tw": "zh", "ua": "uk", "us": "en", "vn": "vi"},
 }
@@ -25,9 +25,9 @@ def language_code(given: Any) -> str:
     """The model's code for one that a user typed. YAML reads Norwegian's code as false."""
     typed = "no" if given is False else str(given).strip()
     first, *variant = re.split("[-_]", typed.lower())
-    code, known = _SAME.get(first, first), languages.known_codes()
-    if code in _MISTAKEN:
-        raise ValueError(f"unknown language code {typed!r}; did you mean {_MISTAKEN[code]!r}?")
+    code, known = _ALIASES.get(first, first), languages.known_codes()
+    if code in _COUNTRY_CODES:
+        raise ValueError(f"unknown language code {typed!r}; did you mean {_COUNTRY_CODES[code]!r}?")
     if code not in known:
         raise ValueError(unknown("language code", typed.lower(), known))
     if variant:

@@ -45,10 +45,11 @@ _ABOUT_NETWORKS = re.compile(
     r"|addr|server|host|gateway|proxy|resolver|connect|route|client|login|//\d|\d:\d\d|@\d",
     re.I,
 )
-_RESOLVERS = ("8.8.8.8", "8.8.4.4", "9.9.9.9")
+_RESOLVERS = ("8.8.8.8", "8.8.4.4", "9.9.9.9")  # These public DNS servers look like version numbers.
 
 
 def _key(prefix: str, rest: str, before: str = "[A-Za-z0-9]") -> tuple[str, re.Pattern[str]]:
+    """A prefix and the pattern of its keys, which do not match right after a character of `before`."""
     start = re.escape(prefix)
     return prefix, re.compile(rf"({start}(?<!{before}{start}){rest})", re.ASCII)
 
@@ -87,14 +88,14 @@ _ASSIGNED = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 # One of these words comes just before what `_ASSIGNED` finds.
-_WORDS = b"key", b"secret", b"token", b"password", b"bearer "
-_ASSIGNED_WORDS = re.compile(b"|".join(_WORDS))
-# Everything that is masked contains one of these.
+_KEYWORDS = b"key", b"secret", b"token", b"password", b"bearer "
+_ANY_KEYWORD = re.compile(b"|".join(_KEYWORDS))
+# A short text is searched further only if it contains one of these.
 _SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)
 
 
 def mask(text: str, kinds: Collection[str], keep_domains: frozenset[str], tally: Counter[str]) -> str:
-    """`keep_domains` are in lower case."""
+    """Replaces these kinds of data with placeholders, and counts them. `keep_domains` are in lower case."""
     # For a short text, such as most turns of a chat, one quick search saves starting all the others.
     if len(text) < 256 and not _SUSPECT.search(text):
         return text
@@ -138,8 +139,9 @@ def _secrets(text: str) -> Iterator[Range]:
     keys = [found.span(1) for prefix, key in _KEYS if prefix in text for found in key.finditer(text)]
     # A case-insensitive search is slow, so it is run only near keywords that are found in a lowercase copy.
     lowered, reached = text.encode("ascii", "replace").lower(), 0
-    first = min((place for place in map(lowered.find, _WORDS) if place >= 0), default=len(lowered))
-    for word in _ASSIGNED_WORDS.finditer(lowered, first):
+    # `find` is quicker than the pattern, and most texts have no keyword at all.
+    first = min((place for place in map(lowered.find, _KEYWORDS) if place >= 0), default=len(lowered))
+    for word in _ANY_KEYWORD.finditer(lowered, first):
         for start in range(max(reached, word.start() - 8), word.start() + 1):
             if found := _ASSIGNED.match(text, start):
                 keys.append(found.span(1))
@@ -173,7 +175,7 @@ def _is_kept(domain: re.Match[str], keep_domains: frozenset[str]) -> bool:
     return any(".".join(labels[first:]) in keep_domains for first in range(len(labels)))
 
 
-def _addresses(text: str) -> Iterator[Range]:
+def _ip_addresses(text: str) -> Iterator[Range]:
     addresses = [
         found.span() for found in _IPV4.finditer(text) if _is_public(found[0]) and not _is_version(found)
     ]
@@ -215,5 +217,5 @@ def _finders(keep_domains: frozenset[str]) -> dict[str, tuple[Finder, str, str]]
     return {
         "secret": (_secrets, "secret keys", "<SECRET_KEY>"),
         "email": (functools.partial(_emails, keep_domains), "e-mail addresses", "<EMAIL>"),
-        "ip": (_addresses, "IP addresses", "<IP_ADDRESS>"),
+        "ip": (_ip_addresses, "IP addresses", "<IP_ADDRESS>"),
     }

@@ -21,6 +21,7 @@ _MARKERS = np.array([list(b"xox"), list(b"eyJ")], np.uint8)
 
 
 def possible_kinds(text: str) -> list[str]:
+    """The kinds of data that the text may contain. The patterns of the others need not be tried."""
     return _kinds_with(shapes_in(np.frombuffer(text.encode(errors="replace"), np.uint8), _MARKERS))
 
 

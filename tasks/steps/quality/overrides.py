@@ -10,8 +10,8 @@ from .rules import SETS
 Overrides = dict[str, Any]  # Shaped like the options of `quality`.
 
 CHINESE = ("wuu", "yue")  # The detector has these codes too, but the rules take all Chinese as `zh`.
-UNDETECTED = ("ha", "st")  # The detector lacks Hausa and Sotho, so the rules tell them by their stop words.
-_OF_THE_STEP = ("rules", "min_characters", "max_characters")
+UNDETECTED = ("ha", "st")  # The detector lacks Hausa and Sotho, so stop words identify them.
+_TOP_LEVEL_OPTIONS = ("rules", "min_characters", "max_characters")
 
 
 def by_code(given: Mapping[Any, Any]) -> dict[str, Overrides]:
@@ -28,6 +28,7 @@ def by_code(given: Mapping[Any, Any]) -> dict[str, Overrides]:
 
 
 def merged(options: Mapping[str, Any], changes: Overrides) -> Overrides:
+    """The options with these changes. A set of rules keeps those of its options that are not changed."""
     return {
         **options,
         **{name: options.get(name, {}) | value if name in SETS else value for name, value in changes.items()},
@@ -36,7 +37,7 @@ def merged(options: Mapping[str, Any], changes: Overrides) -> Overrides:
 
 def _in_its_set(name: Any, value: Any, code: str) -> Overrides:
     """An option may be given without its set, if only one set has it."""
-    if name in _OF_THE_STEP:
+    if name in _TOP_LEVEL_OPTIONS:
         return {name: value}
     if name in SETS:
         return {name: _mapping(value, f"{code}.{name}")}
@@ -44,7 +45,7 @@ def _in_its_set(name: Any, value: Any, code: str) -> Overrides:
     if not owners:
         options = (option for rules in SETS.values() for option in rules.model_fields)
         raise ValueError(
-            f"{code}: {unknown('option', name, dict.fromkeys([*_OF_THE_STEP, *SETS, *options]))}"
+            f"{code}: {unknown('option', name, dict.fromkeys([*_TOP_LEVEL_OPTIONS, *SETS, *options]))}"
         )
     if len(owners) > 1:
         raise ValueError(f"{code}: {name} is in two sets; write {owners[0]}.{name} or {owners[1]}.{name}")

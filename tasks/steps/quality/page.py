@@ -18,15 +18,16 @@ _UNSPACED_WITH_LISTS = ("ja", "th", "zh")
 _KANA_IN_JAPANESE = 0.2  # The least share. Chinese may quote a Japanese name or title.
 # English prose has a stop word in about every eight tokens, and no other language has this many.
 _ENGLISH_STOP_WORD_SHARE = 0.05
+# The next three are probabilities that the detector gives.
 _SURELY_FOREIGN = 0.5
 _CLEARLY_FOREIGN = 0.65  # Below this, a table of foreign letters in an English text can win the guess.
 _HARDLY_ENGLISH = 0.1
 # The detector is seldom sure of these languages, so their stop words must confirm its guess.
 _POORLY_DETECTED = ("so", "sw", "yo")
-_CONFIRMING = stop_words.Found(distinct=5, share=0.03)
-# It may not guess Yoruba at all, and has no code for some others. Their stop words alone must tell.
+_ENOUGH_TO_CONFIRM = stop_words.Found(distinct=5, share=0.03)
+# It may not guess Yoruba at all, and has no code for some others. Their stop words alone must identify them.
 _NOT_GUESSED = (*UNDETECTED, "yo")
-_TELLING = stop_words.Found(distinct=8, share=0.12)
+_ENOUGH_WITHOUT_GUESS = stop_words.Found(distinct=8, share=0.12)
 # What people type for a full stop or a question mark, beside the characters that Unicode gives that name.
 _FULL_STOPS = {
     **dict.fromkeys(["as", "bh", "bn", "hi", "mai", "mr", "ne", "or", "pa", "sa"], "|৷"),
@@ -38,6 +39,8 @@ _FULL_STOPS = {
 
 
 class Language(NamedTuple):
+    """What is known of a text's language, as far as it changes which rules apply."""
+
     code: str = "en"
     broken: tuple[str, ...] = ()  # The assumptions of the rules that do not hold.
     has_stop_words: bool = True
@@ -48,6 +51,8 @@ _AS_ENGLISH = Language()
 
 
 class Page:
+    """A text with its measures, which are computed when a rule first needs them."""
+
     def __init__(self, text: str, language: Language = _AS_ENGLISH) -> None:
         self.text, self.language = text, language
         self._head = text[:_MEASURED]
@@ -72,7 +77,7 @@ class Page:
         return counting.count_signs(self._codes)
 
     def in_its_language(self) -> "Page":
-        """A page is made as English, which most are. This gives one that is measured as what it is."""
+        """This page, to be measured in its detected language. A new page assumes English, as most are."""
         language = self._identify()
         return Page(self.text, language) if language.broken else self
 
@@ -80,7 +85,7 @@ class Page:
         return Page(text, self.language)
 
     def _identify(self) -> Language:
-        """Unclear text counts as English, so that junk is caught."""
+        """Detects the language. Unclear text counts as English, so that the full rules catch junk."""
         if self._is_unspaced():
             code = self._unspaced_language()
             return Language(code, (SPACES, ENGLISH), code in _UNSPACED_WITH_LISTS)
@@ -95,14 +100,16 @@ class Page:
                 if code in _POORLY_DETECTED and self._confirms(code):
                     return Language(code, (ENGLISH,), is_clear=True)
             for code in _NOT_GUESSED:
-                if self._confirms(code, _TELLING):
+                if self._confirms(code, _ENOUGH_WITHOUT_GUESS):
                     return Language(code, (ENGLISH,), is_clear=True)
         # Close neighbours, such as Croatian and Bosnian, share their probability.
         if not is_sure and (is_mixed or sum(scores[:3]) < _SURELY_FOREIGN):
             return _AS_ENGLISH
         code = next(iter(found))
         has_list = stop_words.has_list(code)
-        is_mixed |= code in _UNSPACED_WITH_LISTS  # Few of its letters are, or it would be unspaced.
+        is_mixed |= (
+            code in _UNSPACED_WITH_LISTS
+        )  # Few of its letters are in that script, or it would be unspaced.
         # Single letters do not confirm a guess, since a table of an alphabet or of codes has them all.
         is_clear = not is_mixed and (
             scores[0] >= _CLEARLY_FOREIGN or (has_list and self._confirms(code, shortest=2))
@@ -110,7 +117,7 @@ class Page:
         return Language(code, (ENGLISH,), has_list, is_clear)
 
     def _unspaced_language(self) -> str:
-        """The script is quicker than the detector, which also confuses Chinese and Japanese."""
+        """Judges by the script first, since the detector is slower and confuses Chinese and Japanese."""
         letters, han, kana, thai = counting.count_scripts(self._table, self._codes)
         if 2 * thai > letters:
             return "th"
@@ -120,7 +127,7 @@ class Page:
                 return code
         return "ja" if kana > _KANA_IN_JAPANESE * (han + kana) else "zh"
 
-    def _confirms(self, code: str, least: stop_words.Found = _CONFIRMING, shortest: int = 1) -> bool:
+    def _confirms(self, code: str, least: stop_words.Found = _ENOUGH_TO_CONFIRM, shortest: int = 1) -> bool:
         found = stop_words.count(self._head, code, shortest)
         return found is not None and found.distinct >= least.distinct and found.share >= least.share
 

@@ -30,7 +30,7 @@ _LETTERED_IN_ENGLISH, _LETTERED_ELSEWHERE = 0.8, 0.65
 
 @functools.cache
 def _page_class() -> type["Page"]:
-    """It imports Numba, which only workers need. An import statement for each record would be slow."""
+    """Imports `Page` late, since it needs Numba, and only once, since an import for each record is slow."""
     from .page import Page
 
     return Page
@@ -89,37 +89,40 @@ class Quality(RecordStep):
     def _check_languages(self) -> "Quality":
         for code, changes in self.languages.items():
             try:
-                self._with(changes, broken=() if code == "en" else (ENGLISH,))
+                self._overridden(changes, broken=() if code == "en" else (ENGLISH,))
             except ValidationError as error:
                 problem = error.errors()[0]
                 place = ".".join(map(str, ["languages", code, *problem["loc"]]))
                 raise ValueError(f"{place}: {problem['msg'].removeprefix('Value error, ')}") from None
         return self
 
-    def _with(self, changes: overrides.Overrides, broken: Sequence[str]) -> "Quality":
-        """The rules that assume too much are turned off first, so that a language's own options all apply."""
+    def _overridden(self, changes: overrides.Overrides, broken: Sequence[str]) -> "Quality":
+        """A copy of this step with these changes, and without the rules whose assumptions are `broken`.
+
+        Those rules are turned off first, so that a language's own options can turn them on again.
+        """
         options = self.model_dump(exclude={"languages"})
         options |= {name: getattr(self, name).skipping(broken) for name in SETS}
         return Quality.model_validate(overrides.merged(options, changes))
 
     @functools.cached_property
-    def _settled(self) -> dict["Language", "Quality"]:
+    def _resolved(self) -> dict["Language", "Quality"]:
         return {}
 
-    def _for(self, language: "Language") -> "Quality":
+    def _for_language(self, language: "Language") -> "Quality":
         """The options for the texts of one language, with a number or null in place of each `auto`."""
-        if language not in self._settled:
-            step = self._with(self.languages.get(language.code, {}), language.broken)
+        if language not in self._resolved:
+            step = self._overridden(self.languages.get(language.code, {}), language.broken)
             words, automatic = step.gopher_quality, dict[str, float | None]()
             if words.min_tokens_with_letters == "auto":
                 lettered = _LETTERED_ELSEWHERE if language.is_clear else _LETTERED_IN_ENGLISH
                 automatic["min_tokens_with_letters"] = lettered
             if words.min_stop_word_share == "auto":
-                # Whoever asks for fewer stop words than Gopher does not want a stricter rule in its place.
+                # A user who lowers Gopher's two stop words would not want a stricter rule in their place.
                 is_on = language.broken and (words.min_stop_words or 0) >= 2
                 automatic["min_stop_word_share"] = stop_words.least_share(language.code) if is_on else None
-            self._settled[language] = step._with({"gopher_quality": automatic}, broken=())
-        return self._settled[language]
+            self._resolved[language] = step._overridden({"gopher_quality": automatic}, broken=())
+        return self._resolved[language]
 
     def adds(self) -> Mapping[str, type]:
         return {"quality_reason": str} if self.annotate else {}
@@ -128,7 +131,7 @@ class Quality(RecordStep):
         return self.remove
 
     def edits(self) -> Literal["nothing", "text"]:
-        steps = [self, *(self._with(changes, broken=()) for changes in self.languages.values())]
+        steps = [self, *(self._overridden(changes, broken=()) for changes in self.languages.values())]
         return "text" if any("c4" in step.rules and step.c4.rewrite for step in steps) else "nothing"
 
     def needs(self) -> Needs:
@@ -168,7 +171,7 @@ class Quality(RecordStep):
         if not self.languages and ((removal := self._by_length(text)) or not self.rules):
             return removal  # The language makes no difference, so it is not looked for.
         page = _page_class()(text).in_its_language()
-        step = self._for(page.language)
+        step = self._for_language(page.language)
         tally.update(page.language.broken)
         verdict = step._by_length(text) or step._by_rules(page)
         is_wanted = "gopher_quality" in step.rules and step.gopher_quality.min_stop_words

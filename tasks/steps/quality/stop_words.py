@@ -39,7 +39,7 @@ _CHARACTERS = {
 
 # A list of keywords may still hold a stop word or two, many times over, where prose has a variety.
 # So the share leaves out this many of the text's commonest.
-_BY_CHANCE = 2
+_COMMONEST_IGNORED = 2
 
 # The least share is well under what terse prose has, such as a recipe. That depends on how much of its
 # grammar a language puts into separate words, and on how full its list is. A language that borrows a list
@@ -55,7 +55,7 @@ _LEAST_SHARES = {
 }
 _LEAST_SHARE = 0.01
 
-_FEWEST_WORDS, _FEWEST_CHARACTERS = 25, 80  # Fewer prove nothing.
+_FEWEST_WORDS, _FEWEST_CHARACTERS = 25, 80  # A text with fewer is too short to judge.
 _EXCERPTS, _EXCERPT_WORDS = 8, 100  # A word is about five characters, or one of Chinese or Japanese.
 
 # `\w` would cut words at their combining marks, so a word is whatever lies between separators.
@@ -66,6 +66,8 @@ _SERBIAN_IN_LATIN = str.maketrans("абвгдђежзијклмнопрстћу�
 
 
 class Found(NamedTuple):
+    """How many different stop words a text has, and what share of its words are stop words."""
+
     distinct: int
     share: float
 
@@ -103,7 +105,7 @@ def count(text: str, language: str, shortest: int = 1) -> Found | None:
     found = sorted(
         (counts[word] for word in known.intersection(counts) if len(word) >= shortest), reverse=True
     )
-    return Found(len(found), sum(found[_BY_CHANCE:]) / total)
+    return Found(len(found), sum(found[_COMMONEST_IGNORED:]) / total)
 
 
 def _words(text: str, name: str) -> list[str]:

@@ -165,7 +165,7 @@ def test_long_runs_finish(unit):
     assert len(clean(text)) <= len(text)
 
 
-def test_the_quick_look_passes_over_nothing_that_clean_would_change():
+def test_the_prefilter_skips_nothing_that_clean_would_change():
     rng, suspect = random.Random(0), cleaning._suspect()
     characters = [
         *re.sub(r"[ -~]", "", suspect.pattern),
@@ -180,7 +180,7 @@ def test_the_quick_look_passes_over_nothing_that_clean_would_change():
     assert not [text for text in passed if suspect.search(text) or cleaning._CONTROL.search(text)]
 
 
-def test_the_quick_look_passes_over_nothing_that_pii_would_mask():
+def test_the_prefilter_skips_nothing_that_pii_would_mask():
     rng, step = random.Random(0), Pii()
     shortest = ["xox" + "b-abcdefghij", "eyJ" + "abcdefgh.abcdefgh.", "a://b:c@", "2a01::abcd:1", "\\u0040"]
     parts = [*PERSONAL, *shortest, "token=", "1.", "22.", "193.", "é", *" .:@/-"]
@@ -193,7 +193,7 @@ def test_the_quick_look_passes_over_nothing_that_pii_would_mask():
 
 
 @pytest.mark.parametrize(("prefix", "pattern"), patterns._KEYS)
-def test_the_shortest_key_of_each_kind_gets_past_the_quick_look(prefix, pattern):
+def test_the_shortest_key_of_each_kind_gets_past_the_prefilter(prefix, pattern):
     starts = ["", "p_", "b-", "live_", "A" * 8 + "." + "A" * 8 + ".", "A" * 22 + "."]
     keys = [f"{prefix}{start}{'A' * size}" for size in range(50) for start in starts]
     keys += ["://a:b@", f"-----BEGIN {prefix}-----"]

@@ -95,3 +95,13 @@ def test_c4_keeps_lines_and_counts_their_sentences(pages, table, least, longest)
             kept, sentences, _ = c4.keep_lines(table, codes, c4.CITATIONS, least, longest, enough)
             assert kept.tobytes().decode("utf-32-le") == "\n".join(lines).strip()
             assert min(sentences, enough) == min(sum(map(sentences_in, lines)), enough)
+
+
+@pytest.mark.parametrize("phrase", c4._PHRASES)
+def test_the_prefilter_of_c4_misses_no_phrase_wherever_it_lies(table, phrase):
+    rule = c4._PHRASES[phrase]
+    for before in range(70):
+        for line in "x" * before + phrase, "x" * before + phrase.upper() + " and more":
+            codes = char_flags.code_points(line)
+            assert len(c4.keep_lines(table, codes, rule, 0, 1000, 0)[0]) == 0
+            assert len(c4.keep_lines(table, codes, 0, 0, 1000, 0)[0]) == len(line)
