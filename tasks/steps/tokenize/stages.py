@@ -1,4 +1,4 @@
-"""`tokenize` encodes ranges of a data file's records, and `join` makes one pair of token files of them."""
+"""`tokenize` encodes ranges of a data file's records, and `join` makes that file's token files."""
 
 import contextlib
 import functools
@@ -43,6 +43,10 @@ class DataFile:
     places: dict[str, tuple[str, str]]  # Where `data` and `offsets` were built, and where they are published.
     runs: list[tuple[int, _Origin]]  # Each run of records with the same origin: its length, and the origin.
 
+    @property
+    def records(self) -> int:
+        return sum(count for count, _ in self.runs)
+
     def locate(self, name: str) -> str:
         return built_or_published(*self.places[name])
 
@@ -51,8 +55,8 @@ class DataFile:
     ) -> Iterator[tuple[list[Any], int]]:
         uri = self.locate("data")
         if "offsets" in self.places:
-            records, format = sum(count for count, _ in self.runs), self.path.partition(".")[2]
-            lines = IndexedLines(uri, self.locate("offsets"), records, format, read_once=True)
+            format = self.path.partition(".")[2]
+            lines = IndexedLines(uri, self.locate("offsets"), self.records, format, read_once=True)
             return lines.read(start, stop, batch_bytes)
         batches = TableReader(uri).read(start, stop, batch_bytes, fields.columns if fields else None)
         return ((batch.records, batch.size) for batch in batches)
@@ -81,8 +85,10 @@ def tokens_stage(
         file = files.setdefault(paths["data"], DataFile(paths["data"], places, []))
         source = result.span.extent.payload
         origin = _Origin(source.kept_fields, source.wanted_fields, source.is_padded)
-        before = file.runs.pop()[0] if file.runs and file.runs[-1][1] == origin else 0
-        file.runs.append((before + kept, origin))
+        if file.runs and file.runs[-1][1] == origin:
+            file.runs[-1] = (file.runs[-1][0] + kept, origin)
+        else:
+            file.runs.append((kept, origin))
         sizes[file.path] += result.span.size * kept // (result.span.stop - result.span.start) + 1
 
     def key(file: DataFile) -> str:
@@ -105,9 +111,7 @@ def tokens_stage(
 
 
 def _tokenize_stage(spec: TokenizerSpec, budget: Budget, wanted: Sequence[Span]) -> Stage[Tokenized]:
-    extents = [
-        replace(span.extent, length=sum(count for count, _ in span.extent.payload.runs)) for span in wanted
-    ]
+    extents = [replace(span.extent, length=span.extent.payload.records) for span in wanted]
     # A data file of about a shard's size is tokenized whole and alone, so that `join` need not copy its ids.
     usual = budget.shard_bytes(sum(extent.size for extent in extents))
     whole = [[Span(e, 0, e.length)] for e in extents if usual / 4 <= e.size <= usual * 1.25]
@@ -116,7 +120,7 @@ def _tokenize_stage(spec: TokenizerSpec, budget: Budget, wanted: Sequence[Span])
         extents,
         functools.partial(_tokenize, spec),
         Tokenized,
-        batch_bytes=1 << 20,  # The older generation of `tokenizers` holds about 50 bytes for each of these.
+        batch_bytes=1 << 20,  # `tokenizers` 0.x needs about 50 bytes of memory for each byte of a batch.
         preferred_shards=whole,
     )
 
@@ -124,6 +128,7 @@ def _tokenize_stage(spec: TokenizerSpec, budget: Budget, wanted: Sequence[Span])
 def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
     encoder, dtype, values = encoder_for(spec), token_files.stored(spec.entry.dtype), []
     encode = encoder.encode_with_masks if spec.entry.mask else encoder.encode
+    # The ids and the masks are synced to disk, because `join` may publish these very files.
     with (
         job.create("ids", durable=True) as ids_file,
         job.create("lengths") as lengths_file,
@@ -140,7 +145,7 @@ def _tokenize(spec: TokenizerSpec, job: Job) -> list[Tokenized]:
                     counts.tokens += len(ids)
                     job.progress(0)
                 job.progress(size)
-                del documents  # Two huge ones must never be held together.
+                del documents  # Free this batch before the next is read, since both may be huge.
     return values
 
 
@@ -148,7 +153,8 @@ def _documents(span: Span, batch_bytes: int) -> Iterator[tuple[list[Document], i
     file: DataFile = span.extent.payload
     end = 0
     for count, (fields, wanted, tabular) in file.runs:
-        start, stop, end = max(end, span.start), min(end + count, span.stop), end + count
+        start, stop = max(end, span.start), min(end + count, span.stop)
+        end += count
         if start >= stop:
             continue
         for records, size in file.read(start, stop, fields, batch_bytes):
@@ -162,11 +168,15 @@ def _join(dtype: str, has_masks: bool, job: Job) -> list[TokenCounts]:
     records, stored = parts[-1].span.stop, token_files.stored(dtype)
     tokens = sum(part.value.counts.tokens for part in parts)
 
-    def copy(name: str, item: np.dtype, suffix: str) -> str:
-        """Join the parts' files that have an item for each token, and give the checksum."""
+    def link_or_copy(name: str, item: np.dtype, suffix: str) -> str:
+        """Join the parts' files `name`, which have an item for each token, and return the checksum."""
         is_whole_file = len(parts) == 1 and parts[0].files[name].size == tokens * item.itemsize
         if is_whole_file and job.link(suffix, parts[0], name):
             return job.files[suffix].checksum
+        if storage.is_local(job.folder):
+            # A task that is retried finds the link that it made before. Writing through that link would
+            # empty the part's file, and any published file that is a link to it too.
+            storage.remove(storage.join(job.folder, suffix))
         rows = [Rows(p.uri(name), p.value.ids_start // stored.itemsize, p.value.counts.tokens) for p in parts]
         column = Column(item, rows)
         with job.create(suffix, durable=True) as file:
@@ -180,12 +190,12 @@ def _join(dtype: str, has_masks: bool, job: Job) -> list[TokenCounts]:
             count = part.span.stop - part.span.start
             yield from token_files.read_lengths(part.uri("lengths"), count, part.value.lengths_start)
 
-    checksums = {"bin": copy("ids", stored, "bin")}
+    checksums = {"bin": link_or_copy("ids", stored, "bin")}
     with job.create("idx", durable=True) as index:
         token_files.write_index(index, dtype, records, lengths, "megatron")
     checksums["idx"] = index.checksum
     if has_masks:
-        checksums["mask"] = copy("masks", token_files.MASK, "mask")
+        checksums["mask"] = link_or_copy("masks", token_files.MASK, "mask")
     checksum = token_files_checksum(checksums.values())
     for suffix in checksums:
         name = published_name(place_of(span.extent.payload.path), checksum, suffix)

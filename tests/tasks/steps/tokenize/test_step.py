@@ -13,6 +13,7 @@ from vocabularies import byte_level, from_hub, prose, read_pair, save, sequences
 
 from shardwise.flows import InputError, ShardwiseError
 from shardwise.flows.cli.verify import problems
+from shardwise.flows.engine.cache import Cache
 from shardwise.flows.recipe.loading import build_recipe
 from shardwise.infra.attempts import Death
 from shardwise.infra.output.folder import Output
@@ -267,4 +268,33 @@ def test_ids_are_linked_where_they_can_be_and_copied_otherwise(tmp_path, bpe, mo
 
     monkeypatch.setattr(os, "link", refuse)
     assert curate(source, tmp_path / "copied", steps=steps(bpe)).tokens == linked.tokens
-    assert sequences(tmp_path / "copied") == sequences(tmp_path / "linked")
+    assert sequences(tmp_path / "copied") == sequences(tmp_path / "linked") == expected(bpe, TEXTS)
+
+
+def test_a_join_that_is_retried_does_not_write_through_its_link(tmp_path, bpe):
+    def run_once_before(attempt):
+        """Prefect retries a task in the same folder."""
+        if attempt.name.startswith("join"):
+            attempt.run(lambda size: None)
+
+    source, out = write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "out"
+    manifest = curate(source, out, InlinePool(run_once_before), steps=steps(bpe))
+    assert sequences(out) == expected(bpe, TEXTS)
+    assert not list(problems(Output(str(out)), manifest))
+
+
+@pytest.mark.parametrize("suffix", ["bin", "idx"])
+def test_damage_to_published_tokens_is_mended_while_the_cache_still_links_to_them(
+    tmp_path, bpe, monkeypatch, suffix
+):
+    source, out = write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(Cache, "prune", lambda cache: None)  # As if the run was killed just after publishing.
+        curate(source, out, steps=steps(bpe))
+    assert min(out.glob("tokens/*.bin")).stat().st_nlink == 2
+    damaged = min(out.glob(f"tokens/*.{suffix}"))
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    manifest = curate(source, out, steps=steps(bpe))
+    assert sequences(out) == expected(bpe, TEXTS)
+    assert not list(problems(Output(str(out)), manifest))
+    assert min(out.glob("tokens/*.bin")).stat().st_nlink == 1
