@@ -17,7 +17,8 @@ def is_turn_list(value: Any) -> bool:
     """Whether this is a list of objects, some of which say who speaks and what is said."""
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         return False
-    names = ({key.lower() for key in item} for item in value)
+    # The dicts of a table in memory may have keys of any type.
+    names = ({key.lower() for key in item if isinstance(key, str)} for item in value)
     return any(keys.intersection(ROLE_KEYS) and keys & _CONTENT_KEYS for keys in names)
 
 
