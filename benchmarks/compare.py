@@ -6,7 +6,6 @@ megabytes, less their start-up. False and missed removals are counted on that sa
 
 import argparse
 import importlib.util
-import itertools
 import os
 import subprocess
 import sys
@@ -41,7 +40,7 @@ class Row:
     covers: str
     size: int
     usage: Usage
-    kept: set[int] | None  # of the sample
+    kept: set[int] | None  # The sample's lines that it kept. None if it removes nothing.
 
     @property
     def rate(self) -> float:
@@ -58,7 +57,7 @@ def install(name: str) -> Path:
 
 
 def run_peer(name: str, *files: Path) -> tuple[Usage, set[int]]:
-    """Also returns the numbers that its job printed."""
+    """Run a peer's job on these files. Returns its usage, and the numbers that it printed."""
     command = [install(name), HERE / f"peers/job_{name}.py", *files]
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as log:
         try:
@@ -81,7 +80,7 @@ def head(corpus: Path, size: int, path: Path) -> Path:
     return path
 
 
-def race(corpus: Path, sample: Path, folder: Path, memory: str) -> list[Row]:
+def measure_all(corpus: Path, sample: Path, folder: Path, memory: str) -> list[Row]:
     run_shardwise(sample, folder / "sample")
     usage, _ = run_shardwise(corpus, folder / "whole", "--memory", memory)
     size = corpus.stat().st_size
@@ -89,7 +88,9 @@ def race(corpus: Path, sample: Path, folder: Path, memory: str) -> list[Row]:
         Row("Shardwise", "the whole job, verified", size, usage, kept_lines(folder / "sample")),
         Row("daft", PEERS["daft"][1], size, run_peer("daft", corpus)[0], None),
     ]
-    for name, (_, covers) in itertools.islice(PEERS.items(), 1, None):
+    for name, (_, covers) in PEERS.items():
+        if name == "daft":
+            continue
         start, _ = run_peer(name, head(corpus, 1, folder / "one.jsonl"))
         usage, kept = run_peer(name, sample)
         usage = replace(usage, cpu=usage.cpu - start.cpu, wall=usage.wall - start.wall)
@@ -136,6 +137,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         sample = head(arguments.corpus, arguments.sample, Path(name, "sample.jsonl"))
-        rows = race(arguments.corpus.absolute(), sample, Path(name), arguments.memory)
+        rows = measure_all(arguments.corpus.absolute(), sample, Path(name), arguments.memory)
         print_table(rows, read_texts(sample))
     draw(rows, arguments.chart)

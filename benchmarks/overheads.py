@@ -37,32 +37,25 @@ if __name__ == "__main__":
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         released = environment_of(FIRST_RELEASE, Path(folder))
         (two := Path(folder, "two.jsonl")).write_text('{"text": "a"}\n{"text": "b"}\n')
+        run = SHARDWISE, "run", two, "-o"
         rounds = [
-            (
-                seconds(sys.executable, "-c", EMPTY_FLOW),
-                seconds(SHARDWISE, "run", two, "-o", f"{folder}/{n}"),
-                seconds(SHARDWISE, "run", two, "-o", f"{folder}/released-{n}", environment=released),
-                seconds(SHARDWISE, "--help"),
-                seconds(SHARDWISE, "status", f"{folder}/{n}"),
-                seconds(SHARDWISE, "run", two, "-o", folder, "--set", "fuzzy.treshold=1", status=2),
-            )
+            {
+                "an empty Prefect flow": seconds(sys.executable, "-c", EMPTY_FLOW),
+                "a two-record run": seconds(*run, f"{folder}/{n}"),
+                "the same in the first release": seconds(*run, f"{folder}/old-{n}", environment=released),
+                "--help": seconds(SHARDWISE, "--help"),
+                "status": seconds(SHARDWISE, "status", f"{folder}/{n}"),
+                "a mistyped option": seconds(*run, folder, "--set", "fuzzy.treshold=1", status=2),
+            }
             for n in range(8)
         ]
         # The first round pays for Prefect's migrations and for compiling.
-        medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
-        names = [
-            "an empty Prefect flow",
-            "a two-record run",
-            "the same in the first release",
-            "--help",
-            "status",
-            "a mistyped option",
-        ]
-        for name, median in zip(names, medians, strict=True):
+        medians = {name: statistics.median(times[name] for times in rounds[1:]) for name in rounds[0]}
+        for name, median in medians.items():
             print(f"{name}: {median:.2f} s", flush=True)
     if corpus:
-        beyond = []
+        start_up, beyond = medians["a two-record run"], []
         for workers in (1, 2):
             with tempfile.TemporaryDirectory() as out:
-                beyond.append(seconds(SHARDWISE, "run", corpus, "-o", out, "--workers", workers) - medians[1])
+                beyond.append(seconds(SHARDWISE, "run", corpus, "-o", out, "--workers", workers) - start_up)
         print(f"beyond start-up: {beyond[0]:.1f} s with one worker, {beyond[1]:.1f} s with two")

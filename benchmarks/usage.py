@@ -29,13 +29,13 @@ class Usage:
 
 
 def environment() -> dict[str, str]:
-    """Lets workers import the plug-ins that lie beside this file."""
+    """The environment in which workers can import the plug-ins that lie beside this file."""
     path = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
 
 
 def measure(command: Sequence[object], **options: Any) -> Usage:
-    """Samples ten times a second. Raises if the command fails."""
+    """Run a command, and sample its processes ten times a second. It raises if the command fails."""
     started, peak = time.monotonic(), 0
     seconds: dict[psutil.Process, float] = {}
     with psutil.Popen(list(map(str, command)), **options) as root:
@@ -61,7 +61,7 @@ def run_shardwise(source: object, out: Path, *flags: object) -> tuple[Usage, dic
 
 
 def environment_of(commit: str, folder: Path) -> dict[str, str]:
-    """Unpacks an earlier commit into `folder`. With these variables, `shardwise` runs that one."""
+    """Unpack an earlier commit into `folder`, and return the environment in which `shardwise` runs it."""
     root = Path(__file__).parents[1]
     archive = subprocess.check_output(["git", "archive", "--prefix=shardwise/", commit], cwd=root)
     subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
@@ -69,12 +69,12 @@ def environment_of(commit: str, folder: Path) -> dict[str, str]:
 
 
 def caching_bytecode() -> dict[str, str]:
-    """Without Python's cache of bytecode, every start would compile the modules again."""
+    """The environment with Python's bytecode cache on, so that not every start compiles the modules."""
     return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
 def data_checksum(out: Path) -> str:
-    """Of the data files joined, so that their boundaries do not count."""
+    """The checksum of all data files joined, so that their boundaries do not count."""
     digest = hashlib.sha256()
     for path in sorted(out.glob("data/*")):
         with path.open("rb") as file:

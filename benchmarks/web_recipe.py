@@ -16,7 +16,7 @@ from shardwise.infra.sizes import parse_size
 
 
 def grow(pages: Path, out: Path, size: int) -> None:
-    """In each copy, every eighth word is another of the sample, so that it is no near duplicate."""
+    """Repeat the pages up to `size` bytes. Every eighth word is replaced, so no copy is a near duplicate."""
     texts, rng = [record["text"].split(" ") for record in read_records(str(pages))], random.Random(0)
     words = [word for text in texts for word in text if word.isascii() and word.isalpha()]
     with out.open("wb") as file:
@@ -33,7 +33,7 @@ def report(name: str, source: Path, environment: dict[str, str]) -> None:
     """The first small run compiles the kernels, and the second measures start-up."""
     small, usages = head(source, 1, source.with_name("small.jsonl")), []
     for n, file in enumerate([small, small, source]):
-        out = source.with_name(f"{name}-{n}")
+        out = source.with_name(f"{name}-{n}".replace("/", "-"))  # A branch's name may have a slash.
         command = [SHARDWISE, "run", file, "-o", out, "--recipe", "web", "--memory", "2GB"]
         usages.append(measure(command, env=environment, stdout=sys.stderr))
     _, start_up, whole = usages
@@ -48,9 +48,8 @@ def report(name: str, source: Path, environment: dict[str, str]) -> None:
 def report_datatrove(source: Path, size: int) -> None:
     """It gets only the first `size` bytes, since it would take an hour over all."""
     few, part = head(source, 40_000, source.with_name("few.jsonl")), source.with_name("part.jsonl")
-    (start_up, _), (whole, (kept,)) = (
-        run_peer("fineweb", file, language_model()) for file in (few, head(source, size, part))
-    )
+    start_up, _ = run_peer("fineweb", few, language_model())
+    whole, (kept,) = run_peer("fineweb", head(source, size, part), language_model())
     print_speed("datatrove", part, whole, start_up)
     print(f"datatrove: kept {kept:,} of {len(part.read_bytes().splitlines()):,}")
 

@@ -34,6 +34,8 @@ REWRITTEN = "texts rewritten"
 
 @dataclass(frozen=True)
 class Needs:
+    """The resources that a step takes, by which the run is planned."""
+
     memory: int = 0  # The bytes that its libraries and models take in each worker, before any work.
     effort: int = 1  # How many times longer than the scan it takes over a byte. More work gets more workers.
     disk_per_record: int = 0
@@ -85,7 +87,7 @@ class Step(Options):
         return self.model_dump(mode="json")
 
     def needs(self) -> Needs:
-        """It is called before any work, so it may refuse a model or a library that is missing."""
+        """Its memory and disk. It is called before any work, so it may refuse a missing model or library."""
         return Needs()
 
     def check_gpu(self, device: str) -> Mapping[str, bool]:
@@ -120,6 +122,7 @@ def check_added_fields(steps: Sequence[Step]) -> None:
 
 
 def check_gpu(steps: Sequence[Step], device: str = "cuda") -> None:
+    """Raise an error unless every step's GPU kernels give the CPU's results."""
     for step in steps:
         for kernel, agrees in step.check_gpu(device).items():
             if not agrees:
@@ -134,12 +137,14 @@ def redacted(steps: Sequence[Step], excerpt: str, cut: bool = False) -> str:
 
 @dataclass(frozen=True)
 class BatchContext:
+    """What the scan gives a record step beside the records."""
+
     tally: Tally = field(default_factory=Counter)
     # A task that does not call `alive` within `timeout` seconds is killed. The scan calls it after each step.
     alive: Callable[[], None] = lambda: None
     timeout: float = 300
     read_later: Collection[str] = ()  # The fields that the steps after this one read beside the text.
-    table: "pa.Schema | None" = None  # That of a source that is a table. It is given if a step `converts`.
+    table: "pa.Schema | None" = None  # The source's schema, if it is a table and a step `converts`.
 
 
 class RecordStep(Step):
@@ -154,7 +159,7 @@ class RecordStep(Step):
         return None
 
     def raw_to_text(self, raw: str) -> str:
-        """For a step with a `raw_input`. The scan stores no text of removed records, so this shows them."""
+        """For a step with a `raw_input`: convert one input, to show a removed record's unstored text."""
         raise NotImplementedError
 
     def converted_fields(self, fields: TextFields | None) -> TextFields:
@@ -182,6 +187,7 @@ def edits_any_field(steps: Sequence[Step]) -> bool:
 
 
 def converter(steps: Sequence[Step]) -> RecordStep | None:
+    """The step that moves the text into other fields, if there is one."""
     return next((step for step in steps if isinstance(step, RecordStep) and step.converts), None)
 
 
@@ -260,6 +266,7 @@ class CorpusStep(Step):
     """A step with stages of its own. The driver calls these methods in order, and each is optional."""
 
     def scan_columns(self, sources: Sequence["Source"], context: RunContext) -> list[ScanColumn]:
+        """The numbers that the scan must store for each record."""
         return []
 
     def decide(self, corpus: "Corpus", context: RunContext) -> "Decisions | None":
@@ -267,4 +274,5 @@ class CorpusStep(Step):
         return None
 
     def after_write(self, written: Sequence[SpanResult["Written"]], context: RunContext) -> ExtraFiles:
+        """Make files from the finished data files, to be published beside them."""
         return ExtraFiles()

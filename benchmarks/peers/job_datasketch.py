@@ -1,3 +1,5 @@
+"""datasketch's MinHash and its LSH index, with 128 hashes and a threshold of 0.8."""
+
 from datasketch import MinHash, MinHashLSH
 from in_memory import print_kept, shingle_lists
 

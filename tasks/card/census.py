@@ -19,7 +19,7 @@ from ...infra.shards import Extent, Job, Stage, cache_key
 from .columns import Columns
 
 LANGUAGE_FIELDS = ("language", "lang")
-# No language is counted under these two, since a name in brackets is not taken for one.
+# These cannot clash with a record's language, since `language_of` ignores names in brackets.
 UNKNOWN, OTHER = "(unknown)", "(other)"
 
 _VERSION = 2  # Raise this when the same files would give another census.
@@ -46,7 +46,7 @@ class DataFile:
 
 @dataclass
 class Census:
-    """It is stored compressed, because the driver holds one for each data file."""
+    """The counts of one data file. They are stored compressed, because the driver holds all of them."""
 
     columns: Columns = field(default_factory=Columns)
     languages: dict[str, Sums] = field(default_factory=dict)
@@ -70,7 +70,10 @@ def census_stage(extents: Sequence[Extent]) -> Stage[bytes]:
 
 
 def add_languages(languages: dict[str, Sums], more: Mapping[str, Sums]) -> None:
-    """Of too many names, those that sort first stay. Unlike the commonest, they are the same in any order."""
+    """Add `more` to `languages`. If there are too many names, those that sort last are counted as OTHER.
+
+    Keeping the commonest instead would make the result depend on the order of the files.
+    """
     for name, sums in more.items():
         _add(languages, name, sums)
     names = languages.keys() - {UNKNOWN, OTHER}
@@ -91,13 +94,15 @@ def _census(file: DataFile, job: Job) -> Census:
     ends, by_run = np.cumsum(file.runs), np.zeros((len(file.runs), 3), np.int64)
     for records, size in _batches(file, job.batch_bytes):
         count = len(records)
-        rows = np.ones((count, 3), np.int64)
-        rows[:, 1:] = np.fromiter(measures, (np.int64, 2), count) if file.runs else 0
+        rows = np.zeros((count, 3), np.int64)  # The `Sums` of each record.
+        rows[:, 0] = 1
         if file.runs:
+            rows[:, 1:] = np.fromiter(measures, (np.int64, 2), count)
             np.add.at(by_run, np.searchsorted(ends, np.arange(first, first + count), "right"), rows)
         numbers: dict[str, int] = {}
         which = [numbers.setdefault(language_of(record), len(numbers)) for record in records]
-        np.add.at(by_language := np.zeros((len(numbers), 3), np.int64), which, rows)
+        by_language = np.zeros((len(numbers), 3), np.int64)
+        np.add.at(by_language, which, rows)
         add_languages(census.languages, dict(zip(numbers, by_language.tolist(), strict=True)))
         census.columns.add(records)
         first += count
@@ -120,9 +125,10 @@ def _batches(file: DataFile, batch_bytes: int) -> Iterator[tuple[list[Any], int]
 def language_of(record: dict[str, Any]) -> str:
     for name in LANGUAGE_FIELDS:
         value = record.get(name)
-        is_name = isinstance(value, str) and 0 < len(value) <= _LONGEST_LANGUAGE
-        if is_name and value and value.isprintable() and not value.startswith("("):
-            return str(value)
+        if not isinstance(value, str):
+            continue
+        if 0 < len(value) <= _LONGEST_LANGUAGE and value.isprintable() and not value.startswith("("):
+            return value
     return UNKNOWN
 
 

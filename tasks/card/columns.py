@@ -27,7 +27,7 @@ _SCALAR = re.compile(r"[-\d]\d*(\.\d*)?([eE][+-]?\d*)?|true|false|null|NaN|-?Inf
 
 @dataclass
 class Columns:
-    """Its size is bounded, and it does not depend on how the records were divided into batches or files."""
+    """The type and the traits of each column, in bounded memory, however the records were batched."""
 
     types: dict[str, Any] = field(default_factory=dict)  # Each is an `InferredType`.
     traits: dict[str, int] = field(default_factory=dict)
@@ -69,7 +69,7 @@ def _is_object_list(value: Any) -> bool:
 
 
 def _strings_and_floats(values: list[Any]) -> tuple[list[str], list[float]]:
-    """Those at any depth."""
+    """The strings and the floats in these values, at any depth."""
     strings: list[str] = []
     floats: list[float] = []
     while values:
@@ -81,13 +81,16 @@ def _strings_and_floats(values: list[Any]) -> tuple[list[str], list[float]]:
 
 
 def _spells_json(text: str) -> bool:
-    """It errs towards yes, as that parser takes much that is not JSON."""
+    """Whether `datasets` may parse the string as JSON. It errs towards yes, as that parser is lenient."""
     text = text.strip()
     return text[:1] + text[-1:] in ('""', "[]", "{}") or bool(_SCALAR.fullmatch(text))
 
 
 def _is_misread(number: float) -> bool:
-    """That parser multiplies the decimals by a power of 0.1, which is inexact, and keeps only ten of them."""
+    """Whether the JSON parser of `datasets` changes the number.
+
+    It multiplies the decimals by a power of 0.1, which is inexact, and keeps only ten of them.
+    """
     whole, _, decimals = repr(abs(number)).partition(".")
     if not decimals.isdigit() or len(decimals) > 10:
         return True

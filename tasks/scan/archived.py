@@ -27,6 +27,8 @@ _BEFORE_ARCHIVING = "removed before its source was archived"  # The report's rea
 
 
 class _Known(NamedTuple):
+    """A record as the output's audit describes it."""
+
     fate: str  # "kept", "removed" or "rejected"
     row: Row
     # Only a kept record has these: its place among the published ones, and its fields.
@@ -42,7 +44,8 @@ def scan_archived(
     if job.reject_reason:
         raise ShardwiseError(f"The published records of {source.uri} cannot be read: {job.reject_reason}.")
     readers, scanned = Readers.of(job), Scanned(files.rows_written, None, {})
-    scanned.takedowns = takedowns.key if takedowns else None  # Each took its published copies out at once.
+    # No check is needed, because each takedown removed its published copies when it was made.
+    scanned.takedowns = takedowns.key if takedowns else None
     table = readers.locate(source) if source.format.tabular else None
     schema = SchemaCollector(table, []) if with_schema else None
     for known in _known_records(source, readers.open(source).read(0, UNKNOWN_LENGTH, job.batch_bytes)):
@@ -92,22 +95,25 @@ def _known_records(source: Source, published: Iterable[Batch]) -> Iterator[list[
     """Batches of all its records, in input order. `published` has the kept ones."""
     assert source.archived
     kept = (
-        (n == 0, *record)
+        (n == 0, start, stop, fields)
         for batch in published
-        for n, record in enumerate(
+        for n, (start, stop, fields) in enumerate(
             zip(batch.starts.tolist(), batch.stops.tolist(), batch.records, strict=True)
         )
     )
     held: list[_Known] = []
     count = 0
     for fate, row in source.archived.archive.audit():
-        starts_batch, *place = next(kept, (False, 0, 0, None)) if fate == "kept" else (False,)
-        if fate == "kept" and not isinstance(place[-1], dict):
-            raise _mismatch(source)
+        known, starts_batch = _Known(fate, row), False
+        if fate == "kept":
+            starts_batch, start, stop, fields = next(kept, (False, 0, 0, None))
+            if not isinstance(fields, dict):
+                raise _mismatch(source)
+            known = _Known(fate, row, start, stop, fields)
         if held and (starts_batch or len(held) == RECORDS_AT_ONCE):
             yield held
             held = []
-        held.append(_Known(fate, row, *place))
+        held.append(known)
         count += 1
     if count != source.archived.read or next(kept, None):
         raise _mismatch(source)
@@ -122,7 +128,10 @@ def _mismatch(source: Source) -> ShardwiseError:
 
 
 def _before_cuts(record: Record, cuts: Sequence[Row]) -> Text:
-    """The text as its duplicates have it. A cut holds the blank lines within it, which also stayed."""
+    """The text with its cut lines put back, since duplicates are compared with the uncut text.
+
+    The blank lines within a cut are both in the cut's text and in the record, and are taken only once.
+    """
     if not cuts:
         return record.content
     pieces = [record.text] if record.content.is_plain else record.text_fields.strings(record.fields)

@@ -86,7 +86,8 @@ class Corpus:
     def with_references(self) -> "Corpus":
         """The corpus for a step that finds duplicates, to which the references count as kept."""
         corpus = copy.copy(self)
-        first_live = self.references + int(np.append(self._is_archived[self.references :], False).argmin())
+        live_inputs = self.references + np.flatnonzero(~self._is_archived[self.references :])
+        first_live = live_inputs[0] if len(live_inputs) else len(self.sources)
         corpus._first_visible, corpus.first_judged = 0, int(self.bounds[first_live])
         return corpus
 
@@ -115,7 +116,7 @@ class Corpus:
         return bool(np.any((rows["notes_size"] > 0) & (rows["fate"] == Fate.KEPT)))
 
     def source_keys(self) -> SourceKeys:
-        """Names each source's records as the steps so far have left them, whatever sources come after it."""
+        """A cache key for each source's records as the steps have left them. Later sources do not count."""
         steps = cache_key([[decisions.step, decisions.reason] for decisions in self.decisions])
         hashes = [decisions.source_hashes(len(self.sources)) for decisions in self.decisions]
         return self._scan_keys.derived(steps, hashes)
@@ -124,7 +125,7 @@ class Corpus:
         return self.source_keys().of_all()
 
     def record_extents(self, keys: Sequence[str]) -> Sequence[Extent]:
-        """For a stage that covers the records of each source."""
+        """An extent for each source, for a stage that covers its records."""
 
         def extent(n: int, key: str, source: Source) -> Extent:
             records = self.bounds.item(n + 1) - self.bounds.item(n)
@@ -237,7 +238,10 @@ class Corpus:
     def _require_new(
         self, chunk: Chunk, field: str, records: np.ndarray, step: str, advice: str = ""
     ) -> None:
-        """The scan checks this too, but it does not run again only because a field got another name."""
+        """Refuse records that have the field already.
+
+        The scan checks this too, but a cached scan may have checked the field under another name.
+        """
         if not isinstance(chunk, bytes):
             chunk = chunk.select([f.name for f in chunk.schema if f.name == field or columns.holds_others(f)])
         if any(field in fields for fields in parse(chunk, None)):
@@ -292,6 +296,7 @@ class Corpus:
             return [writer.finish()]
 
     def _blobs(self, file: str, records: np.ndarray, rows: np.ndarray) -> Iterator[pa.Array]:
+        """The entries of these ascending records in the scan's file "ids" or "notes"."""
         for part, place in groups(self._part_of(records)):
             starts, sizes = rows[f"{file}_start"][place], rows[f"{file}_size"][place]
             yield gather(storage.join(self._parts[part].uri, file), starts, starts + sizes)

@@ -48,5 +48,5 @@ class Cuts:
 
 
 def texts_of(rows: np.ndarray, file: str) -> list[str]:
-    """A lone surrogate, which no Parquet file can hold, is replaced."""
+    """The lines of these cuts. A lone surrogate, which no Parquet file can hold, is replaced."""
     return [text.decode(errors="replace") for text in gather(file, rows["start"], rows["stop"]).to_pylist()]

@@ -57,7 +57,7 @@ class Decisions:
 
     @cached_property
     def all_removals(self) -> SortedRows:
-        """Those that are stored, which include all that have a twin."""
+        """The stored removals. Only those that follow from `scores` are missing, and they have no twin."""
         return SortedRows.of(REMOVAL, self.results, lambda decided: decided.removals)
 
     @cached_property
@@ -85,7 +85,8 @@ class Decisions:
         if not self.scores or self.scores.cutoff is None:
             return self.all_removals.between(int(start), int(stop))
         scores = self.scores.read(int(start), int(stop))
-        removals = np.empty(len(below := np.flatnonzero(scores < self.scores.cutoff)), REMOVAL)
+        below = np.flatnonzero(scores < self.scores.cutoff)
+        removals = np.empty(len(below), REMOVAL)
         removals["record"], removals["twin"] = start + below, NO_TWIN
         removals["score"] = np.where(np.isfinite(scores[below]), scores[below], np.nan)
         return removals
@@ -165,7 +166,8 @@ class DecisionWriter(contextlib.ExitStack):
         if not self._cuts:
             self._cuts = PieceWriter(self.enter_context(self._job.create(CUT_ROWS)), CUT_ROWS)
             self._cut_texts = self.enter_context(self._job.create(CUT_TEXTS))
-        digests = _append(self._cut_texts, texts, cuts := cuts.copy())
+        cuts = cuts.copy()  # `_append` writes to the rows.
+        digests = _append(self._cut_texts, texts, cuts)
         self._add_to_hashes(
             cuts["record"], *self._name_twins(cuts), cuts["first_line"], cuts["reason"], digests
         )

@@ -22,7 +22,10 @@ from .results import Fate
 
 
 def fetch(source: Source, reader: Reader, rows: np.ndarray, batch_bytes: int) -> Iterator[Chunk]:
-    """`rows` are the `RECORD` rows of ascending records. Those that are stored whole come empty."""
+    """Read the records that have these ascending `RECORD` rows, without their edits.
+
+    If the scan stored them whole as edits, the source is not read, and each is an empty object.
+    """
     if not (source.stored and (rows["fate"] == Fate.KEPT).all()):
         return reader.fetch(rows["start"], rows["stop"], batch_bytes)
     sizes = rows["notes_size"].astype(np.int64)
@@ -36,7 +39,7 @@ class Fetched:
 
     source: Source
     numbers: np.ndarray  # Their places in the corpus.
-    is_kept: np.ndarray  # By the scan.
+    is_kept: np.ndarray  # Whether the scan kept each.
     chunk: Chunk
     only_text: bool
 

@@ -49,10 +49,11 @@ class ScanFiles:
         self._reference: tuple[Source, int] | None = None  # The present source, and its first row.
 
     def begin(self, source: Source, from_its_start: bool) -> None:
+        """Call this before each span of a source."""
         self._reference = (source, self.rows_written) if source.reference and from_its_start else None
 
     def store_text_columns(self, texts: Encoded, rows: BatchRows) -> None:
-        """`texts` are those of the kept records."""
+        """Store the columns that are computed from texts. `texts` has one for each kept record."""
         kept = np.flatnonzero(rows.rows["fate"] == Fate.KEPT)
         for column in self.columns:
             if column.from_texts:
@@ -61,6 +62,7 @@ class ScanFiles:
                 self.store_column(column, values, kept, rows)
 
     def store_column(self, column: ScanColumn, values: np.ndarray, places: Any, rows: BatchRows) -> None:
+        """Store `values` for the records at these `places` of the batch, and zeros for the others."""
         if len(values) < len(rows.rows):
             some, values = values, np.zeros(len(rows.rows), column.dtype)
             values[places] = some

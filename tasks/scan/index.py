@@ -41,7 +41,7 @@ class SourceKeys(LazyList[str]):
 
 class ScannedSpans(NamedTuple):
     first_record: np.ndarray
-    lines_before: np.ndarray  # In its source.
+    lines_before: np.ndarray  # The lines of its source before each span.
 
 
 def _identity(source: Source) -> bytes:
@@ -60,7 +60,8 @@ class ScanIndex:
         self.is_archived = np.zeros(len(sources), bool)
         identities = bytearray()
         self.step_counts: dict[str, StepCounts] = defaultdict(StepCounts)
-        self.rejected = self._records = 0  # This and `step_counts` are of the inputs alone.
+        self.rejected = 0  # This and `step_counts` leave out the references.
+        self._records = 0
         self.first_rejected: str | None = None
         self.unusable_references = array("q")  # The rejected records of each source that is a reference.
         self.first_unusable_reference: str | None = None
@@ -84,14 +85,15 @@ class ScanIndex:
         self.identities = np.frombuffer(identities, np.int64)
 
     def _add_source(self, source: Source, results: Iterable[SpanResult[Scanned]]) -> str:
-        """Returns a key for all that the scan stored of it."""
+        """Add a source's spans, and return a cache key for all that the scan stored of it."""
         first, lines, taken_down = self._records, 0, 0
         key_data: list[Json] = []
         if source.reference:
             self.unusable_references.append(0)
         for result in results:
             span = result.value
-            key_data[:1] = [result.span.extent.key]
+            if not key_data:
+                key_data.append(result.span.extent.key)
             if span.reject_reason:  # The scan's key determines neither this nor what was taken down.
                 key_data.append([self._records - first, span.reject_reason])
             self._count(source, span, lines)

@@ -38,11 +38,14 @@ class StoredLayers:
         self._prefixes = prefix_keys(corpus, [corpus.first_judged, len(corpus), *stops])
 
     def key(self, records: range) -> str:
-        """They must end where the corpus or a stored layer does."""
+        """The cache key of a layer. Its records must end where the corpus or a stored layer does."""
         return cache_key(self._prefixes[records.stop], records.start, self._settings)
 
     def find(self, name: str, length: Callable[[range], int] = len) -> list[Layer]:
-        """Those that fit this corpus, are complete, and are not damaged. `length` is that of their extent."""
+        """The stored layers of a stage that fit this corpus, are complete, and are not damaged.
+
+        `length` gives the length of the stage's extent for a range of records.
+        """
         fitting = (records for records in self._ranges[name] if records.stop in self._prefixes)
         extents = [Extent(self.key(records), "", length(records), 0, records) for records in fitting]
         stage: Stage[Any] = Stage(name, extents, lambda job: [], self._stages[name], keep_after_publish=True)

@@ -1,4 +1,4 @@
-"""Keys for the first records of a corpus, by which a night finds what earlier runs made of them."""
+"""Keys for the first records of a corpus, by which a run finds what earlier runs made of them."""
 
 import hashlib
 import itertools

@@ -43,7 +43,7 @@ class StepRunner:
     def run(
         self, uri: str, records: list[Record], counts: dict[str, StepCounts], table: pa.Schema | None = None
     ) -> dict[int, str]:
-        """Returns the name of the step that removed a record, by the record's index."""
+        """Apply the steps in order. Returns the name of the step that removed a record, by its index."""
         removed_by: dict[int, str] = {}
         for n, step in enumerate(self._steps):
             if not records:
@@ -54,8 +54,8 @@ class StepRunner:
                 read_later = {path for later in self._steps[n + 1 :] for path in later.reads()}
                 context = BatchContext(Counter(), self._alive, self._timeout, read_later, table)
                 counts[step.name].add(self._apply(step, 1 << n, records, context))
-                for record in records if self._only_edit and not step.converts else ():
-                    record.outcome = None if isinstance(record.outcome, Removal) else record.outcome
+                if self._only_edit and not step.converts:
+                    _undo_removals(records)
                 removed_by |= {record.index: step.name for record in records if record.outcome}
                 records = [record for record in records if not record.outcome]
         return removed_by
@@ -72,7 +72,14 @@ class StepRunner:
         return StepCounts(time.perf_counter() - started, +tally)
 
 
+def _undo_removals(records: list[Record]) -> None:
+    for record in records:
+        if isinstance(record.outcome, Removal):
+            record.outcome = None
+
+
 def _check_fields(step: Step, uri: str, records: list[Record], found: dict[str, bool]) -> None:
+    """Note in `found` which of the fields that the step reads exist, and refuse any that it adds."""
     for path in step.reads():
         found[path] = found.get(path) or any(locate(record.fields, path) for record in records)
     for name in step.adds():

@@ -35,7 +35,7 @@ RECORD = np.dtype(
         ("cause", "<u4"),  # A hash of the step and the reason, or if it was kept, `Record.changed_by`.
         ("has_id", "?"),
         ("fate", "u1"),
-        ("split", "u1"),  # For an archived record that was published in a split: one more than its place.
+        ("split", "u1"),  # 0, or for an archived record that has a split, its place in SPLITS plus one.
     ]
 )
 
@@ -66,9 +66,9 @@ class Scanned:
     size: int = 0  # The bytes that it read, unpacked.
     rejected: int = 0
     first_rejected: tuple[int, str] | None = None  # Its line and the reason.
-    doubts: dict[str, str] = field(default_factory=dict)  # About the reading of its source, by their kind.
+    doubts: dict[str, str] = field(default_factory=dict)  # Signs that its source was misread, by kind.
     late_prose: list[str] = field(default_factory=list)  # See `TextFields.add_late_prose`.
-    takedowns: str | None = None  # The key of those that its records were checked against.
+    takedowns: str | None = None  # The key of the takedowns that its records were checked against.
     taken_down: int = 0  # A sum of hashes of the places of the records that they removed.
     # The rest is for Parquet output; `schema.py` explains it.
     schema: str | None = None

@@ -62,10 +62,12 @@ def output_schema(
     scanned: Sequence[Scanned], steps: Sequence[Step], warn: Callable[[str], None]
 ) -> pa.Schema:
     """A field that a step adds gets its declared type, even if it is always null."""
-    converted = moving.converts if (moving := converter(steps)) else ()
+    converting_step = converter(steps)
+    converted = converting_step.converts if converting_step else ()
     schema = _edited_schema(scanned, converted, warn)
-    for name in set(converted) & set(schema.names) if wants_examples(steps) else ():
-        schema = schema.set(schema.get_field_index(name), _unpadded(schema.field(name)))
+    if wants_examples(steps):
+        for name in set(converted) & set(schema.names):
+            schema = schema.set(schema.get_field_index(name), _unpadded(schema.field(name)))
     for n, step in enumerate(steps):
         is_final = not edits_any_field(steps[n + 1 :])  # Otherwise a later step may change or delete it.
         for name, kind in step.adds().items():
@@ -78,7 +80,10 @@ def output_schema(
 
 
 def _unpadded(field: pa.Field) -> pa.Field:
-    """A struct would pad each object with the keys of all the others, and a model would see them."""
+    """The column for lists of objects, which is JSON unless they are plain turns.
+
+    A struct would pad each object with the keys of all the others, and a model would see them.
+    """
     item = field.type.value_type if is_list(field.type) else pa.null()
     is_plain = pa.types.is_struct(item) and set(item) == set(_PLAIN_TURN)
     return pa.field(field.name, pa.list_(_PLAIN_TURN) if is_plain else pa.json_())
@@ -95,18 +100,24 @@ def _edited_schema(
     before = {field.name: field for field in schema if not holds_others(field)}
     after = list(_merged(span.edited_schema or span.schema for span in scanned))
     if any(map(holds_others, after)) and len(before) == len(schema):
-        # The table has too many columns to infer them all, so its own stay as they are.
-        after = [field for field in schema if field.name not in retyped] + (after[-1:] if retyped else [])
+        # There are too many columns to infer them all, so the table's own keep their types. New and
+        # retyped fields go into the column of other fields, which is the last.
+        other_fields = after[-1]
+        after = [field for field in schema if field.name not in retyped]
+        if retyped:
+            after.append(other_fields)
     fields = []
     for field in after:
         old = before.get(field.name, field)
-        fields.append(
-            field if old.name in retyped else old.with_nullable(old.nullable or old.name in changed)
-        )
+        if old.name in retyped:
+            fields.append(field)
+        else:
+            fields.append(old.with_nullable(old.nullable or old.name in changed))
         if old.type not in (fields[-1].type, pa.null()) and old.name not in converted:
             warn(f"new values of the column {old.name!r} do not fit {old.type}, so it is now {field.type}")
     metadata = schema.metadata
-    if pandas := schema.pandas_metadata:  # pandas would apply a column's old type. `datasets` checks first.
+    # pandas would cast a retyped column back to the type in its metadata. `datasets` checks its own first.
+    if pandas := schema.pandas_metadata:
         pandas["columns"] = [entry for entry in pandas["columns"] if entry["field_name"] not in retyped]
         metadata |= {b"pandas": json.dumps(pandas).encode()}
     return pa.schema(fields, metadata)

@@ -29,7 +29,7 @@ class Scores:
     taken_field_advice: str = ""  # As in `Step`.
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """As they are published, in double precision. NumPy would otherwise round a cutoff to compare it."""
+        """The scores in double precision, as published. In single precision, a cutoff would be rounded."""
         return self.values.read(start, stop).astype(np.float64)
 
 

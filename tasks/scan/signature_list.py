@@ -39,7 +39,7 @@ def lasting_key(key: str) -> str:
 def write_list(
     output: Output, fields: str, columns: Mapping[str, Column], data_files: Mapping[str, tuple[Rows, int]]
 ) -> None:
-    """Call it after publishing. Any file that is written to later no longer counts as sound."""
+    """Store the list, after publishing. A listed file that is written to later is no longer trusted."""
 
     def relative(rows: Rows) -> Rows:
         return Rows(rows.uri.removeprefix(f"{output.work}/"), rows.first, rows.count)
@@ -65,7 +65,10 @@ def is_usable(output: Output) -> bool:
 def published_rows(
     output: Output, wanted: Mapping[str, Sequence[int]], left_out: Collection[str]
 ) -> Iterator[tuple[str, str, list[bytes]]]:
-    """Of the records at these indexes of named data files: a name, a key, and their rows if still sound."""
+    """Yield a data file's name, a column's key, and the rows of the records `wanted` from that file.
+
+    Columns whose files have changed since the list was written are skipped, as are those in `left_out`.
+    """
     if not (opened := _open(output)):
         return
     work, listed, is_sound = opened
@@ -74,9 +77,11 @@ def published_rows(
     }
     for name in wanted.keys() & listed.data_files.keys():
         numbers, first = listed.data_files[name]
-        for key, (width, parts) in sound.items() if is_sound(NUMBER.itemsize, [numbers]) else ():
-            indexes, which = np.unique(wanted[name], return_inverse=True)
-            records = first + Column(NUMBER, _under(work, [numbers])).take(indexes)
+        if not (sound and is_sound(NUMBER.itemsize, [numbers])):
+            continue
+        indexes, which = np.unique(wanted[name], return_inverse=True)
+        records = first + Column(NUMBER, _under(work, [numbers])).take(indexes)
+        for key, (width, parts) in sound.items():
             rows = Column(np.dtype(f"V{width}"), _under(work, parts)).take(records)
             yield name, key, [row.tobytes() for row in rows[which]]
 

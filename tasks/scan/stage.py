@@ -39,6 +39,8 @@ from .schema import SchemaCollector
 
 @dataclass(frozen=True)
 class Scan:
+    """The stage's function, with its settings."""
+
     steps: Sequence[Step]  # The record steps, and those corpus steps that read or add fields.
     columns: Sequence[ScanColumn]
     id_field: str
@@ -46,7 +48,7 @@ class Scan:
     timeout: float
     # A stream that proves longer is postponed, so that it can be staged. See `Source.stream_limit`.
     longest_stream: int = UNKNOWN_LENGTH
-    is_limit_chosen: bool = False  # The user's shard size holds for every format.
+    is_limit_chosen: bool = False  # The user set the shard size, so `longest_stream` holds for every format.
     of_references: bool = False  # Its steps then only make texts comparable, and filter nothing.
     takedowns: Takedowns | None = None
 
@@ -83,10 +85,11 @@ def scan_stage(
         scan.with_schema,
     )
 
-    def extent(key: str, s: Source) -> Extent:
+    def extent(key: str, source: Source) -> Extent:
         # Stored signatures are found by a record's number, which only a scan from the start knows.
-        is_signed = bool(s.reference and s.reference.signatures_in)
-        return Extent(key, s.uri, s.length, s.size, s, in_one_piece=s.is_streamed or is_signed)
+        has_signatures = bool(source.reference and source.reference.signatures_in)
+        in_one_piece = source.is_streamed or has_signatures
+        return Extent(key, source.uri, source.length, source.size, source, in_one_piece)
 
     keys = Packed(
         cache_key(s.key, s.wanted_fields, s.fields.cache_data if s.fields else None, settings)
@@ -107,6 +110,7 @@ def scan_stage(
 
 
 def _between_records(span: Span, copies: Sequence[SpanResult[Copy]]) -> int | None:
+    """Where to halve a span without cutting a record, or None if it cannot be halved."""
     source: Source = span.extent.payload
     if source.archived:
         return None
@@ -134,15 +138,15 @@ class _Scanner:
         )
         self._declared = None if edits_any_field(scan.steps) else {n for s in scan.steps for n in s.adds()}
         self._files = ScanFiles(job, scan.columns, stack)
-        self._table: pa.Schema | None = None  # That of the present source, for `BatchContext.table`.
-        self._check: SourceCheck | None = None  # That of the present source, if there are takedowns.
+        self._table: pa.Schema | None = None  # The current source's schema, for `BatchContext.table`.
+        self._check: SourceCheck | None = None  # It checks the current source, if there are takedowns.
 
     def scan(self, source: Source, span: Span) -> Scanned:
         scan, job = self._scan, self._job
         self._files.begin(source, from_its_start=span.start == 0)
         if source.archived:
             return scan_archived(source, job, self._files, scan.with_schema, scan.takedowns)
-        if source.is_streamed and span.stop - span.start < source.length == UNKNOWN_LENGTH:
+        if source.is_streamed and source.length == UNKNOWN_LENGTH and span.stop - span.start < source.length:
             return POSTPONED  # Only a copy can tell which bytes a share of the stream stands for.
         scanned = Scanned(self._files.rows_written, job.reject_reason, self._steps.new_counts())
         if scan.takedowns:
@@ -188,8 +192,9 @@ class _Scanner:
             return reader.read_unparsed(start, stop, job.reject_reason)
         # Where the text is only to be hashed, it need not pass through a Python string.
         field = source.fields.only if source.fields else None
-        only_hashed = not (scan.steps or scan.with_schema or any(c.from_records for c in scan.columns))
-        only_hashed &= not self._check
+        only_hashed = not (
+            scan.steps or scan.with_schema or self._check or any(c.from_records for c in scan.columns)
+        )
         if field and only_hashed and not scan.id_field.startswith(field) and isinstance(reader, LineReader):
             reader = replace(reader, lift=functools.partial(lift, field.encode(errors="replace")))
         wanted = None
@@ -199,8 +204,8 @@ class _Scanner:
             wanted = [
                 *_text_columns(source.fields, scan),
                 *(column for path in paths for column in columns_of(path)),
+                *source.fields.empty,
             ]
-            wanted += source.fields.empty
         return reader.read(start, stop, job.batch_bytes, wanted)
 
     def _scan_lifted(self, batch: Batch, lifted: Lifted, part: slice) -> None:
@@ -268,16 +273,19 @@ class _Scanner:
                     scanned.note_takedown(int(rows.rows["start"][n]))
 
     def _is_taken_down(self, id: str | None, rejection: Rejection) -> bool:
-        return bool(self._check and self._check.covers_rejected(id, rejection.excerpt, self._head(rejection)))
+        if not self._check:
+            return False
+        return self._check.covers_rejected(id, rejection.excerpt, self._redacted_excerpt(rejection))
 
-    def _head(self, rejection: Rejection) -> str:
+    def _redacted_excerpt(self, rejection: Rejection) -> str:
         return redacted(self._scan.steps, rejection.excerpt, len(rejection.excerpt) >= EXCERPT_CHARACTERS)
 
     def _note_edits(self, kept: Sequence[Record], rows: BatchRows, whole: bool) -> None:
         """Pages are stored `whole`, since fetching their few other fields would mean decoding their HTML."""
         for record in kept:
             if edits := record.edits():
-                edits = edits._replace(strings={}, fields=record.fields) if whole else edits
+                if whole:
+                    edits = edits._replace(strings={}, fields=record.fields)
                 if self._declared is not None:
                     edits.require_declared(self._declared)
                 rows.notes[record.index] = dump_edits(edits)
@@ -285,7 +293,7 @@ class _Scanner:
 
     def _reject(self, n: int, rejection: Rejection, rows: BatchRows, scanned: Scanned) -> None:
         reason = redacted(self._scan.steps, rejection.reason)
-        rows.set_fate(n, Fate.REJECTED, reason, reason=reason, excerpt=self._head(rejection))
+        rows.set_fate(n, Fate.REJECTED, reason, reason=reason, excerpt=self._redacted_excerpt(rejection))
         scanned.note_rejection(int(rows.rows["number"][n]), reason)
 
 
@@ -294,8 +302,9 @@ def _rows_of(batch: Batch, part: slice) -> BatchRows:
 
 
 def _text_columns(fields: TextFields, scan: Scan) -> Sequence[str]:
-    """Pictures and sounds beside an example matter only to the steps that compare examples.
+    """The columns of a table that the scan must read for the text.
 
+    Pictures and sounds beside an example matter only to the steps that compare examples.
     Beside a single string they are always read, since they are what makes it an example.
     """
     if scan.columns or (len(fields.names) == 1 and meaning_of(fields.names[0]) != "chat"):

@@ -54,6 +54,10 @@ class DataFile:
     built: dict[str, str]  # By path, where each of the two lies if it is not published yet.
     is_suspect: bool  # Something may have written to it since it was published.
 
+    def locate(self, entry: FileEntry, output: str) -> str:
+        published = storage.join(output, entry.path)
+        return built_or_published(self.built.get(entry.path, published), published)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -99,8 +103,7 @@ class _Hashed:
 def _hash(comparison: Comparison, job: Job) -> list[_Hashed]:
     def hashed(n: int, file: DataFile) -> _Hashed:
         entries = file.data, file.places
-        uris = [storage.join(comparison.output, entry.path) for entry in entries]
-        uris = [built_or_published(file.built.get(e.path, u), u) for e, u in zip(entries, uris, strict=True)]
+        uris = [file.locate(entry, comparison.output) for entry in entries]
         if file.is_suspect and not all(
             storage.info(uri) and storage.checksum(uri, job.progress) == entry.checksum
             for uri, entry in zip(uris, entries, strict=True)
@@ -153,6 +156,7 @@ def _plain(value: Any) -> Any:
 def _rows(
     comparison: Comparison, places: dict[str, list[Any]], contents: list[bytes], sign: int
 ) -> np.ndarray:
+    """The `_ROW` rows of some records: one for each identity, and one for each identity with its content."""
     sources = comparison.names.find(places["source"])
     if (sources == MISSING).any():
         raise AssertionError("a published record is from a source that the manifest does not list")
@@ -165,7 +169,8 @@ def _rows(
             identity = b"id " + id.encode()
         else:
             identity = b"content " + content[-16:]
-        digests += (digest := xxhash.xxh3_128_digest(identity))
+        digest = xxhash.xxh3_128_digest(identity)
+        digests += digest
         digests += xxhash.xxh3_128_digest(digest + content)
 
     halves, sources = np.frombuffer(digests, "<u8").reshape(-1, 2), sources.repeat(2)
@@ -183,7 +188,8 @@ def _added_up(rows: np.ndarray) -> np.ndarray:
         return rows
     rows = rows.take(np.lexsort((rows["hash"], rows["key"])))
     is_first = (rows["key"][1:] != rows["key"][:-1]) | (rows["hash"][1:] != rows["hash"][:-1])
-    summed = rows.take(firsts := np.flatnonzero(np.concatenate([[True], is_first])))
+    firsts = np.flatnonzero(np.concatenate([[True], is_first]))
+    summed = rows.take(firsts)
     summed["net"] = np.add.reduceat(rows["net"], firsts)
     return summed
 

@@ -29,9 +29,8 @@ class Written:
 
     fates: dict[str, int]  # Counted as "kept", as "rejected", or under the step that removed them.
     splits: dict[str, int] = field(default_factory=dict)  # The kept records by split, if there are splits.
-    referenced: dict[str, int] = field(
-        default_factory=dict
-    )  # By step: the removals whose twin is a reference.
+    # For each step, how many records it removed as duplicates of a reference.
+    referenced: dict[str, int] = field(default_factory=dict)
 
     def kept(self) -> Iterator[tuple[str | None, int]]:
         """For each data file that got records of the span: its split, and how many it got."""
@@ -47,6 +46,8 @@ def stored_name(kind: str, split: str | None) -> str:
 
 
 class Parts(contextlib.ExitStack):
+    """Opens each file on its first write, and gives it its published name when it is closed."""
+
     def __init__(self, job: Job, start: Place, format: OutputFormat | None, schema: pa.Schema | None) -> None:
         """The files are named after the `start` of the shard."""
         super().__init__()

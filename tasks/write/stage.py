@@ -75,15 +75,17 @@ def _published_shards(extents: Sequence[Extent], manifest: Manifest) -> Iterator
     """The shards that made the published files. Using them again keeps those files if the cache is lost."""
     before = ((s.name, s.fingerprint, s.counts.read) for s in manifest.sources if not s.damaged)
     now = ((extent.payload.file.name, extent.payload.file.fingerprint, extent.length) for extent in extents)
+    # This many sources, from the first on, are the same as when the files were published.
     same = next((n for n, (a, b) in enumerate(itertools.zip_longest(before, now)) if a != b), len(extents))
     files = (*manifest.data, *manifest.removed, *manifest.rejected, *manifest.cuts)
     starts = sorted({at for entry in files if (at := place_of(entry.path)[:2])[0] < same})
     for (first, start), (last, stop) in itertools.pairwise([*starts, (same, 0)]):
-        ranges = (
-            (extent, start if n == first else 0, stop if n == last else extent.length)
-            for n, extent in enumerate(extents[first : last + 1 if stop else last], first)
+        end = last + 1 if stop else last  # The next shard may begin inside the source `last`.
+        spans = (
+            Span(extent, start if n == first else 0, stop if n == last else extent.length)
+            for n, extent in enumerate(extents[first:end], first)
         )
-        yield [Span(extent, a, b) for extent, a, b in ranges if a < b]
+        yield [span for span in spans if span.start < span.stop]
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,8 @@ class _Write:
         sources = list(map(corpus.source_index, job.spans))
         counts = {n: Counter[str]() for n in sources}
         in_splits: dict[int, Counter[str]] = defaultdict(Counter)
-        shard = corpus.records_of(
-            job.spans
-        )  # The spans adjoin, so small sources share the work on the tables.
+        # The spans adjoin, so one batch of the audit's tables can cover many small sources.
+        shard = corpus.records_of(job.spans)
         at_once = max(1, job.batch_bytes // _BYTES_PER_RECORD)
         referenced: dict[int, Counter[str]] = defaultdict(Counter)
         place = Place(sources[0] - corpus.references, job.spans[0].start)
@@ -129,9 +130,11 @@ class _Write:
         return [Written(counts[n], in_splits.get(n, {}), referenced.get(n, {})) for n in sources]
 
     def _referenced(self, records: np.ndarray) -> Iterator[tuple[int, str, int]]:
-        """Of these consecutive records: a source, a step, and how many it removed for a reference."""
+        """Yield a source, a step, and how many of these records it removed as duplicates of a reference."""
         corpus = self.corpus
-        for decisions in corpus.decisions if corpus.first_input else ():
+        if not corpus.first_input:
+            return
+        for decisions in corpus.decisions:
             found = decisions.removals(records[0], records[-1] + 1)
             found = found[(found["twin"] != NO_TWIN) & (found["twin"] < corpus.first_input)]
             for n, part in groups(corpus.source_of(found["record"])):
@@ -140,7 +143,7 @@ class _Write:
     def _write_audit(
         self, records: np.ndarray, rows: np.ndarray, places: pa.Table, splits: np.ndarray | None, parts: Parts
     ) -> np.ndarray:
-        """Returns the fates of these consecutive records: "kept", "rejected", or a step's name."""
+        """Write the audit of consecutive records. Returns each one's fate: "kept", "rejected" or a step."""
         start, fates = int(records[0]), np.empty(len(records), object)
         fates.fill("kept")
 
@@ -159,9 +162,10 @@ class _Write:
         removed, order = [pa.Table.from_pylist(filtered, audit.REMOVED)], [which]
         for decisions in self.corpus.decisions:
             if len(found := decisions.removals(start, start + len(records))):
-                order.append(which := found["record"] - start)
+                which = found["record"] - start
+                order.append(which)
                 fates[which] = decisions.step
-                removed.append(self._evidence(decisions, found, places.take(which)))
+                removed.append(self._removal_rows(decisions, found, places.take(which)))
         if len(table := pa.concat_tables(removed)):
             parts.write("removed", table.take(np.argsort(np.concatenate(order))), len(table))
 
@@ -171,7 +175,7 @@ class _Write:
         return fates
 
     def _write_cuts(self, start: int, places: pa.Table, parts: Parts, job: Job) -> None:
-        """`places` are those of the records from `start` on."""
+        """Write the cuts in the records from `start` on, which have a row each in `places`."""
         corpus, records = self.corpus, np.arange(start, start + len(places))
         for is_archived, part in groups(corpus.must_stay(records)):
             if not is_archived:
@@ -218,7 +222,7 @@ class _Write:
             yield chunk
             job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)
 
-    def _evidence(self, decisions: Decisions, found: np.ndarray, places: pa.Table) -> pa.Table:
+    def _removal_rows(self, decisions: Decisions, found: np.ndarray, places: pa.Table) -> pa.Table:
         twin_places = self.twins.places(found)
         step = [pa.repeat(text, len(found)) for text in (decisions.step, decisions.reason)]
         scores = pa.array(found["score"].astype(np.float64), mask=np.isnan(found["score"]))
@@ -245,7 +249,8 @@ def _write_splits(chunks: Iterable[Chunk], splits: np.ndarray, parts: Parts) -> 
     for chunk in chunks:
         last = first + records_in(chunk)
         for split, mask in by_split(splits[first:last], last - first):
-            parts.write("data", select(chunk, mask), count := int(mask.sum()), split)
+            count = int(mask.sum())
+            parts.write("data", select(chunk, mask), count, split)
             counts[str(split)] += count
         first = last
     return counts

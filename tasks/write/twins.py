@@ -42,6 +42,8 @@ _NAME = np.dtype(
 
 @dataclass(frozen=True)
 class Twins:
+    """Tells `write` the id and the place of each twin."""
+
     corpus: Corpus
     names: SortedRows | None = None  # Without them, twins are looked up in the scan.
 
@@ -59,7 +61,8 @@ class Twins:
         first, last = int(decided["record"][0]), int(decided["record"][-1])
 
         def pairs(rows: np.ndarray) -> np.ndarray:
-            return rows["record"] - first << _TWIN_BITS | rows["twin"]
+            """Each row's record and twin, packed into one integer."""
+            return ((rows["record"] - first) << _TWIN_BITS) | rows["twin"]
 
         wanted, which = np.unique(pairs(decided), return_inverse=True)
         rows = names.between(first, last + 1)
@@ -67,7 +70,8 @@ class Twins:
         rows = rows.take(np.lexsort((rows["part"], pairs(rows))))
         # A record with several cuts may have had one twin named several times.
         rows = rows.take(np.union1d(runs(pairs(rows)), runs(rows["part"]))[:-1])
-        firsts = (bounds := runs(pairs(rows)))[:-1]
+        bounds = runs(pairs(rows))
+        firsts = bounds[:-1]
         if not np.array_equal(pairs(rows)[firsts], wanted):
             raise AssertionError("the twins of some records were not named")
         offsets = np.concatenate([[0], np.cumsum(rows["size"], dtype=np.int64)])[bounds]
@@ -134,6 +138,7 @@ def _name(corpus: Corpus, copies: SortedRows, job: Job) -> list[list[Piece]]:
 
 
 def _as_rows(copies: np.ndarray, places: pa.Table) -> np.ndarray:
+    """The `_NAME` rows for these `_COPY` rows. `places` has the id and the record number of each twin."""
     ids = places["id"].cast(pa.large_binary()).combine_chunks()
     offsets = np.frombuffer(ids.buffers()[1], np.int64, len(ids) + 1, 8 * ids.offset)
     sizes = np.diff(offsets)

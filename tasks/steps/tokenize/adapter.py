@@ -20,6 +20,8 @@ def without_surrogates(text: str) -> str:
 
 
 class Adapter:
+    """A tokenizer of `tokenizers` 0.x or 1.x, built from the text of its tokenizer.json."""
+
     def __init__(self, definition: str) -> None:
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         import tokenizers
@@ -39,8 +41,9 @@ class Adapter:
     def encode_batch(
         self, texts: list[str], before: np.ndarray, after: np.ndarray, markup: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The ids of all texts, each between `before` and `after` and of their type, and the lengths.
+        """The ids of all texts in one array, and how many each text has.
 
+        Each text's ids stand between `before` and `after`, and the array has the dtype of `after`.
         Only with `markup` does a text that spells a special token get that token's id.
         """
         try:

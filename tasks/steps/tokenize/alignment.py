@@ -29,6 +29,8 @@ class _File(msgspec.Struct):
 
 
 class Aligner:
+    """Makes masks for one tokenizer, from the width of each token's spelling."""
+
     def __init__(self, definition: bytes, token_of: Callable[[int], str | None], vocab_size: int) -> None:
         model = msgspec.json.decode(definition, type=_File).model
         prefix, suffix = model.continuing_subword_prefix or "", model.end_of_word_suffix or ""
@@ -49,7 +51,7 @@ class Aligner:
         if not (ranges and len(ids)):
             return mask
         places = sorted({*itertools.chain(*ranges), *range(0, len(text), cutting.PIECE), len(text)})
-        measured = {0: 0}
+        measured = {0: 0}  # For each place in the text, the width of the tokens' spellings up to it.
         for last, place in itertools.pairwise(places):
             context = max(0, last - _CONTEXT)
             longer, shorter = (self._widths[encode(text[context:stop])].sum() for stop in (place, last))

@@ -31,6 +31,8 @@ def has_loss(message: Message) -> bool:
 
 
 class _Owner(NamedTuple):
+    """The part of the chat that a mark was put into."""
+
     turn: int
     is_assistant: bool
     is_call: bool = False
@@ -40,7 +42,7 @@ class _Owner(NamedTuple):
 class _Words:
     """A stretch of the rendered chat from a turn's first mark to its last, with no other turn inside."""
 
-    owner: _Owner  # That of its last mark.
+    owner: _Owner  # The owner of its last mark.
     start: int
     stop: int
 
@@ -104,7 +106,7 @@ class AnswerFinder:
         return None if end is None else (start, start + end)
 
     def _words(self, rendered: Rendered, tools: list[Any]) -> list[_Words] | None:
-        """None if the marks changed what the template wrote."""
+        """Where each turn's words are in the rendered chat. None if the marks changed that text."""
         marks = _Marks()
         copy = [marks.message(n, message) for n, message in enumerate(rendered.messages)]
         pieces = _MARK.split(self._template.render(copy, tools) or "")

@@ -36,7 +36,7 @@ class ChatRenderer:
         self._prepare = without_surrogates if spec.control else self._special.with_breaks
 
     def render(self, chat: Example, counts: TokenCounts) -> ChatText | None:
-        """None if the template fails."""
+        """The chat as the template writes it, or None if the template fails."""
         messages, tools = self._prepared(messages_of(chat)), self._prepared(tools_of(chat))
         if not self._control:
             self._break_between_parts(messages)
@@ -58,15 +58,17 @@ class ChatRenderer:
         return [text] if self._control else self._special.split_at_breaks(text)
 
     def _ranges_by_piece(self, text: str, ranges: list[Range]) -> list[list[Range]]:
+        """Convert ranges of the whole text into ranges of the pieces that `_split` makes of it."""
         found: list[list[Range]] = [[]]
         place = 0
         # The stretches between these edges are outside a range and inside one by turns.
         for n, (start, stop) in enumerate(itertools.pairwise([0, *itertools.chain(*ranges), len(text)])):
-            for breaks, part in enumerate(self._split(text[start:stop])):
-                if breaks:
+            is_inside = n % 2 == 1
+            for breaks_before, part in enumerate(self._split(text[start:stop])):
+                if breaks_before:
                     found.append([])
                     place = 0
-                if n % 2:
+                if is_inside:
                     found[-1].append((place, place + len(part)))
                 place += len(part)
         return found
@@ -93,7 +95,10 @@ class ChatRenderer:
                         part["text"] += BREAK
 
     def _attachments_without_a_place(self, chat: Example) -> int:
-        """Those beside the turns need a part that stands for them, or a special token such as `<image>`."""
+        """Count the attachments that are stored beside the turns and have no placeholder in them.
+
+        A placeholder is a content part, or a special token such as `<image>`.
+        """
         if not chat.attachments:
             return 0
         tokens = [tag for tag in {f"<{one.kind}>" for one in chat.attachments} if tag in self._special]

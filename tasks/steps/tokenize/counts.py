@@ -50,7 +50,7 @@ class TokenCounts:
         self.add_omissions(missing._replace(attachments=max(inside, len(example.attachments))))
 
     def add_chat_mask(self, loss_tokens: int | None) -> None:
-        """None stands for a mask that could not be established."""
+        """Count a chat's mask. `loss_tokens` is None if the mask could not be established."""
         self.loss_tokens += loss_tokens or 0
         self.unmasked_records += not loss_tokens
         self.unmasked_chats += loss_tokens is None

@@ -37,7 +37,7 @@ def _starts_with(ids: np.ndarray, lead: np.ndarray) -> bool:
 
 
 def encode_in_pieces(text: str, encode: Encode) -> Iterator[tuple[np.ndarray, int]]:
-    """Each piece's ids, and how many cuts at its ends were forced. Memory: one piece's encoding."""
+    """Yield each piece's ids, and how many cuts at its ends were forced. One piece is held at a time."""
     start = _without_context(0)
     while start.place < len(text):
         stop, ids, forced = _next_piece(text, start, encode)

@@ -25,6 +25,8 @@ _NONE = np.empty(0, np.int64)
 
 
 class Encoder:
+    """Encodes the documents of a worker. It holds the built tokenizer and the chat templates."""
+
     def __init__(self, spec: TokenizerSpec) -> None:
         self._entry, self._eos = spec.entry, spec.entry.eos_id
         try:
@@ -36,8 +38,8 @@ class Encoder:
             raise InputError(f"tokenize.tokenizer: {spec.entry.name} cannot be used: {error}") from None
         if self._adapter.id_of(spec.entry.eos) != self._eos:
             raise InputError(
-                f"tokenize.tokenizer: the library numbers the added tokens of {spec.entry.name} otherwise "
-                "than its tokenizer.json does. Load it with `tokenizers` and save it again."
+                f"tokenize.tokenizer: the library and the tokenizer.json of {spec.entry.name} disagree on "
+                "the ids of its added tokens. Load it with `tokenizers` and save it again."
             )
         self._before = np.array([id for id in before if id != self._eos], spec.entry.dtype)
         self._after = np.array([*(id for id in after if id != self._eos), self._eos], spec.entry.dtype)
@@ -59,20 +61,22 @@ class Encoder:
         counts.spelled_special_tokens += len(spelled - marked)
         # Chats, texts with markers and long texts are encoded one at a time, and the others in batches.
         long = (n for n, text in enumerate(texts) if len(text) > cutting.PIECE)
-        for last, following in itertools.pairwise([-1, *sorted({*chats, *marked, *long}), len(texts)]):
-            if batch := list(texts[last + 1 : following]):
-                yield self._encode_batch(batch)
-            if following == len(texts):
-                break
-            if following in chats:
-                pieces = self._chat_ids(chats[following], counts)
+        done = 0
+        for n in sorted({*chats, *marked, *long}):
+            if done < n:
+                yield self._encode_batch(list(texts[done:n]))
+            done = n + 1
+            if n in chats:
+                pieces = self._chat_ids(chats[n], counts)
             else:
-                pieces = self._text_ids(texts[following], following in marked, counts)
+                pieces = self._text_ids(texts[n], n in marked, counts)
             length = 0
             for ids in pieces:
                 length += len(ids)
                 yield ids, _NONE
             yield _NONE, np.array([length])
+        if done < len(texts):
+            yield self._encode_batch(list(texts[done:]))
 
     def encode_with_masks(
         self, documents: Sequence[Document], counts: TokenCounts
@@ -114,6 +118,7 @@ class Encoder:
         ids, lengths = self._adapter.encode_batch(texts, self._before, self._after)
         if np.count_nonzero(ids == self._eos) == len(texts):
             return ids, lengths
+        # Some text gave the EOS id, which may only stand at the end of a document.
         open_ended = [self._without_eos(one[:-1]) for one in np.split(ids, np.cumsum(lengths)[:-1])]
         ids = np.concatenate([part for one in open_ended for part in (one, self._after[-1:])])
         return ids, np.array([len(one) + 1 for one in open_ended])
@@ -127,6 +132,7 @@ class Encoder:
             yield from self._text_ids(*self._plain_text(chat, counts), counts)
 
     def _open_ended(self, rendered: ChatText) -> list[str]:
+        """The pieces of a rendered chat, without any EOS that the template wrote at its end."""
         return [*rendered.pieces[:-1], self._without_final_eos(rendered.pieces[-1])]
 
     def _plain_text(self, chat: Example, counts: TokenCounts) -> tuple[str, bool]:
@@ -138,7 +144,7 @@ class Encoder:
         return text, spelled and self._control
 
     def _chat_with_mask(self, chat: Example, counts: TokenCounts) -> tuple[np.ndarray, np.ndarray | None]:
-        """Memory: about 20 bytes for each token of the chat."""
+        """The chat's ids, and its mask if that can be established. It takes about 20 bytes a token."""
         if self._chats and (rendered := self._chats.render(chat, counts)):
             texts = self._open_ended(rendered)
             parts = [np.concatenate([_NONE, *self._pieces(text, True, counts)]) for text in texts]

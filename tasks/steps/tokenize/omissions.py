@@ -39,7 +39,10 @@ class Omissions(NamedTuple):
 
 
 def is_plainly_whole(messages: list[Message], rendered: str, template: str) -> bool:
-    """A quick proof for ordinary chats: their texts follow each other, and none is the template's own."""
+    """A quick test that nothing is missing, which ordinary chats pass. False only means "not sure".
+
+    The turns must be plain texts that appear in order in `rendered`, and not in the template's source.
+    """
     place = 0
     for message in messages:
         text = message["content"]

@@ -8,16 +8,19 @@ from ...records.example import Example, ToolCall, Turn
 from ...records.openai_form import message_of
 from .answers import has_loss
 
+_SEPARATOR = "\n\n"
+
 
 def plain_form(chat: Example) -> str:
     """`role: content` for each turn, with blank lines between."""
-    return "\n\n".join(_paragraphs(chat))
+    return _SEPARATOR.join(_paragraphs(chat))
 
 
 def plain_answers(chat: Example) -> list[tuple[int, int]]:
     """Where the loss applies in the plain form."""
     paragraphs = _paragraphs(chat)
-    stops = [end - 2 for end in itertools.accumulate(len(text) + 2 for text in paragraphs)]
+    gap = len(_SEPARATOR)
+    stops = [end - gap for end in itertools.accumulate(len(text) + gap for text in paragraphs)]
     turns = zip(chat.turns, stops[len(stops) - len(chat.turns) :], strict=True)
     return [(stop - len(_said(turn)), stop) for turn, stop in turns if has_loss(message_of(turn))]
 

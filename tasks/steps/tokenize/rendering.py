@@ -38,7 +38,10 @@ def render_chat(template: ChatTemplate, messages: list[Message], tools: list[Any
 
 @functools.lru_cache(maxsize=2)  # A tokenizer has at most two templates in use.
 def _reads_only_parts(template: ChatTemplate) -> bool:
-    """Such a template loops over the characters of a string, which is too slow to try on every chat."""
+    """Whether the template takes content only as a list of parts.
+
+    Given a string, it would loop over the characters, which is too slow to try on every chat.
+    """
 
     def shows(content: Any) -> bool:
         return _SAMPLE in (template.render([{"role": "user", "content": content}], []) or "")

@@ -85,23 +85,9 @@ def read_spec(
     }
     if isinstance(extra := settings.get("extra_special_tokens"), dict):
         settings |= extra
-    named = {
-        key: text
-        for key, value in sorted(settings.items())
-        if key.endswith("_token")
-        and isinstance(text := value.get("content") if isinstance(value, dict) else value, str)
-    }
+    named = _named_tokens(settings)
     if eos is None:
-        numbered = _settings(name, files, "config.json").get("eos_token_id")
-        numbered = numbered if isinstance(numbered, list) else [numbered]
-        known = (
-            named.get("eos_token"),
-            *_appended(file.post_processor or {}),
-            *(token for number in numbered for token in special if special[token] == number),
-            *(token for token in _USUAL_EOS if token in special),
-        )
-        if (eos := next(filter(None, known), None)) is None:
-            raise InputError(f"{name} names no EOS token. Choose one with --set tokenize.eos=TOKEN.")
+        eos = _default_eos(name, files, file, named, special)
     if eos not in ids:
         nearest = difflib.get_close_matches(eos, special, n=5, cutoff=0)
         hint = f" Its special tokens include {', '.join(map(repr, nearest))}." if nearest else ""
@@ -122,6 +108,33 @@ def read_spec(
     resident = _LIBRARY + len(ids) * (_UNIGRAM_ENTRY_BYTES if isinstance(vocab, list) else _ENTRY_BYTES)
     tokens = tuple(dict.fromkeys([*special, eos]))
     return TokenizerSpec(entry, zlib.compress(files[MAIN], 1), tokens, templates, named, resident, control)
+
+
+def _named_tokens(settings: dict[str, Any]) -> dict[str, str]:
+    """The tokens that the settings name, such as `bos_token`. Each is given as a string or as an object."""
+    named = {}
+    for key, value in sorted(settings.items()):
+        text = value.get("content") if isinstance(value, dict) else value
+        if key.endswith("_token") and isinstance(text, str):
+            named[key] = text
+    return named
+
+
+def _default_eos(
+    name: str, files: dict[str, bytes], file: _File, named: dict[str, str], special: dict[str, int]
+) -> str:
+    model_ids = _settings(name, files, "config.json").get("eos_token_id")
+    if not isinstance(model_ids, list):
+        model_ids = [model_ids]
+    candidates = (
+        named.get("eos_token"),
+        *_appended(file.post_processor or {}),
+        *(token for id in model_ids for token in special if special[token] == id),
+        *(token for token in _USUAL_EOS if token in special),
+    )
+    if (eos := next(filter(None, candidates), None)) is None:
+        raise InputError(f"{name} names no EOS token. Choose one with --set tokenize.eos=TOKEN.")
+    return eos
 
 
 def _settings(name: str, files: dict[str, bytes], file: str) -> dict[str, Any]:

@@ -14,6 +14,8 @@ _ESCAPED_BREAK = "\\udfff"
 
 
 class SpecialTokens:
+    """A tokenizer's special tokens, prepared for searching texts."""
+
     def __init__(self, tokens: Sequence[str]) -> None:
         self._tokens = sorted(token for token in tokens if len(token) > 1)
         # Looking for one character is many times quicker than a pattern, and most texts have no `<`.
@@ -21,7 +23,7 @@ class SpecialTokens:
         self._by_first_character = [
             (group[0][0], re.compile("|".join(map(re.escape, group)))) for group in groups
         ]
-        # Where there is one, a plain search for the start that a group shares is still quicker.
+        # A plain search for the prefix that a group shares, such as `<|`, also beats the pattern.
         self._starts = [os.path.commonprefix(group) for group in groups]  # noqa: RUF071
 
     def __contains__(self, token: str) -> bool:

@@ -50,7 +50,7 @@ class Tokenize(CorpusStep):
         return False
 
     def needs(self) -> Needs:
-        # The ids and their masks are stored twice until they are joined.
+        # Where `join` must copy the ids and their masks, they are stored twice until publishing.
         return Needs(self.spec.resident, disk_per_byte=2 if self.mask else 1.5)
 
     def after_write(self, written: Sequence[SpanResult["Written"]], context: RunContext) -> ExtraFiles:

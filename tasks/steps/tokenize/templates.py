@@ -44,7 +44,7 @@ class ChatTemplate:
         self.source, self._variables = source, variables
 
     def render(self, messages: list[Message], tools: list[Any], prompt: bool = False) -> str | None:
-        """None if the template fails, or if transformers would refuse the chat before it ran.
+        """The chat's text. It is None if the template fails, or if transformers would refuse the chat.
 
         With `prompt`, the text ends with the generation prompt.
         """

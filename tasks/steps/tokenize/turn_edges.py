@@ -37,6 +37,8 @@ class _Header(NamedTuple):
 
 
 class TurnEdges:
+    """Finds where an assistant's turn starts and ends in the text that one template writes around it."""
+
     def __init__(self, template: ChatTemplate, special_tokens: Sequence[str]) -> None:
         self._template, self._special = template, frozenset(special_tokens)
         tokens = sorted(filter(str.strip, special_tokens), key=len, reverse=True)
@@ -85,7 +87,7 @@ class TurnEdges:
         return 0 if has_no_end or after.strip() in ("", *self._after_answers) else None
 
     def hands_over(self, text: str) -> bool:
-        """Whether it has the token after which a tool speaks."""
+        """Whether the text has the token that ends a call, after which a tool's result follows."""
         return any(end in text for end in self._call_ends - self._answer_ends)
 
     def _headers_after(self, chat: list[Message]) -> list[_Header]:
@@ -118,7 +120,7 @@ class TurnEdges:
         return {self._last_of_closing(shared)}
 
     def _last_of_closing(self, closing: str) -> str:
-        """Several markers in a row can close a turn, but words or the next turn's opening may follow them."""
+        """The last of the markers that close a turn. Words or the next turn's opening may follow it."""
         atoms = [atom for atom in self._atom.findall(closing) if atom.strip()]
         markers = [atom for atom in atoms if atom in self._special] or self._marker.findall(closing)
         if not markers:
@@ -156,15 +158,15 @@ class TurnEdges:
         return after.partition(second)[0] if second in after else None
 
     def _sample(self, chat: list[Message], prompt: bool = False) -> str:
-        """Empty if the template fails."""
+        """The rendered chat, which is empty if the template fails."""
         rendered = render_chat(self._template, chat, [])
         return (self._template.render(rendered.messages, [], prompt) or "") if rendered else ""
 
     def _common_start(self, one: str, other: str) -> str:
-        """It never stops inside a word or a marker."""
+        """The common prefix of two texts, which never ends inside a word or a marker."""
         length = 0
-        for atom, twin in zip(self._atom.finditer(one), self._atom.finditer(other), strict=False):
-            if atom[0] != twin[0]:
+        for atom, others in zip(self._atom.finditer(one), self._atom.finditer(other), strict=False):
+            if atom[0] != others[0]:
                 break
             length = atom.end()
         return one[:length]
