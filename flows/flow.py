@@ -20,8 +20,7 @@ from .serving.artifacts import reported
 
 
 def run_flow(run: Run, services: Services) -> Manifest:
-    output = run.output.uri if services.has_ui else None
-    return run_as_flow(functools.partial(_curate, run, services), services.scheduler, output)
+    return run_as_flow(functools.partial(_curate, run, services), services.scheduler, run.output.uri)
 
 
 def _curate(run: Run, services: Services) -> Manifest:

@@ -1,6 +1,7 @@
 """Numba compiles a kernel on its first use. That takes seconds, and memory that is never given back."""
 
 import contextlib
+import gc
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -37,6 +38,7 @@ def compile_in_a_child(load: Callable[[], None], announce: Callable[[], None]) -
         announce()
         if not (child := os.fork()):
             try:
+                gc.enable()  # The caller may have turned it off, but the compiler leaves much garbage.
                 load()
             finally:
                 os._exit(0)  # If it has failed, the call below meets the same error.

@@ -134,7 +134,7 @@ class Job:
 
     spans: Sequence[Span]
     batch_bytes: int
-    folder: str  # Each attempt has its own, so a task that runs twice harms nothing.
+    folder: str  # Each attempt has its own. Prefect's retries of one attempt share it.
     inputs: Sequence[SpanResult[Any]] = ()  # The results of the stage that this one needs.
     reject_reason: str | None = None  # Set when the shard is a single record that keeps killing its worker.
     progress: Callable[[int], None] = lambda size: None  # Takes bytes done; 0 says that the task is not hung.

@@ -39,5 +39,5 @@ class InlinePool(InProcessExecutor):
 
 def curate(inputs, output, pool=None, observer=None, **settings):
     recipe = Recipe(inputs=inputs, output=output, **{"memory": "2GB", **settings})
-    with open_run(recipe, observer or Observer()) as run:
+    with open_run(recipe, Observer() if observer is None else observer) as run:
         return run_stages(run, pool or InProcessExecutor())

@@ -37,7 +37,7 @@ class Project:
         return inline.curate([f"{self.root}/raw"], self.out, pool, observer, **{"steps": "exact", **settings})
 
     def remove(self, *names, observer=None):
-        return take_down(self.out, names, observer or Observer())
+        return take_down(self.out, names, Observer() if observer is None else observer)
 
     def move(self, root):
         if storage.is_local(self.root):

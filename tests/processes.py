@@ -20,14 +20,15 @@ def wait_for(condition, seconds=120):
     return value
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
 
 
 @contextlib.contextmanager
 def prefect_server(home):
-    port = free_port()
+    (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}/api"
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     settings = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}

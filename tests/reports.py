@@ -28,8 +28,5 @@ class Report(html.parser.HTMLParser):
 
 
 class Warnings(Observer, list):
-    def __bool__(self):
-        return True
-
     def warn(self, text):
         self.append(text)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from processes import wait_for
+from processes import free_ports, wait_for
 
 KEY, SECRET, READER = "tester", "s3-secret-for-tests", "reader"
 PASSWORD = "pg-secret-for-tests"
@@ -28,12 +28,6 @@ def program(name):
     ):
         pytest.skip(f"{name} is not installed; .ci/install-servers installs it")
     return found
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
 
 
 def kill_tree(process):

@@ -39,24 +39,18 @@ class Runner(DaskTaskRunner):
         super().__exit__(*error)
 
 
-def run_as_flow(work: Callable[[], T], scheduler: str, output: str | None) -> T:
-    """Call `work` inside a flow run. `output` is the parameter that the UI shows, if there is a UI."""
+def run_as_flow(work: Callable[[], T], scheduler: str, output: str) -> T:
+    """Call `work` inside a flow run. `output` is the parameter that the UI shows."""
     runner: Any = Runner(address=scheduler)
-    # Prefect imports FastAPI to encode any parameter, which takes a fifth of a second.
-    function: Any = _curate if output else _curate_without_parameters
-    flow: Flow[..., T] = Flow(function, name="shardwise", task_runner=runner, persist_result=False)
+    flow: Flow[..., T] = Flow(_curate, name="shardwise", task_runner=runner, persist_result=False)
     token = _work.set(work)
     try:
-        return call_flow(flow, output) if output else call_flow(flow)
+        return call_flow(flow, output)
     finally:
         _work.reset(token)
 
 
 def _curate(output: str) -> Any:
-    return _work.get()()
-
-
-def _curate_without_parameters() -> Any:
     return _work.get()()
 
 
