@@ -24,7 +24,7 @@ demo: install
 
 # Each of the two processes starts its own servers, and runs whole files so that their fixtures are made once.
 test: install-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	.ci/in-memory $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # transformers holds the environment at tokenizers 0.23, so 1.x goes in a folder that comes first on the path.
 build/tokenizers-1: Makefile | $(BIN)/python
