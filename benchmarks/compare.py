@@ -7,6 +7,7 @@ megabytes, less their start-up. False and missed removals are counted on that sa
 import argparse
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,7 @@ _PACKAGES = {name: packages for name, (packages, _) in PEERS.items()} | {
     "fineweb": ["datatrove[processing,io]==0.10.1", "spacy", "orjson", "lxml_html_clean"],  # For two recipes.
     "semhash": ["semhash==0.5.0", "sentence-transformers==6.3.0", "torch==2.13.0"],  # For notebook.py.
 }
+_ROUNDS = 3  # Shardwise and Daft take turns, and the run with the median CPU time counts.
 _QUIET = {"DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -80,13 +82,30 @@ def head(corpus: Path, size: int, path: Path) -> Path:
     return path
 
 
+def warmed(corpus: Path) -> Path:
+    """Reads the file into the system's cache, so that the tool which runs first does not pay for the disk."""
+    with corpus.open("rb", buffering=0) as file:
+        while file.read(1 << 20):
+            pass
+    return corpus
+
+
+def median(usages: list[Usage]) -> Usage:
+    return sorted(usages, key=lambda usage: usage.cpu)[len(usages) // 2]
+
+
 def measure_all(corpus: Path, sample: Path, folder: Path, memory: str) -> list[Row]:
     run_shardwise(sample, folder / "sample")
-    usage, _ = run_shardwise(corpus, folder / "whole", "--memory", memory)
+    ours, daft = [], []
+    for _ in range(_ROUNDS):
+        ours.append(run_shardwise(warmed(corpus), folder / "whole", "--memory", memory)[0])
+        shutil.rmtree(folder / "whole")
+        daft.append(run_peer("daft", warmed(corpus))[0])
+        print(f"Shardwise: {ours[-1]}. Daft: {daft[-1]}.", file=sys.stderr)
     size = corpus.stat().st_size
     rows = [
-        Row("Shardwise", "the whole job, verified", size, usage, kept_lines(folder / "sample")),
-        Row("daft", PEERS["daft"][1], size, run_peer("daft", corpus)[0], None),
+        Row("Shardwise", "the whole job, verified", size, median(ours), kept_lines(folder / "sample")),
+        Row("daft", PEERS["daft"][1], size, median(daft), None),
     ]
     for name, (_, covers) in PEERS.items():
         if name == "daft":

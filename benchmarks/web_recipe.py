@@ -6,6 +6,7 @@ import json
 import random
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from compare import head, language_model, run_peer
@@ -29,20 +30,28 @@ def grow(pages: Path, out: Path, size: int) -> None:
             file.write(json.dumps({"id": n, "text": " ".join(copy)}, ensure_ascii=False).encode() + b"\n")
 
 
-def report(name: str, source: Path, environment: dict[str, str]) -> None:
-    """The first small run compiles the kernels, and the second measures start-up."""
-    small, usages = head(source, 1, source.with_name("small.jsonl")), []
-    for n, file in enumerate([small, small, source]):
-        out = source.with_name(f"{name}-{n}".replace("/", "-"))  # A branch's name may have a slash.
-        command = [SHARDWISE, "run", file, "-o", out, "--recipe", "web", "--memory", "2GB"]
-        usages.append(measure(command, env=environment, stdout=sys.stderr))
-    _, start_up, whole = usages
-    manifest = json.loads((out / "manifest.json").read_bytes())
-    steps = ", ".join(
-        f"{step['name']} {step['seconds']:.1f} s" for step in manifest["steps"] if step["seconds"]
-    )
-    print_speed(name, source, whole, start_up)
-    print(f"{name}: {steps}; kept {manifest['counts']['kept']:,}, data {data_checksum(out)[:16]}", flush=True)
+def run_web(source: Path, environment: dict[str, str]) -> tuple[Usage, str]:
+    """Also returns the steps' seconds, and what was kept."""
+    with tempfile.TemporaryDirectory(dir=source.parent) as folder:
+        command = [SHARDWISE, "run", source, "-o", folder, "--recipe", "web", "--memory", "2GB"]
+        usage = measure(command, env=environment, stdout=sys.stderr)
+        manifest = json.loads(Path(folder, "manifest.json").read_bytes())
+        steps = ", ".join(f"{s['name']} {s['seconds']:.1f} s" for s in manifest["steps"] if s["seconds"])
+        return usage, f"{steps}; kept {manifest['counts']['kept']:,}, data {data_checksum(Path(folder))[:16]}"
+
+
+def report(source: Path, versions: dict[str, dict[str, str]], rounds: int) -> None:
+    """The versions take turns, and the best run of each counts. A run on one page measures start-up."""
+    small = head(source, 1, source.with_name("small.jsonl"))
+    starts, runs = defaultdict(list), defaultdict(list)
+    for _ in range(rounds):
+        for name, environment in versions.items():
+            starts[name].append(run_web(small, environment)[0])  # The first one also compiles the kernels.
+            runs[name].append(run_web(source, environment))
+    for name in versions:
+        whole, details = min(runs[name], key=lambda run: run[0].cpu)
+        print_speed(name, source, whole, min(starts[name], key=lambda usage: usage.cpu))
+        print(f"{name}: {details}; CPU s of all runs:", *(f"{run[0].cpu:.1f}" for run in runs[name]))
 
 
 def report_datatrove(source: Path, size: int) -> None:
@@ -66,10 +75,14 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=parse_size, default="300MB")
     parser.add_argument("--against", default=FIRST_RELEASE, help="a commit; the default is the first release")
     parser.add_argument("--sample", type=parse_size, default="10MB", help="for datatrove; 0 leaves it out")
+    parser.add_argument("--rounds", type=int, choices=range(2, 10), default=3)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         grow(given.pages, corpus := Path(folder, "pages.jsonl"), given.size)
-        report(given.against, corpus, environment_of(given.against, Path(folder)))
-        report("checkout", corpus, caching_bytecode())
+        versions = {
+            given.against: environment_of(given.against, Path(folder)),
+            "checkout": caching_bytecode(),
+        }
+        report(corpus, versions, given.rounds)
         if given.sample:
             report_datatrove(corpus, given.sample)
