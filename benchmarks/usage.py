@@ -34,8 +34,11 @@ def environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
 
 
-def measure(command: Sequence[object], **options: Any) -> Usage:
-    """Run a command, and sample its processes ten times a second. It raises if the command fails."""
+def measure(command: Sequence[object], with_memory: bool = True, **options: Any) -> Usage:
+    """Run a command, and sample its processes ten times a second. It raises if the command fails.
+
+    Sampling the memory takes a third of a core, which a benchmark that needs every core must leave out.
+    """
     started, peak = time.monotonic(), 0
     seconds: dict[psutil.Process, float] = {}
     with psutil.Popen(list(map(str, command)), **options) as root:
@@ -46,7 +49,7 @@ def measure(command: Sequence[object], **options: Any) -> Usage:
                     with contextlib.suppress(psutil.Error):
                         times = process.cpu_times()
                         seconds[process] = times.user + times.system
-                        resident += process.memory_full_info().pss
+                        resident += process.memory_full_info().pss if with_memory else 0
             peak = max(peak, resident)
             time.sleep(0.1)
     if root.returncode:
