@@ -55,7 +55,7 @@ class Observer:
         """Tell the user why the run is slow. Only the first call has an effect."""
         if not self._has_mentioned_compiling:
             self._has_mentioned_compiling = True
-            self.note("compiling kernels for this machine, which later runs will not have to do")
+            self.note("compiling kernels for this machine, which happens once for each step that has them")
 
     def progress(self, stage: StageProgress) -> None:
         """This is called when a stage starts, several times a second while it runs, and when it finishes."""

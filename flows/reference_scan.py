@@ -61,7 +61,7 @@ def _survey(run: Run, loop: ShardLoop, group: ReferenceFiles) -> Sequence[Source
     for fields, _ in Counter(source.fields.names for source in sources if source.fields).most_common(
         _MOST_NAMED
     ):
-        run.observer.note(f"text of the references: {' + '.join(fields)}")
+        run.observer.note(f"the text of the references is read from: {' + '.join(fields)}")
     warn_of_small_disks(run, sources)
     return sources
 

@@ -46,7 +46,7 @@ _STATE_DB = _option("URL", "The state database. Default: SQLite in OUT.")
 def run(
     context: typer.Context,
     inputs: list[str] | None = _argument(
-        "INPUT...", "Files, folders or globs: local, or addresses such as s3://, hf:// and https://.", None
+        "INPUT", "Files, folders or globs: local, or addresses such as s3://, hf:// and https://.", None
     ),
     output: str | None = _option("OUT", "The output folder.", "--output", "-o"),
     steps: str | None = _option("A,B", "The steps to run. Default: exact,fuzzy."),
@@ -139,7 +139,7 @@ def why(output: str = _FOLDER, id: str = _argument("ID", "An id, SOURCE:RECORD o
 @app.command()
 def remove(
     output: str = _FOLDER,
-    ids: list[str] | None = _argument("ID...", "Ids, SOURCE:RECORD or URLs.", None),
+    ids: list[str] | None = _argument("ID", "Ids, SOURCE:RECORD or URLs.", None),
     list_file: str | None = _option("FILE", "A file with one of those on each line.", "--from"),
     threshold: float | None = _option(
         "X", "The similarity that makes a copy. Default: that of fuzzy, or 0.8.", min=0.2, max=1

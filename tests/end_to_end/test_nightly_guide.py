@@ -20,17 +20,12 @@ def test_the_guide_runs(shardwise, tmp_path):
     write_jsonl(tmp_path / "project/raw/2026-01.jsonl", pages(leak=0, harbour=1, garden=2))
     write_jsonl(tmp_path / "incoming/2026-02.jsonl", pages(mirror=1, copy=2, market=3))
     environment = shardwise.environment | {"PATH": f"{SHARDWISE.parent}:{shardwise.environment['PATH']}"}
-    printed = []
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", GUIDE.read_text(), re.DOTALL):
-        if language == "yaml":
-            (tmp_path / "project/nightly.yaml").write_text(code)
-        else:
-            output = subprocess.check_output(
-                ["bash", "-e", "-c", code], env=environment, cwd=tmp_path, text=True
-            )
-            printed.append(" ".join(output.split()))
+    recipe, *blocks = re.findall(r"```\w+\n(.*?)```", GUIDE.read_text(), re.DOTALL)
+    (tmp_path / "project/nightly.yaml").write_text(recipe)
+    script = "echo NEXT-BLOCK\n".join(blocks)  # A reader types them all into one terminal.
+    printed = subprocess.check_output(["bash", "-e", "-c", script], env=environment, cwd=tmp_path, text=True)
 
-    first, second, takedown, moved, log = printed
+    first, second, takedown, moved, log = " ".join(printed.split()).split("NEXT-BLOCK")
     assert "This run added 2 records" in first
     assert "This run added 1 record, dropped 0" in second
     assert "taken down" in takedown
