@@ -158,9 +158,11 @@ class Job:
         """
         if not storage.is_local(self.folder):
             return False
+        # An earlier try may have left this link, and a copy written through it would empty the original.
+        storage.remove(target := storage.join(self.folder, name))
         try:
             os.makedirs(self.folder, exist_ok=True)
-            os.link(result.uri(its_name), storage.join(self.folder, name))
+            os.link(result.uri(its_name), target)
         except OSError:
             return False
         self.files[name] = result.files[its_name]

@@ -173,10 +173,6 @@ def _join(dtype: str, has_masks: bool, job: Job) -> list[TokenCounts]:
         is_whole_file = len(parts) == 1 and parts[0].files[name].size == tokens * item.itemsize
         if is_whole_file and job.link(suffix, parts[0], name):
             return job.files[suffix].checksum
-        if storage.is_local(job.folder):
-            # A task that is retried finds the link that it made before. Writing through that link would
-            # empty the part's file, and any published file that is a link to it too.
-            storage.remove(storage.join(job.folder, suffix))
         rows = [Rows(p.uri(name), p.value.ids_start // stored.itemsize, p.value.counts.tokens) for p in parts]
         column = Column(item, rows)
         with job.create(suffix, durable=True) as file:
