@@ -20,7 +20,8 @@ from .serving.artifacts import reported
 
 
 def run_flow(run: Run, services: Services) -> Manifest:
-    return run_as_flow(functools.partial(_curate, run, services), services.scheduler, run.output.uri)
+    shown = run.output.uri if services.has_ui else None
+    return run_as_flow(functools.partial(_curate, run, services), services.scheduler, shown)
 
 
 def _curate(run: Run, services: Services) -> Manifest:

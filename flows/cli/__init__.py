@@ -202,6 +202,7 @@ def _silence_libraries() -> None:
 def main() -> None:
     atexit.register(gc.freeze)  # Python would otherwise spend most of a second on collections as it exits.
     collect_less_often()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a busy thread for each core.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A locale may lack the letters of an id or a text.
         sys.stdout.reconfigure(errors="backslashreplace")
     for name in (signal.SIGTERM, signal.SIGHUP):

@@ -29,6 +29,9 @@ def main(folder: Path, descriptor: str) -> None:
         PREFECT_HOME=str(folder),
         PREFECT_PROFILES_PATH=str(folder / "profiles.toml"),
         PREFECT_SERVER_UI_ENABLED="false",
+        # This server calls no other, and Prefect would load the whole bundle of certificates twice.
+        SSL_CERT_FILE="",
+        SSL_CERT_DIR=str(folder),
         PY_KEY_VALUE_DISABLE_BEARTYPE="true",  # It would add type checks to a library that is only imported.
     )
     os.chdir(folder)  # A prefect.toml or .env in the user's folder could name their own database.

@@ -39,18 +39,26 @@ class Runner(DaskTaskRunner):
         super().__exit__(*error)
 
 
-def run_as_flow(work: Callable[[], T], scheduler: str, output: str) -> T:
-    """Call `work` inside a flow run. `output` is the parameter that the UI shows."""
+def run_as_flow(work: Callable[[], T], scheduler: str, output: str | None) -> T:
+    """Call `work` inside a flow run. `output` is the parameter that the UI shows.
+
+    Pass None if there is no UI, since Prefect would import FastAPI only to serialize that parameter.
+    """
     runner: Any = Runner(address=scheduler)
-    flow: Flow[..., T] = Flow(_curate, name="shardwise", task_runner=runner, persist_result=False)
+    function: Any = _curate if output else _curate_without_parameters
+    flow: Flow[..., T] = Flow(function, name="shardwise", task_runner=runner, persist_result=False)
     token = _work.set(work)
     try:
-        return call_flow(flow, output)
+        return call_flow(flow, output) if output else call_flow(flow)
     finally:
         _work.reset(token)
 
 
 def _curate(output: str) -> Any:
+    return _work.get()()
+
+
+def _curate_without_parameters() -> Any:
     return _work.get()()
 
 

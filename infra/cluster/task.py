@@ -16,7 +16,6 @@ from prefect.cache_policies import NO_CACHE
 from prefect.task_engine import run_task_sync
 
 from ..attempts import Death, ShardAttempt, TaskError
-from ..compiling import watching_compiler
 from ..errors import ShardwiseError
 from ..shards import ShardResult
 from .dask_internals import add_to_heartbeats
@@ -48,6 +47,8 @@ def _worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
 
 
 def _run_shard(name: str, pickled: bytes, memory_limit: int | None) -> TaskReport:
+    from ..compiling import watching_compiler  # The driver imports this module too, and needs no Numba.
+
     attempt: ShardAttempt = pickle.loads(pickled)
     idle = _resident_before_first_task() + attempt.resident
     updates = done = 0

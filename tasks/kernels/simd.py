@@ -5,16 +5,15 @@ instructions that it has. Only kernels can call them. Nothing checks bounds: the
 all WIDTH bytes lie within a contiguous array of bytes. Memory: nothing is allocated.
 
 Each function is a Numba intrinsic. It returns the operation's signature, and a `generate` that emits its
-instructions. Callers leave out the first argument, `typing`. Numba's cache does not notice a change to this
-file, so delete the cached kernels after one.
+instructions. Callers leave out the first argument, `typing`. Only the compiler runs these functions, so they
+import Numba themselves. Its cache does not notice a change to this file: delete the cached kernels after one.
 """
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from .numba_internals import intrinsic
 
 WIDTH = 64
 SUMMED = 16  # The bytes that `weighted_sum` reads.
@@ -25,6 +24,7 @@ _BYTE, _LONG = ir.IntType(8), ir.IntType(64)
 @intrinsic
 def between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     """`between(data, at, low, high)` is a mask whose bit n is set if `low <= data[at + n] <= high`."""
+    from numba import types
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, at, low, high = arguments
@@ -39,6 +39,7 @@ def between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
 @intrinsic
 def copy(typing: Any, source: Any, at: Any, target: Any, place: Any) -> Any:
     """`copy(source, at, target, place)` copies WIDTH bytes from `source[at:]` to `target[place:]`."""
+    from numba import types
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, at, target, place = arguments
@@ -56,6 +57,8 @@ def weighted_sum(typing: Any, data: Any, at: Any, count: Any, set_bits: Any, wei
     `weights` has SUMMED numbers of 64 bits, and `count` is at most SUMMED. It reads SUMMED bytes,
     whatever `count` is.
     """
+    from numba import types
+    from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, at, count, set_bits, weights = arguments
@@ -77,6 +80,7 @@ def weighted_sum(typing: Any, data: Any, at: Any, count: Any, set_bits: Any, wei
 @intrinsic
 def lowest_bit(typing: Any, mask: Any) -> Any:
     """The place of a mask's lowest set bit, or WIDTH if it has none."""
+    from numba import types
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))

@@ -5,9 +5,8 @@ row, pair or link, or 8 bytes for each key.
 """
 
 import numpy as np
-from numba import njit
 
-from ..numba_internals import kernel
+from ..numba_internals import helper, kernel
 from . import parts
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -33,7 +32,7 @@ def band_keys(signatures: np.ndarray, wanted: np.ndarray, bands: int, rows: int)
     return keys
 
 
-@njit
+@helper
 def _hash_bands(values: np.ndarray, seed: np.uint64, rows: int, keys: np.ndarray) -> None:
     for band in range(len(keys)):
         key = np.uint64(band + 1) * _MULTIPLIER + seed
@@ -63,7 +62,7 @@ def _rows_with_keys(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return found[:count]
 
 
-@njit
+@helper
 def _agreeing(a: np.ndarray, b: np.ndarray) -> int:
     if parts.is_example(a) or parts.is_example(b):
         return parts.agreeing(a, b)
@@ -171,7 +170,7 @@ def find_nearest(
     return found[:count, 0], found[:count, 1], found_scores[:count], first
 
 
-@njit
+@helper
 def _take_slots(links: tuple[np.ndarray, ...], slot_table: tuple, first: int, last: int) -> None:
     """The record of these links takes a free slot in each of its crowded buckets that has one."""
     records, others, _, _, slots = links

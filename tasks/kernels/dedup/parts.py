@@ -16,9 +16,9 @@ import hashlib
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from ..numba_internals import helper
 from ..text.words import Bytes, Hashes, Offsets, last_words
 from . import minhash
 from .minhash import HASHES, MIN_WORDS
@@ -70,12 +70,12 @@ def _only_short(ends: Hashes) -> Hashes:
     return words * (words[:, :1] == 0)
 
 
-@njit
+@helper
 def is_example(signature: Signatures) -> bool:
     return len(signature) == HASHES and signature[0] == 0
 
 
-@njit
+@helper
 def agreeing(a: Signatures, b: Signatures) -> int:
     """The similarity of the least similar part, in lanes out of HASHES as for plain text."""
     for lane in range(_FIRST_PART):
@@ -91,7 +91,7 @@ def agreeing(a: Signatures, b: Signatures) -> int:
     return least * HASHES // PART_VALUES
 
 
-@njit
+@helper
 def band_values(signature: Signatures, values: Signatures) -> np.uint64:
     """Fills `values` with those that an example's bands are cut from, and returns its digest.
 

@@ -13,9 +13,8 @@ Memory: about 100 bytes for each line, and one copy of the texts.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from ..numba_internals import kernel
+from ..numba_internals import helper, kernel
 from ..text.words import Bytes, Hashes, Offsets
 
 PASSAGE, LINE = 0, 1  # The kinds of key.
@@ -91,12 +90,12 @@ def _split(data: Bytes, wide: Hashes, offsets: Offsets, lines: Lines) -> None:
         bounds[text + 1] = count
 
 
-@njit
+@helper
 def _is_blank(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB) | (byte == _RETURN)
 
 
-@njit
+@helper
 def _end_of_line(wide: Hashes, at: int, end: int) -> int:
     while at < end:
         others = wide[np.uint64(at)] ^ _NEWLINES
@@ -108,13 +107,13 @@ def _end_of_line(wide: Hashes, at: int, end: int) -> int:
     return end
 
 
-@njit
+@helper
 def _count_bytes(marks: np.uint64) -> int:
     """Counts the bytes of `marks` whose high bit is set. No other bit may be set."""
     return int(np.int64((marks >> np.uint64(7)) * _LOW_BITS >> np.uint64(56)))
 
 
-@njit
+@helper
 def _measure(wide: Hashes, start: int, stop: int) -> tuple[np.uint64, np.uint64, int]:
     """Two hashes of some UTF-8, and its number of characters."""
     a = b = _mix(np.uint64(stop - start))
@@ -127,7 +126,7 @@ def _measure(wide: Hashes, start: int, stop: int) -> tuple[np.uint64, np.uint64,
     return a, _mix(b), characters
 
 
-@njit
+@helper
 def _mix(value: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64."""
     value = (value ^ value >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -203,7 +202,7 @@ def rank_holders(entries: Hashes, max_line_repeats: int) -> tuple[np.ndarray, np
     return firsts[:first_count], repeats[:repeat_count]
 
 
-@njit
+@helper
 def _sort_holders(entries: Hashes, start: int, stop: int) -> None:
     """Shell sort. Numba's own sort allocates, which costs more than sorting the usual two or three."""
     gap = 1
@@ -253,7 +252,7 @@ def find_cut_lines(found: Keys, texts: Offsets, repeated: Hashes, bounds: Offset
     return causes
 
 
-@njit
+@helper
 def _slot(key: np.uint64, text: int, mask: int) -> int:
     return int(np.int64(_mix(key + np.uint64(text)) >> _ONE)) & mask
 
@@ -276,7 +275,7 @@ def without_lines(data: Bytes, offsets: Offsets, lines: Lines, is_cut: np.ndarra
     return left[:size], left_offsets
 
 
-@njit
+@helper
 def _copy(data: Bytes, start: int, stop: int, into: Bytes, size: int) -> int:
     for n in range(stop - start):
         into[np.uint64(size + n)] = data[np.uint64(start + n)]

@@ -1,9 +1,8 @@
 """C4's line filter. Memory: a copy of the page, and the tokens of one line."""
 
 import numpy as np
-from numba import njit
 
-from ..numba_internals import borrowing, kernel
+from ..numba_internals import borrowing, helper, kernel
 from .char_flags import (
     DIGIT,
     PUNCTUATION,
@@ -40,7 +39,7 @@ _PART = 256  # Sentences are counted in parts of a line that have about this man
 _ENDINGS = tuple(map(ord, "\"'"))
 
 
-@njit
+@helper
 def _citation_length(table: Flags, codes: Codes, at: int, stop: int) -> int:
     """The length of the citation mark, such as `[12]` or `[edit]`, that starts at `at`, or 0."""
     end = at + 1
@@ -108,7 +107,7 @@ def _broken_rules(table: Flags, line: Codes) -> int:
     return found
 
 
-@njit
+@helper
 def _count_sentences(table: Flags, line: Codes, enough: int) -> int:
     """Counts a line's sentences, in parts that end at spaces, so that it can stop once it has `enough`."""
     sentences, ended, start = 0, False, 0

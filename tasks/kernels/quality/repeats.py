@@ -3,10 +3,9 @@
 import hashlib
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from ..numba_internals import borrowing, kernel
+from ..numba_internals import borrowing, helper, kernel
 from ..text.grams import extend_hash
 from .char_flags import Codes, Flags, next_line_feed, stripped
 from .splitting import BASE, START, STOP, Hashes, TokenRows
@@ -16,7 +15,7 @@ _LONGEST_TOP, _LONGEST = 4, 10
 _WEIGHTS = np.frombuffer(hashlib.shake_128(b"lines").digest(8 * 256), "<u8") | np.uint64(1)
 
 
-@njit
+@helper
 def _new_hash_set(entries: int) -> Hashes:
     size = 16
     while size < 2 * entries:
@@ -48,7 +47,7 @@ def _hash(codes: Codes, start: int, stop: int) -> np.uint64:
     return value
 
 
-@njit
+@helper
 def _may_repeat(hashes: Hashes) -> NDArray[np.int64]:
     """The places of all pairs of tokens that repeat, and of a few others. Only these need exact counting."""
     bits = 8

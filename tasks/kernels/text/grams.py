@@ -1,16 +1,15 @@
 """Hashes word n-grams, and searches texts for known ones. Memory: only the results."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from ..numba_internals import kernel
+from ..numba_internals import helper, kernel
 from .words import BASE, Hashes, Offsets
 
 SHORTEST, LONGEST = 8, 13
 
 
-@njit
+@helper
 def extend_hash(gram: np.uint64, word: np.uint64) -> np.uint64:
     return ((gram ^ gram >> np.uint64(31)) + word) * BASE
 

@@ -12,10 +12,9 @@ Memory: 80 bytes for each byte of the text.
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from ..numba_internals import borrowing, kernel
+from ..numba_internals import borrowing, helper, kernel
 from .words import Bytes
 
 WIDTH, BUCKETS, SHORTEST, LONGEST = 16, 2_000_000, 2, 4
@@ -35,7 +34,7 @@ _OPENS = 1 << 16
 _SMOOTHING = 1e-5  # fastText adds it to every probability, and leaves out the languages below it.
 
 
-@njit
+@helper
 def _extend(value: np.uint32, byte: np.uint8) -> np.uint32:
     """One step of the FNV-1a hash, in which fastText takes bytes as signed."""
     return np.uint32((value ^ np.uint32(np.int8(byte))) * _FNV_PRIME)
@@ -104,7 +103,7 @@ def average_vector(
     return _mean(rows[: found + np.uint64(1)], vectors)
 
 
-@njit
+@helper
 def _list_characters(
     text: Bytes, slots: Rows, words: Bytes, ends: NDArray[np.int64]
 ) -> tuple[Numbers, Numbers]:
@@ -145,7 +144,7 @@ def _list_characters(
     return characters[:end], openings[:end]
 
 
-@njit
+@helper
 def _extend_sequences(hashes: Numbers, characters: Numbers, places: Numbers) -> None:
     """Adds a character to each sequence, and stores the bucket of the result in `places`."""
     for at in range(len(hashes)):
@@ -158,14 +157,14 @@ def _extend_sequences(hashes: Numbers, characters: Numbers, places: Numbers) -> 
         places[at] = np.uint32(hashes[at] % np.uint32(BUCKETS))
 
 
-@njit
+@helper
 def _drop_crossings(places: Numbers, shorter: Numbers, openings: Numbers) -> None:
     """A sequence that has run into the next word gets the place BUCKETS, whose row is UNKNOWN."""
     for at in range(len(places)):
         places[at] = BUCKETS if (openings[at] != 0) | (shorter[at] == BUCKETS) else places[at]
 
 
-@njit
+@helper
 def _mean(rows: Rows, vectors: Floats) -> Floats:
     total = np.zeros(WIDTH, np.float32)
     table, in_fours = vectors.reshape(-1, WIDTH), len(rows) - len(rows) % 4
@@ -180,7 +179,7 @@ def _mean(rows: Rows, vectors: Floats) -> Floats:
     return total * np.float32(1 / len(rows))
 
 
-@njit
+@helper
 def _log(probability: np.float32) -> np.float32:
     return np.float32(math.log(np.float64(probability) + _SMOOTHING))
 

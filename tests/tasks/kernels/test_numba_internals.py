@@ -14,20 +14,25 @@ import sys
 
 import numpy as np
 
-from numba_internals import kernel
+from numba_internals import helper, kernel
+
+@helper
+def halves(values):
+    return values / 2
 
 @kernel
 def sorted_halves(values):
     if not len(values):
         raise ValueError("no values")
-    return np.sort(values) / 2
+    return halves(np.sort(values))
 
+assert "numba" not in sys.modules
 assert sorted_halves(np.array([4, 2])).tolist() == [1, 2]
 try:
     sorted_halves(np.array([], int))
 except ValueError as error:
-    print(error, len(sorted_halves.stats.cache_hits), "numba.np.arraymath" in sys.modules)
-if sorted_halves.stats.cache_hits:  # Another type must still compile.
+    print(error, len(sorted_halves.compiled.stats.cache_hits), "numba.np.arraymath" in sys.modules)
+if sorted_halves.compiled.stats.cache_hits:  # Another type must still compile.
     assert sorted_halves(np.array([3.0])).tolist() == [1.5]
 """
 

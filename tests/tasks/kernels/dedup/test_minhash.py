@@ -131,4 +131,4 @@ def test_nothing_is_left_to_compile_after_warming(pack):
     sign(data.copy(), np.repeat(offsets, 2)[::2])
     sign(data, offsets.astype(np.int32))
     kernels = words._find_ranges, words._hash_words, minhash._sign_block
-    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
+    assert [len(kernel.compiled.signatures) for kernel in kernels] == [1, 1, 1]
