@@ -3,17 +3,13 @@
 import functools
 import importlib.metadata
 import re
+from collections.abc import Callable
 
 from ...infra.shards import Json
 from ..step import Tally, TextEditStep
 
 # The byte-order mark, and every control character except tab, line feed, form feed and carriage return.
 _CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufeff]")
-_ASCII_CONTROLS = bytes([*range(9), 11, *range(14, 32), 127])
-# In UTF-8, this turns a control into "!", a continuation byte into "c", and a leading byte into "L".
-_KINDS_OF_BYTES = bytes(ord("!" if n in _ASCII_CONTROLS else "  cL"[n >> 6]) for n in range(256))
-_C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
-_LONE_SUSPECTS = "Â", "Ã", "\ufeff"  # These may need cleaning even between ASCII characters.
 _BORDER = re.compile(r"[!-~]")  # A long line can be cut before one of these without splitting mojibake.
 # ftfy is slow, so it sees only the line around a suspect, and of a long line only this much on either side.
 _REACH = 1000
@@ -31,10 +27,16 @@ class Clean(TextEditStep):
 
     def load(self) -> dict[str, int]:
         _suspect()
+        _prefilter()("")  # This loads the kernel.
         return {}
 
     def edit(self, text: str, tally: Tally) -> str:
         return _clean_part(text, tally) if len(text) <= _AT_ONCE else _clean_long(text, tally)
+
+    def redact(self, excerpt: str, cut: bool) -> str:
+        if len(excerpt) > _AT_ONCE:
+            return _clean_long(excerpt, Tally())
+        return _clean(excerpt, Tally())  # Unlike `edit`, this does not import Numba.
 
 
 def _clean_long(text: str, tally: Tally) -> str:
@@ -54,12 +56,14 @@ def _clean_long(text: str, tally: Tally) -> str:
 
 
 def _clean_part(text: str, tally: Tally) -> str:
-    if _is_surely_clean(text):
-        return text
-    if not text.isascii() and (repaired := _repair(text)) is not text:
+    return _clean(text, tally, *_prefilter()(text))
+
+
+def _clean(text: str, tally: Tally, may_have_mojibake: bool = True, may_have_controls: bool = True) -> str:
+    if may_have_mojibake and (repaired := _repair(text)) is not text:
         tally["texts with mojibake"] += 1
-        text = repaired
-    if not _CONTROL.search(text):
+        text, may_have_controls = repaired, True
+    if not (may_have_controls and _CONTROL.search(text)):
         return text
     from ftfy.fixes import remove_terminal_escapes
 
@@ -68,23 +72,28 @@ def _clean_part(text: str, tally: Tally) -> str:
     return _CONTROL.sub("", remove_terminal_escapes(text).replace("\v", "\n"))
 
 
-def _is_surely_clean(text: str) -> bool:
-    """A prefilter that is quicker than the patterns. It is true for most texts in the Latin script."""
-    encoded = text.encode(errors="surrogatepass")
-    kinds = encoded.translate(_KINDS_OF_BYTES)
-    if b"!" in kinds:
-        return False
-    if text.isascii():
-        return True
-    # Apart from these, all that `_suspect` finds is two characters in a row that are not ASCII.
-    return not (b"cL" in kinds or _C1_CONTROL.search(encoded) or any(map(text.__contains__, _LONE_SUSPECTS)))
+@functools.cache
+def _prefilter() -> Callable[[str], tuple[bool, bool]]:
+    """A function that tells whether `_suspect`, and whether `_CONTROL`, may find anything in a text.
+
+    It is far quicker than they are, and rules out both for most texts in the Latin script.
+    """
+    import numpy as np
+
+    from ..kernels.text.damage import CONTROL, MOJIBAKE, PADDING, possible_damage
+
+    def prefilter(text: str) -> tuple[bool, bool]:
+        flags = possible_damage(np.frombuffer(text.encode(errors="surrogatepass") + PADDING, np.uint8))
+        return bool(flags & MOJIBAKE), bool(flags & CONTROL)
+
+    return prefilter
 
 
 @functools.cache
 def _suspect() -> re.Pattern[str]:
     """A pattern that finds possible mojibake: two first bytes of a UTF-8 sequence, read in a code page.
 
-    `_is_surely_clean` must be false for every text in which this finds something.
+    `_prefilter` must let through every text in which this finds something.
     """
     from ftfy.chardata import CHARMAP_ENCODINGS
 

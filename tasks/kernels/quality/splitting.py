@@ -187,6 +187,26 @@ def _list_chunks(table: Flags, codes: Codes, chunks: TokenRows, hashes: Hashes) 
     return int(np.int64(count) + (np.int64(start) < len(codes)))
 
 
+@borrowing
+def _leading_letters(table: Flags, codes: Codes, at: int, stop: int) -> tuple[int, np.uint64, int, int]:
+    """Where the letters from `at` on end, their hash, and the flags that any and that all of them have."""
+    value, some, every = np.uint64(0), 0, 0xFFFF
+    while at < stop and flags_at(table, codes, at) & LETTER:
+        flags = flags_at(table, codes, at)
+        value, some, every = (value + codes[np.uint64(at)]) * BASE, some | flags, every & flags
+        at += 1
+    return at, value, some, every
+
+
+@borrowing
+def _add_token(
+    tokens: TokenRows, hashes: Hashes, count: np.uint64, row: tuple[int, int, int, int], value: np.uint64
+) -> np.uint64:
+    tokens[count, START], tokens[count, STOP], tokens[count, ANY], tokens[count, ALL] = row
+    hashes[count] = value
+    return count + np.uint64(1)
+
+
 @kernel
 def split(table: Flags, codes: Codes) -> tuple[TokenRows, Hashes]:
     """A row and a hash for each token of a text."""
@@ -201,6 +221,13 @@ def split(table: Flags, codes: Codes) -> tuple[TokenRows, Hashes]:
                 tokens[count, column] = chunks[chunk, column]
             hashes[count], count = chunk_hashes[chunk], count + np.uint64(1)
             continue
+        # Most others are a plain word and one mark, which need only the rule for suffixes.
+        end, value, some, every = _leading_letters(table, codes, at, stop)
+        if end == stop - 1 and _suffix_length(table, codes, at, stop) == 1:
+            flags = flags_at(table, codes, end)
+            count = _add_token(tokens, hashes, count, (at, end, some, every), value)
+            count = _add_token(tokens, hashes, count, (end, stop, flags, flags), codes[np.uint64(end)] * BASE)
+            continue
         _mark_cuts(table, codes, at, stop, cuts)
         cuts[stop] = True
         while at < stop:
@@ -209,7 +236,5 @@ def split(table: Flags, codes: Codes) -> tuple[TokenRows, Hashes]:
                 flags = flags_at(table, codes, at)
                 value, some, every = (value + codes[np.uint64(at)]) * BASE, some | flags, every & flags
                 at += 1
-            tokens[count, START], tokens[count, STOP] = start, at
-            tokens[count, ANY], tokens[count, ALL], hashes[count] = some, every, value
-            count += np.uint64(1)
+            count = _add_token(tokens, hashes, count, (start, at, some, every), value)
     return tokens[: np.int64(count)], hashes[: np.int64(count)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import simd
 from ..numba_internals import borrowing, kernel
-from .words import Bytes, Offsets
+from .words import Bytes, Offsets, is_in
 
 _QUOTE, _BACKSLASH, _COLON, _SPACE, _U = b'"\\: u'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
@@ -143,29 +143,20 @@ def _is_valid_utf8(data: Bytes, start: int, stop: int) -> bool:
     for at in range(start, stop):
         byte, last = data[np.uint64(at)], data[np.uint64(at - 1)]
         inside = (last >= 0xC0) | (data[np.uint64(at - 2)] >= 0xE0) | (data[np.uint64(at - 3)] >= 0xF0)
-        is_never_valid = (byte < _SPACE) | _is_in(byte, 0xC0, 0xC1) | (byte > 0xF4)
-        is_overlong = _is_in(last, 0xE0, 0xE0) & (byte < 0xA0) | _is_in(last, 0xF0, 0xF0) & (byte < 0x90)
-        is_surrogate = _is_in(last, 0xED, 0xED) & (byte >= 0xA0)
-        is_too_high = _is_in(last, 0xF4, 0xF4) & (byte >= 0x90)
-        is_misplaced = inside != _is_in(byte, 0x80, 0xBF)
+        is_never_valid = (byte < _SPACE) | is_in(byte, 0xC0, 0xC1) | (byte > 0xF4)
+        is_overlong = is_in(last, 0xE0, 0xE0) & (byte < 0xA0) | is_in(last, 0xF0, 0xF0) & (byte < 0x90)
+        is_surrogate = is_in(last, 0xED, 0xED) & (byte >= 0xA0)
+        is_too_high = is_in(last, 0xF4, 0xF4) & (byte >= 0x90)
+        is_misplaced = inside != is_in(byte, 0x80, 0xBF)
         wrong |= is_misplaced | is_never_valid | is_overlong | is_surrogate | is_too_high
     return not wrong
-
-
-@borrowing
-def _is_in(byte: np.uint8, low: int, high: int) -> np.bool_:
-    """Whether `low <= byte <= high`, computed in eight bits.
-
-    Numba would otherwise widen the byte to 64 bits, and a vector would hold an eighth as many bytes.
-    """
-    return np.uint8(byte - low) <= np.uint8(high - low)
 
 
 @borrowing
 def _count_characters(data: Bytes, start: int, stop: int) -> int:
     count = np.uint32(0)
     for at in range(start, stop):
-        count = np.uint32(count + (not _is_in(data[np.uint64(at)], 0x80, 0xBF)))
+        count = np.uint32(count + (not is_in(data[np.uint64(at)], 0x80, 0xBF)))
     return int(count)
 
 

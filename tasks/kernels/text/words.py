@@ -144,6 +144,15 @@ def _read_only(values: np.ndarray | bytearray, dtype: type) -> np.ndarray:
 
 
 @borrowing
+def is_in(byte: np.uint8, low: int, high: int) -> np.bool_:
+    """Whether `low <= byte <= high`, computed in eight bits.
+
+    Numba would otherwise widen the byte to 64 bits, and a vector would hold an eighth as many bytes.
+    """
+    return np.uint8(byte - low) <= np.uint8(high - low)
+
+
+@borrowing
 def _decode(data: Bytes, position: int, end: int) -> tuple[int, int]:
     """The code point at `position` and the position after it. Stays in bounds whatever the bytes are."""
     at = np.uint64(position)

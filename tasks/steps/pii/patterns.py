@@ -58,7 +58,7 @@ def _key(prefix: str, rest: str, before: str = "[A-Za-z0-9]") -> tuple[str, re.P
 _KEYS = [
     *(_key(prefix, r"[A-Z0-9]{16}\b") for prefix in ("AKIA", "ASIA")),  # AWS
     _key("AIza", r"[\w-]{35,}+"),  # Google
-    _key("gh", r"[pousr]_[A-Za-z0-9]{30,}+"),
+    *(_key(f"gh{kind}_", r"[A-Za-z0-9]{30,}+") for kind in "pousr"),  # GitHub
     _key("github_pat_", r"\w{22,}+"),
     _key("glpat-", r"[\w-]{20,}+"),
     _key("hf_", r"[A-Za-z0-9]{30,}+"),
@@ -89,6 +89,8 @@ _ASSIGNED = re.compile(
 )
 # One of these words comes just before what `_ASSIGNED` finds.
 _KEYWORDS = b"key", b"secret", b"token", b"password", b"bearer "
+# Every secret but a password in a URL starts with one of these, or follows one, in some letter case.
+NAMES_OF_SECRETS = [*(prefix.encode() for prefix, _ in _KEYS if prefix != "://"), *_KEYWORDS]
 _ANY_KEYWORD = re.compile(b"|".join(_KEYWORDS))
 # A short text is searched further only if it contains one of these.
 _SUSPECT = re.compile(r"@|[.:][0-9a-fA-F:]|-----|[\w/+-]{15}", re.ASCII)

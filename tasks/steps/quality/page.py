@@ -149,10 +149,12 @@ class Page:
 
     def _repetition(self) -> Measures:
         length = len(self._codes) or 1
-        paragraphs = repeats.repeated_parts(self._table, self._codes, 2)
-        for name, (parts, copies, characters) in ("paragraph", paragraphs), ("line", self._lines):
-            yield f"repeated_{name}s", copies / (parts or 1)
-            yield f"repeated_{name}_characters", characters / length
+        parts, copies, characters = repeats.repeated_parts(self._table, self._codes, 2)
+        yield "repeated_paragraphs", copies / (parts or 1)
+        yield "repeated_paragraph_characters", characters / length
+        parts, copies, characters = self._lines
+        yield "repeated_lines", copies / (parts or 1)
+        yield "repeated_line_characters", characters / length
         grams = repeats.repeated_grams(*self._tokens).tolist()[2:]
         for name, characters in zip(GRAM_MEASURES, grams, strict=True):
             yield name, characters / length

@@ -20,6 +20,7 @@ Measures = Iterable[tuple[str, float]]
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Ratio = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int | None, Field(ge=0, lt=2**62)]
+_UNBOUNDED = 0.0, math.inf
 _SHARE: TypeAdapter[float | None] = TypeAdapter(Share)
 
 
@@ -48,24 +49,27 @@ class Rules(Options):
         }
 
     @functools.cached_property
-    def _bounds(self) -> dict[str, list[tuple[str, float, float]]]:
-        bounds: dict[str, list[tuple[str, float, float]]] = {}
+    def _bounds(self) -> dict[str, tuple[float, float]]:
+        """The least and the most that each measure may be."""
+        bounds: dict[str, tuple[float, float]] = {}
         for option, value in self:
             side, _, measure = option.partition("_")
             if value is True:  # A rule that is a switch allows no occurrence at all.
-                bounds[option] = [(option, 0, 0)]
+                bounds[option] = 0, 0
             elif value is not None and side in ("min", "max"):
-                least, most = (value, math.inf) if side == "min" else (0, value)
-                bounds.setdefault(measure, []).append((option, least, most))
+                least, most = bounds.get(measure, _UNBOUNDED)
+                bounds[measure] = (value, most) if side == "min" else (least, value)
         return bounds
 
     def first_failure(self, measures: Measures) -> Removal | None:
         """The reason is the option that would let the text through, and the score is what was measured."""
         bounds = self._bounds
         for measure, value in measures:
-            for option, least, most in bounds.get(measure, ()):
-                if not least <= value <= most:
-                    return Removal(f"{self.name}.{option}", float(value))
+            least, most = bounds.get(measure, _UNBOUNDED)
+            if value < least or value > most:
+                is_switch = measure in type(self).model_fields
+                option = measure if is_switch else f"min_{measure}" if value < least else f"max_{measure}"
+                return Removal(f"{self.name}.{option}", float(value))
         return None
 
 

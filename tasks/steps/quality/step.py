@@ -172,7 +172,8 @@ class Quality(RecordStep):
             return removal  # The language makes no difference, so it is not looked for.
         page = _page_class()(text).in_its_language()
         step = self._for_language(page.language)
-        tally.update(page.language.broken)
+        for assumption in page.language.broken:
+            tally[assumption] += 1
         verdict = step._by_length(text) or step._by_rules(page)
         is_wanted = "gopher_quality" in step.rules and step.gopher_quality.min_stop_words
         if is_wanted and not page.language.has_stop_words and not isinstance(verdict, Removal):

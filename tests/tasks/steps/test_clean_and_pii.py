@@ -175,9 +175,12 @@ def test_the_prefilter_skips_nothing_that_clean_would_change():
         "\ud800",
     ]
     texts = ["".join(rng.choices(characters, k=rng.randrange(5))) for _ in range(20_000)]
-    passed = list(filter(cleaning._is_surely_clean, texts))
-    assert len(passed) > 5000
-    assert not [text for text in passed if suspect.search(text) or cleaning._CONTROL.search(text)]
+    texts += [" " * rng.randrange(200) + text + " " * rng.randrange(200) for text in texts[:5000]]
+    found = list(map(cleaning._prefilter(), texts))
+    assert found.count((False, False)) > 5000
+    for text, (may_have_mojibake, may_have_controls) in zip(texts, found, strict=True):
+        assert may_have_mojibake or not suspect.search(text)
+        assert may_have_controls == bool(cleaning._CONTROL.search(text))
 
 
 def test_the_prefilter_skips_nothing_that_pii_would_mask():
@@ -190,6 +193,19 @@ def test_the_prefilter_skips_nothing_that_pii_would_mask():
             "so " * rng.choice([0, 7, 90]) + text[rng.choice([0, 0, 1]) : len(text) - rng.choice([0, 0, 3])]
         )
         assert step.edit(text, Counter()) == step.redact(text, cut=False)
+
+
+@pytest.mark.parametrize("name", ["API key", "secret", "Token", "PASSWORD", "private_key"])
+def test_an_assigned_secret_is_masked_at_any_place_and_however_far_from_its_name(name):
+    quotes = '"' * 8
+    for indent in range(300, 430):
+        text = f"{' ' * indent}{name}{quotes} = {quotes}"
+        assert Pii().edit(text + "a1" * 10, Counter()) == text + "<SECRET_KEY>"
+
+
+def test_a_long_run_far_from_any_name_is_no_suspect():
+    text = "The key to it all" + " is so" * 30 + " in docs/of/the-first/release/2"
+    assert suspects.possible_kinds(text) == []
 
 
 @pytest.mark.parametrize(("prefix", "pattern"), patterns._KEYS)
