@@ -30,22 +30,30 @@ def keys_of(rows: np.ndarray) -> np.ndarray:
 
 def in_key_order(rows: np.ndarray) -> np.ndarray:
     """A sorted copy of the rows. Rows with equal keys come in any order."""
-    if len(rows) < 2:
-        return rows.copy()
+    return next(sorted_chunks(rows, len(rows))) if len(rows) > 1 else rows.copy()
+
+
+def sorted_chunks(rows: np.ndarray, at_once: int) -> Iterator[np.ndarray]:
+    """As `in_key_order`, in chunks of about `at_once` rows, so that there need be no copy of them all."""
     # NumPy sorts numbers much faster than it finds their order, so each row's place is packed below its key.
     # That may take the key's lowest bits, and the few rows that they would have told apart are sorted again.
     packed, place_bits = keys_of(rows) - keys_of(rows).min(), (len(rows) - 1).bit_length()
     lost_bits = max(0, int(packed.max()).bit_length() + place_bits - 64)
     packed >>= _KEY.type(lost_bits)
     packed <<= _KEY.type(place_bits)
-    packed |= np.arange(len(rows), dtype=_KEY)
+    for start in range(0, len(rows), at_once):
+        packed[start : start + at_once] |= np.arange(start, min(start + at_once, len(rows)), dtype=_KEY)
     packed.sort()
-    packed &= _KEY.type((1 << place_bits) - 1)
-    rows = rows.take(packed.view(np.int64))
-    keys = keys_of(rows)
-    if lost_bits and (keys[1:] < keys[:-1]).any():
-        return rows.take(np.argsort(keys, kind="stable"))
-    return rows
+    place_mask = _KEY.type((1 << place_bits) - 1)
+    while len(packed):
+        # Rows whose packed keys are equal stay in one chunk, since they may have to be sorted again.
+        count = packed.searchsorted(packed[:at_once][-1] | place_mask, "right")
+        places, packed = packed[:count], packed[count:]
+        places &= place_mask
+        chunk = rows.take(places.view(np.int64))
+        keys = keys_of(chunk)
+        is_unsorted = lost_bits and (keys[1:] < keys[:-1]).any()
+        yield chunk.take(np.argsort(keys, kind="stable")) if is_unsorted else chunk
 
 
 def count_below(keys: np.ndarray, key: int) -> int:

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from ...infra.shards import Job, SpanResult, cache_key
-from .pieces import Piece, PieceWriter, in_key_order, keys_of, read_keys
+from .pieces import Piece, PieceWriter, in_key_order, keys_of, read_keys, sorted_chunks
 
 ALL_KEYS = 1 << 64
 # A key is spread over batches only if the first of them has more than this many of its rows.
 WHOLE_KEY_ROWS = 64
+_CHUNK_BYTES = 1 << 20
 
 
 class SortingWriter(contextlib.ExitStack):
-    """Takes rows in any order, and writes a piece for each `batch_bytes` of them. It holds three times that.
+    """Takes rows in any order, and writes a piece for each `batch_bytes` of them. It holds about twice that.
 
     `pieces` is complete after the `with` block. If there are no rows, no file is made.
     """
@@ -28,29 +29,35 @@ class SortingWriter(contextlib.ExitStack):
         super().__init__()
         self.pieces: list[Piece] = []
         self._job, self._file, self._batch_bytes = job, file, batch_bytes
-        self._held: list[np.ndarray] = []
+        # Every piece uses the same buffer, since getting new memory from the system takes as long as sorting.
+        self._buffer = bytearray()
         self._held_bytes = 0
 
     def write(self, rows: np.ndarray) -> None:
         if len(rows):
-            self._held.append(rows)
+            assert not self._held_bytes or rows.dtype == self._dtype
+            self._dtype: np.dtype = rows.dtype
+            self._buffer[self._held_bytes : self._held_bytes + rows.nbytes] = rows.tobytes()
             self._held_bytes += rows.nbytes
             if self._held_bytes >= self._batch_bytes:
                 self._flush()
 
     def __exit__(self, *error: Any) -> None:
         try:
-            if self._held and error[0] is None:
+            if self._held_bytes and error[0] is None:
                 self._flush()
         finally:
+            self._buffer = bytearray()
             super().__exit__(*error)
 
     def _flush(self) -> None:
-        rows, self._held, self._held_bytes = np.concatenate(self._held), [], 0
+        rows = np.frombuffer(self._buffer, self._dtype, self._held_bytes // self._dtype.itemsize)
+        self._held_bytes = 0
         if not self.pieces:
             self._sink = self.enter_context(self._job.create(self._file))
         writer = PieceWriter(self._sink, self._file)
-        writer.write(in_key_order(rows))
+        for chunk in sorted_chunks(rows, max(1, _CHUNK_BYTES // rows.itemsize)):
+            writer.write(chunk)
         self.pieces += writer.finish()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from shardwise.infra import storage
 from shardwise.infra.shards import Job, SpanResult
-from shardwise.tasks.sort.pieces import in_key_order
+from shardwise.tasks.sort.pieces import in_key_order, sorted_chunks
 from shardwise.tasks.sort.runs import ALL_KEYS, WHOLE_KEY_ROWS, SortedRows, SortingWriter
 
 ROW = np.dtype([("key", "<u8"), ("number", "<i8")])
@@ -86,6 +86,7 @@ def test_rows_are_put_in_order_even_if_their_keys_differ_only_in_the_lowest_bits
     rows["key"] = rng.choice(rng.integers(highest, size=9, dtype=np.uint64), count)
     rows["key"] += rng.integers(4, size=count, dtype=np.uint64)
     rows["place"] = np.arange(count)
-    ordered = in_key_order(rows)
-    assert ordered["key"].tolist() == sorted(rows["key"].tolist())
-    assert sorted(ordered.tolist()) == sorted(rows.tolist())
+    in_chunks = [np.concatenate(list(sorted_chunks(rows, at_once))) for at_once in (1, 7, 300) if count]
+    for ordered in in_key_order(rows), *in_chunks:
+        assert ordered["key"].tolist() == sorted(rows["key"].tolist())
+        assert sorted(ordered.tolist()) == sorted(rows.tolist())
