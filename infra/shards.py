@@ -14,6 +14,7 @@ import msgspec
 
 from . import storage
 from .errors import DamagedSource
+from .storage import checksums
 
 T = TypeVar("T")
 Json = str | int | float | bool | Sequence["Json"] | Mapping[str, "Json"] | None
@@ -147,7 +148,9 @@ class Job:
 
     @contextlib.contextmanager
     def create(self, name: str, durable: bool = False) -> Iterator[storage.Sink]:
-        with storage.Sink(storage.join(self.folder, name), durable) as sink:
+        """A file that may be published must be `durable`, which also gives it a manifest's checksum."""
+        algorithm = checksums.PUBLISHED if durable else checksums.SCRATCH
+        with storage.Sink(storage.join(self.folder, name), durable, algorithm=algorithm) as sink:
             yield sink
         self.files[name] = StoredFile(sink.size, sink.checksum)
 

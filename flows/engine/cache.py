@@ -14,6 +14,7 @@ from ...infra.output.folder import Output, name_hash
 from ...infra.output.manifest import FileEntry
 from ...infra.shards import Extent, Job, ShardResult, SpanResult, Stage, T
 from ...infra.state.ledger import Ledger
+from ...infra.storage import checksums
 from .coverage import Coverage
 
 # This file in the work folder is written after publishing, when all work beside it is known to be intact.
@@ -122,7 +123,7 @@ class Cache:
 def _are_intact(job: Job) -> list[bool]:
     def is_intact(extent: Extent) -> bool:
         try:
-            return storage.checksum(extent.label, job.progress) == extent.payload
+            return checksums.matches(extent.payload, storage.read_blocks(extent.label, job.progress))
         except FileNotFoundError:
             return False
 

@@ -6,7 +6,6 @@ Local disks and S3 can be written to. Any other address is only read, by `web` o
 import contextlib
 import errno
 import functools
-import hashlib
 import io
 import os
 import stat
@@ -20,6 +19,7 @@ import fsspec
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from ..sizes import MB
+from . import checksums
 from .addresses import is_local, is_s3, is_web, join, writable
 from .file_info import FileInfo
 
@@ -247,10 +247,7 @@ def read_blocks(uri: str, progress: Progress = no_progress, size: int = 1 << 20)
 
 
 def checksum(uri: str, progress: Progress = no_progress) -> str:
-    sha256 = hashlib.sha256()
-    for block in read_blocks(uri, progress):
-        sha256.update(block)
-    return f"sha256:{sha256.hexdigest()}"
+    return checksums.of_blocks(read_blocks(uri, progress))
 
 
 class Sink(io.RawIOBase):
@@ -259,11 +256,13 @@ class Sink(io.RawIOBase):
     A file on S3 can have at most 84 GB, or `expected_size` if that is more.
     """
 
-    def __init__(self, uri: str, durable: bool = False, expected_size: int = 0) -> None:
+    def __init__(
+        self, uri: str, durable: bool = False, expected_size: int = 0, algorithm: str = checksums.PUBLISHED
+    ) -> None:
         self.uri = uri
         self.size = 0
         self._durable = durable and is_local(uri)
-        self._sha256 = hashlib.sha256()
+        self._checksum = checksums.Checksum(algorithm)
         self._file: Any = None  # `close` is called on collection even if opening fails.
         self._file = (
             filesystem(uri).create(uri, expected_size) if is_s3(uri) else filesystem(uri).open(uri, "wb")
@@ -271,7 +270,7 @@ class Sink(io.RawIOBase):
 
     @property
     def checksum(self) -> str:
-        return f"sha256:{self._sha256.hexdigest()}"
+        return str(self._checksum)
 
     def writable(self) -> bool:
         return True
@@ -282,7 +281,7 @@ class Sink(io.RawIOBase):
     def write(self, data: Any) -> int:
         size = memoryview(data).nbytes
         self._file.write(data)
-        self._sha256.update(data)
+        self._checksum.update(data)
         self.size += size
         if self._durable and self.size % _WRITE_BEHIND < size and hasattr(os, "posix_fadvise"):
             # This starts writing to disk and frees the cached pages that are already written. Reusing them

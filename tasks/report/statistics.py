@@ -5,7 +5,6 @@ and then reads the metadata of only the new records. It holds a fixed number of 
 have a bounded size, and only the records that are newly shown are read.
 """
 
-import hashlib
 import json
 import math
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ import numpy as np
 
 from ...infra import storage
 from ...infra.shards import Extent, Job, SpanResult, Stage, cache_key
+from ...infra.storage import checksums
 from ..read.sources import Readers
 from ..scan.corpus import Corpus
 from ..scan.decisions import NO_TWIN
@@ -82,7 +82,7 @@ class _Carried(msgspec.Struct):
 def load(result: SpanResult[Any], name: str, kind: type[Stored]) -> Stored | None:
     """One of the stage's files, or None if it is damaged. The cache does not verify files on every run."""
     content = storage.read_bytes(result.uri(name))
-    if f"sha256:{hashlib.sha256(content).hexdigest()}" != result.files[name].checksum:
+    if not checksums.matches(result.files[name].checksum, [content]):
         return None
     return msgspec.convert(json.loads(content), kind, str_keys=True)
 
