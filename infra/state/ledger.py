@@ -24,6 +24,29 @@ _BYTES_AT_ONCE = 1 << 20
 _ROW_BYTES = 2000
 _SOURCES_AT_ONCE = 2000
 
+# Building a statement takes longer than running it, so those for every stage or shard are built only once.
+# An insert or an update sets the columns that its parameters name.
+_OUR_RUNS = sa.select(runs.c.id).where(runs.c.output == sa.bindparam("owner"))
+_HAS_RESULT = shards.c.run_id.in_(_OUR_RUNS) & shards.c.result.is_not(None)
+_SPANS, _RESULT = (sa.cast(column, sa.Text).label(column.name) for column in shards.c["spans", "result"])
+_RESULT_SIZES = (
+    sa.select(shards.c.id, sa.func.length(_RESULT))
+    .where(_HAS_RESULT, shards.c.stage == sa.bindparam("stage"))
+    .order_by(shards.c.id)
+)
+_RESULTS = (
+    sa.select(*shards.c["id", "run_id", "folder", "given_up"], _SPANS, _RESULT)
+    .add_columns(*runs.c["memory", "worker_memory"])
+    .join_from(shards, runs)
+    .where(shards.c.id.in_(sa.bindparam("ids")))
+    .order_by(shards.c.id)
+)
+_FOLDERS = sa.select(shards.c.id, shards.c.folder).where(_HAS_RESULT)
+_INSERT_SHARD, _INSERT_ATTEMPT = shards.insert(), attempts.insert()
+_UPDATE_RUN, _UPDATE_SHARD, _UPDATE_ATTEMPT = (
+    table.update().where(table.c.id == sa.bindparam("row")) for table in (runs, shards, attempts)
+)
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -42,10 +65,6 @@ def _storable(text: str | None) -> str | None:
 
 def _sizes(budget: Budget) -> dict[str, int]:
     return {"memory": budget.memory, "workers": budget.workers, "worker_memory": budget.worker_memory}
-
-
-def _update(table: sa.Table, row: int, **values: object) -> sa.Update:
-    return table.update().where(table.c.id == row).values(**values)
 
 
 def _in_batches(sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
@@ -71,10 +90,8 @@ class Ledger:
     def __init__(self, engine: sa.Engine, owner: str, work: str, budget: Budget) -> None:
         self._engine, self._owner, self._work = engine, owner, work
         self._our_runs = sa.select(runs.c.id).where(runs.c.output == owner)
-        our_shards = shards.c.run_id.in_(self._our_runs)
-        self._has_result = our_shards & shards.c.result.is_not(None)
         # This run holds the output's lock, so whatever is still marked as running was killed.
-        unfinished = our_shards & shards.c.status.in_(["pending", "running"])
+        unfinished = shards.c.run_id.in_(self._our_runs) & shards.c.status.in_(["pending", "running"])
         (self.run_id,) = self._commit(
             runs.update().where(runs.c.output == owner, runs.c.status == "running").values(status="stopped"),
             shards.update().where(unfinished).values(status="abandoned"),
@@ -84,10 +101,10 @@ class Ledger:
 
     def set_budget(self, budget: Budget) -> None:
         self._budget = budget
-        self._commit(_update(runs, self.run_id, **_sizes(budget)))
+        self._update_run(**_sizes(budget))
 
     def end_run(self, status: str, error: str | None = None) -> None:
-        self._commit(_update(runs, self.run_id, status=status, error=_storable(error), ended=time.time()))
+        self._update_run(status=status, error=_storable(error), ended=time.time())
 
     def set_sources(self, files: Iterable[storage.FileInfo]) -> None:
         rows = (
@@ -101,53 +118,56 @@ class Ledger:
 
     def add(self, stage: str, new: Iterable[Shard], parent: Shard | None = None) -> None:
         """Record pending shards and give them their ids."""
-        insert = shards.insert().values(run_id=self.run_id, stage=stage, status="pending")
+        common = {
+            "run_id": self.run_id,
+            "stage": stage,
+            "status": "pending",
+            "parent_id": parent and parent.id,
+        }
         with self._engine.begin() as db:
             if parent:
-                db.execute(_update(shards, parent.id, status="split"))
-                insert = insert.values(parent_id=parent.id)
+                db.execute(_UPDATE_SHARD, {"row": parent.id, "status": "split"})
             for shard in new:
                 spans = [[span.extent.key, span.start, span.stop] for span in shard.spans]
-                row = {"label": _storable(str(shard)), "spans": spans, "size": shard.size}
-                inserted: Any = db.execute(insert, row)
+                row = {**common, "label": _storable(str(shard)), "spans": spans, "size": shard.size}
+                inserted: Any = db.execute(_INSERT_SHARD, row)
                 shard.id = inserted.inserted_primary_key[0]
 
     def begin_attempt(self, shard: Shard, worker: str) -> int:
-        insert = attempts.insert().values(shard_id=shard.id, worker=worker, started=time.time())
-        return self._commit(_update(shards, shard.id, status="running"), insert).inserted_primary_key[0]
+        attempt = {"shard_id": shard.id, "worker": worker, "started": time.time()}
+        with self._engine.begin() as db:
+            db.execute(_UPDATE_SHARD, {"row": shard.id, "status": "running"})
+            inserted: Any = db.execute(_INSERT_ATTEMPT, attempt)
+            return inserted.inserted_primary_key[0]
 
     def end_attempt(self, attempt_id: int, shard: Shard, ended: AttemptResult) -> None:
         """Record how an attempt ended, and with that its shard's result or new status."""
-        change = _update(shards, shard.id, status="pending")
+        change: dict[str, Any] = {"row": shard.id, "status": "pending"}
         if isinstance(ended.outcome, ShardResult):
             outcome, cause, result = "done", None, msgspec.to_builtins(ended.outcome)
             folder = result.pop("folder").removeprefix(f"{self._work}/")
             given_up = _storable(ended.attempt.reject_reason)
-            change = change.values(status="done", result=result, folder=folder, given_up=given_up)
+            change.update(status="done", result=result, folder=folder, given_up=given_up)
         elif isinstance(ended.outcome, Death):
             outcome, cause = "died", ended.outcome.cause
         elif ended.outcome is None:
             outcome, cause = "withdrawn", "its worker left"
         else:
-            outcome, cause, change = "failed", str(ended.outcome), change.values(status="failed")
-        attempt = _update(attempts, attempt_id, ended=time.time(), peak_memory=ended.peak_memory)
-        self._commit(change, attempt.values(outcome=outcome, cause=_storable(cause)))
+            outcome, cause = "failed", str(ended.outcome)
+            change.update(status="failed")
+        attempt = {"row": attempt_id, "ended": time.time(), "peak_memory": ended.peak_memory}
+        with self._engine.begin() as db:
+            db.execute(_UPDATE_SHARD, change)
+            db.execute(_UPDATE_ATTEMPT, {**attempt, "outcome": outcome, "cause": _storable(cause)})
 
     def finished(self, stage: str) -> Iterator[Finished]:
         """The results that have not been forgotten, the oldest first."""
-        spans, result = (
-            sa.cast(column, sa.Text).label(column.name) for column in shards.c["spans", "result"]
-        )
-        listed = sa.select(shards.c.id, sa.func.length(result)).where(
-            self._has_result, shards.c.stage == stage
-        )
-        query = sa.select(*shards.c["id", "run_id", "folder", "given_up"], spans, result, runs.c.memory)
-        query = query.add_columns(runs.c.worker_memory).join_from(shards, runs).order_by(shards.c.id)
         with self._engine.connect() as db:
-            sizes = [(id, size) for id, size in db.execute(listed.order_by(shards.c.id))]
+            listed = db.execute(_RESULT_SIZES, {"owner": self._owner, "stage": stage})
+            sizes = [(id, size) for id, size in listed]
         for ids in _in_batches(sizes):
             with self._engine.connect() as db:
-                rows = db.execute(query.where(shards.c.id.in_(ids))).all()
+                rows = db.execute(_RESULTS, {"ids": ids}).all()
             for row in rows:
                 stored = json.loads(row.result) | {"folder": storage.join(self._work, row.folder)}
                 done = msgspec.convert(stored, ShardResult)
@@ -166,15 +186,14 @@ class Ledger:
 
     def forget(self, ids: Collection[int]) -> None:
         if ids:
-            change = shards.update().where(shards.c.id == sa.bindparam("shard")).values(result=None)
             with self._engine.begin() as db:
-                db.execute(change, [{"shard": shard} for shard in ids])
+                db.execute(_UPDATE_SHARD, [{"row": shard, "result": None} for shard in ids])
 
     def live(self) -> dict[int, str]:
         """The folder of every result that has not been forgotten, by shard."""
-        query = sa.select(shards.c.id, shards.c.folder).where(self._has_result)
         with self._engine.connect() as db:
-            return {shard: storage.join(self._work, folder) for shard, folder in db.execute(query)}
+            rows = db.execute(_FOLDERS, {"owner": self._owner})
+            return {shard: storage.join(self._work, folder) for shard, folder in rows}
 
     def history(self) -> History:
         """What this run has done, without the runs that it resumed."""
@@ -192,6 +211,10 @@ class Ledger:
             shards.delete().where(shards.c.id.in_(dead)),
             runs.delete().where(runs.c.id.in_(old), runs.c.id.not_in(sa.select(shards.c.run_id))),
         )
+
+    def _update_run(self, **values: object) -> None:
+        with self._engine.begin() as db:
+            db.execute(_UPDATE_RUN, {"row": self.run_id, **values})
 
     def _commit(self, *statements: sa.Executable) -> Any:
         """Run the statements in one transaction, and return the result of the last."""
