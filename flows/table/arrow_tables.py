@@ -81,9 +81,10 @@ class HubDataset(ArrowTable):
         table = super().with_changes(before := _table_in(kept), changes, edited)
         info = kept.info.copy()
         info.features = datasets.Features.from_arrow_schema(table.schema.remove_metadata())
+        features = kept.features  # Each access would copy them all.
         for name in set(table.column_names) & set(before.column_names):
             if table.field(name).type == before.field(name).type:
-                info.features[name] = kept.features[name]
+                info.features[name] = features[name]
         # Without a fingerprint, `datasets` would hash the whole table to make one.
         result = datasets.Dataset(table, info, kept.split, fingerprint=uuid.uuid4().hex[:16])
         hidden = set(kept.column_names) - set(kept.format["columns"])
