@@ -22,9 +22,11 @@ demo: install
 	$(BIN)/python examples/docstrings.py demo/docstrings.jsonl
 	$(BIN)/shardwise run demo/docstrings.jsonl -o demo/out
 
-# Each of the two processes starts its own servers, and runs whole files so that their fixtures are made once.
+# Three processes keep two cores busy, since many tests wait for a schedule, a timeout or a server. Each has its
+# own servers, and runs whole files so that their fixtures are made once. Files go in their order, which has the
+# slow end-to-end tests first.
 test: install-dev
-	.ci/in-memory $(BIN)/pytest --numprocesses 2 --dist loadfile
+	.ci/in-memory $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # transformers holds the environment at tokenizers 0.23, so 1.x goes in a folder that comes first on the path.
 build/tokenizers-1: Makefile | $(BIN)/python

@@ -1,5 +1,6 @@
 """Heavy imports stay inside fixtures, so that the kernel tests run where only NumPy and Numba exist."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -27,6 +28,18 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_make_parametrize_id(val, argname):
     """Both test processes must give a test the same name, and compressed bytes hold the time of day."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_sessionstart():
+    gc.set_threshold(100_000)  # As in the product's own processes: see infra/heap.py.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Workers and tests collect garbage often, and would walk through all imported modules.
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest collects several times as it ends.
 
 
 def pytest_unconfigure():

@@ -11,6 +11,18 @@ import httpx
 import psutil
 from usage import SHARDWISE, environment
 
+_UNUSED_SERVICES = [
+    "CANCELLATION_CLEANUP",
+    "EVENT_PERSISTER",
+    "FOREMAN",
+    "LATE_RUNS",
+    "PAUSE_EXPIRATIONS",
+    "REPOSSESSOR",
+    "SCHEDULER",
+    "TRIGGERS",
+]
+_SLOW_PARTS_OF_STARTING = ["PREFECT_API_DATABASE_MIGRATE_ON_START", "PREFECT_API_BLOCKS_REGISTER_ON_START"]
+
 
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
@@ -28,15 +40,21 @@ def free_ports(count):
 
 @contextlib.contextmanager
 def prefect_server(home):
+    """A server that records flows and tasks. The tests of `shardwise serve` start a complete one."""
+    from shardwise.infra.cluster.prefect_internals import create_tables
+
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}/api"
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     settings = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
+    settings |= {f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in _UNUSED_SERVICES}
+    settings |= dict.fromkeys(_SLOW_PARTS_OF_STARTING, "false")
+    create_tables(home / "prefect.db")
 
     def answers():
         assert server.poll() is None, (home / "log").read_text()
         with contextlib.suppress(httpx.HTTPError):
-            return httpx.get(f"{url}/health", trust_env=False).is_success
+            return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success
 
     with open(home / "log", "wb") as log:
         server = subprocess.Popen([*command, "--no-ui"], env=settings, stdout=log, stderr=log)

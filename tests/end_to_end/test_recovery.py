@@ -26,7 +26,9 @@ def query(out, sql):
 def task_states(prefect_url, out):
     def post(route, **body):
         return (
-            httpx.post(f"{prefect_url}/{route}/filter", json=body, trust_env=False).raise_for_status().json()
+            httpx.post(f"{prefect_url}/{route}/filter", json=body, trust_env=False, verify=False)
+            .raise_for_status()
+            .json()
         )
 
     (flow,) = [run for run in post("flow_runs") if run["parameters"]["output"] == str(out)]

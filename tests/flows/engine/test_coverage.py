@@ -48,7 +48,8 @@ def test_reused_and_new_work_cover_everything_exactly_once(seed, reuse_whole_sha
 
     assert everything == [(extent.key, at) for extent in stage.extents for at in range(extent.length)]
     folders = [result.folder for result in coverage.results.shards.values()]
-    groups = [[result.span for result in coverage.results if result.folder == folder] for folder in folders]
+    results = list(coverage.results)
+    groups = [[result.span for result in results if result.folder == folder] for folder in folders]
     groups += [shard.spans for shard in new]
     assert sorted(unit for spans in groups for unit in units(spans)) == everything
     assert all(shard.size <= 310 for shard in new)
