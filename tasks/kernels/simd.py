@@ -88,6 +88,17 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+@intrinsic
+def count_bits(typing: Any, mask: Any) -> Any:
+    """How many of a mask's bits are set."""
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.uint64(types.uint64), generate
+
+
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, item: Any, count: int) -> Any:
     """A pointer to `count` items of an array, from index `at` on."""
     first = builder.gep(context.make_array(array_type)(context, builder, array).data, [at])

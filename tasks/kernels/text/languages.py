@@ -14,8 +14,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import simd
 from ..numba_internals import borrowing, helper, kernel
-from .words import Bytes
+from .words import Bytes, Hashes
 
 WIDTH, BUCKETS, SHORTEST, LONGEST = 16, 2_000_000, 2, 4
 WORD_SLOTS = 1 << 15
@@ -74,11 +75,24 @@ def index_words(words: Bytes, ends: NDArray[np.int64]) -> Rows:
     return slots
 
 
+def index_buckets(known: NDArray[np.int32], first_row: int) -> Hashes:
+    """Gives the `known` buckets, in ascending order, the rows from `first_row` on.
+
+    A plain table of rows would not fit the processor's cache. This one has an entry for 32 buckets: a bit for
+    each that is known, and above those bits the last row before theirs.
+    """
+    is_known = np.zeros((BUCKETS // 32 + 1, 32), bool)
+    is_known.ravel()[known] = True
+    counts = is_known.sum(axis=1, dtype=np.uint64)
+    rows_before = np.cumsum(counts) - counts + np.uint64(first_row - 1)
+    return rows_before << np.uint64(32) | np.packbits(is_known, bitorder="little").view("<u4")
+
+
 @kernel
 def average_vector(
-    text: Bytes, slots: Rows, words: Bytes, ends: NDArray[np.int64], buckets: Rows, vectors: Floats
+    text: Bytes, slots: Rows, words: Bytes, ends: NDArray[np.int64], buckets: Hashes, vectors: Floats
 ) -> Floats:
-    """`buckets` has the row for each hash of a sequence of characters, and `vectors` is flat.
+    """`buckets` comes from `index_buckets`, and `vectors` is flat.
 
     Separate loops without branches are several times quicker than one that takes a word at a time.
     """
@@ -96,9 +110,11 @@ def average_vector(
         rows[found] = row
         found += np.uint64(row != UNKNOWN)
         for n in range(SHORTEST - 1, LONGEST):
-            row = buckets[places[n, at]]
-            rows[found] = row
-            found += np.uint64(row != UNKNOWN)
+            place = np.uint64(places[n, at])
+            entry = buckets[place >> np.uint64(5)]
+            up_to_place = entry << np.uint64(63) - (place & np.uint64(31))
+            rows[found] = (entry >> np.uint64(32)) + simd.count_bits(up_to_place)
+            found += up_to_place >> np.uint64(63)
     rows[found] = END_OF_TEXT
     return _mean(rows[: found + np.uint64(1)], vectors)
 
@@ -159,7 +175,7 @@ def _extend_sequences(hashes: Numbers, characters: Numbers, places: Numbers) -> 
 
 @helper
 def _drop_crossings(places: Numbers, shorter: Numbers, openings: Numbers) -> None:
-    """A sequence that has run into the next word gets the place BUCKETS, whose row is UNKNOWN."""
+    """A sequence that has run into the next word gets the place BUCKETS, which is never known."""
     for at in range(len(places)):
         places[at] = BUCKETS if (openings[at] != 0) | (shorter[at] == BUCKETS) else places[at]
 

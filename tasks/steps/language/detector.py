@@ -17,7 +17,7 @@ _ENTRY = re.compile(rb"([^\0]*)\0(.{8}).", re.DOTALL)  # A word or a label, its 
 
 
 class Detector:
-    """The language model, read from fastText's file format. It takes 8 MB of memory.
+    """The language model, read from fastText's file format. It takes 4 MB of memory.
 
     The file has, in this order: a header with the settings of training, the dictionary of words and labels,
     the buckets that were kept, the quantized input vectors, and the weights of the tree. fastText's own
@@ -51,9 +51,9 @@ class Detector:
         self._ends = np.cumsum([0, *map(len, words)])
         self._slots = kernels.index_words(self._words, self._ends)
         buckets, places = _array(file, "<i4", 2 * bucket_count).reshape(-1, 2).T
-        self._buckets = np.zeros(kernels.BUCKETS + 1, np.uint16)
-        self._buckets[buckets] = 1 + word_count + places
-        self._vectors = np.append(np.zeros(kernels.WIDTH, np.float32), _quantized_matrix(file))
+        self._buckets = kernels.index_buckets(buckets, first_row=1 + word_count)
+        order = np.concatenate([np.arange(word_count), word_count + places[np.argsort(buckets)]])
+        self._vectors = np.append(np.zeros(kernels.WIDTH, np.float32), _quantized_matrix(file)[order])
         rows, width = _unpack(file, "<xqq")
         self._weights = _array(file, "<f4", rows * width).reshape(rows, width)
 
