@@ -128,8 +128,12 @@ def _count_sentences(table: Flags, line: Codes, enough: int) -> int:
 @kernel
 def keep_lines(
     table: Flags, codes: Codes, rules: int, least_words: int, longest_word: int, enough: int
-) -> tuple[Codes, int, int]:
-    """Returns the kept lines, their sentences (counted up to `enough`), and any rule that drops the page."""
+) -> tuple[Codes, bool, int, int]:
+    """Filters the lines of a page.
+
+    Returns the kept lines, whether they differ from the page, their sentences (counted up to `enough`), and
+    any rule that drops the page.
+    """
     kept, size, sentences, after = np.empty(len(codes) + 1, np.uint32), 0, 0, 0
     while after < len(codes):
         at = after
@@ -151,10 +155,13 @@ def keep_lines(
         if found & UNPUNCTUATED:
             continue
         if found & LOREM_IPSUM or (found & CURLY_BRACKET and not found & JAVASCRIPT):
-            return kept[:0], sentences, LOREM_IPSUM if found & LOREM_IPSUM else CURLY_BRACKET
+            return kept[:0], True, sentences, LOREM_IPSUM if found & LOREM_IPSUM else CURLY_BRACKET
         if not found:
             if sentences < enough:
                 sentences += _count_sentences(table, kept[size:end], enough - sentences)
             kept[end], size = 10, end + 1
     start, stop = stripped(table, kept, 0, size)
-    return kept[start:stop], sentences, 0
+    is_changed = stop - start != len(codes)
+    for at in range(0 if is_changed else len(codes)):  # A line may have ended with another kind of break.
+        is_changed |= kept[at] != codes[at]
+    return kept[start:stop], is_changed, sentences, 0

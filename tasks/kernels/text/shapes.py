@@ -53,7 +53,7 @@ def _has_name_near_run(lowered: Bytes, runs: Bytes, names: Bytes) -> bool:
     for block in range(0, len(runs) - _PADDING, simd.WIDTH):
         if simd.between(runs, block, 1, 255) | simd.between(runs, block + REACH, 1, 255):
             for name in range(len(names)):
-                places, length = ~np.uint64(0), np.int64(names[name, 4])
+                places, length = ~np.uint64(0), int(np.int64(names[name, 4]))
                 for n, offset in enumerate((0, 1, length - 2, length - 1)):
                     places &= simd.between(lowered, block + offset, names[name, n], names[name, n])
                 if places:

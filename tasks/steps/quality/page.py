@@ -190,17 +190,16 @@ class Page:
 
     def _c4(self, rules: C4) -> tuple[str, Measures]:
         """The text without the lines that C4 drops, and its measures."""
-        switches = {
-            c4.LOREM_IPSUM: rules.lorem_ipsum,
-            c4.CURLY_BRACKET: rules.curly_bracket,
-            c4.JAVASCRIPT: rules.javascript_lines,
-            c4.POLICY: rules.policy_lines,
-            c4.CITATIONS: rules.citations,
-            c4.UNPUNCTUATED: rules.unpunctuated_lines,
-        }
-        chosen = sum(flag for flag, is_on in switches.items() if is_on)
+        chosen = (
+            c4.LOREM_IPSUM * rules.lorem_ipsum
+            | c4.CURLY_BRACKET * rules.curly_bracket
+            | c4.JAVASCRIPT * rules.javascript_lines
+            | c4.POLICY * rules.policy_lines
+            | c4.CITATIONS * rules.citations
+            | c4.UNPUNCTUATED * rules.unpunctuated_lines
+        )
         least, longest = rules.min_line_words or 0, rules.max_word_length or _MEASURED
-        kept, sentences, fatal = c4.keep_lines(
+        kept, is_changed, sentences, fatal = c4.keep_lines(
             self._table, self._codes, chosen, least, longest, rules.min_sentences or 0
         )
         measures = {
@@ -208,5 +207,6 @@ class Page:
             "curly_bracket": fatal == c4.CURLY_BRACKET,
             "sentences": sentences,
         }
-        whole = len(self.text) <= _MEASURED
-        return str(kept.data, "utf-32-le", "surrogatepass") if whole else self.text, measures.items()
+        if is_changed and len(self.text) <= _MEASURED:
+            return str(kept.data, "utf-32-le", "surrogatepass"), measures.items()
+        return self.text, measures.items()

@@ -92,7 +92,8 @@ def test_c4_keeps_lines_and_counts_their_sentences(pages, table, least, longest)
             if len(line.split()) >= least and max(map(len, line.split()), default=0) <= longest
         ]
         for enough in 5, 1000:
-            kept, sentences, _ = c4.keep_lines(table, codes, c4.CITATIONS, least, longest, enough)
+            kept, is_changed, sentences, _ = c4.keep_lines(table, codes, c4.CITATIONS, least, longest, enough)
+            assert is_changed == (kept.tolist() != codes.tolist())
             assert kept.tobytes().decode("utf-32-le") == "\n".join(lines).strip()
             assert min(sentences, enough) == min(sum(map(sentences_in, lines)), enough)
 
