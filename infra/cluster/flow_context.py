@@ -11,7 +11,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from prefect.context import FlowRunContext, SyncClientContext, hydrated_context
+from prefect.context import SyncClientContext, hydrated_context
+
+from .prefect_internals import call_with_own_flow_state
 
 T = TypeVar("T")
 
@@ -37,7 +39,7 @@ class _SharedContext:
         variables = contextvars.copy_context()  # Dask has set variables of its own for this task.
         for variable, value in self._variables.items():
             variables.run(variable.set, value)
-        return variables.run(_call_with_own_flow_state, call)
+        return variables.run(call_with_own_flow_state, call)
 
 
 _latest_context = functools.lru_cache(maxsize=1)(_SharedContext)
@@ -48,17 +50,3 @@ def _enter(context: dict[str, Any]) -> contextlib.ExitStack:
         stack.enter_context(hydrated_context(context))
         stack.enter_context(SyncClientContext.get_or_create())
         return stack.pop_all()
-
-
-def _call_with_own_flow_state(call: Callable[[], T]) -> T:
-    """Give the call its own copy of the parts of the flow run's context that a task changes.
-
-    Prefect notes every task's result there by its `id`. If the notes were shared, they would pile up, and a
-    later parameter at the same address would appear to depend on the earlier task.
-    """
-    shared: Any = FlowRunContext.get()
-    with (
-        shared.task_runner.duplicate() as runner,
-        shared.model_copy(update={"task_runner": runner, "run_results": {}, "task_run_assets": {}}),
-    ):
-        return call()

@@ -5,14 +5,17 @@ The private server imports this module, so it must not import Dask.
 
 import contextvars
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 import httpx
 from prefect import Flow, get_client
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
+
+T = TypeVar("T")
 
 
 def flush_events() -> None:
@@ -28,6 +31,20 @@ def continue_run_as(context: FlowRunContext, flow: Flow[..., Any], *arguments: A
         context.model_copy(update={"flow": flow, "task_runner": runner, "parameters": {}}),
     ):
         return flow.fn(*arguments)
+
+
+def call_with_own_flow_state(call: Callable[[], T]) -> T:
+    """Give the call its own copy of the parts of the flow run's context that a task changes.
+
+    Prefect notes every task's result there by its `id`. If the notes were shared, they would pile up, and a
+    later parameter at the same address would appear to depend on the earlier task.
+    """
+    shared: Any = FlowRunContext.get()
+    with (
+        shared.task_runner.duplicate() as runner,
+        shared.model_copy(update={"task_runner": runner, "run_results": {}, "task_run_assets": {}}),
+    ):
+        return call()
 
 
 def refuse_unknown_parameters(deployment: UUID) -> None:

@@ -10,15 +10,19 @@ from usage import SHARDWISE
 
 
 def test_curate_works_from_a_plain_script_with_a_private_server(tmp_path):
-    """No `__main__` guard, a default Dask client of the caller's own, and a proxy that must not be used."""
+    """No `__main__` guard, a default Dask client of the caller's own, and a proxy that must not be used.
+
+    The caller's process is spared the slow imports that only workers and servers need.
+    """
     write_jsonl(tmp_path / "in.jsonl", ["a", "b", "a"])
     (tmp_path / "script.py").write_text(
-        "import psutil\n"
+        "import psutil, sys\n"
         "from distributed import Client\n"
         "from shardwise.flows import Recipe, curate\n"
         "with Client(n_workers=0, host='127.0.0.1', dashboard_address='127.0.0.1:0', processes=False, protocol='tcp://'):\n"
         "    manifest = curate(Recipe(inputs=['in.jsonl'], output='out'))\n"
         "print(manifest.counts.kept, manifest.counts.removed, len(psutil.Process().children()))\n"
+        "print(*{'numba', 'fastapi'} & sys.modules.keys(), end='')\n"
     )
     environment = os.environ | {"http_proxy": "http://127.0.0.1:1", "no_proxy": "", "NO_PROXY": ""}
     done = subprocess.run(
