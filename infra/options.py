@@ -2,10 +2,21 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")  # It is a whole number whichever way it is read.
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
@@ -45,4 +56,14 @@ class Options(BaseModel):
             for key in given:
                 if key not in cls.model_fields:
                     raise ValueError(unknown("key", key, cls.model_fields))
+        return given
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_dotted_thousands(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, str) and DOTTED_THOUSANDS.fullmatch(given):
+            kind = cls.model_fields[str(info.field_name)].annotation
+            if int in (kind, *get_args(kind)):
+                whole = given.partition(".")[0]
+                raise ValueError(f"this could be {whole} or {whole}000, so write it without the dot")
         return given

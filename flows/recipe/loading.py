@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from ...infra.errors import InputError
-from ...infra.options import unknown
+from ...infra.options import DOTTED_THOUSANDS, unknown
 from ...tasks.steps import Steps, spelled_out
 from .model import Recipe
 
@@ -37,9 +37,14 @@ class _Loader(yaml.SafeLoader):
     def number_or_text(self, node: yaml.ScalarNode) -> int | str:
         return int(node.value) if re.fullmatch(r"0|-?[1-9]\d{0,30}", node.value) else node.value
 
+    def fraction_or_text(self, node: yaml.ScalarNode) -> float | str:
+        """`1.000` stays text, so that an option for a whole number can refuse it."""
+        return node.value if DOTTED_THOUSANDS.fullmatch(node.value) else self.construct_yaml_float(node)
+
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.number_or_text)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.fraction_or_text)
 
 
 def build_recipe(
@@ -103,7 +108,12 @@ def _read(name: str) -> dict[str, Any]:
         raise InputError(f"{name} is over 4 MB, too large for a recipe.")
     if not isinstance(settings := _parse(content, name) or {}, dict):
         raise InputError(f"{name} must hold settings such as `memory: 4GB`, not a {type(settings).__name__}.")
-    return {key: value for key, value in settings.items() if value is not None}
+    if step := next((key for key in settings if key in Steps.model_fields), None):
+        raise InputError(f"{name}: {step!r} is a step, so indent it under `steps:`.")
+    # A setting with no value has its default. An unknown key stays, so that it is refused.
+    return {
+        key: value for key, value in settings.items() if value is not None or key not in Recipe.model_fields
+    }
 
 
 def _parse(content: str | bytes, origin: str) -> Any:
@@ -111,7 +121,10 @@ def _parse(content: str | bytes, origin: str) -> Any:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line} is not valid YAML: {error.problem}.{_hint(content)}") from None
+        cause = (
+            f"{error.context}, {error.problem}" if str(error.problem).startswith("but ") else error.problem
+        )
+        raise InputError(f"{origin}{line} is not valid YAML: {cause}.{_hint(content)}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (RecursionError, ValueError) as error:
@@ -159,6 +172,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "model_type":
         message = "expected names with their values"
+    elif problem["type"] in ("tuple_type", "list_type"):
+        message = "expected a list, such as [a, b]"
     if isinstance(given := problem["input"], str | int | float) and place not in ("state_db", "steps"):
         message += f" (got {str(given)[:80]!r})"
     return f"{place}: {message}" if place else message

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ...infra import storage
 from ...infra.errors import ShardwiseError
 from ...infra.formats.json.lines import split_lines
 from ...infra.formats.json.turn_lists import decode_record
@@ -21,16 +20,12 @@ from ..read.sources import Source
 from ..records.record import Record
 from .results import Fate
 
-_CACHED_BYTES = 1 << 20  # This many bytes of lines stay in the processor's cache until they are written.
-
 
 def fetch(source: Source, reader: Reader, rows: np.ndarray, batch_bytes: int) -> Iterator[Chunk]:
     """Read the records that have these ascending `RECORD` rows, without their edits.
 
     If the scan stored them whole as edits, the source is not read, and each is an empty object.
     """
-    if storage.is_local(source.uri) and not source.format.tabular:
-        batch_bytes = min(batch_bytes, _CACHED_BYTES)
     if not (source.stored and (rows["fate"] == Fate.KEPT).all()):
         return reader.fetch(rows["start"], rows["stop"], batch_bytes)
     sizes = rows["notes_size"].astype(np.int64)

@@ -38,6 +38,11 @@ def test_steps_run_in_their_own_order_and_an_assignment_turns_one_on():
     assert [step.name for step in recipe.steps.chosen()] == ["custom", "exact", "fuzzy"]
 
 
+def test_an_empty_setting_has_its_default_and_a_share_may_have_three_zeros(tmp_path):
+    recipe = load(tmp_path, RECIPE.replace("0.85", "1.000") + "id_field:\n")
+    assert (recipe.id_field, recipe.steps.fuzzy.threshold) == ("id", 1)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_saved_on_windows_is_the_same(tmp_path, encoding):
     assert load(tmp_path, RECIPE.replace("\n", "\r\n").encode(encoding)) == load(tmp_path, RECIPE)
@@ -47,6 +52,15 @@ def test_a_recipe_saved_on_windows_is_the_same(tmp_path, encoding):
     ("content", "message"),
     [
         (RECIPE.replace("memory", "memroy"), "did you mean 'memory'"),
+        (RECIPE + "pii:\n", "'pii' is a step, so indent it under `steps:`"),
+        (RECIPE.replace("  ", ""), "'exact' is a step, so indent it"),
+        (RECIPE + "Pii:\n", "unknown key 'Pii'"),
+        (RECIPE + "    pii:\n", "not valid YAML"),
+        (RECIPE.replace("exact:\n", "exact:\n    pii:\n"), "exact: unknown key 'pii'"),
+        (RECIPE + "  quality: {min_characters: 1.000}\n", "min_characters: this could be 1 or 1000"),
+        (RECIPE + "  quality: {languages: {de: {max_words: 100.000}}}\n", "could be 100 or 100000"),
+        (RECIPE + "read: {columns: 5}\n", "read.columns: expected a list"),
+        (RECIPE + "---\nmemory: 1GB\n", "expected a single document in the stream, but found another"),
         (RECIPE + "memory: 1GB\n", "line 7 is not valid YAML: 'memory' is given twice"),
         (RECIPE.replace("  exact", "\texact"), "line 5.*not tabs"),
         (RECIPE.replace(": 16", ":\xa016"), "no-break spaces"),
