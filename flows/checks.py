@@ -1,5 +1,6 @@
 """What the pipeline looks at between stages, to warn or to stop."""
 
+import difflib
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.tables.values import is_json
 from ..infra.options import unknown
 from ..infra.shards import SpanResult
+from ..infra.sizes import counted
 from ..tasks.read.sources import Source
 from ..tasks.read.survey import field_names
 from ..tasks.records.other_fields import is_in_turns
@@ -22,6 +24,7 @@ from .run import Run
 # This many rejected records never fail a run, however small its input, unless `max_rejected` is 0.
 _FEW_REJECTED = 20
 _COLUMNS_NAMED = 10
+_RECORDS_CHECKED_FOR_IDS = 100_000
 
 
 def announce(run: Run, sources: Sequence[Source]) -> None:
@@ -94,6 +97,21 @@ def require_fields(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
                 raise InputError(
                     f"{step.name}: {problem} No record has it. {step.missing_field_advice}".strip()
                 )
+
+
+def warn_of_missing_ids(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
+    """Warn if the user has named an id field that the first records lack."""
+    field, start = run.recipe.id_field, corpus.first_input
+    if field == type(run.recipe).model_fields["id_field"].default or start == len(corpus):
+        return
+    rows = corpus.rows.read(start, min(start + _RECORDS_CHECKED_FOR_IDS, len(corpus)))
+    if not rows["has_id"].any():
+        nearest = difflib.get_close_matches(field.lower(), field_names(corpus.inputs, loop.run), n=1)
+        advice = f"Did you mean {nearest[0]!r}?" if nearest else "Check --id-field."
+        run.observer.warn(
+            f"The id field {field[:80]!r} is not in the first {counted(len(rows), 'record')}, so the audit "
+            f"names them as SOURCE:RECORD. {advice}"
+        )
 
 
 def mention_column_types(run: Run, schema: pa.Schema, sources: Sequence[Source]) -> None:

@@ -60,6 +60,7 @@ def decide(
     corpus, schema = _scan(run, loop, _survey(run, loop), choose_columns)
     checks.limit_rejections(corpus, run.recipe.read.max_rejected)
     checks.require_fields(run, loop, corpus)
+    checks.warn_of_missing_ids(run, loop, corpus)
     check_references(run, corpus)
     check_returned(run, corpus)
 

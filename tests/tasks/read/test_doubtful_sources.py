@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from corpora import kept, rejected, write_jsonl
+from reports import Warnings
 from staged import format_of, in_blocks, parsed, records, saved
 
 from shardwise.flows import InputError, Recipe, ShardwiseError
@@ -579,3 +580,16 @@ def test_only_a_header_in_another_order_is_warned_of(tmp_path):
     (warning,) = warnings_of(other)
     assert "another order" in warning
     assert "read.columns" in warning
+
+
+@pytest.mark.parametrize(
+    ("field", "advice"),
+    [("Key", "Did you mean 'key'?"), ("uuid", "Check --id-field."), ("key", None), ("id", None)],
+)
+def test_an_id_field_that_the_user_names_and_no_record_has_gets_a_warning(tmp_path, field, advice):
+    (source := tmp_path / "in.jsonl").write_text('{"text": "one"}\n{"key": 2, "text": "two"}\n')
+    inline.curate([source], tmp_path / "out", observer=(warnings := Warnings()), id_field=field)
+    problem = (
+        f"The id field {field!r} is not in the first 2 records, so the audit names them as SOURCE:RECORD."
+    )
+    assert warnings == ([f"{problem} {advice}"] if advice else [])
