@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...infra import storage
 from ...infra.formats.json.turn_lists import as_object
 from ...infra.formats.options import OutputFormat
 from ...infra.formats.ranges import Reader
@@ -35,6 +36,7 @@ from .twins import Twins, name_twins
 # About what a record costs in this stage's tables, beside its own bytes.
 _BYTES_PER_RECORD = 100
 _BATCH_BYTES = 4 << 20
+_COPIED_BYTES = 1 << 20  # This many bytes of lines stay in the processor's cache until they are written.
 
 
 def write_stage(
@@ -217,7 +219,11 @@ class _Write:
             # Rows become lines before they are edited, since only a line can lack a field that was deleted.
             return chunk if self.format == "parquet" else as_lines(chunk)
 
-        chunks = fetch(source, reader, rows, job.batch_bytes)
+        # Larger chunks mean fewer requests to a server, and Parquet's row groups depend on their size.
+        is_copy = storage.is_local(source.uri) and not source.format.tabular and self.format != "parquet"
+        chunks = fetch(
+            source, reader, rows, min(job.batch_bytes, _COPIED_BYTES) if is_copy else job.batch_bytes
+        )
         for chunk in self.corpus.with_edits(map(converted, chunks), records, rows):
             yield chunk
             job.progress(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes)
