@@ -26,7 +26,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_make_parametrize_id(val, argname):
-    """Both test processes must give a test the same name, and compressed bytes hold the time of day."""
+    """All test processes must give a test the same name, and compressed bytes hold the time of day."""
     return argname if isinstance(val, bytes) else None
 
 

@@ -46,6 +46,10 @@ class _Deferred:
 
     def __init__(self, function: Function, decorate: Callable[[Function], Any]) -> None:
         self._function, self._decorate = function, decorate
+        functools.update_wrapper(self, function)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__  # It is pickled by its name, as a function is.
 
     @functools.cached_property
     def compiled(self) -> Any:

@@ -20,9 +20,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 class SortingWriter(contextlib.ExitStack):
-    """Takes rows in any order, and writes a piece for each `batch_bytes` of them. It holds about twice that.
+    """Takes rows in any order, and writes a piece for each `batch_bytes` of them.
 
-    `pieces` is complete after the `with` block. If there are no rows, no file is made.
+    It holds twice a piece's size, or three times if most rows have one key. `pieces` is complete after the
+    `with` block. If there are no rows, no file is made.
     """
 
     def __init__(self, job: Job, file: str, batch_bytes: int) -> None:
@@ -37,8 +38,10 @@ class SortingWriter(contextlib.ExitStack):
         if len(rows):
             assert not self._held_bytes or rows.dtype == self._dtype
             self._dtype: np.dtype = rows.dtype
-            self._buffer[self._held_bytes : self._held_bytes + rows.nbytes] = rows.tobytes()
-            self._held_bytes += rows.nbytes
+            start, self._held_bytes = self._held_bytes, self._held_bytes + rows.nbytes
+            self._buffer += bytes(max(0, self._held_bytes - len(self._buffer)))
+            content = np.ascontiguousarray(rows).view(np.uint8).data
+            memoryview(self._buffer)[start : self._held_bytes] = content
             if self._held_bytes >= self._batch_bytes:
                 self._flush()
 

@@ -112,7 +112,8 @@ def average_vector(
         for n in range(SHORTEST - 1, LONGEST):
             place = np.uint64(places[n, at])
             entry = buckets[place >> np.uint64(5)]
-            up_to_place = entry << np.uint64(63) - (place & np.uint64(31))
+            # The shift leaves the bits of this bucket and those before it, with this bucket's at the top.
+            up_to_place = entry << (np.uint64(63) - (place & np.uint64(31)))
             rows[found] = (entry >> np.uint64(32)) + simd.count_bits(up_to_place)
             found += up_to_place >> np.uint64(63)
     rows[found] = END_OF_TEXT

@@ -66,8 +66,8 @@ def shapes_in(text: Bytes, markers: Bytes, names: Bytes) -> int:
     """The flags of the shapes that the text has. `markers` has a row of three bytes for each MARKER.
 
     A NAMED_RUN is LONG letters, digits and `_/+-` that begin at most REACH bytes after the start of one of
-    the `names`, which are `outlines`. DOTTED_NUMBERS is the middle of `1.23.4`, HEX_GROUP is as in `2001:d`,
-    RULE is five dashes, and URL is `://`.
+    the `names`, which are `outlines`. A run that is merely near a name may count too. DOTTED_NUMBERS is the
+    middle of `1.23.4`, HEX_GROUP is as in `2001:d`, RULE is five dashes, and URL is `://`.
     """
     kinds, found = np.zeros(len(text) + LONG, np.uint8), np.uint8(0)
     lowered, runs = np.zeros(len(text) + _PADDING, np.uint8), np.zeros(len(text) + _PADDING, np.uint8)

@@ -93,5 +93,4 @@ def _rank(entries: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
     """The entries of each key's first holders, in the order of the keys, and a REPEAT for each other."""
     ordered = in_key_order(entries).view(np.uint64).reshape(-1, 2)
     firsts, repeats = rank_holders(ordered, rule.max_line_repeats or 1)
-    # The repeats are held until a piece is full, so they must not keep the kernel's larger array alive.
-    return firsts.ravel().view(ENTRY), repeats.flatten().view(REPEAT)
+    return firsts.ravel().view(ENTRY), repeats.ravel().view(REPEAT)

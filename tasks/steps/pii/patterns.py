@@ -81,7 +81,8 @@ _KEYS = [
         ),
     ),
 ]
-# This finds a value that has no known prefix, but follows a word that says what it is.
+# This finds a value that has no known prefix, but follows a word that says what it is. The value must
+# begin within `shapes.REACH` bytes of that word's start, or suspects.py would rule it out.
 _ASSIGNED = re.compile(
     r"""(?:(?:(?:api|access|secret|private)[_ -]?key|secret|token|password)["']{0,8} ?[:=] ?["']{0,8}"""
     r"|bearer )(?=[\w/+-]{0,64}?[0-9])(?=[\w/+-]{0,64}?[a-z])([\w/+-]{20,}+=*+)",
@@ -89,7 +90,7 @@ _ASSIGNED = re.compile(
 )
 # One of these words comes just before what `_ASSIGNED` finds.
 _KEYWORDS = b"key", b"secret", b"token", b"password", b"bearer "
-# Every secret but a password in a URL starts with one of these, or follows one, in some letter case.
+# For suspects.py: a secret that has a long run of letters starts with or follows one of these, in any case.
 NAMES_OF_SECRETS = [*(prefix.encode() for prefix, _ in _KEYS if prefix != "://"), *_KEYWORDS]
 _ANY_KEYWORD = re.compile(b"|".join(_KEYWORDS))
 # A short text is searched further only if it contains one of these.

@@ -191,12 +191,12 @@ class Page:
     def _c4(self, rules: C4) -> tuple[str, Measures]:
         """The text without the lines that C4 drops, and its measures."""
         chosen = (
-            c4.LOREM_IPSUM * rules.lorem_ipsum
-            | c4.CURLY_BRACKET * rules.curly_bracket
-            | c4.JAVASCRIPT * rules.javascript_lines
-            | c4.POLICY * rules.policy_lines
-            | c4.CITATIONS * rules.citations
-            | c4.UNPUNCTUATED * rules.unpunctuated_lines
+            (c4.LOREM_IPSUM if rules.lorem_ipsum else 0)
+            | (c4.CURLY_BRACKET if rules.curly_bracket else 0)
+            | (c4.JAVASCRIPT if rules.javascript_lines else 0)
+            | (c4.POLICY if rules.policy_lines else 0)
+            | (c4.CITATIONS if rules.citations else 0)
+            | (c4.UNPUNCTUATED if rules.unpunctuated_lines else 0)
         )
         least, longest = rules.min_line_words or 0, rules.max_word_length or _MEASURED
         kept, is_changed, sentences, fatal = c4.keep_lines(

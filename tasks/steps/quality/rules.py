@@ -67,8 +67,8 @@ class Rules(Options):
         for measure, value in measures:
             least, most = bounds.get(measure, _UNBOUNDED)
             if value < least or value > most:
-                is_switch = measure in type(self).model_fields
-                option = measure if is_switch else f"min_{measure}" if value < least else f"max_{measure}"
+                bound = f"min_{measure}" if value < least else f"max_{measure}"
+                option = measure if measure in type(self).model_fields else bound  # A switch has no bound.
                 return Removal(f"{self.name}.{option}", float(value))
         return None
 
