@@ -32,7 +32,7 @@ _PACKAGES = {name: packages for name, (packages, _) in PEERS.items()} | {
     "fineweb": ["datatrove[processing,io]==0.10.1", "spacy", "orjson", "lxml_html_clean"],  # For two recipes.
     "semhash": ["semhash==0.5.0", "sentence-transformers==6.3.0", "torch==2.13.0"],  # For notebook.py.
 }
-_ROUNDS = 3  # Shardwise and Daft take turns, and the run with the median CPU time counts.
+_ROUNDS = 5  # Shardwise and Daft take turns, and the run with the median CPU time counts.
 _QUIET = {"DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 

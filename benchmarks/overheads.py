@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from compare import warmed
 from usage import FIRST_RELEASE, SHARDWISE, environment_of
 
 EMPTY_FLOW = "from prefect import flow; flow(lambda: None, name='empty')()"
@@ -57,5 +58,6 @@ if __name__ == "__main__":
         start_up, beyond = medians["a two-record run"], []
         for workers in (1, 2):
             with tempfile.TemporaryDirectory() as out:
-                beyond.append(seconds(SHARDWISE, "run", corpus, "-o", out, "--workers", workers) - start_up)
+                whole = seconds(SHARDWISE, "run", warmed(corpus), "-o", out, "--workers", workers)
+                beyond.append(whole - start_up)
         print(f"beyond start-up: {beyond[0]:.1f} s with one worker, {beyond[1]:.1f} s with two")
