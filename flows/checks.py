@@ -1,6 +1,5 @@
 """What the pipeline looks at between stages, to warn or to stop."""
 
-import difflib
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,7 @@ import pyarrow as pa
 
 from ..infra.errors import InputError, ShardwiseError
 from ..infra.formats.tables.values import is_json
-from ..infra.options import unknown
+from ..infra.options import nearest, unknown
 from ..infra.shards import SpanResult
 from ..infra.sizes import counted
 from ..tasks.read.sources import Source
@@ -106,8 +105,8 @@ def warn_of_missing_ids(run: Run, loop: ShardLoop, corpus: Corpus) -> None:
         return
     rows = corpus.rows.read(start, min(start + _RECORDS_CHECKED_FOR_IDS, len(corpus)))
     if not rows["has_id"].any():
-        nearest = difflib.get_close_matches(field.lower(), field_names(corpus.inputs, loop.run), n=1)
-        advice = f"Did you mean {nearest[0]!r}?" if nearest else "Check --id-field."
+        meant = nearest(field, field_names(corpus.inputs, loop.run))
+        advice = f"Did you mean {meant!r}?" if meant else "Check --id-field."
         run.observer.warn(
             f"The id field {field[:80]!r} is not in the first {counted(len(rows), 'record')}, so the audit "
             f"names them as SOURCE:RECORD. {advice}"

@@ -3,7 +3,6 @@
 Nothing here depends on Prefect or Dask, so every executor shares it.
 """
 
-import hashlib
 import logging
 import pickle
 import traceback
@@ -15,6 +14,7 @@ from . import storage
 from .errors import ShardwiseError
 from .output.disks import is_full
 from .shards import Cut, Job, ShardResult, Span, SpanResult
+from .storage import checksums
 
 Work = Callable[[Job], Sequence[object]]
 
@@ -71,7 +71,7 @@ class Parcel:
                 "all workers share, and must not be deleted during a run."
             ) from None
         # Being able to write to the work folder must not be enough to run code on a worker.
-        if f"sha256:{hashlib.sha256(content).hexdigest()}" != self.checksum:
+        if not checksums.matches(self.checksum, [content]):
             raise ShardwiseError(f"{self.uri} was changed during the run. Run again.")
         return pickle.loads(content)
 

@@ -16,14 +16,20 @@ from pydantic import (
     model_validator,
 )
 
-DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")  # It is a whole number whichever way it is read.
+# Some people write a thousand as 1.000, which pydantic would accept as the whole number 1.
+DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
+
+
+def nearest(name: object, known: Iterable[str]) -> str | None:
+    """The one of `known` that was probably meant by `name`, if any is close."""
+    return next(iter(difflib.get_close_matches(str(name).lower(), list(known), n=1)), None)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is not one of `known`, and which was probably meant."""
     choices = list(known)
-    if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
-        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
+    if meant := nearest(name, choices):
+        return f"unknown {kind} {name!r}; did you mean {meant!r}?"
     advice = f"choose from {', '.join(choices)}" if choices else "it takes none"
     return f"unknown {kind} {name!r}; {advice}"
 

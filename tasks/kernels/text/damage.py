@@ -21,7 +21,7 @@ def possible_damage(text: Bytes) -> int:
     a control character that is not ASCII.
     """
     found = np.uint8(0)
-    for at in range(len(text) - 2):
+    for at in range(len(text) - 2):  # The last two bytes are the padding.
         first, second, third = text[at], text[at + 1], text[at + 2]
         is_spacing = is_in(first, 9, 10) | is_in(first, 12, 13)
         is_ascii_control = (is_in(first, 0, 31) & ~is_spacing) | is_in(first, 127, 127)

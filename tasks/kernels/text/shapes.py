@@ -9,13 +9,12 @@ import numpy as np
 
 from .. import simd
 from ..numba_internals import borrowing, kernel
-from .words import Bytes
+from .words import LOWER_CASE, Bytes
 
 AT_SIGN, BACKSLASH, NAMED_RUN, DOTTED_NUMBERS, HEX_GROUP, RULE, URL, MARKER = (1 << bit for bit in range(8))
 LONG, REACH = 20, 32
 
 _DIGIT, _HEX, _IN_RUN, _DOT, _COLON, _DASH, _SLASH = (1 << bit for bit in range(7))
-_LOWER_CASE = 0x20  # Setting this bit folds an ASCII letter.
 _PADDING = simd.WIDTH + REACH
 
 
@@ -24,14 +23,14 @@ def outlines(names: Iterable[bytes]) -> Bytes:
 
     A name has from 2 to REACH bytes. Other words with the same outline count as that name, in any case.
     """
-    rows = [[*(byte | _LOWER_CASE for byte in name[:2] + name[-2:]), len(name)] for name in names]
+    rows = [[*(byte | LOWER_CASE for byte in name[:2] + name[-2:]), len(name)] for name in names]
     return np.array(rows, np.uint8)
 
 
 @borrowing
 def _kind(byte: np.uint8) -> np.uint8:
     """The flags of a byte. A lookup table would keep the loop around this from running on vectors."""
-    place = np.uint8((byte | _LOWER_CASE) - ord("a"))
+    place = np.uint8((byte | LOWER_CASE) - ord("a"))
     digit, dash, slash = np.uint8(byte - ord("0")) < 10, byte == ord("-"), byte == ord("/")
     in_run = digit | (place < 26) | dash | slash | (byte == ord("_")) | (byte == ord("+"))
     marks = _DOT * (byte == ord(".")) | _COLON * (byte == ord(":")) | _DASH * dash | _SLASH * slash
@@ -73,7 +72,7 @@ def shapes_in(text: Bytes, markers: Bytes, names: Bytes) -> int:
     lowered, runs = np.zeros(len(text) + _PADDING, np.uint8), np.zeros(len(text) + _PADDING, np.uint8)
     for at in range(len(text)):
         byte = text[at]
-        kinds[at], lowered[at] = _kind(byte), byte | _LOWER_CASE
+        kinds[at], lowered[at] = _kind(byte), byte | LOWER_CASE
         found = np.uint8(found | AT_SIGN * (byte == ord("@")) | BACKSLASH * (byte == ord("\\")))
     for at in range(len(text)):
         shared = kinds[at]

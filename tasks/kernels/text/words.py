@@ -54,7 +54,7 @@ _DEPENDS = JOINS | _CLASS_MASK  # A character with any of these bits may combine
 # length. The terms of that sum are independent, so vector instructions can compute them at once.
 _INVERSE_POWERS = np.array([pow(int(BASE), -n, 2**64) for n in range(simd.SUMMED)], np.uint64)
 _POWERS = np.array([pow(int(BASE), n, 2**64) for n in range(simd.SUMMED + 1)], np.uint64)
-_LOWER_CASE = 0x20  # Setting this bit folds an ASCII letter, and leaves a digit as it is.
+LOWER_CASE = 0x20  # Setting this bit folds an ASCII letter, and leaves a digit as it is.
 
 Bytes = NDArray[np.uint8]
 Hashes = NDArray[np.uint64]
@@ -270,12 +270,12 @@ def _hash_ascii_words(
             start, stop = position + simd.lowest_bit(starts), position + simd.lowest_bit(stops)
             starts, stops = starts & (starts - one), stops & (stops - one)
             if stop - start <= simd.SUMMED:
-                word = simd.weighted_sum(data, start, stop - start, _LOWER_CASE, _INVERSE_POWERS)
+                word = simd.weighted_sum(data, start, stop - start, LOWER_CASE, _INVERSE_POWERS)
                 word *= _POWERS[np.uint64(stop - start)]
             else:
                 word = np.uint64(0)
                 for at in range(start, stop):
-                    word = (word + np.uint64(data[np.uint64(at)] | _LOWER_CASE)) * BASE
+                    word = (word + np.uint64(data[np.uint64(at)] | LOWER_CASE)) * BASE
             hashes[count] = word
             count += one
         # If a start is left over, its word has not ended yet, so the next round begins there.

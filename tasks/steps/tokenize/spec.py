@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import hashlib
 import json
 import re
 import zlib
@@ -17,6 +16,7 @@ from ....infra.output.manifest import TokenizerEntry
 from ....infra.output.token_files import id_type
 from ....infra.shards import cache_key
 from ....infra.sizes import MB
+from ....infra.storage import checksums
 from .fetch import MAIN, TEMPLATE_FILES, fetch
 
 # A byte-level vocabulary spells the unprintable bytes with the characters from U+0100 on.
@@ -95,7 +95,7 @@ def read_spec(
     templates, size = _templates(settings, files), max(ids.values()) + 1
     entry = TokenizerEntry(
         name=name,
-        checksum=f"sha256:{hashlib.sha256(files[MAIN]).hexdigest()}",
+        checksum=checksums.of_blocks([files[MAIN]]),
         dtype=id_type(size),
         vocab_size=size,
         eos=eos,
